@@ -1,0 +1,132 @@
+"""The backend interface: making columns, and work that spans several of them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO, ClassVar, Literal
+
+import pyarrow as pa
+
+from spillflow.backend.column import Column
+from spillflow.backend.frame import Frame
+
+BackendName = Literal["cpu", "gpu"]
+Aggregation = Literal["count", "max", "min", "size", "sum"]
+Compression = Literal["snappy", "zstd", "gzip", "lz4", "none"]
+
+ROW_GROUP_ROWS = 1_000_000
+_HASH_MULTIPLIER = 0x9E3779B97F4A7C15
+
+
+class Lookup(ABC):
+    """An index over distinct keys, built once and probed by many partitions."""
+
+    @abstractmethod
+    def find(self, keys: Sequence[Column]) -> Column:
+        """Each row's position among the indexed keys as int32, or -1. Null matches null."""
+
+
+class Backend(ABC):
+    """Where columns live and are computed. Keys must be flat, and floats in `as_key` form."""
+
+    name: ClassVar[BackendName]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from spillflow.backend import get_backend
+
+        return get_backend, (self.name,)
+
+    # Making columns
+
+    @abstractmethod
+    def column(self, values: pa.Array | pa.ChunkedArray) -> Column:
+        """Host values as a column of this backend."""
+
+    def frame(self, table: pa.Table) -> Frame:
+        """A host table as a frame of this backend."""
+        columns = {name: self.column(table[name]) for name in table.column_names}
+        return Frame(self, columns, table.num_rows)
+
+    @abstractmethod
+    def full(self, value: Any, rows: int, kind: pa.DataType) -> Column:
+        """One value, or null, repeated."""
+
+    @abstractmethod
+    def arange(self, start: int, rows: int) -> Column:
+        """Consecutive int64 values."""
+
+    @abstractmethod
+    def lists(self, lengths: Column, elements: Column) -> Column:
+        """Cuts `elements` into lists of those int32 lengths. A null length gives a null list."""
+
+    @abstractmethod
+    def concat_columns(self, columns: Sequence[Column]) -> Column:
+        """One or more columns of one type, end to end."""
+
+    def concat(self, frames: Sequence[Frame]) -> Frame:
+        """One or more frames of one schema, end to end."""
+        if len(frames) == 1:
+            return frames[0]
+        columns = {name: self.concat_columns([f[name] for f in frames]) for name in frames[0].names}
+        return Frame(self, columns, sum(frame.rows for frame in frames))
+
+    # Several columns at once
+
+    def take(self, columns: Sequence[Column], positions: Column) -> list[Column]:
+        """`Column.take` of each."""
+        return [column.take(positions) for column in columns]
+
+    def filter(self, columns: Sequence[Column], mask: Column) -> list[Column]:
+        """`Column.filter` of each."""
+        return [column.filter(mask) for column in columns]
+
+    @abstractmethod
+    def sort_order(
+        self, keys: Sequence[Column], descending: Sequence[bool] | None = None
+    ) -> Column:
+        """The int32 positions that sort the rows. Stable; NaN is highest; nulls always go last."""
+
+    @abstractmethod
+    def aggregate(self, keys: Frame, values: Mapping[str, tuple[Column, Aggregation]]) -> Frame:
+        """The distinct keys, null included, in no set order, and the named aggregates of each.
+
+        `size` counts rows and `count` values, as int64. `sum` widens like `Column.sum`. The
+        others keep the type. `sum`, `min` and `max` of no values are null.
+        """
+
+    @abstractmethod
+    def lookup(self, keys: Sequence[Column]) -> Lookup:
+        """An index over these distinct keys."""
+
+    @abstractmethod
+    def join(self, left: Sequence[Column], right: Sequence[Column]) -> tuple[Column, Column]:
+        """The int32 positions of all pairs of rows with equal keys, in no set order.
+
+        Null matches nothing.
+        """
+
+    def hash_rows(self, columns: Sequence[Column]) -> Column:
+        """A uint64 hash of each row, never null, that depends on the order of the columns."""
+        combined = columns[0].hash().fill_null(0)
+        for column in columns[1:]:
+            scaled = combined.arithmetic("*", _HASH_MULTIPLIER)
+            combined = scaled.arithmetic("+", column.hash().fill_null(0)).hash()
+        return combined
+
+    # Crossing the boundary
+
+    @abstractmethod
+    def to_native(self, frame: Frame) -> Any:
+        """A cuDF frame on the GPU, and an Arrow-backed pandas frame on the CPU."""
+
+    @abstractmethod
+    def from_native(self, native: Any, schema: pa.Schema) -> Frame:
+        """The columns that `schema` names, with its types, from the backend's own frame."""
+
+    @abstractmethod
+    def write_parquet(self, frame: Frame, sink: BinaryIO, compression: Compression) -> None:
+        """Writes a file that reads back with the same types, whichever backend wrote it."""
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Waits for this thread's work, after which other threads may use its results."""

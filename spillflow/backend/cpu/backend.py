@@ -1,0 +1,116 @@
+"""The CPU backend's work across columns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from spillflow.backend.base import ROW_GROUP_ROWS, Aggregation, Backend, Compression, Lookup
+from spillflow.backend.column import Column
+from spillflow.backend.cpu.column import CpuColumn, values_of
+from spillflow.backend.cpu.lookup import CpuLookup
+from spillflow.backend.frame import Frame
+from spillflow.backend.types import scalar
+
+
+def _numbered(columns: Sequence[Column], prefix: str) -> dict[str, pa.Array]:
+    """Arrow reads a name with a leading dot as a path, so its engine never sees users' names."""
+    return {f"{prefix}{i}": values_of(column) for i, column in enumerate(columns)}
+
+
+def _row_numbers(rows: int) -> pa.Array:
+    return pa.array(np.arange(rows, dtype=np.int32))
+
+
+class CpuBackend(Backend):
+    """Arrow's kernels, each on the calling thread: Dask supplies the parallelism."""
+
+    name = "cpu"
+
+    def column(self, values: pa.Array | pa.ChunkedArray) -> Column:
+        return CpuColumn(values)
+
+    def full(self, value: Any, rows: int, kind: pa.DataType) -> Column:
+        if value is None:
+            return CpuColumn(pa.nulls(rows, kind))
+        return CpuColumn(pa.repeat(scalar(value, kind), rows))
+
+    def arange(self, start: int, rows: int) -> Column:
+        return CpuColumn(pa.array(np.arange(start, start + rows, dtype=np.int64)))
+
+    def lists(self, lengths: Column, elements: Column) -> Column:
+        offsets = np.zeros(len(lengths) + 1, np.int32)
+        np.cumsum(values_of(lengths.fill_null(0)).to_numpy(), out=offsets[1:])
+        mask = values_of(lengths.is_null()) if lengths.null_count else None
+        return CpuColumn(pa.ListArray.from_arrays(offsets, values_of(elements), mask=mask))
+
+    def concat_columns(self, columns: Sequence[Column]) -> Column:
+        return CpuColumn(pa.concat_arrays([values_of(column) for column in columns]))
+
+    def take(self, columns: Sequence[Column], positions: Column) -> list[Column]:
+        if (positions.min_max()[0] or 0) < 0:
+            positions = positions.where(positions.compare(">=", 0))
+        return [CpuColumn(values_of(column).take(values_of(positions))) for column in columns]
+
+    def sort_order(
+        self, keys: Sequence[Column], descending: Sequence[bool] | None = None
+    ) -> Column:
+        arrays, orders = {}, []
+        for i, key in enumerate(keys):
+            order = "descending" if descending and descending[i] else "ascending"
+            if pa.types.is_floating(key.type):
+                # Arrow puts NaN beside the nulls in either direction.
+                arrays[f"nan{i}"] = pc.is_nan(values_of(key))
+                orders.append((f"nan{i}", order))
+            arrays[f"key{i}"] = values_of(key)
+            orders.append((f"key{i}", order))
+        return CpuColumn(pc.sort_indices(pa.table(arrays), orders).cast(pa.int32()))
+
+    def aggregate(self, keys: Frame, values: Mapping[str, tuple[Column, Aggregation]]) -> Frame:
+        key_arrays = _numbered(list(keys.columns.values()), "key")
+        value_arrays = _numbered([column for column, _ in values.values()], "value")
+        requests = [
+            (name, "count", pc.CountOptions("all")) if how == "size" else (name, how)
+            for name, (_, how) in zip(value_arrays, values.values(), strict=True)
+        ]
+        table = pa.table({**key_arrays, **value_arrays})
+        grouped = table.group_by(list(key_arrays), use_threads=False).aggregate(requests)
+        found = [*key_arrays, *(f"{request[0]}_{request[1]}" for request in requests)]
+        names = zip([*keys.names, *values], found, strict=True)
+        return Frame(self, {name: CpuColumn(grouped[source]) for name, source in names})
+
+    def lookup(self, keys: Sequence[Column]) -> Lookup:
+        return CpuLookup(keys)
+
+    def join(self, left: Sequence[Column], right: Sequence[Column]) -> tuple[Column, Column]:
+        left_keys = _numbered(left, "key")
+        pairs = pa.table({**left_keys, "left": _row_numbers(len(left[0]))}).join(
+            pa.table({**_numbered(right, "key"), "right": _row_numbers(len(right[0]))}),
+            keys=list(left_keys),
+            join_type="inner",
+            use_threads=False,
+        )
+        return CpuColumn(pairs["left"]), CpuColumn(pairs["right"])
+
+    def to_native(self, frame: Frame) -> Any:
+        columns = {
+            name: pd.arrays.ArrowExtensionArray(column.to_arrow())
+            for name, column in frame.columns.items()
+        }
+        return pd.DataFrame(columns, index=pd.RangeIndex(frame.rows), copy=False)
+
+    def from_native(self, native: Any, schema: pa.Schema) -> Frame:
+        columns = {}
+        for field in schema:
+            values = pa.array(native[field.name])
+            columns[field.name] = CpuColumn(
+                values if values.type == field.type else values.cast(field.type)
+            )
+        return Frame(self, columns, len(native))
+
+    def write_parquet(self, frame: Frame, sink: BinaryIO, compression: Compression) -> None:
+        pq.write_table(frame.to_arrow(), sink, ROW_GROUP_ROWS, compression=compression)

@@ -1,0 +1,165 @@
+"""Columns as Arrow arrays."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spillflow.backend import get_backend
+from spillflow.backend.base import Backend
+from spillflow.backend.column import Arithmetic, Column, Comparison, Function
+from spillflow.backend.cpu.hashing import hash_bytes, hash_words
+from spillflow.backend.types import scalar
+
+_ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "//": "divide"}
+_COMPARISONS = {
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+}
+
+
+def values_of(column: Column) -> pa.Array:
+    """The Arrow array behind a column of the CPU backend."""
+    if not isinstance(column, CpuColumn):
+        raise TypeError(f"The CPU backend was given a {type(column).__name__}.")
+    return column.values
+
+
+def search_on_host(values: pa.Array, pattern: str) -> pa.Array:
+    """`re.search` of each distinct string. Arrow's engine (RE2) reads some patterns otherwise."""
+    encoded = values.dictionary_encode()
+    find = re.compile(pattern).search
+    found = [find(text) is not None for text in encoded.dictionary.to_pylist()]
+    return pa.array(found, pa.bool_()).take(encoded.indices)
+
+
+def as_integers(values: pa.Array) -> pa.Array:
+    """The integers that store booleans, dates, times and durations. Integers stay as they are."""
+    if pa.types.is_temporal(values.type):
+        return values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
+    return values.cast(pa.int8()) if pa.types.is_boolean(values.type) else values
+
+
+class CpuColumn(Column):
+    """One contiguous Arrow array."""
+
+    __slots__ = ("type", "values")
+
+    def __init__(self, values: pa.Array | pa.ChunkedArray) -> None:
+        if isinstance(values, pa.ChunkedArray):
+            values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+        self.values = values
+        self.type = values.type
+
+    def _operand(self, other: Any) -> Any:
+        return values_of(other) if isinstance(other, Column) else scalar(other, self.type)
+
+    @property
+    def backend(self) -> Backend:
+        return get_backend("cpu")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def null_count(self) -> int:
+        return int(self.values.null_count)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.values.nbytes)
+
+    def to_arrow(self) -> pa.ChunkedArray:
+        return pa.chunked_array([self.values])
+
+    def is_null(self) -> Column:
+        return CpuColumn(self.values.is_null())
+
+    def is_valid(self) -> Column:
+        return CpuColumn(self.values.is_valid())
+
+    def fill_null(self, value: Any) -> Column:
+        if not self.null_count:
+            return self
+        return CpuColumn(pc.coalesce(self.values, self._operand(value)))
+
+    def with_nulls_of(self, other: Column) -> Column:
+        return self.where(other.is_valid()) if other.null_count else self
+
+    def cast_unchecked(self, to: pa.DataType) -> Column:
+        return CpuColumn(self.values.cast(to, safe=False))
+
+    def arithmetic(self, op: Arithmetic, other: Any) -> Column:
+        operand = self._operand(other)
+        if op == "%":
+            whole = pc.multiply(pc.divide(self.values, operand), operand)
+            return CpuColumn(pc.subtract(self.values, whole))
+        return CpuColumn(pc.call_function(_ARITHMETIC[op], [self.values, operand]))
+
+    def compare(self, op: Comparison, other: Any) -> Column:
+        return CpuColumn(pc.call_function(_COMPARISONS[op], [self.values, self._operand(other)]))
+
+    def function(self, name: Function) -> Column:
+        return CpuColumn(pc.call_function("ln" if name == "log" else name, [self.values]))
+
+    def __and__(self, other: Column) -> Column:
+        return CpuColumn(pc.and_kleene(self.values, values_of(other)))
+
+    def __or__(self, other: Column) -> Column:
+        return CpuColumn(pc.or_kleene(self.values, values_of(other)))
+
+    def __invert__(self) -> Column:
+        return CpuColumn(pc.invert(self.values))
+
+    def where(self, mask: Column, other: Any = None) -> Column:
+        chosen = values_of(mask.fill_null(False))
+        return CpuColumn(pc.if_else(chosen, self.values, self._operand(other)))
+
+    def is_in(self, values: pa.Array) -> Column:
+        return CpuColumn(pc.is_in(self.values, values)).with_nulls_of(self)
+
+    def search(self, pattern: str) -> Column:
+        return CpuColumn(search_on_host(self.values, pattern))
+
+    def integers_to_text(self) -> Column:
+        return CpuColumn(self.values.cast(pa.string()))
+
+    def _hash(self) -> Column:
+        if pa.types.is_string(self.type) or pa.types.is_binary(self.type):
+            return CpuColumn(hash_bytes(self.values))
+        numbers = as_integers(self.values).fill_null(0).to_numpy()
+        words = numbers if pa.types.is_floating(self.type) else numbers.astype(np.int64)
+        return CpuColumn(pa.array(hash_words(words.view(np.uint64))))
+
+    def take(self, positions: Column) -> Column:
+        return self.backend.take([self], positions)[0]
+
+    def filter(self, mask: Column) -> Column:
+        return CpuColumn(self.values.filter(values_of(mask)))
+
+    def slice(self, start: int, stop: int) -> Column:
+        return CpuColumn(self.values[start:stop])
+
+    def min_max(self) -> tuple[Any, Any]:
+        ends = pc.min_max(self.values)
+        return ends["min"].as_py(), ends["max"].as_py()
+
+    def sum(self) -> Any:
+        return pc.sum(self.values, min_count=0).as_py()
+
+    def cumulative_sum(self) -> Column:
+        return CpuColumn(pc.cumulative_sum(self.values))
+
+    def elements(self) -> Column:
+        return CpuColumn(self.values.flatten())
+
+    def lengths(self) -> Column:
+        return CpuColumn(self.values.value_lengths())

@@ -1,0 +1,62 @@
+"""Finding keys on the CPU."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spillflow.backend.base import Lookup
+from spillflow.backend.column import Column
+from spillflow.backend.cpu.column import CpuColumn, values_of
+
+
+class _Positions:
+    """Where values stand in one array of distinct values; -1 if nowhere."""
+
+    def __init__(self, distinct: pa.Array) -> None:
+        self._distinct = distinct
+        self._index = None
+        if pa.types.is_integer(distinct.type) and not distinct.null_count:
+            # pandas keeps its hash table between probes, where Arrow builds one for each.
+            self._index = pd.Index(distinct.to_numpy())
+            # The table is built at the first probe, which is not safe from several threads.
+            self._index.get_indexer(np.zeros(1, self._index.dtype))
+
+    def of(self, values: pa.Array) -> pa.Array:
+        if self._index is None:
+            return pc.index_in(values, self._distinct).fill_null(-1)
+        found = self._index.get_indexer(values.fill_null(0).to_numpy()).astype(np.int32)
+        if values.null_count:
+            found[values.is_null().to_numpy(zero_copy_only=False)] = -1
+        return pa.array(found)
+
+
+def _pairs(first: pa.Array, second: pa.Array) -> pa.Array:
+    """Two int32 positions as one int64."""
+    high, low = first.to_numpy().astype(np.int64), second.to_numpy().view(np.uint32)
+    return pa.array((high << 32) | low)
+
+
+class CpuLookup(Lookup):
+    """Folds a compound key into one position, a column at a time."""
+
+    def __init__(self, keys: Sequence[Column]) -> None:
+        first, *rest = (values_of(key) for key in keys)
+        self._first = _Positions(first.unique() if rest else first)
+        self._folds: list[tuple[_Positions, _Positions]] = []
+        so_far = self._first.of(first) if rest else None
+        for values in rest:
+            own = _Positions(values.unique())
+            pairs = _pairs(so_far, own.of(values))
+            # `unique` keeps first-seen order, so the last fold's positions are the rows' own.
+            folded = _Positions(pairs.unique())
+            so_far = folded.of(pairs)
+            self._folds.append((own, folded))
+
+    def find(self, keys: Sequence[Column]) -> Column:
+        found = self._first.of(values_of(keys[0]))
+        for (own, folded), key in zip(self._folds, keys[1:], strict=True):
+            found = folded.of(_pairs(found, own.of(values_of(key))))
+        return CpuColumn(found)

@@ -1,0 +1,180 @@
+"""The GPU backend's work across columns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO
+
+import cudf
+import pyarrow as pa
+import pylibcudf as plc
+from dask_cuda.is_device_object import is_device_object
+
+from spillflow.backend import get_backend
+from spillflow.backend.base import Aggregation, Backend, Compression, Lookup
+from spillflow.backend.column import Column
+from spillflow.backend.frame import Frame, Resident
+from spillflow.backend.gpu import write
+from spillflow.backend.gpu.column import GpuColumn, device_of, sum_type, upload
+from spillflow.backend.gpu.interop import STREAM, conform, device_scalar, device_type
+from spillflow.backend.gpu.lookup import build_lookup
+from spillflow.backend.notes import note
+from spillflow.backend.storage import storage_type
+from spillflow.backend.types import integer_range, scalar
+
+_POSITION = pa.int32()
+_PAST_ANY_ROW = integer_range(_POSITION)[1]
+_NullPolicy = plc.types.NullPolicy
+
+
+def _holds_device_frames(held: Resident) -> bool:
+    return any(frame.backend.name == "gpu" for frame in held.frames())
+
+
+is_device_object.register(Resident, _holds_device_frames)
+
+
+def _table(columns: Sequence[Column]) -> plc.Table:
+    return plc.Table([device_of(column) for column in columns])
+
+
+def _typed_like(columns: Sequence[Column], table: plc.Table) -> list[Column]:
+    pairs = zip(table.columns(), columns, strict=True)
+    return [GpuColumn(device, column.type) for device, column in pairs]
+
+
+def _child_names(stored: pa.DataType) -> dict[str, Any]:
+    """The tree of field names from which cuDF names the structs in a column."""
+    if pa.types.is_list(stored):
+        return {"offsets": {}, "element": _child_names(stored.value_type)}
+    if pa.types.is_struct(stored):
+        return {field.name: _child_names(field.type) for field in stored}
+    return {}
+
+
+def _request(column: Column, how: Aggregation) -> tuple[plc.groupby.GroupByRequest, pa.DataType]:
+    """A group-by request, and the type that its answer is given in."""
+    if how in ("size", "count"):
+        policy = _NullPolicy.INCLUDE if how == "size" else _NullPolicy.EXCLUDE
+        aggregation, kind = plc.aggregation.count(policy), pa.int64()
+    else:
+        column = column.cast(sum_type(column.type)) if how == "sum" else column
+        aggregation, kind = getattr(plc.aggregation, how)(), column.type
+    return plc.groupby.GroupByRequest(device_of(column), [aggregation]), kind
+
+
+class GpuBackend(Backend):
+    """libcudf's kernels, on the calling thread's stream."""
+
+    name = "gpu"
+
+    def column(self, values: pa.Array | pa.ChunkedArray) -> Column:
+        return upload(values)
+
+    def full(self, value: Any, rows: int, kind: pa.DataType) -> Column:
+        if pa.types.is_nested(kind):
+            return upload(pa.repeat(scalar(value, kind), 1)).take(self.full(0, rows, _POSITION))
+        return GpuColumn(plc.Column.from_scalar(device_scalar(value, kind), rows), kind)
+
+    def arange(self, start: int, rows: int) -> Column:
+        kind = pa.int64()
+        first = plc.Scalar.from_py(start, device_type(kind))
+        return GpuColumn(plc.filling.sequence(rows, first, device_scalar(1, kind)), kind)
+
+    def lists(self, lengths: Column, elements: Column) -> Column:
+        starts = self.concat_columns([self.full(0, 1, _POSITION), lengths.fill_null(0)])
+        children = [device_of(starts.cumulative_sum()), device_of(elements)]
+        mask = device_of(lengths).null_mask() if lengths.null_count else None
+        kind = pa.list_(elements.type)
+        made = plc.Column(
+            device_type(kind), len(lengths), None, mask, lengths.null_count, 0, children
+        )
+        return GpuColumn(made, kind)
+
+    def concat_columns(self, columns: Sequence[Column]) -> Column:
+        joined = plc.concatenate.concatenate([device_of(column) for column in columns])
+        return GpuColumn(joined, columns[0].type)
+
+    def take(self, columns: Sequence[Column], positions: Column) -> list[Column]:
+        if not columns:
+            return []
+        if not len(columns[0]):
+            return [self.full(None, len(positions), column.type) for column in columns]
+        # libcudf counts a negative position from the end, and gives null only past it.
+        positions = positions.where(positions.compare(">=", 0), _PAST_ANY_ROW)
+        nullify = plc.copying.OutOfBoundsPolicy.NULLIFY
+        return _typed_like(
+            columns, plc.copying.gather(_table(columns), device_of(positions), nullify)
+        )
+
+    def filter(self, columns: Sequence[Column], mask: Column) -> list[Column]:
+        kept = plc.stream_compaction.apply_retention_mask(_table(columns), device_of(mask))
+        return _typed_like(columns, kept)
+
+    def sort_order(
+        self, keys: Sequence[Column], descending: Sequence[bool] | None = None
+    ) -> Column:
+        # One stable pass a column, last column first: a lone column can be sorted by radix.
+        order: Column | None = None
+        for key, down in reversed(list(zip(keys, descending or [False] * len(keys), strict=True))):
+            step = plc.sorting.stable_sorted_order(
+                _table([key if order is None else key.take(order)]),
+                [plc.types.Order.DESCENDING if down else plc.types.Order.ASCENDING],
+                [plc.types.NullOrder.BEFORE if down else plc.types.NullOrder.AFTER],
+            )
+            positions = GpuColumn(step, _POSITION)
+            order = positions if order is None else order.take(positions)
+        assert order is not None
+        return order
+
+    def aggregate(self, keys: Frame, values: Mapping[str, tuple[Column, Aggregation]]) -> Frame:
+        key_columns = list(keys.columns.values())
+        requests = [_request(column, how) for column, how in values.values()]
+        groups = plc.groupby.GroupBy(_table(key_columns), _NullPolicy.INCLUDE)
+        distinct, answers = groups.aggregate([request for request, _ in requests])
+        columns = dict(zip(keys.names, _typed_like(key_columns, distinct), strict=True))
+        for name, answer, (_, kind) in zip(values, answers, requests, strict=True):
+            columns[name] = GpuColumn(conform(answer.columns()[0], kind), kind)
+        return Frame(self, columns)
+
+    def lookup(self, keys: Sequence[Column]) -> Lookup:
+        index = build_lookup(keys)
+        self.synchronize()
+        return index
+
+    def join(self, left: Sequence[Column], right: Sequence[Column]) -> tuple[Column, Column]:
+        pairs = plc.join.inner_join(_table(left), _table(right), plc.types.NullEquality.UNEQUAL)
+        return GpuColumn(pairs[0], _POSITION), GpuColumn(pairs[1], _POSITION)
+
+    def to_native(self, frame: Frame) -> Any:
+        if not frame.columns:
+            return cudf.DataFrame(index=cudf.RangeIndex(frame.rows))
+        metadata: dict[str, Any] = {"columns": frame.names}
+        kinds = {name: column.type for name, column in frame.columns.items()}
+        if any(map(pa.types.is_nested, kinds.values())):
+            metadata["child_names"] = {n: _child_names(storage_type(k)) for n, k in kinds.items()}
+        native = cudf.DataFrame.from_pylibcudf(_table(list(frame.columns.values())), metadata)
+        for name, kind in kinds.items():
+            if pa.types.is_timestamp(kind) and kind.tz:
+                native[name] = native[name].dt.tz_localize("UTC").dt.tz_convert(kind.tz)
+        return native
+
+    def from_native(self, native: Any, schema: pa.Schema) -> Frame:
+        table, metadata = native.to_pylibcudf()
+        devices = dict(zip(metadata["columns"], table.columns(), strict=True))
+        columns = {}
+        for field in schema:
+            device = devices[field.name]
+            device = device.copy() if device.offset() else device
+            columns[field.name] = GpuColumn(conform(device, field.type), field.type)
+        return Frame(self, columns, len(native))
+
+    def write_parquet(self, frame: Frame, sink: BinaryIO, compression: Compression) -> None:
+        obstacle = write.obstacle(frame.schema)
+        if obstacle is None and frame.rows:
+            write.write_parquet(frame, sink, compression)
+            return
+        if obstacle is not None:
+            note(f"cuDF cannot write {obstacle}, so pyarrow encoded the Parquet on the host.")
+        get_backend("cpu").write_parquet(frame, sink, compression)
+
+    def synchronize(self) -> None:
+        STREAM.synchronize()

@@ -1,0 +1,73 @@
+"""Arrow types and Python values in pylibcudf's terms, and this thread's CUDA stream."""
+
+import functools
+from typing import Any
+
+import pyarrow as pa
+import pylibcudf as plc
+from rmm.pylibrmm.stream import PER_THREAD_DEFAULT_STREAM
+
+from spillflow.backend.storage import storage_type
+from spillflow.backend.types import scalar
+
+# Each thread's own stream under CUDF_PER_THREAD_STREAM=1, and otherwise the default one.
+STREAM = plc.utils.CUDF_DEFAULT_STREAM
+PER_THREAD = STREAM is PER_THREAD_DEFAULT_STREAM
+
+
+@functools.cache
+def device_type(kind: pa.DataType) -> plc.DataType:
+    """The libcudf type that stores `kind`."""
+    stored = storage_type(kind)
+    if pa.types.is_list(stored):
+        return plc.DataType(plc.TypeId.LIST)
+    if pa.types.is_struct(stored):
+        return plc.DataType(plc.TypeId.STRUCT)
+    return plc.DataType.from_arrow(stored)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def device_scalar(value: Any, kind: pa.DataType) -> plc.Scalar:
+    """`value` on the device. Kept, because each partition uses the same few."""
+    host = scalar(value, kind)
+    stored = storage_type(kind)
+    if stored != kind:
+        host = pa.scalar(None, stored) if value is None else pa.array([host]).view(stored)[0]
+    made = plc.Scalar.from_arrow(host)
+    STREAM.synchronize()
+    return made
+
+
+def conform(column: plc.Column, kind: pa.DataType) -> plc.Column:
+    """Casts `column`, at any depth, to the storage of `kind`. Values are not range-checked."""
+    return _conform(column, storage_type(kind) if pa.types.is_nested(kind) else kind)
+
+
+def _conform(column: plc.Column, kind: pa.DataType) -> plc.Column:
+    if pa.types.is_list(kind):
+        children = [column.child(0), _conform(column.child(1), kind.value_type)]
+    elif pa.types.is_struct(kind):
+        children = [_conform(column.child(i), field.type) for i, field in enumerate(kind)]
+    elif column.type() == device_type(kind):
+        return column
+    elif column.null_count() == column.size():
+        return plc.Column.from_scalar(device_scalar(None, kind), column.size())
+    else:
+        return plc.unary.cast(column, device_type(kind))
+    mask, nulls = column.null_mask(), column.null_count()
+    return plc.Column(column.type(), column.size(), None, mask, nulls, column.offset(), children)
+
+
+def arrow_metadata(stored: pa.DataType, name: str = "") -> plc.interop.ColumnMetadata:
+    """The names and precisions that libcudf needs to hand a column to Arrow."""
+    metadata = plc.interop.ColumnMetadata(name)
+    if pa.types.is_list(stored):
+        metadata.children_meta = [
+            plc.interop.ColumnMetadata("offsets"),
+            arrow_metadata(stored.value_type, "item"),
+        ]
+    elif pa.types.is_struct(stored):
+        metadata.children_meta = [arrow_metadata(field.type, field.name) for field in stored]
+    elif pa.types.is_decimal(stored):
+        metadata.precision = stored.precision
+    return metadata

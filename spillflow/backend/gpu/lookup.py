@@ -1,0 +1,122 @@
+"""Finding keys on the GPU. cuDF's joins would build their hash table again for each partition."""
+
+import functools
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import cupy
+import numpy as np
+import pyarrow as pa
+import pylibcudf as plc
+
+from spillflow.backend.base import Lookup
+from spillflow.backend.column import Column
+from spillflow.backend.gpu.column import GpuColumn, device_of
+from spillflow.backend.gpu.interop import PER_THREAD, device_scalar, device_type
+
+_THREADS_PER_BLOCK = 256
+_POSITION = pa.int32()
+
+
+def build_lookup(keys: Sequence[Column]) -> Lookup:
+    """The fastest index that is exact for these keys."""
+    if len(keys) == 1 and pa.types.is_primitive(keys[0].type):
+        return BitsLookup(keys[0])
+    hashes = _hash(keys)
+    include, valid = plc.types.NullPolicy.INCLUDE, plc.types.NanPolicy.NAN_IS_VALID
+    if len(hashes) and plc.reduce.distinct_count(hashes.device, include, valid) == len(hashes):
+        return HashedLookup(keys, hashes)
+    return JoinLookup(keys)
+
+
+@functools.cache
+def _kernel(name: str) -> Any:
+    source = resources.files(__package__).joinpath("lookup.cu").read_text()
+    return cupy.RawModule(code=source).get_function(name)
+
+
+def _address(span: Any) -> np.uint64:
+    return np.uint64(0 if span is None else span.ptr)
+
+
+def _table(keys: Sequence[Column]) -> plc.Table:
+    return plc.Table([device_of(key) for key in keys])
+
+
+def _hash(keys: Sequence[Column]) -> GpuColumn:
+    return GpuColumn(plc.hashing.xxhash_64(_table(keys), 0), pa.uint64())
+
+
+def _absent(rows: int) -> plc.Column:
+    return plc.Column.from_scalar(device_scalar(-1, _POSITION), rows)
+
+
+class BitsLookup(Lookup):
+    """A hash table over one column of values up to 64 bits wide; see `lookup.cu`."""
+
+    def __init__(self, key: Column) -> None:
+        self._indexed = device_of(key)
+        self._last_slot = (1 << (2 * len(key)).bit_length()) - 1
+        self._slots = _absent(self._last_slot + 2)
+        self._launch("build", self._indexed)
+
+    def _launch(self, name: str, keys: plc.Column, *more: np.uint64) -> None:
+        if not keys.size():
+            return
+        arguments = (
+            _address(keys.data()),
+            _address(keys.null_mask() if keys.null_count() else None),
+            np.int32(plc.types.size_of(keys.type())),
+            np.int64(keys.size()),
+            _address(self._slots.data()),
+            np.uint64(self._last_slot),
+            *more,
+        )
+        blocks = -(-keys.size() // _THREADS_PER_BLOCK)
+        stream = cupy.cuda.Stream.ptds if PER_THREAD else cupy.cuda.Stream.null
+        _kernel(name)((blocks,), (_THREADS_PER_BLOCK,), arguments, stream=stream)
+
+    def find(self, keys: Sequence[Column]) -> Column:
+        probes = device_of(keys[0])
+        found = plc.column_factories.make_numeric_column(
+            device_type(_POSITION), probes.size(), plc.types.MaskState.UNALLOCATED
+        )
+        self._launch("find", probes, _address(self._indexed.data()), _address(found.data()))
+        return GpuColumn(found, _POSITION)
+
+
+class HashedLookup(Lookup):
+    """For text and compound keys whose hashes all differ: finds the hash, then checks the key."""
+
+    def __init__(self, keys: Sequence[Column], hashes: Column) -> None:
+        self._keys = list(keys)
+        self._hashes = BitsLookup(hashes)
+
+    def find(self, keys: Sequence[Column]) -> Column:
+        found = self._hashes.find([_hash(keys)])
+        for candidate, key in zip(found.backend.take(self._keys, found), keys, strict=True):
+            equal = plc.binaryop.binary_operation(
+                device_of(candidate),
+                device_of(key),
+                plc.binaryop.BinaryOperator.NULL_EQUALS,
+                device_type(pa.bool_()),
+            )
+            found = found.where(GpuColumn(equal, pa.bool_()), -1)
+        return found
+
+
+class JoinLookup(Lookup):
+    """A plain join for each probe, which is right for any keys."""
+
+    def __init__(self, keys: Sequence[Column]) -> None:
+        self._keys = _table(keys)
+
+    def find(self, keys: Sequence[Column]) -> Column:
+        rows, positions = plc.join.inner_join(
+            _table(keys), self._keys, plc.types.NullEquality.EQUAL
+        )
+        found = plc.copying.scatter(
+            plc.Table([positions]), rows, plc.Table([_absent(len(keys[0]))])
+        )
+        return GpuColumn(found.columns()[0], _POSITION)

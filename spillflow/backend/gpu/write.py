@@ -1,0 +1,75 @@
+"""Encoding Parquet on the GPU."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pylibcudf as plc
+
+from spillflow.backend.base import ROW_GROUP_ROWS, Compression
+from spillflow.backend.frame import Frame
+from spillflow.backend.gpu.column import device_of
+from spillflow.backend.storage import storage_type
+
+
+def _types_within(kind: pa.DataType) -> Iterator[pa.DataType]:
+    """The flat types and maps inside `kind`."""
+    if pa.types.is_list(kind) or pa.types.is_struct(kind):
+        for i in range(kind.num_fields):
+            yield from _types_within(kind.field(i).type)
+    else:
+        yield kind
+
+
+def _zoned(schema: pa.Schema) -> set[bool]:
+    kinds = (kind for field in schema for kind in _types_within(field.type))
+    return {kind.tz is not None for kind in kinds if pa.types.is_timestamp(kind)}
+
+
+def obstacle(schema: pa.Schema) -> str | None:
+    """What keeps cuDF from writing this schema so that it reads back the same, if anything."""
+    for field in schema:
+        for kind in _types_within(field.type):
+            stored_as_is = storage_type(kind) == kind and not pa.types.is_duration(kind)
+            if not (stored_as_is or pa.types.is_timestamp(kind)):
+                return f"column `{field.name}` of type {field.type}"
+    if len(_zoned(schema)) > 1:
+        return "timestamps with and without a time zone in one file"
+    return None
+
+
+def _describe(metadata: Any, name: str, kind: pa.DataType) -> None:
+    metadata.set_name(name)
+    metadata.set_nullability(True)
+    if pa.types.is_decimal(kind):
+        metadata.set_decimal_precision(kind.precision)
+    elif pa.types.is_list(kind):
+        _describe(metadata.child(1), "element", kind.value_type)
+    elif pa.types.is_struct(kind):
+        for i, field in enumerate(kind):
+            _describe(metadata.child(i), field.name, field.type)
+
+
+def write_parquet(frame: Frame, sink: BinaryIO, compression: Compression) -> None:
+    """Encodes on the device, and lets this thread write the bytes.
+
+    Given a Python file, libcudf copies through pinned memory, and the writes of several threads
+    overlap. Its own file sink is much slower.
+    """
+    schema = frame.schema
+    table = plc.Table([device_of(column) for column in frame.columns.values()])
+    metadata = plc.io.types.TableInputMetadata(table)
+    for column_metadata, field in zip(metadata.column_metadata, schema, strict=True):
+        _describe(column_metadata, field.name, field.type)
+    arrow_schema = base64.b64encode(schema.serialize()).decode()
+    options = (
+        plc.io.parquet.ParquetWriterOptions.builder(plc.io.SinkInfo([sink]), table)
+        .metadata(metadata)
+        .key_value_metadata([{"ARROW:schema": arrow_schema}])
+        .compression(plc.io.types.CompressionType[compression.upper()])
+        .utc_timestamps(_zoned(schema) == {True})
+        .row_group_size_rows(ROW_GROUP_ROWS)
+        .build()
+    )
+    plc.io.parquet.write_parquet(options)

@@ -1,0 +1,1 @@
+"""The pipeline file: its models, and how it is loaded."""

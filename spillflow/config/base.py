@@ -1,0 +1,74 @@
+"""What all config models share: strictness, sizes and paths."""
+
+import os
+import re
+from typing import Annotated, Any
+
+from dask.utils import parse_bytes
+from pydantic import AfterValidator, BaseModel, ConfigDict, PlainValidator, ValidationInfo
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+class Model(BaseModel):
+    """A section of the config: immutable, with no unknown keys and no silent conversions.
+
+    The docstring under each field is its entry in the config reference.
+    """
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True
+    )
+
+
+def is_url(path: str) -> bool:
+    """Whether `path` names a scheme, such as `s3://`."""
+    return _URL.match(path) is not None
+
+
+def parse_size(value: Any) -> int:
+    """A positive byte count from a number or from text such as `1.5GB` or `512MiB`."""
+    size = 0
+    if isinstance(value, int) and not isinstance(value, bool):
+        size = value
+    elif isinstance(value, str) and value.strip()[:1].isdigit():
+        try:
+            size = parse_bytes(value)
+        except ValueError:
+            size = 0
+    if size <= 0:
+        raise ValueError("should be a byte count, or a size such as 512MB or 1GiB")
+    return size
+
+
+def _parse_size_or_fraction(value: Any) -> int | float:
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 < value <= 1:
+        return float(value)
+    try:
+        return parse_size(value)
+    except ValueError:
+        raise ValueError(
+            "should be a size such as 20GB, or a fraction above 0 and up to 1"
+        ) from None
+
+
+def _resolve(path: str, info: ValidationInfo) -> str:
+    if not path.strip():
+        raise ValueError("should not be empty")
+    path = path.removeprefix("file://")
+    if is_url(path):
+        return path
+    base = (info.context or {}).get("base", "")
+    return os.path.abspath(os.path.join(base, os.path.expanduser(path)))
+
+
+Size = Annotated[int, PlainValidator(parse_size, json_schema_input_type=int | str)]
+"""A byte count."""
+
+SizeOrFraction = Annotated[
+    int | float, PlainValidator(_parse_size_or_fraction, json_schema_input_type=float | str)
+]
+"""An `int` is bytes, and a `float` is a fraction of some whole."""
+
+Location = Annotated[str, AfterValidator(_resolve)]
+"""A URL or an absolute path. A relative path starts at the validation context's `base`."""

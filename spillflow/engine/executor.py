@@ -1,0 +1,93 @@
+"""Tasks, and where they run."""
+
+import functools
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dask.base import compute, persist
+from dask.delayed import Delayed, delayed
+from distributed import Client, as_completed, futures_of
+
+from spillflow.backend import BackendName, get_backend
+from spillflow.backend.notes import notes_for, take_notes
+from spillflow.engine.progress import Progress
+
+Task = Delayed
+
+
+def _run(name: BackendName, owner: str, function: Callable[..., Any], *inputs: Any) -> Any:
+    backend = get_backend(name)
+    try:
+        with notes_for(owner):
+            return function(backend, *inputs)
+    finally:
+        backend.synchronize()
+
+
+class Executor:
+    """Runs tasks on one backend: on the client's workers, or without a client in this process.
+
+    `part_size` is the decoded size that a partition aims for, and `cache_size` how much decoded
+    data the workers may keep between passes.
+    """
+
+    def __init__(
+        self,
+        backend: BackendName,
+        client: Client | None = None,
+        *,
+        part_size: int = 128 * 2**20,
+        cache_size: int = 0,
+        progress: Progress | None = None,
+    ) -> None:
+        self.backend = backend
+        self.client = client
+        self.part_size = part_size
+        self.cache_size = cache_size
+        self.progress = progress or Progress()
+        self._id = uuid.uuid4().hex
+
+    def task(self, name: str, function: Callable[..., Any], *inputs: Task) -> Task:
+        """A lazy call of `function(backend, *inputs)`. Bind any other argument with `partial`."""
+        call = delayed(functools.partial(_run, self.backend, self._id, function), name=name)
+        made: Task = call(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
+        return made
+
+    def compute(self, tasks: Sequence[Task], label: str) -> list[Any]:
+        """Runs the tasks and brings their results to this process, so those must be small."""
+        if self.client is None:
+            return list(compute(*tasks, scheduler=self._local_scheduler, optimize_graph=False))
+        held = self.persist(tasks, label)
+        futures = {future.key: future for future in futures_of(held)}
+        return list(self.client.gather([futures[task.key] for task in held]))
+
+    def persist(self, tasks: Sequence[Task], label: str) -> list[Task]:
+        """Runs the tasks and leaves their results on the workers, for as long as they are held."""
+        if not tasks:
+            return []
+        if self.client is None:
+            return list(persist(*tasks, scheduler=self._local_scheduler, optimize_graph=False))
+        held: list[Task] = list(self.client.persist(list(tasks), optimize_graph=False))
+        futures = futures_of(held)
+        try:
+            with self.progress.batch(label, len(futures)) as advance:
+                for future in as_completed(futures, loop=self.client.loop, raise_errors=False):
+                    if future.status in ("error", "cancelled"):
+                        future.result()
+                    advance()
+        except BaseException:
+            self.client.cancel(futures)
+            raise
+        return held
+
+    def notes(self) -> list[str]:
+        """What the tasks have remarked since the last call, each remark once."""
+        if self.client is None:
+            return take_notes(self._id)
+        by_worker = self.client.run(take_notes, self._id, on_error="ignore")
+        return sorted({message for messages in by_worker.values() for message in messages})
+
+    @property
+    def _local_scheduler(self) -> str:
+        return "sync" if self.backend == "gpu" else "threads"

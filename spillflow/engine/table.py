@@ -1,0 +1,139 @@
+"""A table cut into partitions, which tasks read from files or find on the workers."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from spillflow.backend import Backend, Frame
+from spillflow.engine.executor import Executor, Task
+
+ROW = "__spillflow_row__"
+"""A column that any table gives on request: the row's number in the whole source, as int64.
+
+It does not depend on partitioning. With each file's row count it gives the file and position.
+"""
+
+Reader = Callable[[Backend, Sequence[str]], Frame]
+"""Reads the named columns of one partition. It is pickled and called on a worker."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One partition.
+
+    `source` is a reader, or a task that gives the backend's own frame (`Backend.to_native`).
+    Its rows are numbered from `first_row`, unless the table's schema has `ROW` itself. `keep`
+    is given the row numbers and the loaded columns, and returns the rows that count.
+    """
+
+    source: Reader | Task
+    first_row: int
+    rows: int
+    nbytes: int
+    keep: Callable[[Frame], Frame] | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """At least one partition, in row order, each with the columns of `schema`."""
+
+    schema: pa.Schema
+    parts: Sequence[Part]
+
+    @property
+    def rows(self) -> int:
+        """The number of rows, before any `Part.keep`."""
+        return sum(part.rows for part in self.parts)
+
+    def task(
+        self,
+        executor: Executor,
+        name: str,
+        part: Part,
+        function: Callable[..., Any],
+        columns: Sequence[str],
+        *inputs: Task,
+    ) -> Task:
+        """One task that loads `columns` of a partition and calls `function(frame, *inputs)`."""
+        wanted = list(dict.fromkeys([*columns, ROW] if part.keep else columns))
+        stored = pa.schema([self.schema.field(n) for n in wanted if n != ROW or self._stores_rows])
+        load = partial(_load, stored, list(columns), part.first_row, part.keep, function)
+        if isinstance(part.source, Task):
+            return executor.task(name, partial(load, None), part.source, *inputs)
+        return executor.task(name, partial(load, part.source), *inputs)
+
+    def map(
+        self,
+        executor: Executor,
+        name: str,
+        function: Callable[..., Any],
+        columns: Sequence[str],
+        *inputs: Task,
+    ) -> list[Task]:
+        """`task` for each partition."""
+        return [self.task(executor, name, part, function, columns, *inputs) for part in self.parts]
+
+    def cached(self, executor: Executor, label: str) -> "Table":
+        """Decodes, and keeps on the workers, as many partitions as `executor.cache_size` allows.
+
+        The others are read again in each pass, which is quicker than spilling them.
+        """
+        room, tasks = executor.cache_size, {}
+        for i, part in enumerate(self.parts):
+            if not isinstance(part.source, Task) and part.nbytes <= room:
+                room -= part.nbytes
+                whole = dataclasses.replace(part, keep=None)
+                tasks[i] = self.task(executor, "read", whole, _to_native, self.schema.names)
+        parts = list(self.parts)
+        for i, held in zip(tasks, executor.persist(list(tasks.values()), label), strict=True):
+            parts[i] = dataclasses.replace(parts[i], source=held)
+        return Table(self.schema, parts)
+
+    def to_arrow(self, executor: Executor) -> pa.Table:
+        """All rows, in this process."""
+        tasks = self.map(executor, "collect", Frame.to_arrow, self.schema.names)
+        return pa.concat_tables(executor.compute(tasks, "Collecting"))
+
+    def to_ddf(self, executor: Executor) -> Any:
+        """The partitions as a dask-cudf collection on the GPU, or a Dask one on the CPU."""
+        import dask.dataframe as dd
+
+        empty = executor.task("meta", partial(_empty_native, self.schema))
+        (meta,) = executor.compute([empty], "Describing")
+        tasks = self.map(executor, "partition", _to_native, self.schema.names)
+        return dd.from_delayed(tasks, meta=meta, verify_meta=False)
+
+    @property
+    def _stores_rows(self) -> bool:
+        return bool(self.schema.get_field_index(ROW) >= 0)
+
+
+def _to_native(frame: Frame) -> Any:
+    return frame.backend.to_native(frame)
+
+
+def _empty_native(schema: pa.Schema, backend: Backend) -> Any:
+    return backend.to_native(backend.frame(schema.empty_table()))
+
+
+def _load(
+    stored: pa.Schema,
+    columns: list[str],
+    first_row: int,
+    keep: Callable[[Frame], Frame] | None,
+    function: Callable[..., Any],
+    reader: Reader | None,
+    backend: Backend,
+    *inputs: Any,
+) -> Any:
+    if reader is None:
+        frame, inputs = backend.from_native(inputs[0], stored), inputs[1:]
+    else:
+        frame = reader(backend, stored.names)
+    if (keep or ROW in columns) and ROW not in frame.columns:
+        frame = frame.assign({ROW: backend.arange(first_row, frame.rows)})
+    return function((keep(frame) if keep else frame).select(columns), *inputs)

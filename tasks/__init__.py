@@ -1,0 +1,1 @@
+"""Prefect tasks, one for each stage. They call the library."""

@@ -1,0 +1,182 @@
+import datetime as dt
+import math
+import random
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from spillflow.backend import get_backend
+from spillflow.backend.notes import notes_for, take_notes
+from spillflow.backend.storage import from_storage, storage_type, to_storage
+from tests.support import assert_tables_equal
+
+MOMENT = dt.datetime(2024, 3, 10, 7, 30, tzinfo=dt.UTC)
+COMMON = [
+    (pa.bool_(), True),
+    (pa.int8(), -3),
+    (pa.uint64(), 2**64 - 1),
+    (pa.float32(), 1.5),
+    (pa.string(), "é"),
+    (pa.date32(), dt.date(1969, 7, 20)),
+    (pa.timestamp("ms"), MOMENT.replace(tzinfo=None)),
+    (pa.timestamp("ns", "America/New_York"), MOMENT),
+    (pa.decimal128(7, 2), Decimal("-12.34")),
+    (pa.decimal128(38, 10), Decimal("1234567890123456789012345678.0123456789")),
+    (pa.list_(pa.string()), ["a", None]),
+    (pa.list_(pa.list_(pa.date32())), [[dt.date(2000, 1, 1)], [], None]),
+    (pa.struct([("a", pa.int32()), ("b", pa.list_(pa.float64()))]), {"a": None, "b": [0.5]}),
+]
+RARE = [
+    (pa.null(), None),
+    (pa.binary(), b"\xff\x00"),
+    (pa.binary(2), b"\xff\x00"),
+    (pa.time64("us"), dt.time(1, 2, 3)),
+    (pa.duration("ms"), dt.timedelta(days=2)),
+    (pa.decimal256(50, 1), Decimal("9" * 45 + ".5")),
+    (pa.map_(pa.string(), pa.binary()), [("k", b"\xfe")]),
+    (pa.list_(pa.null()), [None]),
+]
+
+
+def sample(kind, value):
+    return pa.table({"x": pa.array([value, None, value], kind)})
+
+
+@pytest.mark.parametrize(("kind", "value"), COMMON + RARE, ids=str)
+def test_every_type_survives_row_work_and_the_native_frame(backend, kind, value):
+    table = sample(kind, value)
+    frame = backend.frame(table)
+    frame = backend.from_native(backend.to_native(frame), table.schema)
+    frame = backend.concat([frame.slice(0, 0), frame.slice(0, 1), frame.slice(1, 3)])
+    assert_tables_equal(frame.take(backend.column(pa.array([2, -1, 0]))).to_arrow(), table)
+    assert backend.full(None, 2, kind).to_arrow().equals(pa.chunked_array([pa.nulls(2, kind)]))
+
+
+@pytest.mark.parametrize(("kind", "value"), COMMON + RARE, ids=str)
+def test_storage_loses_nothing(kind, value):
+    values = pa.array([None, value, None, value], kind)[1:]
+    assert to_storage(values).type == storage_type(kind)
+    assert from_storage(to_storage(values), kind).equals(values)
+
+
+@pytest.mark.parametrize("rows", [3, 0])
+@pytest.mark.parametrize(("kind", "value"), COMMON + RARE, ids=str)
+def test_parquet_reads_back_the_same(backend, tmp_path, kind, value, rows):
+    table = sample(kind, value)[:rows]
+    with notes_for("test"), open(tmp_path / "x.parquet", "wb") as sink:
+        backend.write_parquet(backend.frame(table), sink, "snappy")
+    assert_tables_equal(pq.read_table(tmp_path / "x.parquet"), table)
+    on_host = backend.name == "gpu" and (kind, value) in RARE
+    assert bool(take_notes("test")) == on_host
+
+
+@pytest.mark.parametrize("compression", ["snappy", "zstd", "gzip", "lz4", "none"])
+def test_parquet_compression(backend, tmp_path, compression):
+    table = pa.table({"x": [f"row {i:07}" for i in range(5000)]})
+    with open(tmp_path / "x.parquet", "wb") as sink:
+        backend.write_parquet(backend.frame(table), sink, compression)
+    file = pq.ParquetFile(tmp_path / "x.parquet")
+    assert file.read().equals(table)
+    expected = "UNCOMPRESSED" if compression == "none" else compression.upper()
+    assert file.metadata.row_group(0).column(0).compression.startswith(expected)
+    assert ("cudf" in file.metadata.created_by.lower()) == (backend.name == "gpu")
+
+
+def test_the_native_frame_is_cudf_or_pandas(backend):
+    native = backend.to_native(backend.frame(pa.table({"x": [1]})))
+    assert type(native).__module__.split(".")[0] == {"cpu": "pandas", "gpu": "cudf"}[backend.name]
+
+
+def test_a_frame_without_columns_keeps_its_rows(backend):
+    frame = backend.frame(pa.table({"x": [1, 2, 3]})).select([])
+    assert backend.from_native(backend.to_native(frame), pa.schema([])).rows == 3
+    assert frame.filter(backend.column(pa.array([True, False, True]))).rows == 2
+
+
+@pytest.mark.parametrize(
+    ("descending", "expected"), [(False, [4, 1, 5, 3, 0, 2]), (True, [0, 3, 1, 5, 4, 2])]
+)
+def test_sort_is_stable_with_nan_highest_and_nulls_last(backend, descending, expected):
+    key = backend.column(pa.array([math.nan, 1.0, None, math.inf, -1.0, 1.0]))
+    assert backend.sort_order([key], [descending]).to_list() == expected
+
+
+def test_sort_by_several_keys(backend):
+    counts, names = (backend.column(pa.array(v)) for v in ([1, 2, 2, 1], ["é", "b", "B", "z"]))
+    assert backend.sort_order([counts, names], [True, False]).to_list() == [2, 1, 3, 0]
+
+
+def test_aggregate(backend):
+    keys = backend.frame(pa.table({".k": ["a", None, "a", "b"]}))
+    values = backend.column(pa.array([100, 5, 100, None], pa.int8()))
+    hows = ["size", "count", "sum", "min", "max"]
+    result = backend.aggregate(keys, {how: (values, how) for how in hows})
+    expected = {
+        ".k": ["a", "b", None],
+        "size": [2, 1, 1],
+        "count": [2, 0, 1],
+        "sum": [200, None, 5],
+        "min": pa.array([100, None, 5], pa.int8()),
+        "max": pa.array([100, None, 5], pa.int8()),
+    }
+    assert_tables_equal(result.take(backend.sort_order([result[".k"]])).to_arrow(), expected)
+    empty = backend.aggregate(keys.slice(0, 0), {how: (values.slice(0, 0), how) for how in hows})
+    assert_tables_equal(empty.to_arrow(), pa.table(expected)[:0])
+
+
+KEYS = {
+    "int8": [(pa.int8(), range(-128, 128))],
+    "int64": [(pa.int64(), [-1, 0, 2**63 - 1, -(2**63), *range(2**53, 2**53 + 300)])],
+    "bool": [(pa.bool_(), [True, False])],
+    "float": [(pa.float32(), [i / 4 for i in range(-50, 50)])],
+    "date": [(pa.date32(), range(100))],
+    "decimal": [(pa.decimal128(9, 1), [Decimal(i) / 10 for i in range(100)])],
+    "text": [(pa.string(), ["", "NaN", *(f"k{i}" for i in range(200))])],
+    "compound": [(pa.string(), "abc"), (pa.int32(), range(-1, 5)), (pa.bool_(), [True, False])],
+}
+
+
+@pytest.mark.parametrize("size", [0, 1, 150])
+@pytest.mark.parametrize("nulls", [[], [None]], ids=["dense", "nulls"])
+@pytest.mark.parametrize("name", KEYS)
+def test_lookup_agrees_with_a_dict(backend, name, nulls, size):
+    rng = random.Random(size)
+
+    def draw(count, extra):
+        return [tuple(rng.choice([*pool, *extra]) for _, pool in KEYS[name]) for _ in range(count)]
+
+    def columns(rows):
+        kinds = enumerate(kind for kind, _ in KEYS[name])
+        return [backend.column(pa.array([row[i] for row in rows], kind)) for i, kind in kinds]
+
+    positions = {key: i for i, key in enumerate(dict.fromkeys(draw(size, nulls * 10)))}
+    lookups = [backend.lookup(columns(positions))]
+    if backend.name == "gpu":
+        from spillflow.backend.gpu.lookup import JoinLookup
+
+        lookups.append(JoinLookup(columns(positions)))
+    for lookup in lookups:
+        for probes in (draw(500, [None] * 5), draw(50, []), []):
+            found = lookup.find(columns(probes))
+            assert found.to_arrow().type == pa.int32()
+            assert found.to_list() == [positions.get(probe, -1) for probe in probes]
+
+
+def test_join_pairs_equal_keys_and_never_nulls(backend):
+    left, right = (
+        backend.column(pa.array(v)) for v in (["a", None, "b", "c"], ["b", None, "b", "a"])
+    )
+    pairs = zip(*(side.to_list() for side in backend.join([left], [right])), strict=True)
+    assert sorted(pairs) == [(0, 3), (2, 0), (2, 2)]
+
+
+def test_row_hashes_match_the_cpu_and_depend_on_column_order(backend):
+    table = pa.table({"a": [1, 2, None, 1], "b": [2, 1, None, 1]})
+    hashes, on_cpu = (
+        where.hash_rows(list(where.frame(table).columns.values())).to_list()
+        for where in (backend, get_backend("cpu"))
+    )
+    assert hashes == on_cpu
+    assert len(set(hashes) - {None}) == 4
