@@ -1,7 +1,10 @@
 """Errors whose message is written for the user, and the exit code that each one gives."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+Key = tuple[str | int, ...]
 
 _MOST_CHOICES_SHOWN = 12
 
@@ -13,9 +16,20 @@ class SpillflowError(Exception):
 
 
 class ConfigError(SpillflowError, ValueError):
-    """The pipeline, or an argument, asks for something that cannot be done."""
+    """The pipeline, or an argument, asks for something that cannot be done.
+
+    `key` is the place in the pipeline file, such as `("transform", 2, "columns")`.
+    """
 
     exit_code = 2
+
+    def __init__(self, problem: str, key: Key = ()) -> None:
+        super().__init__(problem, key)
+        self.problem = problem
+        self.key = key
+
+    def __str__(self) -> str:
+        return f"{dotted(self.key)}: {self.problem}" if self.key else self.problem
 
 
 class InputError(SpillflowError, ValueError):
@@ -32,6 +46,20 @@ class QualityError(SpillflowError):
     """The data failed the quality gate."""
 
     exit_code = 3
+
+
+def dotted(key: Key) -> str:
+    """A place in the config as `--set` spells it: `transform.2.columns`."""
+    return ".".join(map(str, key))
+
+
+@contextmanager
+def at(*key: str | int) -> Iterator[None]:
+    """Places any `ConfigError` from this block under `key`."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(error.problem, (*key, *error.key)) from error.__cause__
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:

@@ -7,8 +7,11 @@ import shutil
 
 import numpy as np
 import pyarrow as pa
+from pydantic import TypeAdapter
 
+from spillflow.config.transform import StepConfig
 from spillflow.engine import Part, Table
+from spillflow.workflow import compile_steps, fit
 
 
 @functools.cache
@@ -55,3 +58,21 @@ def _assert_values_equal(actual, expected, rtol, name):
         np.testing.assert_allclose(found, wanted, rtol=rtol, atol=rtol, err_msg=name)
     elif not actual.equals(expected):
         assert actual.to_pylist() == expected.to_pylist(), name
+
+
+def parse_steps(steps):
+    return TypeAdapter(list[StepConfig]).validate_python(steps)
+
+
+def fit_steps(executor, steps, train, parts=1):
+    table = partitioned(train, parts)
+    return fit(compile_steps(parse_steps(steps), table.schema), table, executor)
+
+
+def run_steps(executor, steps, train, apply_to=None, parts=1):
+    """Fits YAML-style steps on `train`, and transforms it or `apply_to`."""
+    fitted = fit_steps(executor, steps, train, parts)
+    table = partitioned(train if apply_to is None else apply_to, parts)
+    result = fitted.transform(table).to_arrow(executor)
+    assert result.schema == fitted.program.schema
+    return result

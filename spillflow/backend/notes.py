@@ -1,16 +1,18 @@
-"""Remarks that work on a partition leaves for the run's log, such as a detour through the host."""
+"""What work on a partition leaves for the run to report: remarks, and counts."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 _owner: ContextVar[str | None] = ContextVar("spillflow_note_owner", default=None)
+_counts: ContextVar[Counter[tuple[str, ...]] | None] = ContextVar("spillflow_counts", default=None)
 _notes: dict[str, set[str]] = {}
 
 
 def note(message: str) -> None:
-    """Has the run say `message` once, however many partitions leave it."""
+    """Has the run say `message` once, such as that work took a detour through the host."""
     owner = _owner.get()
     if owner is None:
         logging.getLogger("spillflow").warning(message)
@@ -20,12 +22,19 @@ def note(message: str) -> None:
 
 @contextmanager
 def notes_for(owner: str) -> Iterator[None]:
-    """Files the notes left in this block under `owner`."""
-    token = _owner.set(owner)
+    """Spans one task: files its notes under `owner`, and starts its counts at zero."""
+    owner_token, counts_token = _owner.set(owner), _counts.set(Counter())
     try:
         yield
     finally:
-        _owner.reset(token)
+        _owner.reset(owner_token)
+        _counts.reset(counts_token)
+
+
+def task_counts() -> Counter[tuple[str, ...]]:
+    """The counters of the running task, which its last step may return with its result."""
+    counts = _counts.get()
+    return Counter() if counts is None else counts
 
 
 def take_notes(owner: str) -> list[str]:

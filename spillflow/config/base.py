@@ -1,11 +1,15 @@
-"""What all config models share: strictness, sizes and paths."""
+"""What all config models share: strictness, sizes, paths and column globs."""
 
 import os
 import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 from dask.utils import parse_bytes
 from pydantic import AfterValidator, BaseModel, ConfigDict, PlainValidator, ValidationInfo
+
+from spillflow.errors import ConfigError, suggest
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
@@ -50,6 +54,26 @@ def _parse_size_or_fraction(value: Any) -> int | float:
         raise ValueError(
             "should be a size such as 20GB, or a fraction above 0 and up to 1"
         ) from None
+
+
+def expand_columns(patterns: Iterable[str], available: Sequence[str]) -> list[str]:
+    """The columns that these names or globs select, each once. A column's exact name wins."""
+    selected: list[str] = []
+    for pattern in patterns:
+        if pattern in available:
+            selected.append(pattern)
+            continue
+        matches = [name for name in available if fnmatchcase(name, pattern)]
+        if not matches:
+            verb = "matches" if is_glob(pattern) else "is named"
+            raise ConfigError(f"No column {verb} `{pattern}`. {suggest(pattern, available)}")
+        selected += matches
+    return list(dict.fromkeys(selected))
+
+
+def is_glob(pattern: str) -> bool:
+    """Whether `pattern` has a wildcard."""
+    return any(character in pattern for character in "*?[")
 
 
 def _resolve(path: str, info: ValidationInfo) -> str:

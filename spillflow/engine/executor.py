@@ -25,6 +25,10 @@ def _run(name: BackendName, owner: str, function: Callable[..., Any], *inputs: A
         backend.synchronize()
 
 
+def _nothing(_: Any) -> None:
+    return None
+
+
 class Executor:
     """Runs tasks on one backend: on the client's workers, or without a client in this process.
 
@@ -54,21 +58,25 @@ class Executor:
         made: Task = call(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
         return made
 
-    def compute(self, tasks: Sequence[Task], label: str) -> list[Any]:
+    def compute(self, tasks: Sequence[Task], label: str, watch: Sequence[Task] = ()) -> list[Any]:
         """Runs the tasks and brings their results to this process, so those must be small."""
         if self.client is None:
             return list(compute(*tasks, scheduler=self._local_scheduler, optimize_graph=False))
-        held = self.persist(tasks, label)
-        futures = {future.key: future for future in futures_of(held)}
-        return list(self.client.gather([futures[task.key] for task in held]))
+        held = self.persist(tasks, label, watch)
+        return list(self.client.gather([futures_of(task)[0] for task in held]))
 
-    def persist(self, tasks: Sequence[Task], label: str) -> list[Task]:
-        """Runs the tasks and leaves their results on the workers, for as long as they are held."""
+    def persist(self, tasks: Sequence[Task], label: str, watch: Sequence[Task] = ()) -> list[Task]:
+        """Runs the tasks and leaves their results on the workers, for as long as they are held.
+
+        Progress also counts the tasks in `watch`, on which these depend.
+        """
         if not tasks:
             return []
         if self.client is None:
             return list(persist(*tasks, scheduler=self._local_scheduler, optimize_graph=False))
-        held: list[Task] = list(self.client.persist(list(tasks), optimize_graph=False))
+        # A future on a watched task would keep its result alive, so an empty task stands in.
+        marks = [delayed(_nothing)(task, dask_key_name=f"seen-{task.key}") for task in watch]
+        held: list[Task] = list(self.client.persist([*tasks, *marks], optimize_graph=False))
         futures = futures_of(held)
         try:
             with self.progress.batch(label, len(futures)) as advance:
@@ -79,7 +87,7 @@ class Executor:
         except BaseException:
             self.client.cancel(futures)
             raise
-        return held
+        return held[: len(tasks)]
 
     def notes(self) -> list[str]:
         """What the tasks have remarked since the last call, each remark once."""

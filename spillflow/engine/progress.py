@@ -9,5 +9,8 @@ class Progress:
 
     @contextmanager
     def batch(self, label: str, total: int) -> Iterator[Callable[[], None]]:
-        """Spans `total` tasks, and yields what to call as each one finishes."""
+        """Spans `total` tasks, and yields what to call as each one finishes.
+
+        A batch without a label is not worth showing.
+        """
         yield lambda: None

@@ -1,0 +1,66 @@
+"""Statistics over a whole table, all computed in one pass."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from spillflow.backend import Backend, Frame, Resident
+from spillflow.engine.executor import Executor, Task
+
+_FAN_IN = 8
+
+
+class Reduction(ABC):
+    """Turns one partial result for each partition into an answer. It is pickled to workers."""
+
+    @abstractmethod
+    def merge(self, partials: Sequence[Any]) -> Any:
+        """One partial result from those of neighbouring partitions, given in row order."""
+
+    def finish(self, backend: Backend, merged: Any) -> Any:
+        """The answer, from the partial result of all rows."""
+        return merged
+
+
+class Partials(Resident):
+    """One partial result for each reduction of a pass."""
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self.values = list(values)
+
+    def frames(self) -> Iterable[Frame]:
+        held = (value for value in self.values if isinstance(value, Resident))
+        return [frame for value in held for frame in value.frames()]
+
+
+def reduce(
+    executor: Executor, partials: Sequence[Task], reductions: Sequence[Reduction]
+) -> list[Task]:
+    """A task for each reduction's answer, given a task for each partition's `Partials`.
+
+    The tree's lower levels merge all reductions in one task, since Dask spends more on a task
+    than most merges take. The top level has a task for each, so that large ones run side by side.
+    """
+    level = list(partials)
+    while len(level) > _FAN_IN:
+        merge: Callable[..., Partials] = partial(_merge_all, reductions)
+        starts = range(0, len(level), _FAN_IN)
+        level = [executor.task("merge", merge, *level[i : i + _FAN_IN]) for i in starts]
+    return [
+        executor.task("finish", partial(_finish_one, reduction, i), *level)
+        for i, reduction in enumerate(reductions)
+    ]
+
+
+def _merge(reduction: Reduction, index: int, bundles: Sequence[Partials]) -> Any:
+    values = [bundle.values[index] for bundle in bundles]
+    return values[0] if len(values) == 1 else reduction.merge(values)
+
+
+def _merge_all(reductions: Sequence[Reduction], _: Backend, *bundles: Partials) -> Partials:
+    return Partials(_merge(reduction, i, bundles) for i, reduction in enumerate(reductions))
+
+
+def _finish_one(reduction: Reduction, index: int, backend: Backend, *bundles: Partials) -> Any:
+    return reduction.finish(backend, _merge(reduction, index, bundles))

@@ -1,0 +1,106 @@
+"""Vocabularies: frames of distinct keys, in the order of their ids."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from spillflow.backend import Backend, Column, Frame
+from spillflow.backend.types import integer_range, type_name
+from spillflow.engine.state import Tables
+from spillflow.engine.statistics import COUNT
+from spillflow.errors import InputError
+
+VOCABULARY = "vocabulary"
+
+
+def key_frame(keys: Sequence[Column]) -> Frame:
+    """Key columns under the names that they have in a vocabulary."""
+    names = ["value"] if len(keys) == 1 else [f"value_{i}" for i in range(len(keys))]
+    return Frame(keys[0].backend, dict(zip(names, keys, strict=True)))
+
+
+def keys_of(vocabulary: Frame) -> list[Column]:
+    """The key columns of a vocabulary."""
+    return [column for name, column in vocabulary.columns.items() if name != COUNT]
+
+
+def any_valid(keys: Sequence[Column]) -> Column:
+    """True where some part of the key is not null."""
+    return functools.reduce(lambda left, right: left | right, (key.is_valid() for key in keys))
+
+
+def common_type(kinds: Sequence[pa.DataType]) -> pa.DataType | None:
+    """A type in which keys of all these types can be matched exactly, if there is one."""
+    distinct = set(kinds) - {pa.null()}
+    if len(distinct) <= 1:
+        return next(iter(distinct), pa.string())
+    if all(map(pa.types.is_floating, distinct)):
+        return pa.float64()
+    if all(map(pa.types.is_integer, distinct)):
+        if all(map(pa.types.is_unsigned_integer, distinct)):
+            return pa.uint64()
+        if all(integer_range(kind)[1] < 2**63 for kind in distinct):
+            return pa.int64()
+    return None
+
+
+def rank(counts: Frame, least_count: int, most_kept: int | None) -> Frame:
+    """The keys that are not null, by falling count and then by rising value."""
+    kept = any_valid(keys_of(counts))
+    if least_count > 1:
+        kept = kept & counts[COUNT].compare(">=", least_count)
+    counts = counts.filter(kept)
+    keys = keys_of(counts)
+    order = counts.backend.sort_order([counts[COUNT], *keys], [True] + [False] * len(keys))
+    return counts.take(order if most_kept is None else order.slice(0, most_kept))
+
+
+def given(backend: Backend, name: str, values: str | Sequence[Any], kind: pa.DataType) -> Frame:
+    """A vocabulary from a list, or from the first column of a Parquet file, less its nulls."""
+    try:
+        if isinstance(values, str):
+            with fsspec.open(values) as file:
+                array = pq.read_table(file).column(0).combine_chunks()
+        else:
+            array = pa.array(values, from_pandas=True)
+        if pa.types.is_string(kind) and (
+            pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
+        ):
+            raise TypeError("its values are numbers")
+        array = array.cast(kind)
+    except (pa.ArrowException, OSError, TypeError) as error:
+        raise InputError(
+            f"The vocabulary given for `{name}` cannot be read as {type_name(kind)}: {error}"
+        ) from error
+    keys = backend.column(array).as_key()
+    keys = keys.filter(keys.is_valid())
+    if len(array.drop_null().unique()) != len(array.drop_null()):
+        raise InputError(f"The vocabulary given for `{name}` repeats a value. List each once.")
+    return key_frame([keys])
+
+
+def find(tables: Tables, name: str, keys: Sequence[Column]) -> Column:
+    """Each key's row in the vocabulary, or -1. Keys may be wider or narrower than when fitted."""
+    known = keys_of(tables[VOCABULARY])
+    kinds = []
+    for key, fitted in zip(keys, known, strict=True):
+        kind = common_type([key.type, fitted.type]) if len(fitted) else key.type
+        if kind is None:
+            raise InputError(
+                f"`{name}` was fitted on {type_name(fitted.type)} values, and now holds "
+                f"{type_name(key.type)}. Declare its type in `source.dtypes`, or fit again."
+            )
+        kinds.append(kind)
+    backend = keys[0].backend
+    if not len(known[0]):
+        return backend.full(-1, len(keys[0]), pa.int32())
+
+    def in_common_types(columns: Sequence[Column]) -> list[Column]:
+        return [column.cast(kind) for column, kind in zip(columns, kinds, strict=True)]
+
+    lookup = tables.derived(tuple(kinds), lambda: backend.lookup(in_common_types(known)))
+    return lookup.find(in_common_types(keys))
