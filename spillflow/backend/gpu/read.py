@@ -1,0 +1,50 @@
+"""Decoding Parquet and ORC on the GPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pylibcudf as plc
+
+from spillflow.backend import get_backend
+from spillflow.backend.frame import Frame
+from spillflow.backend.gpu.column import GpuColumn
+from spillflow.backend.gpu.interop import conform
+
+
+def _frame(decoded: Any, schema: pa.Schema) -> Frame:
+    names = decoded.column_names(include_children=False)
+    devices = dict(zip(names, decoded.tbl.columns(), strict=True))
+    if absent := set(schema.names).difference(devices):
+        raise ValueError(f"it did not find the column `{min(absent)}`")
+    pairs = zip(schema.names, schema.types, strict=True)
+    columns = {name: GpuColumn(conform(devices[name], kind), kind) for name, kind in pairs}
+    return Frame(get_backend("gpu"), columns)
+
+
+def read_parquet(
+    sources: Sequence[str | bytes], schema: pa.Schema, part: list[list[int]] | range
+) -> Frame:
+    """The columns of `schema`, from the listed row groups of each source or a range of rows."""
+    options = (
+        plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo(list(sources)))
+        .use_pandas_metadata(False)
+        .use_arrow_schema(False)
+        .case_sensitive_names(True)
+        .build()
+    )
+    options.set_column_names(schema.names)
+    if isinstance(part, range):
+        options.set_skip_rows(part.start)
+        options.set_num_rows(len(part))
+    else:
+        options.set_row_groups(part)
+    return _frame(plc.io.parquet.read_parquet(options), schema)
+
+
+def read_orc(source: str | bytes, schema: pa.Schema, stripes: range) -> Frame:
+    """The columns of `schema`, from those stripes."""
+    options = plc.io.orc.OrcReaderOptions.builder(plc.io.SourceInfo([source])).build()
+    options.set_columns(schema.names)
+    options.set_stripes([list(stripes)])
+    return _frame(plc.io.orc.read_orc(options), schema)

@@ -1,0 +1,148 @@
+"""The `source` section: where the data is, and how to read it."""
+
+import codecs
+from collections import Counter
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from spillflow.config.base import Location, Model, Size
+from spillflow.config.source_types import parse_type
+
+FormatName = Literal["parquet", "csv", "tsv", "jsonl", "orc", "arrow"]
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+class SourceConfig(Model):
+    """Where the data is, and how to read it. What is left out is detected, and shown by `plan`."""
+
+    path: Location | list[Location]
+    """A file, folder, glob or URL, or a list of them. Below a folder or glob, names that start
+    with `_` or `.` are skipped, and folders named `key=value` become columns."""
+
+    format: FormatName | None = None
+    """The files' format. Text may be compressed with gzip, zstd, bzip2 or xz."""
+
+    part_size: Size | None = None
+    """The decoded size that a partition aims for. By default it follows the workers' memory."""
+
+    on_missing: Literal["fail", "skip"] = "fail"
+    """What a run does when `path` matches no file."""
+
+    storage_options: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
+    """Options for the fsspec file system of a URL. They are never logged or saved."""
+
+    dtypes: str | dict[str, str] = Field(default_factory=dict)
+    """Declared types by column name or pattern, such as `{zip: string, "I*": int32}`, or one type
+    for all columns. A declared type always wins, and a value that it cannot hold is an error."""
+
+    new_columns: Literal["add", "ignore", "fail"] = "add"
+    """What to do with a column that the last published run did not have."""
+
+    missing_columns: Literal["fill", "fail"] = "fill"
+    """What to do when a file lacks a column that another file or the last published run has.
+    `fill` makes it null."""
+
+    on_malformed: Literal["fail", "quarantine"] = "fail"
+    """What to do with a row of text that cannot be read. `quarantine` keeps its raw text."""
+
+    encoding: str | None = None
+    """The encoding of text, by its Python name, such as `utf-8`, `cp1252` or `utf-16`."""
+
+    delimiter: str | None = None
+    """The character between CSV fields. `tab` and `space` may be spelled out."""
+
+    quote: str = '"'
+    """The character around CSV fields, doubled inside them. `""` turns quoting off."""
+
+    skip_lines: int | None = Field(default=None, ge=0)
+    """How many lines of each CSV file come before its header, or before its first row."""
+
+    header: bool | None = None
+    """Whether each CSV file has a row of column names."""
+
+    names: list[str] | None = Field(default=None, min_length=1)
+    """The names of the CSV columns, in order. They replace a header."""
+
+    trim: bool | None = None
+    """Whether to drop the spaces around CSV fields, outside any quotes."""
+
+    skip_empty_rows: bool = False
+    """Whether to leave out CSV rows in which every field is empty, such as `,,,`."""
+
+    null_values: list[str] | None = None
+    """The CSV values that mean null, in every column. By default an empty field does, and so do
+    `NA`, `N/A`, `NULL` and the like in a column that is not text."""
+
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of numbers in CSV."""
+
+    thousands: Literal["", ".", ",", "'", " "] | None = None
+    """The mark between groups of digits in CSV. `""` says that there is none."""
+
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """The order of day, month and year in CSV dates such as 03/04/2025."""
+
+    @property
+    def paths(self) -> list[str]:
+        """`path` as a list."""
+        return [self.path] if isinstance(self.path, str) else self.path
+
+    @field_validator("path")
+    @classmethod
+    def _some_path(cls, path: str | list[str]) -> str | list[str]:
+        if not path:
+            raise ValueError("should name at least one file, folder, glob or URL")
+        return path
+
+    @field_validator("dtypes")
+    @classmethod
+    def _known_types(cls, dtypes: str | dict[str, str]) -> str | dict[str, str]:
+        for text in [dtypes] if isinstance(dtypes, str) else dtypes.values():
+            parse_type(text)
+        return dtypes
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        if encoding is None:
+            return None
+        try:
+            "a".encode(encoding)
+        except LookupError:
+            raise ValueError("should be an encoding such as utf-8, cp1252 or utf-16") from None
+        return codecs.lookup(encoding).name
+
+    @field_validator("delimiter", "quote")
+    @classmethod
+    def _one_character(cls, text: str | None) -> str | None:
+        if text is None:
+            return None
+        text = _DELIMITER_NAMES.get(text, text)
+        if len(text) > 1 or not text.isascii() or text in ("\r", "\n"):
+            raise ValueError("should be one ASCII character, other than a line break")
+        return text
+
+    @field_validator("names")
+    @classmethod
+    def _distinct_names(cls, names: list[str] | None) -> list[str] | None:
+        for name, count in Counter(names or ()).items():
+            if count > 1 or not name:
+                raise ValueError(f"has `{name}` twice" if name else "has an empty name")
+        return names
+
+    @field_validator("null_values", mode="before")
+    @classmethod
+    def _numbers_as_text(cls, values: Any) -> Any:
+        """YAML reads the -999 in `[NA, -999]` as a number."""
+        if not isinstance(values, list):
+            return values
+        return [str(value) if type(value) is int else value for value in values]
+
+    @model_validator(mode="after")
+    def _distinct_marks(self) -> Self:
+        if self.delimiter in ("", self.quote):
+            raise ValueError("`delimiter` should be a character, and differ from `quote`")
+        if self.decimal is not None and self.decimal == self.thousands:
+            raise ValueError("`decimal` and `thousands` should differ")
+        return self

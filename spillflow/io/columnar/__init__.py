@@ -1,0 +1,1 @@
+"""Formats that carry their own schema: Parquet, ORC and Arrow."""

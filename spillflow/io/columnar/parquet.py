@@ -1,0 +1,133 @@
+"""Parquet: footers, statistics, and decoding on either backend."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from spillflow.backend import Frame
+from spillflow.config.base import is_url
+from spillflow.io.columnar.format import Footer, Format, Group, Layout, Piece
+from spillflow.io.files import SourceFile, Storage
+from spillflow.io.types import canonical, fixed_width, leaves
+
+_BUFFER_BYTES = 2**20
+_BATCH_ROWS = 65_536
+
+# The position, column and value width of each column chunk whose size varies.
+_Variable = list[tuple[int, str, int | None]]
+
+
+class Parquet(Format):
+    """Parquet files, read by row group."""
+
+    name = "parquet"
+    title = "Parquet"
+
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(storage)
+        self._layouts: dict[str, tuple[Layout, _Variable]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parquet, (self.storage,)
+
+    def footer(self, file: SourceFile) -> Footer:
+        with self.storage.open(file.path) as opened:
+            parquet = pq.ParquetFile(opened)
+            metadata, schema = parquet.metadata, parquet.schema_arrow.remove_metadata()
+        # The first line of the text is the object's address.
+        physical = str(metadata.schema).partition("\n")[2]
+        if (layout := self._layouts.get(physical)) is None or layout[0].schema != schema:
+            layout = self._layouts[physical] = _describe(schema, metadata, physical)
+        groups = [_group(metadata.row_group(i), layout[1]) for i in range(metadata.num_row_groups)]
+        return Footer(layout[0], sum(group.rows for group in groups), groups)
+
+    def groups(self, file: SourceFile, rows: int | None = None) -> Sequence[Group]:
+        return self.footer(file).groups or ()
+
+    def batches(self, piece: Piece, schema: pa.Schema) -> Iterator[pa.RecordBatch | pa.Table]:
+        units = {kind.unit for kind in schema.types if pa.types.is_timestamp(kind)}
+        with self.storage.open(piece.file.path) as opened:
+            parquet = pq.ParquetFile(
+                opened,
+                buffer_size=0 if piece.whole else _BUFFER_BYTES,
+                pre_buffer=piece.whole and is_url(piece.file.path),
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit=units.pop() if len(units) == 1 else None,
+            )
+            # pyarrow would take a name with a dot for a path into a struct, so go by position.
+            owners = _owners(parquet.schema_arrow)
+            wanted = set(schema.names)
+            columns = [i for i, (name, _) in enumerate(owners) if name in wanted]
+            size = piece.rows if piece.whole else min(_BATCH_ROWS, piece.skip + piece.rows)
+            if not all(map(fixed_width, schema.types)):
+                size = min(size, _BATCH_ROWS)
+            yield from parquet.reader.iter_batches(
+                size, list(piece.groups), column_indices=columns, use_threads=False
+            )
+
+    def on_device(self, pieces: Sequence[Piece], schema: pa.Schema) -> Frame:
+        from spillflow.backend.gpu.read import read_parquet
+
+        sources = [self.storage.for_cudf(piece.file.path) for piece in pieces]
+        if all(piece.whole for piece in pieces):
+            return read_parquet(sources, schema, [list(piece.groups) for piece in pieces])
+        (piece,) = pieces
+        return read_parquet(sources, schema, range(piece.start, piece.start + piece.rows))
+
+    def bounds(self, file: SourceFile, column: str) -> Sequence[tuple[Any, Any] | None] | None:
+        with self.storage.open(file.path) as opened:
+            parquet = pq.ParquetFile(opened)
+            metadata, owners = parquet.metadata, _owners(parquet.schema_arrow)
+        leaf = [name for name, _ in owners].index(column)
+        groups = (metadata.row_group(i) for i in range(metadata.num_row_groups))
+        return [_bounds(group.column(leaf).statistics) for group in groups]
+
+
+def _owners(schema: pa.Schema) -> list[tuple[str, pa.DataType]]:
+    """For each column chunk of a row group, the column that it belongs to and its own type."""
+    return [(field.name, leaf) for field in schema for leaf in leaves(field.type)]
+
+
+def _bounds(statistics: Any) -> tuple[Any, Any] | None:
+    try:
+        return (statistics.min, statistics.max) if statistics and statistics.has_min_max else None
+    except (OverflowError, ValueError):  # A date past year 9999, or text cut inside a character.
+        return None
+
+
+def _beyond_cudf(leaf: pa.DataType, nested: bool) -> bool:
+    if pa.types.is_dictionary(leaf):
+        return _beyond_cudf(leaf.value_type, nested)
+    if pa.types.is_decimal(leaf):
+        return bool(leaf.precision > 38)
+    odd = (pa.types.is_float16, pa.types.is_time, pa.types.is_fixed_size_binary)
+    return any(test(leaf) for test in odd) or (nested and pa.types.is_null(leaf))
+
+
+def _describe(schema: pa.Schema, metadata: Any, physical: str) -> tuple[Layout, _Variable]:
+    host_only, int96, variable = {}, [], []
+    for i, (name, leaf) in enumerate(_owners(schema)):
+        kind = schema.field(name).type if schema.get_field_index(name) >= 0 else leaf
+        if _beyond_cudf(leaf, pa.types.is_nested(kind)):
+            host_only[name] = f"Parquet columns of type {leaf}"
+        if metadata.schema.column(i).physical_type == "INT96":
+            int96.append(name)
+        if fixed_width(canonical(kind)) is None:
+            variable.append((i, name, fixed_width(canonical(leaf))))
+    return Layout(schema, physical, tuple(host_only.items()), tuple(int96)), variable
+
+
+def _group(group: Any, variable: _Variable) -> Group:
+    sizes: dict[str, int] = {}
+    for position, name, width in variable:
+        chunk = group.column(position)
+        if width is None:
+            # A dictionary hides the size of text, but its bounds are two samples of it.
+            statistics = chunk.statistics
+            known = statistics is not None and statistics.has_min_max
+            width = 4 + ((len(statistics.min_raw) + len(statistics.max_raw)) // 2 if known else 0)
+        size = max(chunk.num_values * width, chunk.total_uncompressed_size)
+        sizes[name] = sizes.get(name, 0) + size
+    return Group(group.num_rows, sizes)
