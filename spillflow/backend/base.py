@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from spillflow.backend.column import Column
 from spillflow.backend.frame import Frame
+from spillflow.backend.numbers import Numbers
+from spillflow.backend.text import Text
 
 BackendName = Literal["cpu", "gpu"]
 Aggregation = Literal["count", "max", "min", "size", "sum"]
@@ -31,6 +33,8 @@ class Backend(ABC):
     """Where columns live and are computed. Keys must be flat, and floats in `as_key` form."""
 
     name: ClassVar[BackendName]
+    numbers: ClassVar[Numbers]
+    text: ClassVar[Text]
 
     def __reduce__(self) -> tuple[Any, ...]:
         from spillflow.backend import get_backend

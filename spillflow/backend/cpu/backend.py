@@ -13,6 +13,8 @@ from spillflow.backend.base import ROW_GROUP_ROWS, Aggregation, Backend, Compres
 from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
 from spillflow.backend.cpu.lookup import CpuLookup
+from spillflow.backend.cpu.numbers import CpuNumbers
+from spillflow.backend.cpu.text import CpuText
 from spillflow.backend.frame import Frame
 from spillflow.backend.types import scalar
 
@@ -30,6 +32,8 @@ class CpuBackend(Backend):
     """Arrow's kernels, each on the calling thread: Dask supplies the parallelism."""
 
     name = "cpu"
+    numbers = CpuNumbers()
+    text = CpuText()
 
     def column(self, values: pa.Array | pa.ChunkedArray) -> Column:
         return CpuColumn(values)

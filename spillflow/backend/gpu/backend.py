@@ -16,6 +16,8 @@ from spillflow.backend.gpu import write
 from spillflow.backend.gpu.column import GpuColumn, device_of, sum_type, upload
 from spillflow.backend.gpu.interop import STREAM, conform, device_scalar, device_type
 from spillflow.backend.gpu.lookup import build_lookup
+from spillflow.backend.gpu.numbers import GpuNumbers
+from spillflow.backend.gpu.text import GpuText
 from spillflow.backend.notes import note
 from spillflow.backend.storage import storage_type
 from spillflow.backend.types import integer_range, scalar
@@ -65,6 +67,8 @@ class GpuBackend(Backend):
     """libcudf's kernels, on the calling thread's stream."""
 
     name = "gpu"
+    numbers = GpuNumbers()
+    text = GpuText()
 
     def column(self, values: pa.Array | pa.ChunkedArray) -> Column:
         return upload(values)

@@ -1,0 +1,44 @@
+"""Numeric and calendar kernels on the CPU."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spillflow.backend.column import Column
+from spillflow.backend.cpu.column import CpuColumn, values_of
+from spillflow.backend.numbers import Binary, Numbers, Unary
+
+
+def _dense(column: Column) -> Any:
+    return values_of(column.fill_null(0)).to_numpy()
+
+
+class CpuNumbers(Numbers):
+    """NumPy's and Arrow's kernels."""
+
+    def unary(self, name: Unary, column: Column) -> Column:
+        with np.errstate(all="ignore"):
+            result = getattr(np, name)(_dense(column))
+        return CpuColumn(pa.array(result)).with_nulls_of(column)
+
+    def binary(self, name: Binary, left: Column, right: Column) -> Column:
+        with np.errstate(all="ignore"):
+            result = getattr(np, name)(_dense(left), _dense(right))
+        return CpuColumn(pa.array(result)).with_nulls_of(left).with_nulls_of(right)
+
+    def reinterpret(self, column: Column, to: pa.DataType) -> Column:
+        return CpuColumn(values_of(column).view(to))
+
+    def civil(self, dates: Column) -> tuple[Column, Column, Column]:
+        year, month, day = pc.year_month_day(values_of(dates)).flatten()
+        return CpuColumn(year), CpuColumn(month), CpuColumn(day)
+
+    def count_up_to(self, ascending: Column, values: Column) -> Column:
+        counts = np.searchsorted(_dense(ascending), _dense(values), side="right")
+        return CpuColumn(pa.array(counts.astype(np.int32))).with_nulls_of(values)
+
+    def repeat(self, counts: Column) -> Column:
+        positions = np.arange(len(counts), dtype=np.int32)
+        return CpuColumn(pa.array(np.repeat(positions, _dense(counts))))

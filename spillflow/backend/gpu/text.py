@@ -1,0 +1,89 @@
+"""Text kernels on the GPU."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pylibcudf as plc
+
+from spillflow.backend.column import Column
+from spillflow.backend.gpu.column import GpuColumn, device_of
+from spillflow.backend.gpu.interop import device_scalar, device_type
+from spillflow.backend.text import FLOAT_PATTERN, Side, Text
+
+_STRING = pa.string()
+_PAST_CASED_LETTERS = 0x20000
+
+
+def _text(value: str | None) -> plc.Scalar:
+    return device_scalar(value, _STRING)
+
+
+def _call(kernel: Callable[..., Any], kind: pa.DataType, column: Column, *more: Any) -> Column:
+    """libcudf gives some results for empty or all-null strings in another type or shape."""
+    if column.null_count == len(column):
+        return column.backend.full(None, len(column), kind)
+    return GpuColumn(kernel(device_of(column), *more), kind)
+
+
+@functools.cache
+def _case_table(upper: bool) -> dict[str, str]:
+    letters = [chr(point) for point in range(_PAST_CASED_LETTERS) if not 0xD800 <= point <= 0xDFFF]
+    changed = (pc.utf8_upper if upper else pc.utf8_lower)(pa.array(letters)).to_pylist()
+    return {old: new for old, new in zip(letters, changed, strict=True) if old != new}
+
+
+class GpuText(Text):
+    """libcudf's string kernels."""
+
+    def length(self, column: Column) -> Column:
+        return _call(plc.strings.attributes.count_characters, pa.int32(), column)
+
+    def change_case(self, column: Column, upper: bool) -> Column:
+        size = _call(plc.strings.attributes.count_bytes, pa.int32(), column).sum()
+        if size == self.length(column).sum():
+            kernel = plc.strings.case.to_upper if upper else plc.strings.case.to_lower
+            return _call(kernel, _STRING, column)
+        # Beyond ASCII, libcudf's own rules turn some letters into several.
+        return _call(plc.strings.translate.translate, _STRING, column, _case_table(upper))
+
+    def strip(self, column: Column, characters: str, side: Side) -> Column:
+        ends = plc.strings.SideType[side.upper()]
+        return _call(plc.strings.strip.strip, _STRING, column, ends, _text(characters))
+
+    def slice(self, column: Column, starts: Column, stops: Column) -> Column:
+        bounds = device_of(starts), device_of(stops)
+        return _call(plc.strings.slice.slice_strings, _STRING, column, *bounds)
+
+    def concat(self, columns: Sequence[Column]) -> Column:
+        if not len(columns[0]):
+            return columns[0]
+        table = plc.Table([device_of(column) for column in columns])
+        return GpuColumn(plc.strings.combine.concatenate(table, _text(""), _text(None)), _STRING)
+
+    def find(self, column: Column, needle: str) -> Column:
+        return _call(plc.strings.find.find, pa.int32(), column, _text(needle))
+
+    def replace(self, column: Column, old: str, new: str) -> Column:
+        return _call(plc.strings.replace.replace, _STRING, column, _text(old), _text(new))
+
+    def like(self, column: Column, pattern: str) -> Column:
+        if not pattern:
+            return self.length(column).compare("==", 0)
+        return _call(plc.strings.contains.like, pa.bool_(), column, pattern, "\\")
+
+    def split(self, column: Column, separator: str) -> Column:
+        kernel = plc.strings.split.split.split_record
+        return _call(kernel, pa.list_(_STRING), column, _text(separator), -1)
+
+    def to_integers(self, column: Column) -> Column:
+        kernels, kind = plc.strings.convert.convert_integers, pa.int64()
+        valid = _call(kernels.is_integer, pa.bool_(), column, device_type(kind))
+        return _call(kernels.to_integers, kind, column, device_type(kind)).where(valid)
+
+    def to_floats(self, column: Column) -> Column:
+        kernel, kind = plc.strings.convert.convert_floats.to_floats, pa.float64()
+        valid = column.search(rf"\A{FLOAT_PATTERN}\Z")
+        return _call(kernel, kind, column, device_type(kind)).where(valid)

@@ -1,0 +1,76 @@
+"""Arithmetic on row positions and keys, written once for both backends."""
+
+import math
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from spillflow.backend.base import Backend
+from spillflow.backend.column import Column
+from spillflow.backend.types import integer_range
+from spillflow.errors import InputError
+
+POSITION = pa.int32()
+
+
+def positions(backend: Backend, rows: int, start: int = 0) -> Column:
+    """Consecutive int32 positions."""
+    return backend.arange(start, rows).cast_unchecked(POSITION)
+
+
+def starts_of(lengths: Column) -> Column:
+    """Where each run begins, when runs of these lengths lie end to end."""
+    return lengths.cumulative_sum().arithmetic("-", lengths)
+
+
+def spread(counts: Column) -> tuple[Column, Column]:
+    """Each row `count` times: the row's position, and which of its copies this is, from 0."""
+    if (total := counts.sum()) > integer_range(POSITION)[1]:
+        raise InputError(
+            f"One partition would grow to {total:,} rows, which is more than a partition holds. "
+            "Lower `part_size`, or check the step for keys that repeat."
+        )
+    owners = counts.backend.numbers.repeat(counts)
+    place = positions(counts.backend, len(owners))
+    return owners, place.arithmetic("-", starts_of(counts).take(owners))
+
+
+def shifted(column: Column, by: int) -> Column:
+    """The value `by` rows earlier, or later if negative; null past either end."""
+    source = positions(column.backend, len(column), -by)
+    return column.take(source.where(source.compare("<", len(column))))
+
+
+def same(left: Column, right: Column) -> Column:
+    """Whether the values are equal or both null."""
+    return left.compare("==", right).fill_null(left.is_null() & right.is_null())
+
+
+def run_starts(keys: Sequence[Column]) -> Column:
+    """True at the first row, and at each row whose keys differ from those of the row before."""
+    begins = positions(keys[0].backend, len(keys[0])).compare("==", 0)
+    for key in keys:
+        begins = begins | ~same(key, shifted(key, 1))
+    return begins
+
+
+def run_numbers(begins: Column) -> Column:
+    """The number of each row's run, from 0, given `run_starts`."""
+    return begins.cast(POSITION).cumulative_sum().arithmetic("-", 1)
+
+
+def exact_keys(column: Column) -> list[Column]:
+    """A column as keys that match as SQL's do: NaN equals NaN, and is not null."""
+    if pa.types.is_null(column.type):
+        return [column.cast(pa.int8())]
+    if not pa.types.is_floating(column.type):
+        return [column]
+    is_nan = column.compare("!=", column)
+    return [column.arithmetic("+", 0.0).where((~is_nan).fill_null(True), 0.0), is_nan]
+
+
+def from_exact_keys(keys: Sequence[Column], kind: pa.DataType) -> Column:
+    """The inverse of `exact_keys`."""
+    if pa.types.is_null(kind):
+        return keys[0].backend.full(None, len(keys[0]), kind)
+    return keys[0] if len(keys) == 1 else keys[0].where((~keys[1]).fill_null(True), math.nan)

@@ -1,0 +1,60 @@
+"""The text kernels that each backend supplies."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Literal
+
+from spillflow.backend.column import Column
+
+Side = Literal["left", "right", "both"]
+
+INTEGER_PATTERN = r"[-+]?[0-9]+"
+FLOAT_PATTERN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+
+class Text(ABC):
+    """Functions of string columns. Null gives null, and positions count code points from 0."""
+
+    @abstractmethod
+    def length(self, column: Column) -> Column:
+        """Each string's length as int32."""
+
+    @abstractmethod
+    def change_case(self, column: Column, upper: bool) -> Column:
+        """Upper or lower case, one code point for another."""
+
+    @abstractmethod
+    def strip(self, column: Column, characters: str, side: Side) -> Column:
+        """Each string without any of `characters`, of which there is at least one, at its ends."""
+
+    @abstractmethod
+    def slice(self, column: Column, starts: Column, stops: Column) -> Column:
+        """Substrings, for int32 bounds without nulls where `0 <= start <= stop <= length`."""
+
+    @abstractmethod
+    def concat(self, columns: Sequence[Column]) -> Column:
+        """Two or more strings of each row, joined; null if any is."""
+
+    @abstractmethod
+    def find(self, column: Column, needle: str) -> Column:
+        """The first position of `needle`, which is not empty, as int32; -1 if it is absent."""
+
+    @abstractmethod
+    def replace(self, column: Column, old: str, new: str) -> Column:
+        """Every `old`, which is not empty, replaced."""
+
+    @abstractmethod
+    def like(self, column: Column, pattern: str) -> Column:
+        """SQL's LIKE, where a backslash escapes `%`, `_` or itself."""
+
+    @abstractmethod
+    def split(self, column: Column, separator: str) -> Column:
+        """Lists of the pieces between separators, as Python's `str.split(separator)` gives."""
+
+    @abstractmethod
+    def to_integers(self, column: Column) -> Column:
+        """Int64 values; null unless the string matches `INTEGER_PATTERN` and fits."""
+
+    @abstractmethod
+    def to_floats(self, column: Column) -> Column:
+        """Float64 values; null unless the string matches `FLOAT_PATTERN`."""
