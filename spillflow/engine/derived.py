@@ -1,0 +1,95 @@
+"""Tables made from other tables: lazily, or from results that the workers hold."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from spillflow.backend import Backend, Frame
+from spillflow.engine.executor import Executor, Task
+from spillflow.engine.table import ROW, Part, Table
+
+
+@dataclass(frozen=True)
+class Mapped(Table):
+    """A table whose tasks first make their partition from one of `parent`, in the same task.
+
+    `make(frame, columns, *inputs)` is given `reads` and those of `columns` that are not in
+    `adds`, and returns at least `columns`. A part's `rows` is then only an estimate.
+    """
+
+    parent: Table
+    make: Callable[..., Frame]
+    reads: Sequence[str]
+    adds: Sequence[str] = ()
+    inputs: Callable[[Part], Sequence[Task]] = lambda _: ()
+
+    def task(
+        self,
+        executor: Executor,
+        name: str,
+        part: Part,
+        function: Callable[..., Any],
+        columns: Sequence[str],
+        *inputs: Task,
+    ) -> Task:
+        own = self.inputs(part)
+        loaded = list(dict.fromkeys([*self.reads, *(c for c in columns if c not in self.adds)]))
+        work = partial(_make_then, self.make, list(columns), len(own), function)
+        return self.parent.task(executor, name, part, work, loaded, *own, *inputs)
+
+
+def _make_then(
+    make: Callable[..., Frame],
+    columns: list[str],
+    count: int,
+    function: Callable[..., Any],
+    frame: Frame,
+    *inputs: Any,
+) -> Any:
+    return function(make(frame, columns, *inputs[:count]).select(columns), *inputs[count:])
+
+
+def hold(executor: Executor, schema: pa.Schema, frames: Sequence[Task], label: str) -> Table:
+    """Runs tasks that give frames, and leaves them on the workers as a table.
+
+    Its rows are numbered anew, unless `schema` has `ROW`.
+    """
+    natives = [executor.task("hold", partial(_to_native, schema.names), each) for each in frames]
+    weights = [executor.task("weigh", _weigh, each) for each in frames]
+    held = executor.persist([*natives, *weights], label)
+    sizes = executor.compute(held[len(frames) :], "")
+    firsts = itertools.accumulate((rows for rows, _ in sizes), initial=0)
+    parts = [Part(t, first, *size) for t, first, size in zip(held, firsts, sizes, strict=False)]
+    return Table(schema, [part for part in parts if part.rows] or parts[:1])
+
+
+def gather(executor: Executor, table: Table, columns: Sequence[str]) -> Task:
+    """A task that gives all rows as one frame, on one worker."""
+    return executor.task("gather", concat, *table.map(executor, "read", unchanged, columns))
+
+
+def with_rows(schema: pa.Schema) -> pa.Schema:
+    """`schema` with `ROW`, so that a held table keeps the row numbers that it had."""
+    return schema if ROW in schema.names else schema.append(pa.field(ROW, pa.int64()))
+
+
+def unchanged(frame: Frame) -> Frame:
+    """The function of a task that only loads."""
+    return frame
+
+
+def concat(backend: Backend, *frames: Frame) -> Frame:
+    """The function of a task that joins frames end to end."""
+    return backend.concat(frames)
+
+
+def _to_native(names: Sequence[str], backend: Backend, frame: Frame) -> Any:
+    return backend.to_native(frame.select(names))
+
+
+def _weigh(_: Backend, frame: Frame) -> tuple[int, int]:
+    return frame.rows, frame.__sizeof__()
