@@ -48,6 +48,13 @@ class QualityError(SpillflowError):
     exit_code = 3
 
 
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """`error`, what it was raised from, and so on."""
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
 def dotted(key: Key) -> str:
     """A place in the config as `--set` spells it: `transform.2.columns`."""
     return ".".join(map(str, key))

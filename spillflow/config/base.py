@@ -1,14 +1,16 @@
 """What all config models share: strictness, sizes, paths and column globs."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
-from dask.utils import parse_bytes
+from dask.utils import parse_bytes, parse_timedelta
 from pydantic import AfterValidator, BaseModel, ConfigDict, PlainValidator, ValidationInfo
 
+from spillflow.config.dates import fill_dates
 from spillflow.errors import ConfigError, suggest
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
@@ -56,6 +58,17 @@ def _parse_size_or_fraction(value: Any) -> int | float:
         ) from None
 
 
+def _parse_seconds(value: Any) -> float:
+    try:
+        if isinstance(value, str) and value.strip()[:1].isdigit():
+            value = parse_timedelta(value)
+    except (KeyError, ValueError):
+        value = None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise ValueError("should be seconds, or a span such as 30s, 15m, 2h or 1d")
+    return float(value)
+
+
 def expand_columns(patterns: Iterable[str], available: Sequence[str]) -> list[str]:
     """The columns that these names or globs select, each once. A column's exact name wins."""
     selected: list[str] = []
@@ -79,11 +92,13 @@ def is_glob(pattern: str) -> bool:
 def _resolve(path: str, info: ValidationInfo) -> str:
     if not path.strip():
         raise ValueError("should not be empty")
+    context = info.context or {}
+    if "date" in context:
+        path = fill_dates(path, context["date"])
     path = path.removeprefix("file://")
     if is_url(path):
         return path
-    base = (info.context or {}).get("base", "")
-    return os.path.abspath(os.path.join(base, os.path.expanduser(path)))
+    return os.path.abspath(os.path.join(context.get("base", ""), os.path.expanduser(path)))
 
 
 Size = Annotated[int, PlainValidator(parse_size, json_schema_input_type=int | str)]
@@ -95,4 +110,10 @@ SizeOrFraction = Annotated[
 """An `int` is bytes, and a `float` is a fraction of some whole."""
 
 Location = Annotated[str, AfterValidator(_resolve)]
-"""A URL or an absolute path. A relative path starts at the validation context's `base`."""
+"""A URL or an absolute path.
+
+A relative path starts at the validation context's `base`, and `{{ date }}` is its `date`.
+"""
+
+Seconds = Annotated[float, PlainValidator(_parse_seconds, json_schema_input_type=float | str)]
+"""A span of time."""

@@ -1,6 +1,7 @@
 """Encoding Parquet on the GPU."""
 
 import base64
+import io
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -51,6 +52,27 @@ def _describe(metadata: Any, name: str, kind: pa.DataType) -> None:
             _describe(metadata.child(i), field.name, field.type)
 
 
+class _Sink(io.RawIOBase):
+    """Keeps a file's first error, such as a full disk, which libcudf would not pass on."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._written = 0
+        self.error: BaseException | None = None
+
+    def write(self, data: Any) -> int:
+        if self.error is None:
+            try:
+                self._file.write(data)
+            except BaseException as error:
+                self.error = error
+        self._written += len(data)
+        return len(data)
+
+    def tell(self) -> int:
+        return self._written
+
+
 def write_parquet(frame: Frame, sink: BinaryIO, compression: Compression) -> None:
     """Encodes on the device, and lets this thread write the bytes.
 
@@ -63,8 +85,9 @@ def write_parquet(frame: Frame, sink: BinaryIO, compression: Compression) -> Non
     for column_metadata, field in zip(metadata.column_metadata, schema, strict=True):
         _describe(column_metadata, field.name, field.type)
     arrow_schema = base64.b64encode(schema.serialize()).decode()
+    guarded = _Sink(sink)
     options = (
-        plc.io.parquet.ParquetWriterOptions.builder(plc.io.SinkInfo([sink]), table)
+        plc.io.parquet.ParquetWriterOptions.builder(plc.io.SinkInfo([guarded]), table)
         .metadata(metadata)
         .key_value_metadata([{"ARROW:schema": arrow_schema}])
         .compression(plc.io.types.CompressionType[compression.upper()])
@@ -73,3 +96,5 @@ def write_parquet(frame: Frame, sink: BinaryIO, compression: Compression) -> Non
         .build()
     )
     plc.io.parquet.write_parquet(options)
+    if guarded.error is not None:
+        raise guarded.error

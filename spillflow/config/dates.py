@@ -1,0 +1,42 @@
+"""`{{ date }}` in paths."""
+
+import datetime as dt
+import re
+
+from dateutil.relativedelta import relativedelta
+
+_BRACES = re.compile(r"\{\{(.*?)\}\}")
+_DATE = re.compile(
+    r"\s*date\s*(?:(?P<sign>[+-])\s*(?P<count>\d{1,5})\s*(?P<unit>h|d|w|mo)\s*)?"
+    r"(?:\|\s*(?P<layout>\S.*?)\s*)?"
+)
+
+
+def has_date(path: str) -> bool:
+    """Whether `path` changes with the run's date."""
+    return _BRACES.search(path) is not None
+
+
+def fill_dates(path: str, moment: dt.datetime) -> str:
+    """Replaces each `{{ date - 1d | %Y/%m/%d }}`, whose offset and layout are optional."""
+
+    def fill(braces: re.Match[str]) -> str:
+        parts = _DATE.fullmatch(braces[1])
+        if parts is None:
+            raise ValueError(
+                f"`{braces[0]}` should look like {{{{ date }}}}, {{{{ date - 1d }}}} or "
+                "{{ date + 2h | %Y/%m/%d/%H }}; the units are h, d, w and mo"
+            )
+        count = int(parts["sign"] + parts["count"]) if parts["count"] else 0
+        return _shift(moment, count, parts["unit"]).strftime(parts["layout"] or "%Y-%m-%d")
+
+    return _BRACES.sub(fill, path)
+
+
+def _shift(moment: dt.datetime, count: int, unit: str | None) -> dt.datetime:
+    """Hours are elapsed time. Longer units follow the calendar, across changes of the clocks."""
+    if unit == "h":
+        return (moment.astimezone(dt.UTC) + dt.timedelta(hours=count)).astimezone(moment.tzinfo)
+    if unit == "mo":
+        return moment + relativedelta(months=count)
+    return moment + dt.timedelta(days=count * (7 if unit == "w" else 1))

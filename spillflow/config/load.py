@@ -1,0 +1,88 @@
+"""From a pipeline file and a run's choices to a validated config."""
+
+import datetime as dt
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, ValidationError
+
+from spillflow.config.cluster import ClusterConfig
+from spillflow.config.layers import Layers, merge_layers
+from spillflow.config.operations import ScheduleConfig
+from spillflow.config.pipeline import PipelineConfig
+from spillflow.config.problems import explain
+from spillflow.config.secrets import resolve_secrets
+from spillflow.errors import ConfigError
+
+_M = TypeVar("_M", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A pipeline's config for one run. `date` is what `{{ date }}` stood for."""
+
+    path: Path
+    config: PipelineConfig
+    date: dt.datetime
+    layers: Layers
+
+    @contextmanager
+    def located(self) -> Iterator[None]:
+        """Adds the file and line to any `ConfigError` from this block that has a key."""
+        try:
+            yield
+        except ConfigError as error:
+            raise self.layers.locate(error) from error.__cause__
+
+
+def load_pipeline(
+    path: str | Path,
+    *,
+    profile: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    date: dt.datetime | None = None,
+    read_secret: Callable[[str], Any] | None = None,
+) -> Pipeline:
+    """Raises one `ConfigError` that lists every problem, each with its place.
+
+    `date` is by default the present. Without a zone, it is taken to be in the schedule's.
+    `read_secret` gives the value of the Secret block of some name.
+    """
+    path = Path(path)
+    layers = merge_layers(path, profile, overrides or {})
+    # A section with nothing under it, as when its lines are commented out, counts as absent.
+    values = {"name": path.stem, **{k: v for k, v in layers.values.items() if v is not None}}
+    zone = ZoneInfo(_section(ScheduleConfig, "schedule", layers, {}).timezone)
+    date = date or dt.datetime.now(dt.UTC)
+    date = date.astimezone(zone) if date.tzinfo else date.replace(tzinfo=zone)
+    try:
+        values = resolve_secrets(values, read_secret)
+        context = {"base": str(path.absolute().parent), "date": date}
+        return Pipeline(path, PipelineConfig.model_validate(values, context=context), date, layers)
+    except ValidationError as error:
+        raise layers.locate(*explain(error, PipelineConfig, values)) from None
+    except ConfigError as error:
+        raise layers.locate(error) from None
+
+
+def load_cluster(
+    path: Path | None, profile: str | None, overrides: Mapping[str, Any]
+) -> ClusterConfig:
+    """Only the `cluster` section, for which no pipeline file is needed."""
+    base = str(path.absolute().parent) if path else ""
+    return _section(
+        ClusterConfig, "cluster", merge_layers(path, profile, overrides), {"base": base}
+    )
+
+
+def _section(model: type[_M], name: str, layers: Layers, context: dict[str, Any]) -> _M:
+    values = layers.values.get(name) or {}
+    try:
+        return model.model_validate(values, context=context)
+    except ValidationError as error:
+        problems = explain(error, model, values)
+        raise layers.locate(*(ConfigError(p.problem, (name, *p.key)) for p in problems)) from None

@@ -1,0 +1,39 @@
+"""The top level of a pipeline file."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from spillflow.config.base import Location, Model
+from spillflow.config.cluster import ClusterConfig
+from spillflow.config.export import ExportConfig
+from spillflow.config.operations import RunConfig, ScheduleConfig
+from spillflow.config.source import SourceConfig
+from spillflow.config.transform import StepConfig
+from spillflow.config.validate import ValidateConfig
+
+
+class PipelineConfig(Model):
+    """A pipeline. Only `source` and `export` are required."""
+
+    name: Annotated[str, Field(pattern=r"^[^/%&><\x00-\x1f]+$")] = "pipeline"
+    """Names runs and the deployment; by default, the file's name."""
+    source: SourceConfig
+    """What to read."""
+    validation: ValidateConfig = Field(default_factory=ValidateConfig, alias="validate")
+    """What the rows must satisfy."""
+    transform: list[StepConfig] = Field(default_factory=list)
+    """Steps, in order. Columns that a step does not name pass through."""
+    fitted_from: Location | None = None
+    """Another pipeline's `export.path`, whose fitted state is applied instead of fitting."""
+    export: ExportConfig
+    """Where to publish."""
+    cluster: ClusterConfig = Field(default_factory=ClusterConfig)
+    """Where to run."""
+    schedule: ScheduleConfig = Field(default_factory=ScheduleConfig)
+    """When a deployment runs."""
+    notify: Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9-]+$")] | None = None
+    """A Prefect notification block, as `type/name`, that hears of failures, crashes and failed
+    gates: `slack-webhook/data-alerts`, for example."""
+    run: RunConfig = Field(default_factory=RunConfig)
+    """Retries and time-outs."""

@@ -1,0 +1,102 @@
+"""Pydantic's validation errors in the pipeline author's terms."""
+
+import types
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from spillflow.config.transform import Step, StepKeys
+from spillflow.errors import ConfigError, Key, suggest
+from spillflow.ops import REGISTRY
+
+_EXPECTED = {
+    "model_type": "should be a mapping of keys to values",
+    "dict_type": "should be a mapping of keys to values",
+    "list_type": "should be a list",
+    "string_type": "should be text",
+}
+
+
+def explain(error: ValidationError, model: type[BaseModel], values: Any) -> list[ConfigError]:
+    """One error for each place that is wrong."""
+    by_key: dict[Key, list[ErrorDetails]] = {}
+    for detail in error.errors(include_url=False):
+        by_key.setdefault(_place(detail, values), []).append(detail)
+    # Where one branch of a union got further into the value, the others' complaints are noise.
+    for key in list(by_key):
+        if any(other[: len(key)] == key and other != key for other in by_key):
+            del by_key[key]
+    problems = {key: _problem(key, details, model, values) for key, details in by_key.items()}
+    return [
+        ConfigError(problem, key)
+        for key, problem in problems.items()
+        if not _is_misspelt(key, problems)
+    ]
+
+
+def _is_misspelt(key: Key, problems: dict[Key, str]) -> bool:
+    """Whether `key` is missing only because a neighbour is a misspelling of it."""
+    offer = f"Did you mean `{key[-1]}`?" if key else ""
+    neighbours = (problem for other, problem in problems.items() if other[:-1] == key[:-1])
+    return problems[key].startswith("Is required") and any(offer in text for text in neighbours)
+
+
+def _place(detail: ErrorDetails, values: Any) -> Key:
+    """The error's location, without the labels that Pydantic gives to a union's branches."""
+    key: list[str | int] = []
+    for part in detail["loc"]:
+        if (isinstance(values, dict) and part in values) or (
+            isinstance(values, list) and isinstance(part, int)
+        ):
+            key.append(part)
+            values = values[part]  # type: ignore[index]
+    if detail["type"] == "missing":
+        key.append(detail["loc"][-1])
+    return tuple(key)
+
+
+def _problem(key: Key, details: list[ErrorDetails], model: type[BaseModel], values: Any) -> str:
+    first = details[0]
+    if first["type"] == "missing":
+        return "Is required, but missing."
+    if first["type"] == "extra_forbidden":
+        return f"There is no such key. {suggest(str(key[-1]), _keys_at(key[:-1], model, values))}"
+    own = [detail for detail in details if detail["type"] == "value_error"]
+    if own:
+        return _sentence(own[0]["msg"].removeprefix("Value error, "))
+    wants = [
+        _EXPECTED.get(detail["type"], detail["msg"].removeprefix("Input ")) for detail in details
+    ]
+    given = first["input"]
+    shown = "is empty" if given is None else f"is {given!r}"
+    if "storage_options" in key or isinstance(given, dict | list):
+        return _sentence(", or ".join(dict.fromkeys(wants)))
+    return _sentence(f"{shown}, but {', or '.join(dict.fromkeys(wants))}")
+
+
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:] + ("" if text[-1] in ".?" else ".")
+
+
+def _classes_in(annotation: Any) -> Iterator[type]:
+    if isinstance(annotation, type) and not isinstance(annotation, types.GenericAlias):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _classes_in(argument)
+
+
+def _keys_at(key: Key, model: type[BaseModel], values: Any) -> list[str]:
+    """The keys that the mapping at `key` may have."""
+    in_step = False
+    for part in key:
+        values = values[part]
+        if in_step:
+            return [*StepKeys.model_fields, *REGISTRY[values["op"]].model_fields]
+        fields = {field.alias or name: field for name, field in model.model_fields.items()}
+        inner = list(_classes_in(fields[part].annotation)) if part in fields else []
+        in_step = Step in inner
+        model = next((each for each in inner if issubclass(each, BaseModel)), model)
+    return [field.alias or name for name, field in model.model_fields.items()]
