@@ -1,0 +1,2 @@
+# The CPU, even on a machine with GPUs.
+cluster: {gpus: 0}

@@ -1,0 +1,2 @@
+# Two GPUs over TCP. Add `--gpus N` for more.
+cluster: {gpus: 2}

@@ -1,0 +1,2 @@
+# Whichever one GPU is free first.
+cluster: {gpus: 1}

@@ -1,0 +1,1 @@
+"""Finding GPUs, and starting or joining a Dask cluster."""

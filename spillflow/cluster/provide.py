@@ -1,0 +1,56 @@
+"""The cluster for one run, whether it is started or joined."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from distributed import Client
+
+from spillflow.cluster.attach import join_cluster
+from spillflow.cluster.claim import Claim, claim_gpus
+from spillflow.cluster.devices import wanted_gpus
+from spillflow.cluster.spec import ClusterSpec, size_cluster
+from spillflow.cluster.start import start_cluster
+from spillflow.cluster.worker import prepare_worker
+from spillflow.config.cluster import ClusterConfig
+from spillflow.engine import Executor, Progress
+
+
+@dataclass(frozen=True)
+class Provided:
+    """A cluster that is up. `target` is what a `Client` takes: a cluster object or an address."""
+
+    target: Any
+    spec: ClusterSpec
+    claim: Claim | None = None
+
+    def executor(self, client: Client, progress: Progress | None = None) -> Executor:
+        """Readies the workers, and gives what runs tasks on them."""
+        client.run(prepare_worker, self.spec.backend)
+        return Executor(
+            self.spec.backend,
+            client,
+            part_size=self.spec.budget.part_size,
+            cache_size=self.spec.budget.cache_size * self.spec.workers,
+            progress=progress,
+        )
+
+
+@contextmanager
+def provide_cluster(
+    config: ClusterConfig, timeout: float, say: Callable[[str], None]
+) -> Iterator[Provided]:
+    """Starts a cluster on GPUs that it locks, or joins the one that is named or that holds them."""
+    address = config.address
+    if address is None:
+        wanted = wanted_gpus(config)
+        with claim_gpus(wanted, timeout, say) as claim:
+            if claim.address is None:
+                spec = size_cluster(config, claim.gpus, wanted.reason)
+                with start_cluster(config, spec, claim.gpus) as cluster:
+                    yield Provided(cluster, spec, claim)
+                return
+        address = claim.address
+    with join_cluster(address, config, timeout, say) as spec:
+        yield Provided(address, spec)

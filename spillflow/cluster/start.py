@@ -1,0 +1,75 @@
+"""Starting a local cluster."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import dask.config
+from distributed import LocalCluster
+
+from spillflow.cluster.devices import Gpu
+from spillflow.cluster.spec import ClusterSpec
+from spillflow.cluster.worker import GPU_ENVIRONMENT
+from spillflow.config.cluster import ClusterConfig
+from spillflow.errors import ConfigError, SpillflowError, causes
+
+_DASK_SETTINGS = {
+    # The sampling profiler takes the interpreter lock from the worker's threads.
+    "distributed.worker.profile.enabled": False,
+}
+
+
+@contextmanager
+def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu]) -> Iterator[Any]:
+    """A `LocalCUDACluster` on `gpus`, or a `LocalCluster`, with all its workers up."""
+    if config.spill_directory is not None:
+        try:
+            os.makedirs(config.spill_directory, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(f"Cannot be made: {error}", ("cluster", "spill_directory")) from None
+    options = {
+        "n_workers": spec.workers,
+        "threads_per_worker": spec.budget.threads,
+        "memory_limit": spec.budget.host_limit,
+        "local_directory": config.spill_directory,
+        "host": config.host,
+        "scheduler_port": config.scheduler_port,
+        "dashboard_address": f"{config.host}:{config.dashboard_port}",
+        "silence_logs": logging.CRITICAL,
+    }
+    with dask.config.set(_DASK_SETTINGS):
+        try:
+            if spec.backend == "gpu":
+                cluster = _cuda_cluster(config, spec, gpus, options)
+            else:
+                cluster = LocalCluster(processes=True, **options)
+        except (RuntimeError, OSError) as error:
+            *_, cause = causes(error)
+            raise SpillflowError(f"The cluster did not start: {cause}") from error
+        with cluster:
+            yield cluster
+
+
+def _cuda_cluster(
+    config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu], options: dict[str, Any]
+) -> Any:
+    from dask_cuda import LocalCUDACluster
+
+    environment = {name: os.environ.get(name, value) for name, value in GPU_ENVIRONMENT.items()}
+    # Devices are given by NVML's numbers, which are CUDA's only in this order.
+    environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    with dask.config.set({"distributed.nanny.environ": environment}):
+        return LocalCUDACluster(
+            CUDA_VISIBLE_DEVICES=[gpu.index for gpu in gpus],
+            rmm_pool_size=spec.budget.pool_size,
+            rmm_maximum_pool_size=spec.budget.maximum_pool_size,
+            rmm_async=config.rmm_async,
+            rmm_managed_memory=config.rmm_managed_memory,
+            device_memory_limit=spec.budget.device_limit,
+            protocol=config.protocol,
+            enable_nvlink=config.enable_nvlink or None,
+            enable_infiniband=config.enable_infiniband or None,
+            **options,
+        )

@@ -1,0 +1,1 @@
+"""How a worker's memory is shared out."""

@@ -1,0 +1,89 @@
+"""Memory settings in bytes, from the config and from what the machine has free."""
+
+from dataclasses import dataclass
+
+from dask.utils import format_bytes
+
+from spillflow.config.cluster import ClusterConfig
+from spillflow.errors import ConfigError
+
+_MIB = 2**20
+_POOL_SHARE = 0.8
+_USABLE_SHARE = 0.9  # the rest is for the CUDA context and the kernels' code
+_HELD_SHARE = 0.6
+_CACHED_SHARE = 0.75  # of what is held; the rest is for statistics and vocabularies
+_HOST_CACHED_SHARE = 0.3
+_COPIES_IN_A_TASK = 4  # a task's input, its output, and the temporaries between them
+_MOST_GPU_THREADS = 8
+_GOOD_GPU_PART = 256 * _MIB
+_LARGEST_GPU_PART = 1024 * _MIB
+_LARGEST_CPU_PART = 128 * _MIB
+
+
+@dataclass(frozen=True)
+class Budget:
+    """One worker's threads and memory. The last three fields are for GPUs only."""
+
+    threads: int
+    host_limit: int
+    part_size: int
+    cache_size: int
+    pool_size: int | None = None
+    maximum_pool_size: int | None = None
+    device_limit: int | None = None
+
+
+def _bytes(setting: int | float | None, whole: int) -> int | None:
+    if setting is None:
+        return None
+    size = int(setting * whole) if isinstance(setting, float) else setting
+    return max(256, size // 256 * 256)  # RMM's alignment
+
+
+def _at_most(key: str, size: int | None, limit: int | None, what: str) -> None:
+    if size is not None and limit is not None and size > limit:
+        raise ConfigError(
+            f"Asks for {format_bytes(size)}, but {what} is {format_bytes(limit)}. Lower it.",
+            ("cluster", key),
+        )
+
+
+def _host_limit(config: ClusterConfig, workers: int, host_memory: int) -> int:
+    limit = _bytes(config.memory_limit, host_memory)
+    _at_most("memory_limit", limit, host_memory, "the machine's memory")
+    return limit or host_memory // workers
+
+
+def cpu_budget(config: ClusterConfig, workers: int, cores: int, host_memory: int) -> Budget:
+    """The budget of each of `workers` CPU workers."""
+    threads = config.threads_per_worker or max(1, cores // workers)
+    limit = _host_limit(config, workers, host_memory)
+    cache = int(limit * _HOST_CACHED_SHARE)
+    part = min(_LARGEST_CPU_PART, cache // (threads * _COPIES_IN_A_TASK))
+    return Budget(threads, limit, max(_MIB, part), cache)
+
+
+def gpu_budget(
+    config: ClusterConfig, workers: int, cores: int, host_memory: int, free: int
+) -> Budget:
+    """The budget of each of `workers` GPU workers, on GPUs that have at least `free` bytes."""
+    usable = int(free * _USABLE_SHARE)
+    maximum = _bytes(config.rmm_maximum_pool_size, free)
+    pool = _bytes(config.rmm_pool_size, free)
+    _at_most("rmm_pool_size", pool, maximum, "`rmm_maximum_pool_size`")
+    if not config.rmm_managed_memory:
+        _at_most("rmm_pool_size", pool, free, "the GPU's free memory")
+        _at_most("rmm_maximum_pool_size", maximum, free, "the GPU's free memory")
+    if pool is None and not config.rmm_async:
+        pool = _bytes(min(maximum, usable) if maximum else _POOL_SHARE, free)
+    capacity = maximum or max(usable, pool or 0)
+    limit = _bytes(config.device_memory_limit, free) or int(capacity * _HELD_SHARE)
+    _at_most("device_memory_limit", limit, capacity, "the most that a worker may allocate")
+
+    room = (capacity - limit) // _COPIES_IN_A_TASK
+    threads = config.threads_per_worker or max(
+        1, min(_MOST_GPU_THREADS, cores // workers, room // _GOOD_GPU_PART)
+    )
+    part = max(16 * _MIB, min(_LARGEST_GPU_PART, room // threads))
+    host_limit = _host_limit(config, workers, host_memory)
+    return Budget(threads, host_limit, part, int(limit * _CACHED_SHARE), pool, maximum, limit)
