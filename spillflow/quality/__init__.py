@@ -1,0 +1,1 @@
+"""The quality gate. Only `suite` and `results` import Great Expectations; workers need neither."""
