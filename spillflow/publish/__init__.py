@@ -1,0 +1,1 @@
+"""Writing an output, and publishing it whole."""
