@@ -1,1 +1,5 @@
 """Prefect flows. Wiring only."""
+
+from spillflow import telemetry
+
+telemetry.turn_off()

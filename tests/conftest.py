@@ -1,17 +1,15 @@
 """Backends as fixtures, so that one test body runs on the CPU and on the GPU."""
 
-import os
 from pathlib import Path
 
 import pytest
 
+from spillflow import telemetry
 from spillflow.backend import get_backend
 from spillflow.engine import Executor
 from tests.support import has_gpu
 
-os.environ.update(
-    DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_ENABLED="false", GX_ANALYTICS_ENABLED="false"
-)
+telemetry.turn_off()
 
 
 def pytest_addoption(parser):

@@ -1,0 +1,60 @@
+"""The pipeline flow."""
+
+import time
+from typing import Any
+
+from prefect import flow, get_run_logger
+from prefect.runtime import flow_run
+
+from spillflow.config.load import load_pipeline
+from spillflow.config.parameters import parse_date, with_gpus
+from spillflow.flows.runner import on_cluster, task_runner
+from spillflow.flows.stages import run_stages
+from spillflow.pipeline.plan import Idle, make_plan
+from spillflow.pipeline.session import settle
+from spillflow.report.progress import Reporter
+from spillflow.report.summary import Summary
+from spillflow.tasks.secrets import read_secret
+
+
+@flow(name="spillflow", task_runner=task_runner(), persist_result=False)
+def pipeline(
+    config: str,
+    profile: str | None = None,
+    gpus: int | None = None,
+    overrides: dict[str, Any] | None = None,
+    date: str | None = None,
+    force: bool = False,
+    refit: bool = False,
+) -> Summary:
+    """Runs a pipeline file: ingest, validate, transform, export.
+
+    Args:
+        config: The pipeline's YAML file. It is read when the run starts.
+        profile: Settings that go under the file's own, such as cpu or one-gpu.
+        gpus: How many GPUs this run takes; 0 is the CPU. By default, what the file says.
+        overrides: Settings for this run alone, by dotted key, such as
+            {"cluster.device_memory_limit": "20GB"}.
+        date: The day or time that dated paths use, such as 2025-03-01. By default, the run's
+            scheduled time.
+        force: Process the inputs even if they are published already.
+        refit: Fit again and rebuild an incremental output from all of its inputs.
+    """
+    reporter = Reporter(get_run_logger())
+    loaded = load_pipeline(
+        config,
+        profile=profile,
+        overrides=with_gpus(overrides, gpus),
+        date=parse_date(date) if date else flow_run.scheduled_start_time,
+        read_secret=read_secret,
+    )
+    plan = make_plan(loaded, force=force, refit=refit)
+    if isinstance(plan, Idle):
+        return settle(plan, reporter)
+    work = plan.bind(plan.scan.schema)
+    started = time.perf_counter()
+    with on_cluster(loaded, reporter) as (executor, cluster):
+        start_up = round(time.perf_counter() - started, 3)
+        summary = run_stages(plan, work, executor, cluster, reporter, force=force, refit=refit)
+    summary.timings = {"cluster": start_up, **summary.timings}
+    return summary

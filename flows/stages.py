@@ -1,0 +1,35 @@
+"""Calling the stage tasks of one run, for any flow that has a cluster."""
+
+import time
+
+from spillflow.cluster.spec import ClusterSpec
+from spillflow.engine import Executor
+from spillflow.pipeline.plan import Idle, Plan, Work
+from spillflow.pipeline.session import exclusive
+from spillflow.report.progress import Reporter
+from spillflow.report.summary import Summary
+from spillflow.tasks.stages import configured, export, ingest, transform, validate
+
+
+def run_stages(
+    plan: Plan,
+    work: Work,
+    executor: Executor,
+    cluster: ClusterSpec,
+    reporter: Reporter,
+    *,
+    force: bool,
+    refit: bool,
+    suffix: str = "",
+) -> Summary:
+    """Takes the output's lock, and goes from ingest to export. `suffix` ends each task's name."""
+    started = time.perf_counter()
+    with exclusive(plan, work, executor, cluster, reporter, force=force, refit=refit) as run:
+        if isinstance(run, Idle):
+            return Summary.of_idle(run)
+        for stage in (ingest, validate, transform):
+            configured(stage, plan.config.run, suffix)(run)
+        manifest = configured(export, plan.config.run, suffix)(run)
+        run.timings["work"] = round(time.perf_counter() - started, 3)
+        run.finish()
+    return Summary.of_run(run, manifest)

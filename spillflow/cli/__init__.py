@@ -1,0 +1,47 @@
+"""The `spillflow` command. Each command's module imports its heavy libraries only when it runs."""
+
+import argparse
+import importlib
+import json
+import sys
+from collections.abc import Sequence
+
+from spillflow import telemetry
+from spillflow.errors import SpillflowError
+from spillflow.version import __version__
+
+_COMMANDS = ("run", "demo", "plan", "doctor")
+_INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Each module's `register(commands)` adds a parser, with its function as `handler`."""
+    parser = argparse.ArgumentParser(
+        prog="spillflow",
+        description="GPU data pipelines from a YAML file: ingest, validate, transform, export.",
+        epilog="Exit codes: 0 done, 1 failed, 2 bad config or input, 3 quality gate failed.",
+    )
+    parser.add_argument("--version", action="version", version=f"spillflow {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in _COMMANDS:
+        importlib.import_module(f"spillflow.cli.{name}").register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command, and gives its exit code."""
+    telemetry.turn_off()
+    arguments = build_parser().parse_args(argv)
+    try:
+        return int(arguments.handler(arguments) or 0)
+    except SpillflowError as error:
+        from spillflow.config.secrets import redact
+
+        message = redact(str(error))
+        print(f"Error: {message}", file=sys.stderr)
+        if getattr(arguments, "reports_json", False):
+            print(json.dumps({"status": "failed", "exit_code": error.exit_code, "error": message}))
+        return error.exit_code
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return _INTERRUPTED

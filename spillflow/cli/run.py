@@ -1,0 +1,46 @@
+"""`spillflow run`."""
+
+import argparse
+import gc
+
+from spillflow.cli import options
+
+
+def register(commands: options.Commands) -> None:
+    """Adds the command."""
+    parser = commands.add_parser("run", help="run a pipeline as a Prefect flow")
+    parser.add_argument("file", metavar="FILE", help="the pipeline's YAML file")
+    options.add_run_choices(parser)
+    options.add_json(parser)
+    parser.set_defaults(handler=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    """Plans before Prefect is even imported, so that a mistake costs no server and no cluster."""
+    from spillflow.cli.logs import show_logs
+    from spillflow.pipeline.plan import Idle, make_plan
+    from spillflow.pipeline.session import settle
+    from spillflow.report.progress import Reporter
+
+    loaded = options.load(arguments)
+    plan = make_plan(loaded, force=arguments.force, refit=arguments.refit)
+    if isinstance(plan, Idle):
+        show_logs()
+        summary = settle(plan, Reporter())
+    else:
+        plan.bind(plan.scan.schema)
+        from spillflow.cli.server import ensure_server
+        from spillflow.flows.pipeline import pipeline
+
+        ensure_server()
+        # Full collections would visit every object of the libraries, while the scheduler waits.
+        gc.freeze()
+        summary = pipeline(
+            config=str(loaded.path.absolute()),
+            profile=arguments.profile,
+            overrides=options.overrides_of(arguments),
+            date=loaded.date.isoformat(),
+            force=arguments.force,
+            refit=arguments.refit,
+        )
+    print(summary.model_dump_json() if arguments.reports_json else summary)

@@ -1,0 +1,1 @@
+"""A whole pipeline as library calls: its plan, and its four stages."""

@@ -1,0 +1,217 @@
+"""Everything that can be known of a run, and refused, before a cluster starts."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from spillflow.cluster.spec import ClusterSpec, foresee_cluster
+from spillflow.config.base import is_url
+from spillflow.config.export import ExportConfig
+from spillflow.config.load import Pipeline
+from spillflow.config.pipeline import PipelineConfig
+from spillflow.errors import ConfigError, MissingInputError, at
+from spillflow.formats import schema_from_json
+from spillflow.io import Scan, list_files, scan
+from spillflow.io.files import root_of, shown
+from spillflow.pipeline.increment import Increment, plan_increment
+from spillflow.publish.choose import destination_for
+from spillflow.publish.destination import PATH_KEY, Destination
+from spillflow.publish.manifest import STATE_FOLDER, Manifest
+from spillflow.quality.suite import Rule, compile_rules
+from spillflow.version import __version__
+from spillflow.workflow import Program, compile_steps
+from spillflow.workflow.saved import match_saved
+
+# What these say does not change the rows of the output.
+_NOT_IN_THE_RECIPE: dict[str, Any] = {
+    **dict.fromkeys(("name", "cluster", "schedule", "notify", "run", "fitted_from"), True),
+    "source": {"path", "on_missing"},
+    "validation": {"suite"},
+    "export": {"path", "keep_versions", "work_directory"},
+}
+
+
+@dataclass(frozen=True)
+class Work:
+    """The expectations and steps, bound to the source's schema."""
+
+    rules: Sequence[Rule]
+    program: Program
+
+
+@dataclass(frozen=True)
+class Idle:
+    """A run with nothing to do: its output is `up to date`, or it is `skipped` for want of data."""
+
+    pipeline: Pipeline
+    destination: Destination
+    status: str
+    reason: str
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run that has work. `state` is the folder of fitted state to apply instead of fitting."""
+
+    pipeline: Pipeline
+    destination: Destination
+    current: Manifest | None
+    increment: Increment
+    recipe: str
+    scan: Scan
+    state: Path | None
+    cluster: ClusterSpec | None
+
+    @property
+    def config(self) -> PipelineConfig:
+        """The pipeline's config."""
+        return self.pipeline.config
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the data, the config, the release or the version built upon."""
+        files = [dataclasses.astuple(file) for file in self.increment.files]
+        parent = self.current.version if self.current else None
+        return _digest([self.recipe, files, parent, self.state is None])
+
+    def bind(self, schema: pa.Schema) -> Work:
+        """Checks the steps, the export and the expectations against the source's columns."""
+        with self.pipeline.located():
+            program = compile_steps(self.config.transform, schema)
+            self.destination.check_schema(program.schema)
+            if self.state is not None:
+                match_saved(program, self.state)
+            if self.current is not None and self.increment.kept_files:
+                _require_same_shape(self.config.export, program.schema, self.current)
+            return Work(compile_rules(self.config.validation, schema), program)
+
+    def warnings(self, work: Work) -> list[str]:
+        """What the user should know before the run."""
+        warnings = list(self.increment.warnings)
+        if self.config.export.mode != "overwrite":
+            partial = [
+                *(rule.label for rule in work.rules if rule.compares_rows),
+            ]
+            warnings += [f"{name} sees only this run's rows, not earlier ones." for name in partial]
+        if any(record.recipe != self.recipe for record in self.increment.kept_inputs):
+            warnings.append(
+                "Earlier rows were made with another config or release; --refit rebuilds them."
+            )
+        return warnings + list(filter(None, [self.destination.caveat()]))
+
+
+def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -> Plan | Idle:
+    """Reads config, metadata and samples. `force` reruns what is done; `refit` rebuilds all."""
+    config = pipeline.config
+    with pipeline.located():
+        cluster = foresee_cluster(config.cluster)
+        destination = destination_for(config.export)
+        _refuse_overlap(config.source.paths, destination)
+        try:
+            listed = list_files(config.source)
+        except MissingInputError as error:
+            if config.source.on_missing == "fail":
+                raise
+            return Idle(pipeline, destination, "skipped", str(error))
+        current = destination.current()
+        donor = _donor(config)
+        recipe = _recipe(config, donor[1].version if donor else None)
+        increment = plan_increment(
+            config, listed, destination, current, recipe, force=force, refit=refit
+        )
+        if current is not None and not increment.files:
+            reason = f"Version {current.number} has these inputs already; --force runs again."
+            return Idle(pipeline, destination, "up to date", reason, increment.warnings)
+        if donor is None and current is not None and increment.reuses_state:
+            donor = destination, current
+        state = donor[0].side_folder(donor[1]) / STATE_FOLDER if donor else None
+        previous = schema_from_json(current.source_schema) if current else None
+        found = scan(config.source, increment.files, previous)
+    return Plan(pipeline, destination, current, increment, recipe, found, state, cluster)
+
+
+def _donor(config: PipelineConfig) -> tuple[Destination, Manifest] | None:
+    """The output that `fitted_from` names."""
+    if config.fitted_from is None:
+        return None
+    options = config.export.storage_options if is_url(config.fitted_from) else {}
+    try:
+        donor = destination_for(ExportConfig(path=config.fitted_from, storage_options=options))
+        manifest = donor.current()
+    except ConfigError:
+        manifest = None
+    if manifest is None:
+        problem = f"{config.fitted_from} is no Spillflow output. Run its pipeline first."
+        raise ConfigError(problem, ("fitted_from",))
+    return donor, manifest
+
+
+def _recipe(config: PipelineConfig, donor_version: str | None) -> str:
+    named = [path for step in config.transform for path in step.operator.files()]
+    with at("transform"):
+        stamps = [
+            (file.size, file.stamp)
+            for path in named
+            for file in list_files(config.source.model_copy(update={"path": path}))
+        ]
+    suite = config.validation.suite
+    text = Path(suite).read_text(errors="replace") if suite and os.path.isfile(suite) else suite
+    settings = config.model_dump(mode="json", exclude=_NOT_IN_THE_RECIPE, exclude_defaults=True)
+    return _digest([__version__, settings, stamps, text, donor_version])
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _refuse_overlap(patterns: Sequence[str], destination: Destination) -> None:
+    output = destination.path + "/"
+    for pattern in patterns:
+        root = root_of(pattern)
+        below = pattern[len(root) :].strip("/")
+        root = (root if is_url(root) else os.path.realpath(root)).rstrip("/") + "/"
+        if root.startswith(output) or (
+            output.startswith(root) and _reaches(below, output[len(root) :])
+        ):
+            raise ConfigError(
+                f"{destination.path} overlaps the source {shown(pattern)}, so the pipeline would "
+                "read or replace its own files. Choose a path outside the source.",
+                PATH_KEY,
+            )
+
+
+def _reaches(glob: str, folder: str) -> bool:
+    """Whether `glob`, in which a matched folder is read whole, could match inside `folder`."""
+    for wanted, name in zip(glob.split("/") if glob else (), folder.split("/")[:-1], strict=False):
+        if wanted == "**":
+            return True
+        if not Path(name).match(wanted):
+            return False
+    return True
+
+
+def _require_same_shape(export: ExportConfig, schema: pa.Schema, current: Manifest) -> None:
+    """New files must read as one table with those that stay."""
+    fix = "Rebuild the output with --refit, or restore what it was."
+    for key in ("format", "partition_by"):
+        before = current.config["export"][key]
+        if getattr(export, key) != before:
+            raise ConfigError(f"The published output has {before!r}. {fix}", ("export", key))
+    old = {field.name: field.type for field in schema_from_json(current.output_schema)}
+    new = {field.name: field.type for field in schema}
+    for name in {**old, **new}:
+        if old.get(name) != new.get(name):
+            was, now = (kinds.get(name) or "absent" for kinds in (old, new))
+            raise ConfigError(
+                f"Column `{name}` is {was} in the published output, and {now} in these rows. "
+                f"{fix} `source.dtypes` and `source.new_columns` hold a source's columns steady.",
+                ("export", "mode"),
+            )

@@ -1,0 +1,237 @@
+"""The four stages of one run. Each may be called again after it has failed."""
+
+import dataclasses
+import datetime as dt
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from spillflow.cluster.spec import ClusterSpec
+from spillflow.engine import Executor, Table
+from spillflow.engine.shuffle import shuffled
+from spillflow.errors import InputError
+from spillflow.formats import schema_to_json
+from spillflow.io import Opened, list_files
+from spillflow.io.files import shown
+from spillflow.pipeline.checkpoints import Checkpoints
+from spillflow.pipeline.increment import relative_to_output
+from spillflow.pipeline.plan import Plan, Work
+from spillflow.pipeline.shared import require_shared
+from spillflow.publish.destination import files_under, link_or_copy
+from spillflow.publish.manifest import (
+    MALFORMED_FOLDER,
+    STATE_FOLDER,
+    InputRecord,
+    Manifest,
+    RowCounts,
+    new_version,
+)
+from spillflow.publish.write import Written, write_table
+from spillflow.quality.gate import QUARANTINE_FOLDER, GateReport, run_gate
+from spillflow.quality.quarantine import Origins, without
+from spillflow.report.progress import Reporter
+from spillflow.version import __version__
+from spillflow.workflow import fit, load_fitted, save_fitted
+
+
+class Run:
+    """A plan being carried out, under its destination's lock. Data stays on the workers."""
+
+    def __init__(
+        self, plan: Plan, work: Work, executor: Executor, cluster: ClusterSpec, reporter: Reporter
+    ) -> None:
+        self.plan, self.work, self.executor = plan, work, executor
+        self.cluster, self.reporter = cluster, reporter
+        self.timings: dict[str, float] = {}
+        self.resumed: list[str] = []
+        self.gate = GateReport()
+        self._notes: list[str] = []
+        self._checkpoints = Checkpoints(plan.destination.checkpoints, plan.fingerprint)
+        self._opened: Opened
+        self._table: Table
+        self._output: Table
+        self._warn(plan.warnings(work))
+
+    def ingest(self) -> None:
+        """Confirms the schema, and decodes as much of the source as the workers can keep."""
+        with self._stage("ingest"):
+            plan, folder = self.plan, self._checkpoints.begin("ingest")
+            if plan.cluster is None:
+                with plan.pipeline.located():
+                    require_shared(folder, self.executor)
+            self._opened = plan.scan.open(self.executor, quarantine=str(folder / MALFORMED_FOLDER))
+            for guess in self._opened.guesses:
+                self.reporter.say(guess)
+            table = self._opened.table
+            if table.schema != plan.scan.schema:
+                self.work = plan.bind(table.schema)
+            self._table = table.cached(self.executor, "Reading")
+
+    def validate(self) -> None:
+        """Checks every row. Raises `QualityError` if the gate is closed."""
+        with self._stage("validate"):
+            folder = self._checkpoints.folder("validate")
+            if (saved := self._resume("validate")) is not None:
+                self.gate = GateReport.model_validate(saved)
+            else:
+                self._checkpoints.begin("validate")
+                paths = [shown(file.path) for file in self.plan.increment.files]
+                starts = [0, *itertools.accumulate(self._opened.file_rows)][:-1]
+                self.gate = run_gate(
+                    self.plan.config.name,
+                    self.plan.config.validation,
+                    self.work.rules,
+                    self._table,
+                    self.executor,
+                    Origins(paths, starts),
+                    folder / "side",
+                    folder / "numbers",
+                )
+                self._checkpoints.finish("validate", self.gate.model_dump())
+            self.gate.enforce()
+            self._warn(self.gate.warnings())
+            self._table = without(self._table, folder / "numbers")
+
+    def transform(self) -> None:
+        """Fits the steps, or loads their state. Rows are transformed as they are written."""
+        with self._stage("transform"):
+            program, given = self.work.program, self.plan.state
+            folder = self._checkpoints.folder("transform") / STATE_FOLDER
+            if given is not None:
+                self._checkpoints.begin("transform")
+                for name, path in files_under(given).items():
+                    link_or_copy(path, folder / name)
+                fitted = load_fitted(program, self.executor, folder, reused=True)
+            elif self._resume("transform") is not None:
+                fitted = load_fitted(program, self.executor, folder)
+            else:
+                self._checkpoints.begin("transform")
+                fitted = fit(program, self._table, self.executor)
+                save_fitted(fitted, self.executor, folder)
+                self._checkpoints.finish("transform", {})
+            self._output = fitted.transform(self._table)
+
+    def export(self) -> Manifest:
+        """Has the workers write the rows, and publishes them."""
+        plan, destination = self.plan, self.plan.destination
+        known = [*destination.earlier(), *filter(None, [plan.current])]
+        version = new_version(max((manifest.number for manifest in known), default=0) + 1)
+        try:
+            with self._stage("export"):
+                output, seed = self._output, plan.config.export.shuffle_seed
+                if seed is not None:
+                    output = shuffled(output, self.executor, seed)
+                folder, prefix = destination.data_folder(version), f"part-{version}"
+                written = write_table(output, self.executor, folder, prefix, destination.layout)
+                self._require_unchanged_inputs()
+            manifest = self._manifest(version, written)
+            destination.publish(manifest, self._side_files(manifest))
+        except Exception:
+            destination.tidy()
+            raise
+        return manifest
+
+    def finish(self) -> None:
+        """After publishing: frees the workers, and deletes what is no longer needed."""
+        del self._table, self._output
+        self.plan.destination.drop_checkpoints()
+        self.plan.destination.prune()
+
+    @contextmanager
+    def _stage(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._warn(self.executor.notes())
+        self.timings[name] = round(time.perf_counter() - started, 3)
+
+    def _warn(self, messages: Sequence[str]) -> None:
+        for message in messages:
+            if message not in self._notes:
+                self._notes.append(message)
+                self.reporter.warn(message)
+
+    def _resume(self, stage: str) -> dict[str, object] | None:
+        saved = self._checkpoints.result(stage)
+        if saved is not None:
+            self.resumed.append(stage)
+            self.reporter.say(f"Resuming: an earlier attempt finished `{stage}` on the same data.")
+        return saved
+
+    def _require_unchanged_inputs(self) -> None:
+        """Partitions that were not kept are read in each pass, and must have been the same."""
+        now = {file.path: file for file in list_files(self.plan.config.source)}
+        for file in self.plan.increment.files:
+            if now.get(file.path, file) != file:
+                raise InputError(f"{shown(file.path)} changed during the run. Run it again.")
+
+    def _manifest(self, version: str, written: Written) -> Manifest:
+        plan, opened = self.plan, self._opened
+        inputs = [
+            InputRecord(
+                path=shown(file.path),
+                relative=relative_to_output(file.path, plan.destination),
+                size=file.size,
+                stamp=file.stamp,
+                rows=rows,
+                version=version,
+                recipe=plan.recipe,
+            )
+            for file, rows in zip(plan.increment.files, opened.file_rows, strict=True)
+        ]
+        files = [file.model_copy(update={"version": version}) for file in written.files]
+        replace = plan.config.export.mode == "replace_partitions"
+        all_inputs, all_files = plan.increment.merged(inputs, files, replace)
+        numbered = sum(opened.file_rows)
+        config = plan.config.model_dump(mode="json", by_alias=True)
+        config["source"]["path"] = [shown(path) for path in plan.config.source.paths]
+        return Manifest(
+            spillflow_version=__version__,
+            name=plan.config.name,
+            version=version,
+            parent=plan.current.version if plan.current else None,
+            created=dt.datetime.now(dt.UTC),
+            backend=self.executor.backend,
+            cluster=dataclasses.asdict(self.cluster),
+            config=config,
+            inputs=all_inputs,
+            files=all_files,
+            rows=RowCounts(
+                read=numbered + opened.malformed_rows,
+                quarantined=self.gate.quarantined + opened.malformed_rows,
+                malformed=opened.malformed_rows,
+                passed=numbered - self.gate.quarantined,
+                written=sum(file.rows for file in files),
+            ),
+            source_schema=schema_to_json(opened.table.schema),
+            output_schema=schema_to_json(self._output.schema),
+            timings=self.timings,
+            quality=[outcome.model_dump() for outcome in self.gate.outcomes],
+            unseen=_unseen_shares(written.counts),
+            notes=self._notes,
+        )
+
+    def _side_files(self, manifest: Manifest) -> dict[str, Path]:
+        """This run's results and state, and the rows set aside from every published input."""
+        folder = self._checkpoints.folder
+        side: dict[str, Path] = {}
+        for each in (folder("ingest"), folder("validate") / "side", folder("transform")):
+            for name, path in files_under(each).items():
+                kind, _, file = name.partition("/")
+                set_aside = kind in (QUARANTINE_FOLDER, MALFORMED_FOLDER)
+                side[f"{kind}/{manifest.version}.{file}" if set_aside else name] = path
+        if self.plan.current is not None and self.plan.increment.kept_inputs:
+            live = {record.version for record in manifest.inputs}
+            published = self.plan.destination.side_folder(self.plan.current)
+            for kind in (QUARANTINE_FOLDER, MALFORMED_FOLDER):
+                for name, path in files_under(published / kind).items():
+                    if name.partition(".")[0] in live:
+                        side[f"{kind}/{name}"] = path
+        return side
+
+
+def _unseen_shares(counts: Counter[tuple[str, ...]]) -> dict[str, float]:
+    names = (key[1] for key in counts if key[0] == "values")
+    return {name: counts["unseen", name] / counts["values", name] for name in sorted(names)}

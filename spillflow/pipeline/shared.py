@@ -1,0 +1,20 @@
+"""Checking that workers which this run did not start can see its work folder."""
+
+import os
+from pathlib import Path
+
+from spillflow.engine import Executor
+from spillflow.errors import ConfigError
+
+
+def require_shared(folder: Path, executor: Executor) -> None:
+    """Raises unless every worker sees `folder`, which this process has just made."""
+    if executor.client is None:
+        return
+    for worker, seen in executor.client.run(os.path.isdir, str(folder)).items():
+        if not seen:
+            raise ConfigError(
+                f"The worker {worker} cannot see {folder}. Set this to a folder that every "
+                "machine mounts at the same path.",
+                ("export", "work_directory"),
+            )

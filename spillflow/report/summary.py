@@ -1,0 +1,94 @@
+"""How a run ended."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from spillflow.publish.manifest import SIDE_FOLDER, Manifest, RowCounts
+
+if TYPE_CHECKING:
+    from spillflow.pipeline.plan import Idle
+    from spillflow.pipeline.run import Run
+
+_MOST_UNSEEN_SHOWN = 5
+
+
+class Summary(BaseModel):
+    """What a flow returns, and `--json` prints. `status`: published, up to date or skipped."""
+
+    name: str
+    status: str
+    output: str
+    reason: str = ""
+    version: int | None = None
+    backend: str | None = None
+    cluster: str | None = None
+    rows: RowCounts = RowCounts()
+    timings: dict[str, float] = {}
+    """Seconds for each stage, for starting the `cluster`, and from then until published: `work`."""
+    resumed: list[str] = []
+    expectations: int = 0
+    expectations_failed: int = 0
+    unseen: dict[str, float] = {}
+    warnings: list[str] = []
+
+    @classmethod
+    def of_idle(cls, idle: Idle) -> Summary:
+        """For a run that had nothing to do."""
+        return cls(
+            name=idle.pipeline.config.name,
+            status=idle.status,
+            output=idle.destination.path,
+            reason=idle.reason,
+            warnings=list(idle.warnings),
+        )
+
+    @classmethod
+    def of_run(cls, run: Run, manifest: Manifest) -> Summary:
+        """For a run that published `manifest`."""
+        return cls(
+            name=manifest.name,
+            status="published",
+            output=run.plan.destination.path,
+            version=manifest.number,
+            backend=manifest.backend,
+            cluster=run.cluster.remark,
+            rows=manifest.rows,
+            timings=run.timings,
+            resumed=run.resumed,
+            expectations=len(run.gate.outcomes),
+            expectations_failed=sum(not outcome.success for outcome in run.gate.outcomes),
+            unseen=manifest.unseen,
+            warnings=manifest.notes,
+        )
+
+    def facts(self) -> list[tuple[str, str]]:
+        """Labels and values, for any way of showing them."""
+        if self.backend is None:
+            return [("Reason", self.reason), ("Output", self.output)]
+        rows = self.rows
+        times = (
+            f"{stage} {seconds:.1f} s" + (" (resumed)" if stage in self.resumed else "")
+            for stage, seconds in self.timings.items()
+            if stage != "work"
+        )
+        facts = [
+            ("Backend", f"{self.backend.upper()} ({self.cluster})"),
+            ("Rows", f"{rows.read:,} in, {rows.quarantined:,} quarantined, {rows.written:,} out"),
+        ]
+        if self.expectations:
+            met = self.expectations - self.expectations_failed
+            facts.append(("Quality", f"{met} of {self.expectations} expectations met"))
+        if self.unseen:
+            worst = sorted(self.unseen.items(), key=lambda item: -item[1])[:_MOST_UNSEEN_SHOWN]
+            facts.append(("Unseen", ", ".join(f"{name} {share:.2%}" for name, share in worst)))
+        facts += [("Time", ", ".join(times)), ("Output", f"{self.output} (version {self.version})")]
+        if rows.quarantined:
+            facts.append(("Set aside", f"under {self.output}/{SIDE_FOLDER}"))
+        return facts
+
+    def __str__(self) -> str:
+        lines = (f"  {label:<10}{value}" for label, value in self.facts())
+        return "\n".join([f"{self.name}: {self.status}", *lines])

@@ -1,0 +1,58 @@
+"""The four stage tasks.
+
+They are called in the flow's process, not submitted: a stage that waited for Dask futures on a
+worker's only thread would deadlock. Their partition work runs on the task runner's cluster.
+
+Prefect neither caches nor stores their results. The library keeps checkpoints of its own, which
+follow the data and are checked before use.
+"""
+
+from typing import Any
+
+from prefect import Task, task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State, TaskRun
+
+from spillflow.config.operations import RunConfig
+from spillflow.pipeline.run import Run
+from spillflow.pipeline.transient import is_transient
+from spillflow.publish.manifest import Manifest
+
+
+def _worth_retrying(_: Task[..., Any], __: TaskRun, state: State[Any]) -> bool:
+    return isinstance(state.data, BaseException) and is_transient(state.data)
+
+
+_stage = task(cache_policy=NO_CACHE, persist_result=False, retry_condition_fn=_worth_retrying)
+
+
+@_stage
+def ingest(run: Run) -> None:
+    """Reads the source into partitions on the workers."""
+    run.ingest()
+
+
+@_stage
+def validate(run: Run) -> None:
+    """Checks every row against the expectations."""
+    run.validate()
+
+
+@_stage
+def transform(run: Run) -> None:
+    """Fits the steps."""
+    run.transform()
+
+
+@_stage
+def export(run: Run) -> Manifest:
+    """Transforms and writes the rows, and publishes them."""
+    return run.export()
+
+
+def configured(stage: Task[[Run], Any], config: RunConfig, suffix: str) -> Task[[Run], Any]:
+    """`stage` with the pipeline's retries, under a name that ends in `suffix`."""
+    delays = [config.retry_delay * 2**attempt for attempt in range(config.retries)]
+    return stage.with_options(
+        task_run_name=stage.name + suffix, retries=config.retries, retry_delay_seconds=delays or 0
+    )
