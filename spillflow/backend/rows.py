@@ -60,17 +60,17 @@ def run_numbers(begins: Column) -> Column:
 
 
 def exact_keys(column: Column) -> list[Column]:
-    """A column as keys that match as SQL's do: NaN equals NaN, and is not null."""
+    """A column as keys that match and sort as SQL's do: NaN equals NaN, and is not null."""
     if pa.types.is_null(column.type):
         return [column.cast(pa.int8())]
     if not pa.types.is_floating(column.type):
         return [column]
     is_nan = column.compare("!=", column)
-    return [column.arithmetic("+", 0.0).where((~is_nan).fill_null(True), 0.0), is_nan]
+    return [is_nan, column.arithmetic("+", 0.0).where((~is_nan).fill_null(True), 0.0)]
 
 
 def from_exact_keys(keys: Sequence[Column], kind: pa.DataType) -> Column:
     """The inverse of `exact_keys`."""
     if pa.types.is_null(kind):
         return keys[0].backend.full(None, len(keys[0]), kind)
-    return keys[0] if len(keys) == 1 else keys[0].where((~keys[1]).fill_null(True), math.nan)
+    return keys[0] if len(keys) == 1 else keys[1].where((~keys[0]).fill_null(True), math.nan)

@@ -32,7 +32,8 @@ class CpuNumbers(Numbers):
         return CpuColumn(values_of(column).view(to))
 
     def civil(self, dates: Column) -> tuple[Column, Column, Column]:
-        year, month, day = pc.year_month_day(values_of(dates)).flatten()
+        # `pc.year_month_day` corrupts memory when it is given nulls.
+        year, month, day = (part(values_of(dates)) for part in (pc.year, pc.month, pc.day))
         return CpuColumn(year), CpuColumn(month), CpuColumn(day)
 
     def count_up_to(self, ascending: Column, values: Column) -> Column:
