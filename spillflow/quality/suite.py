@@ -17,7 +17,11 @@ from spillflow.quality.base import CHECKS, Check, RowCheck, SurveyedCheck
 
 __all__ = ["Rule", "compile_rules", "rows", "table"]
 
-_NOT_ARGUMENTS = {"id", "meta", "notes", "description", "severity", "rendered_content"}
+# Some of these hold Great Expectations' own types, which would make the workers import it.
+_NOT_ARGUMENTS = {
+    *("id", "meta", "notes", "description", "severity", "rendered_content"),
+    *("result_format", "catch_exceptions", "batch_id"),
+}
 _UNSUPPORTED = ("row_condition", "windows")
 
 
