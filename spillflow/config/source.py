@@ -67,12 +67,14 @@ class SourceConfig(Model):
     trim: bool | None = None
     """Whether to drop the spaces around CSV fields, outside any quotes."""
 
-    skip_empty_rows: bool = False
-    """Whether to leave out CSV rows in which every field is empty, such as `,,,`."""
+    skip_empty_rows: bool | None = None
+    """Whether to leave out CSV rows in which every field is empty, such as `,,,`. By default
+    only those at the end of a file are."""
 
     null_values: list[str] | None = None
-    """The CSV values that mean null, in every column. By default an empty field does, and so do
-    `NA`, `N/A`, `NULL` and the like in a column that is not text."""
+    """The CSV values that mean null in every column, beside the empty field. By default `NA`,
+    `N/A`, `NULL` and the like do, but only in a column that is not text. With `[]`, even an empty
+    field of a text column is an empty string."""
 
     decimal: Literal[".", ","] | None = None
     """The decimal mark of numbers in CSV."""

@@ -32,12 +32,13 @@ class Opened:
     """A source whose types and row counts are final.
 
     `file_rows` counts each file's rows in the table's numbering, pruned rows included.
-    `malformed_rows` are in quarantine, and have no number. `guesses` are those that the scan's
-    sample did not show.
+    `source_schema` has all columns, read or not. `malformed_rows` are in quarantine, and have no
+    number. `guesses` replace those of the scan.
     """
 
     table: Table
     file_rows: Sequence[int]
+    source_schema: pa.Schema
     malformed_rows: int = 0
     guesses: Sequence[str] = ()
 

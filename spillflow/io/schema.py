@@ -63,8 +63,11 @@ def declared_types(source: SourceConfig, names: Collection[str]) -> Types:
     return types
 
 
-def require_declared_columns(source: SourceConfig, names: Collection[str]) -> None:
+def require_declared_columns(
+    source: SourceConfig, names: Collection[str], previous: pa.Schema | None
+) -> None:
     """Refuses a declared type that applies to no column, which is most likely a typo."""
+    names = [*names, *(() if previous is None else previous.names)]
     for pattern in () if isinstance(source.dtypes, str) else source.dtypes:
         if pattern not in names and not any(fnmatchcase(name, pattern) for name in names):
             raise ConfigError(

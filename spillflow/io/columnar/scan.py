@@ -90,7 +90,7 @@ class ColumnarScan(Scan):
         in_files = dict.fromkeys(name for _, types in stored for name in types)
         in_folders = [name for name in self._folders.names if name not in in_files]
         names = [*in_files, *in_folders]
-        schemas.require_declared_columns(self.source, [*names, *(previous or pa.schema([])).names])
+        schemas.require_declared_columns(self.source, names, previous)
         declared = schemas.declared_types(self.source, names)
         absent = schemas.absent_columns(self.source, stored)
         types, widened = schemas.unify(stored, declared)
@@ -184,7 +184,7 @@ class ColumnarScan(Scan):
             for stretches in pack(series, load, most)
         ]
         empty = Part(self._reader(schema, [], runs), 0, 0, 0)
-        return Opened(Table(schema, parts or [empty]), file_rows)
+        return Opened(Table(schema, parts or [empty]), file_rows, self.schema, 0, self.guesses)
 
     def _all_groups(self, executor: Executor) -> list[Sequence[Group]]:
         known = [footer.groups for footer in self._footers if footer.groups is not None]

@@ -1,0 +1,141 @@
+"""Parsing kernels on the GPU."""
+
+import functools
+import re
+from importlib import resources
+from typing import Any
+
+import cupy
+import numpy as np
+import pyarrow as pa
+import pylibcudf as plc
+
+from spillflow.backend.column import Column
+from spillflow.backend.gpu.column import GpuColumn, device_of, upload
+from spillflow.backend.gpu.interop import PER_THREAD, STREAM, conform, device_scalar, device_type
+from spillflow.backend.parsing import ParsingKernels
+from spillflow.backend.powers import powers_of_ten
+
+_THREADS_PER_BLOCK = 256
+_BOOL, _INT32, _STRING = pa.bool_(), pa.int32(), pa.string()
+_strings = plc.strings
+
+
+@functools.cache
+def _float_parser() -> tuple[Any, Column]:
+    source = resources.files(__package__).joinpath("floats.cu").read_text()
+    powers = upload(pa.array(powers_of_ten(), pa.uint64()))
+    STREAM.synchronize()
+    return cupy.RawModule(code=source).get_function("parse"), powers
+
+
+def _program(pattern: str) -> Any:
+    flags = _strings.regex_flags.RegexFlags.DEFAULT
+    return _strings.regex_program.RegexProgram.create(rf"\A(?:{pattern})\Z", flags)
+
+
+def _sequence(count: int, first: int, step: int) -> plc.Column:
+    return plc.filling.sequence(count, device_scalar(first, _INT32), device_scalar(step, _INT32))
+
+
+def _address(column: plc.Column) -> np.uint64:
+    data = column.data()
+    return np.uint64(0 if data is None else data.ptr)
+
+
+def _blank(kind: pa.DataType, rows: int) -> plc.Column:
+    unmasked = plc.types.MaskState.UNALLOCATED
+    return plc.column_factories.make_numeric_column(device_type(kind), rows, unmasked)
+
+
+def _has_no_values(text: Column) -> bool:
+    return text.null_count == len(text)
+
+
+class GpuParsing(ParsingKernels):
+    """libcudf's kernels, and one of our own for floats."""
+
+    def positions(self, mask: Column) -> Column:
+        if not len(mask):
+            return mask.backend.full(None, 0, _INT32)
+        return GpuColumn(_sequence(len(mask), 0, 1), _INT32).filter(mask)
+
+    def substrings(self, data: Column, starts: Column, stops: Column) -> Column:
+        if not len(starts):
+            return data.backend.full(None, 0, _STRING)
+        # Every other string of this view is a wanted one; those between are the gaps.
+        offsets = plc.reshape.interleave_columns(plc.Table([device_of(starts), device_of(stops)]))
+        chars = device_of(data).data()
+        view = plc.Column(device_type(_STRING), offsets.size() - 1, chars, None, 0, 0, [offsets])
+        unchecked = plc.copying.OutOfBoundsPolicy.DONT_CHECK
+        taken = plc.copying.gather(plc.Table([view]), _sequence(len(starts), 0, 2), unchecked)
+        return GpuColumn(taken.columns()[0], _STRING)
+
+    def matches(self, text: Column, pattern: str) -> Column:
+        if _has_no_values(text):
+            return text.backend.full(None, len(text), _BOOL)
+        return GpuColumn(_strings.contains.matches_re(device_of(text), _program(pattern)), _BOOL)
+
+    def extract(self, text: Column, pattern: str) -> list[Column]:
+        if _has_no_values(text):
+            return [text] * re.compile(pattern).groups
+        table = _strings.extract.extract(device_of(text), _program(pattern))
+        groups = [GpuColumn(device, _STRING) for device in table.columns()]
+        return [g if _has_no_values(g) else g.where(g.compare("!=", "")) for g in groups]
+
+    def strip(self, text: Column, characters: str, left_only: bool = False) -> Column:
+        if _has_no_values(text):
+            return text
+        side = _strings.side_type.SideType.LEFT if left_only else _strings.side_type.SideType.BOTH
+        stripped = _strings.strip.strip(device_of(text), side, device_scalar(characters, _STRING))
+        return GpuColumn(stripped, _STRING)
+
+    def replace(self, text: Column, old: str, new: str) -> Column:
+        if _has_no_values(text):
+            return text
+        target, replacement = device_scalar(old, _STRING), device_scalar(new, _STRING)
+        # A limit makes libcudf walk each string from the left, so that matches cannot overlap.
+        limit = 2**31 - 1 if len(old) > 1 else -1
+        replaced = _strings.replace.replace(device_of(text), target, replacement, limit)
+        return GpuColumn(replaced, _STRING)
+
+    def byte_lengths(self, text: Column) -> Column:
+        if _has_no_values(text):
+            return text.backend.full(None, len(text), _INT32)
+        return GpuColumn(_strings.attributes.count_bytes(device_of(text)), _INT32)
+
+    def parse(self, text: Column, kind: pa.DataType) -> Column:
+        if _has_no_values(text):
+            return text.backend.full(None, len(text), kind)
+        if pa.types.is_floating(kind):
+            return self._parse_floats(text)
+        if pa.types.is_decimal(kind):
+            convert = _strings.convert.convert_fixed_point.to_fixed_point
+        else:
+            convert = _strings.convert.convert_integers.to_integers
+        return GpuColumn(convert(device_of(text), device_type(kind)), kind)
+
+    def _parse_floats(self, text: Column) -> Column:
+        kernel, powers = _float_parser()
+        device, rows, kind = device_of(text), len(text), pa.float64()
+        offsets = conform(device.child(0), _INT32)
+        values, unsure = _blank(kind, rows), GpuColumn(_blank(_BOOL, rows), _BOOL)
+        inputs = (_address(device), _address(offsets), np.int64(rows), _address(device_of(powers)))
+        kernel(
+            (-(-rows // _THREADS_PER_BLOCK),),
+            (_THREADS_PER_BLOCK,),
+            (*inputs, _address(values), _address(unsure.device)),
+            stream=cupy.cuda.Stream.ptds if PER_THREAD else cupy.cuda.Stream.null,
+        )
+        if unsure.sum():
+            settled = upload(text.filter(unsure).to_arrow().cast(kind)).device
+            values = plc.copying.boolean_mask_scatter(
+                plc.Table([settled]), plc.Table([values]), unsure.device
+            ).columns()[0]
+        return GpuColumn(values, kind).with_nulls_of(text)
+
+    def reinterpret(self, column: Column, kind: pa.DataType) -> Column:
+        old = device_of(column)
+        mask, nulls = old.null_mask(), old.null_count()
+        new = plc.Column(device_type(kind), old.size(), old.data(), mask, nulls, 0, old.children())
+        return GpuColumn(new, kind)

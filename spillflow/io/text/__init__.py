@@ -1,0 +1,1 @@
+"""Line-based formats: CSV, TSV and JSON Lines."""

@@ -1,0 +1,223 @@
+"""Checking and decoding one block of CSV, on a worker."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from spillflow.backend import Backend, Column, Frame
+from spillflow.backend.parsing import parsing_kernels
+from spillflow.backend.types import type_name
+from spillflow.errors import InputError
+from spillflow.io.text.dialect import Dialect
+from spillflow.io.text.encoding import is_utf8
+from spillflow.io.text.records import Records, on_host
+from spillflow.io.text.syntax import Checked, Checker, Decoder, Flaw
+from spillflow.io.values.guess import Evidence, Guesser, example
+from spillflow.io.values.reading import Reading
+
+_NOT_ASCII = re.compile(rb"[\x80-\xff]+")
+_WIDTH_ADVICE = (
+    "The file may be cut short, or a field may need quotes; otherwise set `delimiter`, "
+    "`skip_lines` or `names`."
+)
+_QUOTE_ADVICE = (
+    "Quotes inside a field should be doubled; if fields are not quoted, set `quote: ''`."
+)
+TYPE_ADVICE = "Check `dtypes`, or set `null_values`, `decimal`, `thousands` or `date_order`."
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What makes a value null, and a row good: `declared` readings must fit."""
+
+    guesser: Guesser
+    null_values: Sequence[str] | None
+    skip_empty_rows: bool
+    declared: Mapping[str, Reading]
+
+
+class Rows:
+    """The good rows of a block, and what is wrong with the others."""
+
+    def __init__(
+        self, backend: Backend, data: bytes, dialect: Dialect, rules: Rules, trusted: bool = False
+    ) -> None:
+        self._backend, self._data, self._dialect, self._rules = backend, data, dialect, rules
+        self._problems: dict[int, tuple[str, str]] = {}
+        self.records = records = Records(backend, data, dialect.punctuation)
+        self._good = records.widths.compare("==", len(dialect.names))
+        if not trusted:
+            self._find_bad_bytes()
+            self._find_bad_quotes()
+            self._find_ragged_rows()
+        self._first_fields = records.first_fields.filter(self._good)
+        self.empty_rows = 0
+        if rules.skip_empty_rows or not trusted:
+            self._find_empty_rows()
+        if not trusted:
+            self._find_bad_values()
+
+    def __len__(self) -> int:
+        return len(self._first_fields)
+
+    @property
+    def starts(self) -> Column:
+        """The offset of each good row."""
+        return self.records.starts.filter(self._good)
+
+    def text(self, index: int) -> Column:
+        """The field at `index` of each good row."""
+        text, quoted = self.records.field(self._first_fields, index)
+        null_values = self._rules.null_values
+        if null_values is not None and not null_values:
+            return text
+        present = parsing_kernels(self._backend).byte_lengths(text).compare(">", 0)
+        if quoted is not None and not self._dialect.all_quoted:
+            present |= quoted
+        if null_values:
+            present &= ~text.is_in(pa.array(null_values, pa.string()))
+        return text if present.sum() == len(text) else text.where(present)
+
+    def flaws(self) -> list[Flaw]:
+        """The malformed rows, in order."""
+        if not self._problems:
+            return []
+        starts, ends, data = on_host(self.records.starts), on_host(self.records.ends), self._data
+        flaws, line, counted = [], 0, 0
+        for record, (reason, advice) in sorted(self._problems.items()):
+            start = starts[record]
+            line += sum(data.count(end, counted, start) for end in (b"\n", b"\r"))
+            line -= data.count(b"\r\n", counted, start)
+            counted = start
+            raw = data[start : ends[record]].rstrip(b"\r\n").decode(errors="backslashreplace")
+            flaws.append(Flaw(line, reason, advice, raw))
+        return flaws
+
+    def _blame(self, offsets: Sequence[int], reason: str, advice: str) -> None:
+        """Rejects the records that hold those bytes."""
+        if len(offsets):
+            records = np.searchsorted(on_host(self.records.ends), offsets, side="right")
+            for record in records.tolist():
+                self._problems.setdefault(record, (reason, advice))
+            self._reject()
+
+    def _reject(self) -> None:
+        fine = np.ones(len(self.records), bool)
+        fine[list(self._problems)] = False
+        self._good &= self._backend.column(pa.array(fine))
+
+    def _find_bad_bytes(self) -> None:
+        if self.records.bytes.min_max()[1] < 128 or is_utf8(self._data):
+            return
+        runs = _NOT_ASCII.finditer(self._data)
+        bad = [run.start() for run in runs if run[0].decode(errors="ignore").encode() != run[0]]
+        self._blame(bad, "has bytes that its encoding does not define", "Set `encoding`.")
+
+    def _find_bad_quotes(self) -> None:
+        records = self.records
+        if records.unclosed:
+            last = records.starts.slice(len(records) - 1, len(records)).to_list()
+            advice = f"The file may be cut short. {_QUOTE_ADVICE}"
+            self._blame(last, "opens a quote that never closes", advice)
+        self._blame(records.strays.to_list(), "has text after a closing quote", _QUOTE_ADVICE)
+
+    def _find_ragged_rows(self) -> None:
+        records, kernels = self.records, parsing_kernels(self._backend)
+        expected = len(self._dialect.names)
+        ragged = records.widths.compare("!=", expected)
+        if not ragged.sum():
+            return
+        filled = kernels.byte_lengths(kernels.strip(records.raw(ragged), " \t\r\n")).compare(">", 0)
+        numbers = kernels.positions(ragged).filter(filled)
+        for record, width in zip(
+            numbers.to_list(), records.widths.take(numbers).to_list(), strict=True
+        ):
+            reason = f"has {width} field{'s' * (width != 1)} instead of {expected}"
+            self._problems.setdefault(record, (reason, _WIDTH_ADVICE))
+
+    def _find_empty_rows(self) -> None:
+        filled = self.records.field_bytes().compare(">", 0)
+        self.empty_rows = (self._good & ~filled).sum()
+        if self.empty_rows and self._rules.skip_empty_rows:
+            self._good &= filled
+            self._first_fields = self.records.first_fields.filter(self._good)
+
+    def _find_bad_values(self) -> None:
+        known = len(self._problems)
+        for index, name in enumerate(self._dialect.names):
+            if (reading := self._rules.declared.get(name)) is None:
+                continue
+            values = self._rules.guesser.tidy(self.text(index))
+            misfits = ~reading.fits(values)
+            if misfits.sum():
+                numbers = parsing_kernels(self._backend).positions(self._good).filter(misfits)
+                for record, value in zip(
+                    numbers.to_list(), values.filter(misfits).to_list(), strict=True
+                ):
+                    self._problems.setdefault(record, (misfit(name, value, reading), TYPE_ADVICE))
+        if len(self._problems) > known:
+            self._reject()
+            self._first_fields = self.records.first_fields.filter(self._good)
+
+
+def misfit(name: str, value: str, reading: Reading) -> str:
+    """Why a row with that value is malformed."""
+    return f"has {example(value)} for `{name}`, which is declared {type_name(reading.type)}"
+
+
+@dataclass(frozen=True)
+class CsvChecker(Checker):
+    """`alive` has the readings that the sample left for each column whose type is open."""
+
+    rules: Rules
+    alive: Mapping[str, int]
+
+    def check(self, backend: Backend, data: bytes, layout: Dialect) -> Checked:
+        rows, evidence = Rows(backend, data, layout, self.rules), dict[str, Evidence]()
+        for index, name in enumerate(layout.names):
+            if alive := self.alive.get(name):
+                evidence[name] = self.rules.guesser.examine(rows.text(index), alive)
+        records = rows.records
+        return Checked(
+            records.starts,
+            rows.starts,
+            records.lines,
+            rows.flaws(),
+            evidence,
+            records.unclosed,
+            rows.empty_rows,
+        )
+
+
+@dataclass(frozen=True)
+class CsvDecoder(Decoder):
+    """Columns without a reading are text, or `binary`. `untidy` ones have padding or markers."""
+
+    rules: Rules
+    readings: Mapping[str, Reading]
+    untidy: frozenset[str]
+    binary: frozenset[str]
+
+    def decode(
+        self, backend: Backend, data: bytes, layout: Dialect, names: Sequence[str], plain: bool
+    ) -> Frame:
+        rows, wanted = Rows(backend, data, layout, self.rules, trusted=plain), set(names)
+        columns = {
+            name: self._typed(name, rows.text(index))
+            for index, name in enumerate(layout.names)
+            if name in wanted
+        }
+        return Frame(backend, columns, len(rows))
+
+    def _typed(self, name: str, text: Column) -> Column:
+        if name in self.binary:
+            return parsing_kernels(text.backend).reinterpret(text, pa.binary())
+        if (reading := self.readings.get(name)) is None:
+            return text
+        try:
+            return reading.parse(self.rules.guesser.tidy(text) if name in self.untidy else text)
+        except InputError as error:
+            raise InputError(f"Column `{name}`: {error} Declare another type for it.") from error

@@ -1,0 +1,178 @@
+"""Finding the records and fields in a block of CSV.
+
+The grammar is that of Python's `csv`: a quote opens a field only as its first character, is
+doubled inside, and is plain text anywhere else. CR, LF and CRLF all end a record. It is worked out
+with column operations over the block's bytes, so a GPU does it in bulk and both backends agree.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from spillflow.backend import Backend, Column
+from spillflow.backend.parsing import parsing_kernels
+
+_LF, _CR, _SPACE = 10, 13, 32
+_INT32 = pa.int32()
+
+
+@dataclass(frozen=True)
+class Punctuation:
+    """The characters that shape a CSV file. An empty `quote` means that nothing is quoted."""
+
+    delimiter: str = ","
+    quote: str = '"'
+    trim: bool = False
+
+
+def on_host(column: Column) -> NDArray[Any]:
+    """A column without nulls as a numpy array."""
+    return np.asarray(column.to_arrow().to_numpy())
+
+
+def _after(first: Any, rest: Column) -> Column:
+    """`first`, and then all of `rest`."""
+    return rest.backend.concat_columns([rest.backend.full(first, 1, rest.type), rest])
+
+
+def _shifted(first: Any, values: Column) -> Column:
+    """For each value the one before it."""
+    return _after(first, values).slice(0, len(values))
+
+
+def _count(mask: Column) -> Column:
+    return mask.cast(_INT32).cumulative_sum()
+
+
+class Records:
+    """The records of a block that starts at a record's start.
+
+    `starts` and `ends` are each record's byte range, with its line break, and `widths` its number
+    of fields. `strays` are the positions of closing quotes that more text follows. If `unclosed`,
+    the block ends inside quotes, and so does its last record.
+    """
+
+    def __init__(self, backend: Backend, data: bytes, punctuation: Punctuation) -> None:
+        if not data.endswith((b"\n", b"\r")):
+            data += b"\n"
+        self._kernels = kernels = parsing_kernels(backend)
+        self._punctuation = punctuation
+        buffers = [None, pa.py_buffer(data)]
+        self.bytes = backend.column(pa.Array.from_buffers(pa.uint8(), len(data), buffers))
+        self.strays = backend.full(None, 0, _INT32)
+        self.unclosed = self._has_quotes = self._has_doubled_quotes = False
+
+        # To trim, parse the text without its spaces, and map the positions back.
+        view, origin = self.bytes, None
+        if punctuation.trim:
+            origin = kernels.positions(view.compare("!=", _SPACE))
+            view = view.take(origin)
+        marks, values, following = self._separators(view)
+        is_end = values.compare("!=", ord(punctuation.delimiter))
+        starts, stops = _shifted(0, following), marks
+        if origin is not None:
+            filled = starts.compare("<", stops)
+            starts = origin.take(starts)
+            stops = origin.take(stops.arithmetic("-", 1)).arithmetic("+", 1).where(filled, starts)
+            following = origin.take(following.arithmetic("-", 1)).arithmetic("+", 1)
+            self.strays = origin.take(self.strays)
+        self._field_starts, self._field_stops = starts, stops
+
+        next_fields = kernels.positions(is_end).arithmetic("+", 1)
+        self.first_fields = _shifted(0, next_fields)
+        self.widths = next_fields.arithmetic("-", self.first_fields)
+        self.ends = following.filter(is_end)
+        self.starts = _shifted(0, self.ends)
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    def _is_separator(self, values: Column) -> Column:
+        breaks = values.compare("==", _LF) | values.compare("==", _CR)
+        return breaks | values.compare("==", ord(self._punctuation.delimiter))
+
+    def _separators(self, view: Column) -> tuple[Column, Column, Column]:
+        """The position and byte of each true separator, and where the next field starts."""
+        quote, special = self._punctuation.quote, self._is_separator(view)
+        marks = self._kernels.positions(
+            special | view.compare("==", ord(quote)) if quote else special
+        )
+        values = view.take(marks)
+        is_cr = values.compare("==", _CR)
+        following = marks.arithmetic("+", 1)
+        self.lines = values.compare("==", _LF).sum()
+        if returns := is_cr.sum():
+            adjacent = marks.compare("==", _shifted(-1, following))
+            second_half = adjacent & values.compare("==", _LF) & _shifted(False, is_cr)
+            self.lines += returns - second_half.sum()
+            last = view.backend.full(False, 1, pa.bool_())
+            first_half = view.backend.concat_columns([second_half.slice(1, len(marks)), last])
+            following = following.arithmetic("+", first_half.cast(_INT32))
+            marks, values, following = view.backend.filter([marks, values, following], ~second_half)
+        if quote and (is_quote := values.compare("==", ord(quote))).sum():
+            self._has_quotes = True
+            outside = ~is_quote & ~self._inside_quotes(view, marks, is_quote)
+            if self.unclosed:
+                outside |= following.compare("==", len(view))
+            marks, values, following = view.backend.filter([marks, values, following], outside)
+        return marks, values, following
+
+    def _inside_quotes(self, view: Column, marks: Column, is_quote: Column) -> Column:
+        """Whether each mark that is not a quote lies within quotes.
+
+        Take each run of quotes as a whole. An even run changes nothing. An odd run after a
+        separator opens a field or closes one; any other odd run leaves the text outside quotes,
+        whether it closes a field or is plain text. So what counts is the parity of the first kind
+        since the last of the second kind.
+        """
+        backend, quote = view.backend, ord(self._punctuation.quote)
+        before = view.take(marks.arithmetic("-", 1)).fill_null(_LF)
+        begins_run = is_quote & before.compare("!=", quote)
+        firsts, before = backend.filter([marks, before], begins_run)
+        quotes = marks.filter(is_quote)
+        after = view.take(quotes.arithmetic("+", 1))
+        lasts, after = backend.filter([quotes, after], after.compare("!=", quote))
+        self._has_doubled_quotes = len(firsts) < len(quotes)
+
+        odd = lasts.arithmetic("-", firsts).arithmetic("%", 2).compare("==", 0)
+        leads = self._is_separator(before)
+        flips, resets = _count(odd & leads), odd & ~leads
+        at_last_reset = _after(0, flips.filter(resets)).take(_count(resets))
+        inside = flips.arithmetic("-", at_last_reset).arithmetic("%", 2).compare("==", 1)
+
+        closes = ~inside & (leads | _shifted(False, inside))
+        self.strays = lasts.filter(closes & ~self._is_separator(after))
+        self.unclosed = inside.slice(len(inside) - 1, len(inside)).to_list()[0]
+        return _after(False, inside).take(_count(begins_run))
+
+    def field_bytes(self) -> Column:
+        """How many bytes each record has in its fields, quotes included."""
+        lasts = self.first_fields.arithmetic("+", self.widths).arithmetic("-", 1)
+        if not self._punctuation.trim:
+            length = self._field_stops.take(lasts).arithmetic("-", self.starts)
+            return length.arithmetic("-", self.widths).arithmetic("+", 1)
+        totals = self._field_stops.arithmetic("-", self._field_starts).cumulative_sum().take(lasts)
+        return totals.arithmetic("-", _shifted(0, totals))
+
+    def raw(self, which: Column) -> Column:
+        """The whole text of the records where `which` is true, line breaks included."""
+        starts, ends = self.bytes.backend.filter([self.starts, self.ends], which)
+        return self._kernels.substrings(self.bytes, starts, ends)
+
+    def field(self, first_fields: Column, index: int) -> tuple[Column, Column | None]:
+        """Field `index` of some well-formed records, and whether each was quoted if any is."""
+        backend, quote = self.bytes.backend, self._punctuation.quote
+        positions = first_fields.arithmetic("+", index)
+        starts, stops = backend.take([self._field_starts, self._field_stops], positions)
+        quoted = self.bytes.take(starts).compare("==", ord(quote)) if self._has_quotes else None
+        if quoted is None or not quoted.sum():
+            return self._kernels.substrings(self.bytes, starts, stops), None
+        margin = quoted.cast(_INT32)
+        starts, stops = starts.arithmetic("+", margin), stops.arithmetic("-", margin)
+        text = self._kernels.substrings(self.bytes, starts, stops)
+        if self._has_doubled_quotes:
+            text = self._kernels.replace(text, 2 * quote, quote).where(quoted, text)
+        return text, quoted

@@ -1,0 +1,251 @@
+"""One table from many text files: guessed from a sample, then confirmed over all rows."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import uuid
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from spillflow.backend import get_backend
+from spillflow.config.source import SourceConfig
+from spillflow.errors import InputError
+from spillflow.io import schema as schemas
+from spillflow.io.base import Opened, Predicate, Scan, project
+from spillflow.io.files import SourceFile, Storage, in_parallel, shown, spread
+from spillflow.io.hive import Folders
+from spillflow.io.packing import pack
+from spillflow.io.pruning import rules_out
+from spillflow.io.text import blocks
+from spillflow.io.text.blocks import Block, Span
+from spillflow.io.text.reader import Batch, TextReader, set_aside
+from spillflow.io.text.syntax import Flaw, Syntax, TextFile, Typing
+from spillflow.io.text.window import open_window
+from spillflow.io.types import fixed_width
+from spillflow.io.values.guess import example
+
+if TYPE_CHECKING:
+    from spillflow.engine import Executor
+
+_SAMPLED_FILES = 8
+_SAMPLE_BYTES = 2**18
+_MOST_BLOCK_BYTES = {"cpu": 2**24, "gpu": 2**27}
+# A one-digit field and its separator decode to eight bytes.
+_MOST_EXPANSION = 4
+_MOST_PART_ROWS = 2**30
+_FILES_PER_PART = 512
+_OFFSET_BYTES = 4
+
+
+class TextScan(Scan):
+    """Files whose types have to be guessed."""
+
+    provisional = True
+    rows = None
+
+    def __init__(
+        self,
+        source: SourceConfig,
+        files: Sequence[SourceFile],
+        previous: pa.Schema | None,
+        syntax: Syntax,
+    ) -> None:
+        self.source, self.files, self.format = source, files, syntax.name
+        self._previous, self._syntax = previous, syntax
+        self._storage = Storage(source.storage_options)
+        self._folders = Folders(source, files)
+        sampled = in_parallel(self._sample, spread(syntax.files, _SAMPLED_FILES))
+        samples = [(span, data) for span, data in sampled if data]
+        self._checker = syntax.checker([(span.text, data) for span, data in samples])
+
+        cpu, self._samples = get_backend("cpu"), []
+        for span, data in samples:
+            checked = self._checker.check(cpu, data, span.text.layout)
+            if checked.flaws and source.on_malformed == "fail":
+                raise _malformed(span.text, span.text.lines_before + 1, checked.flaws[0])
+            self._samples.append((span, checked))
+        self._typing = syntax.typing([(span.text, c.evidence) for span, c in self._samples])
+        self.schema, self.guesses = self._settle(self._typing)
+        empty_rows = sum(checked.empty_rows for _, checked in self._samples)
+        self.guesses += _empty_row_guesses(
+            source, empty_rows, sum(s.filler_rows for s, _ in sampled)
+        )
+
+        self._sample_rows = self._decode_samples()
+        self._sample_bytes = max(1, sum(len(data) for _, data in samples))
+        expansion = self._sample_rows.nbytes / self._sample_bytes
+        self.decoded_bytes = math.ceil(expansion * sum(map(blocks.text_bytes, syntax.files)))
+
+    def _sample(self, text: TextFile) -> tuple[Span, bytes]:
+        with open_window(self._storage, text.container) as window:
+            span = blocks.first_span(window, text, _SAMPLE_BYTES)
+            return span, blocks.content(window, span)
+
+    def _settle(self, typing: Typing) -> tuple[pa.Schema, list[str]]:
+        in_folders = [name for name in self._folders.names if name not in typing.types]
+        declared = schemas.declared_types(self.source, in_folders)
+        from_folders, guessed = self._folders.types(in_folders, declared, self._previous)
+        types = {**typing.types, **from_folders}
+        schema, changed = schemas.follow_previous(self.source, types, self._previous)
+        if not len(schema):
+            raise InputError(f"{shown(self.files[0].path)} is empty: it has no columns to read.")
+        schemas.require_declared_columns(self.source, types, self._previous)
+        return schema, [*self._syntax.guesses, *typing.guesses, *guessed, *changed]
+
+    def _decode_samples(self) -> pa.Table:
+        folders = self._folders.values(self.schema)
+        batches = [
+            Batch(
+                [span],
+                [len(checked.row_starts)],
+                [folders[span.text.index]],
+                not checked.flaws and self._syntax.is_plain(checked.evidence, self._typing),
+            )
+            for span, checked in self._samples
+        ]
+        reader = TextReader(self._storage, self._typing.decoder, self.schema, batches)
+        return reader(get_backend("cpu"), self.schema.names).to_arrow()
+
+    def head(self, rows: int) -> pa.Table:
+        """Up to that many rows of the sample, which has the first rows of some files."""
+        return self._sample_rows.slice(0, rows)
+
+    def open(
+        self,
+        executor: Executor,
+        columns: Sequence[str] | None = None,
+        quarantine: str | None = None,
+        predicates: Sequence[Predicate] = (),
+    ) -> Opened:
+        from spillflow.engine import Part, Table
+
+        most = self.source.part_size or executor.part_size
+        size = max(1, min(most // _MOST_EXPANSION, _MOST_BLOCK_BYTES[executor.backend]))
+        found = blocks.survey(executor, self._storage, self._checker, self._syntax.files, size)
+        owner = uuid.uuid4().hex
+        malformed = self._handle_flaws(executor, found, quarantine, owner)
+        typing = self._syntax.typing([(b.spans[0].text, b.evidence) for b in found if any(b.rows)])
+        whole, guesses = self._settle(typing)
+        schema, folders = project(whole, columns), self._folders.values(whole)
+        on_folders = [p for p in predicates if p.column not in typing.types]
+
+        def is_wanted(span: Span) -> bool:
+            values = folders[span.text.index]
+            return not any(
+                (value := values.get(p.column)) is None
+                or rules_out(p, whole.field(p.column).type, value, value)
+                for p in on_folders
+            )
+
+        # The rows of a partition are numbered consecutively, so none spans pruned rows.
+        file_rows, unbroken = [0] * len(self.files), list[list[tuple[int, Batch]]]()
+        row, next_row = 0, -1
+        for block in found:
+            filled = [pair for pair in zip(block.spans, block.rows, strict=True) if pair[1]]
+            for wanted, members in itertools.groupby(filled, lambda pair: is_wanted(pair[0])):
+                spans, rows = zip(*members, strict=True)
+                for span, count in zip(spans, rows, strict=True):
+                    file_rows[span.text.index] += count
+                if wanted:
+                    plain = not block.flaws and self._syntax.is_plain(block.evidence, typing)
+                    batch = Batch(spans, rows, [folders[s.text.index] for s in spans], plain)
+                    if row != next_row:
+                        unbroken.append([])
+                    unbroken[-1].append((row, batch))
+                    next_row = row + sum(rows)
+                row += sum(rows)
+
+        weigh = partial(_weigh, *self._scale(schema))
+
+        def load(entry: tuple[int, Batch]) -> float:
+            batch = entry[1]
+            shares = (sum(batch.rows) / _MOST_PART_ROWS, len(batch.spans) / _FILES_PER_PART)
+            return max(weigh(batch), most * max(shares))
+
+        reader = partial(TextReader, self._storage, typing.decoder, schema, owner=owner)
+        parts = []
+        for entries in (entries for series in unbroken for entries in pack(series, load, most)):
+            batches = [batch for _, batch in entries]
+            count = sum(sum(batch.rows) for batch in batches)
+            parts.append(Part(reader(batches), entries[0][0], count, sum(map(weigh, batches))))
+        guesses += _empty_row_guesses(
+            self.source,
+            sum(b.empty_rows for b in found),
+            sum(s.filler_rows for b in found for s in b.spans),
+        )
+        table = Table(schema, parts or [Part(reader([]), 0, 0, 0)])
+        return Opened(table, file_rows, whole, malformed, guesses)
+
+    def _scale(self, schema: pa.Schema) -> tuple[int, float]:
+        """The decoded bytes of those columns for each row, and for each byte of text."""
+        sample, per_row, per_byte = self._sample_rows, 0, 0.0
+        known = dict(zip(sample.column_names, sample.columns, strict=True))
+        for field in schema:
+            width = fixed_width(field.type)
+            per_row += width or _OFFSET_BYTES
+            if width is None and field.name in known and known[field.name].type == field.type:
+                payload = known[field.name].nbytes - _OFFSET_BYTES * len(sample)
+                per_byte += max(0, payload) / self._sample_bytes
+            elif width is None:
+                per_byte += 1 / len(self.schema)
+        return per_row, per_byte
+
+    def _handle_flaws(
+        self, executor: Executor, found: Sequence[Block], quarantine: str | None, owner: str
+    ) -> int:
+        """Fails on the first malformed row, or has them all written out, and counts them."""
+        flawed: list[tuple[Span, int]] = []
+        for _, own in itertools.groupby(found, lambda block: block.spans[0].text.index):
+            lines = 0
+            for block in own:
+                span = block.spans[0]
+                first_line = span.text.lines_before + lines + 1
+                if block.too_long:
+                    raise blocks.too_long(span.text, first_line)
+                if block.first_flaw:
+                    if self.source.on_malformed == "fail" or quarantine is None:
+                        raise _malformed(span.text, first_line, block.first_flaw, self.source)
+                    flawed.append((span, first_line))
+                lines += block.lines
+        if flawed and quarantine:
+            batches = pack(
+                flawed, lambda pair: pair[0].stop - pair[0].start, _MOST_BLOCK_BYTES["cpu"]
+            )
+            write = partial(set_aside, self._storage, self._checker, quarantine)
+            tasks = [executor.task("malformed", partial(write, batch, owner)) for batch in batches]
+            executor.compute(tasks, "Setting malformed rows aside")
+        return sum(block.flaws for block in found)
+
+
+def _weigh(per_row: int, per_byte: float, batch: Batch) -> int:
+    nbytes = sum(span.used - span.start for span in batch.spans)
+    return math.ceil(per_row * sum(batch.rows) + per_byte * nbytes)
+
+
+def _malformed(
+    text: TextFile, first_line: int, flaw: Flaw, source: SourceConfig | None = None
+) -> InputError:
+    if source is not None and source.on_malformed == "quarantine":
+        way_out = "Only a pipeline's run has a quarantine to keep such rows in."
+    else:
+        way_out = "To set such rows aside, use `on_malformed: quarantine`."
+    return InputError(
+        f"{shown(text.container.file.path)}, line {first_line + flaw.line}: the row "
+        f"{example(flaw.raw)} {flaw.reason}. {flaw.advice} {way_out}".replace(".  ", ". ")
+    )
+
+
+def _empty_row_guesses(source: SourceConfig, within: int, at_the_end: int) -> list[str]:
+    guesses = []
+    if within and not source.skip_empty_rows:
+        guesses.append("rows in which every field is empty are kept, as nulls (`skip_empty_rows`)")
+    if at_the_end and not source.skip_empty_rows:
+        guesses.append(
+            f"rows of bare separators at the end of a file are left out: {at_the_end:,} in all "
+            "(`skip_empty_rows`)"
+        )
+    return guesses

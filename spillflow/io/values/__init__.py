@@ -1,0 +1,1 @@
+"""Typed values from text, by the same rules on both backends."""

@@ -1,0 +1,276 @@
+"""Guessing a text column's type: start from every reading, and drop those that a value refutes.
+
+What is left does not depend on how the rows were cut into blocks, or on their order.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from spillflow.backend import Column
+from spillflow.backend.parsing import parsing_kernels
+from spillflow.backend.types import type_name
+from spillflow.config.source import SourceConfig
+from spillflow.errors import ConfigError
+from spillflow.io.values import times
+from spillflow.io.values.numbers import PLAIN_INTEGER, WIDE_SPACES, Decimal, Float, Integer, Number
+from spillflow.io.values.reading import Address, Boolean, Reading
+from spillflow.io.values.times import Moment
+
+NULL_MARKERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaT", "\\N")
+_MARKS = [(".", ""), (",", ""), (".", ","), (",", "."), (".", "'"), (".", " "), (",", " ")]
+_MOMENT_TYPES = [pa.date32(), *(pa.timestamp(u, tz) for tz in (None, "UTC") for u in ("us", "ns"))]
+_BLANKS = " \t"
+_LONGEST_EXAMPLE = 40
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What some rows tell of a column.
+
+    Bit `i` of `alive` is set if reading `i` fits them all. `refuter` is a value that made the
+    column text. `untidy` values are padded or blank, and `marker` is a word that stands for null.
+    """
+
+    alive: int = -1
+    has_values: bool = False
+    untidy: bool = False
+    marker: str | None = None
+    refuter: str | None = None
+
+    def merge(self, other: "Evidence") -> "Evidence":
+        """The evidence of both sets of rows."""
+        return Evidence(
+            self.alive & other.alive,
+            self.has_values or other.has_values,
+            self.untidy or other.untidy,
+            self.marker or other.marker,
+            self.refuter or other.refuter,
+        )
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How a column is read: by `reading`, or as text if there is none. `remark` is for the user."""
+
+    reading: Reading | None
+    remark: str = ""
+
+    @property
+    def type(self) -> pa.DataType:
+        """The type of the column."""
+        return pa.string() if self.reading is None else self.reading.type
+
+
+def example(text: str) -> str:
+    """A value as a message shows it."""
+    shortened = text if len(text) <= _LONGEST_EXAMPLE else text[:_LONGEST_EXAMPLE] + "..."
+    return "`" + "".join(c if c.isprintable() else repr(c)[1:-1] for c in shortened) + "`"
+
+
+def first_of(text: Column) -> str:
+    """The first string of a column without nulls."""
+    return str(text.slice(0, 1).to_list()[0])
+
+
+class Guesser:
+    """The readings that a source's options allow, narrowest first."""
+
+    def __init__(self, source: SourceConfig) -> None:
+        implied = {".": ",", ",": "."}.get(source.thousands or "")
+        self._decimal, self._thousands = source.decimal or implied, source.thousands
+        self._date_order = source.date_order
+        self._markers = ["", *(NULL_MARKERS if source.null_values is None else ())]
+        self.readings: list[Reading] = [
+            Boolean(pa.bool_()),
+            *([] if source.thousands == "." else [Address(pa.string())]),
+            *self._numbers(),
+            *(Moment(kind, spelling) for spelling in self._spellings() for kind in _MOMENT_TYPES),
+        ]
+        self._number_bits = sum(
+            1 << i for i, r in enumerate(self.readings) if isinstance(r, Number)
+        )
+        self._unsigned_bit = 1 << [r.type for r in self.readings].index(pa.uint64())
+
+    def _numbers(self) -> Iterator[Number]:
+        marks = [
+            (decimal, thousands)
+            for decimal, thousands in dict.fromkeys([*_MARKS, (",", "'")])
+            if self._decimal in (None, decimal)
+            and (not thousands or self._thousands in (None, thousands))
+        ]
+        yield from (Integer(kind, marks[0][0]) for kind in (pa.int64(), pa.uint64()))
+        # 555 123 456 is more often a phone number, so only a fraction shows that spaces group.
+        yield from (
+            Integer(pa.int64(), decimal, thousands)
+            for decimal, thousands in marks
+            if thousands and (thousands != " " or self._thousands == " ")
+        )
+        yield from (Float(pa.float64(), *pair) for pair in marks)
+
+    def _spellings(self) -> list[times.Spelling]:
+        orders = [self._date_order] if self._date_order else ["dmy", "mdy"]
+        numeric = [times.numeric_spelling(order, bool(self._date_order)) for order in orders]
+        return [times.ISO, *numeric, *times.NAMED]
+
+    def tidy(self, text: Column) -> Column:
+        """The strings without padding, and null for those that stand for no value."""
+        stripped = parsing_kernels(text.backend).strip(text, _BLANKS)
+        return stripped.where(~stripped.is_in(pa.array(self._markers)))
+
+    def examine(self, text: Column, alive: int = -1) -> Evidence:
+        """Tests the readings in `alive` on every value."""
+        alive &= (1 << len(self.readings)) - 1
+        kernels, has_values = parsing_kernels(text.backend), False
+        if alive & self._number_bits:
+            plain = kernels.matches(text, PLAIN_INTEGER)
+            rest = text.filter(~plain)
+            if has_values := len(rest) < len(text) - text.null_count:
+                alive &= self._number_bits
+            if alive & self._unsigned_bit and (plain & text.compare("<", "0")).sum():
+                alive &= ~self._unsigned_bit
+        else:
+            rest = text.filter(text.is_valid())
+        if not len(rest):
+            return Evidence(alive, has_values)
+
+        tidy = self.tidy(rest)
+        untidy = bool(tidy.null_count or tidy.compare("!=", rest).sum())
+        markers = kernels.strip(rest.filter(tidy.is_null()), _BLANKS)
+        markers = markers.filter(markers.compare("!=", ""))
+        marker = first_of(markers) if len(markers) else None
+        values, refuter = tidy.filter(tidy.is_valid()), None
+        if len(values):
+            alive, refuter = self._test(values, alive)
+        return Evidence(alive, has_values or bool(len(values)), untidy, marker, refuter)
+
+    def _test(self, values: Column, alive: int) -> tuple[int, str | None]:
+        suspects, proven = [first_of(values)], list[Reading]()
+        refuter = suspects[0]
+        for i, reading in enumerate(self.readings):
+            if not alive >> i & 1 or any(other.implies(reading) for other in proven):
+                continue
+            # Most readings fail on a value that is already here, which saves a pass.
+            if all(_looks_like(reading, suspect) for suspect in suspects):
+                misfits = values.filter(~reading.fits(values))
+                if not len(misfits):
+                    proven.append(reading)
+                    continue
+                refuter = first_of(misfits)
+                suspects.append(refuter)
+            alive &= ~(1 << i)
+        return alive, None if alive else refuter[: 2 * _LONGEST_EXAMPLE]
+
+    def alive(self, evidence: Evidence) -> list[Reading]:
+        """The readings that nothing has refuted."""
+        return [r for i, r in enumerate(self.readings) if evidence.alive >> i & 1]
+
+    def looks_typed(self, text: str) -> bool:
+        """Whether one string has the form of a number, a date or a boolean."""
+        return any(_looks_like(reading, text.strip(_BLANKS)) for reading in self.readings)
+
+    def choose(
+        self,
+        evidence: Mapping[str, Evidence],
+        comma_separated: bool,
+        previous: Mapping[str, pa.DataType],
+    ) -> dict[str, Choice]:
+        """Each column's reading. Where one column is ambiguous, the others may settle it.
+
+        A column keeps its `previous` type if its values allow that.
+        """
+        options = {n: self.alive(seen) if seen.has_values else [] for n, seen in evidence.items()}
+        styles = [_styles(readings) for readings in options.values()]
+        certain = {style for found in styles if len(found) == 1 for style in found}
+        agreed = {
+            style
+            for style, rival in ((".", ","), (",", "."), ("dmy", "mdy"), ("mdy", "dmy"))
+            if style in certain and rival not in certain
+        }
+        choices = {}
+        for name, readings in options.items():
+            choice = self._choose(readings, agreed, comma_separated)
+            if name in previous and previous[name] != choice.type:
+                choice = self._keep(previous[name], evidence[name], choice)
+            choices[name] = choice
+        return choices
+
+    def _choose(self, readings: Sequence[Reading], agreed: set[str], commas: bool) -> Choice:
+        if not readings or isinstance(readings[0], Address):
+            return Choice(None)
+        best, styles = readings[0], _styles(readings)
+        if len(styles) > 1:
+            settled = styles & agreed
+            plain = any(r == Float(pa.float64()) for r in readings)
+            if not settled and commas and plain:
+                settled = {"."}
+            if not settled:
+                return Choice(None, _ambiguity(readings))
+            best = next(reading for reading in readings if _style(reading) in settled)
+        return Choice(best, best.remark)
+
+    def _keep(self, kind: pa.DataType, evidence: Evidence, choice: Choice) -> Choice:
+        if kind == pa.string():
+            return Choice(None)
+        style = _style(choice.reading) if choice.reading else None
+        if evidence.has_values and choice.reading is None:
+            return choice
+        same = (r for r in self.alive(evidence) if r.type == kind and style in (None, _style(r)))
+        return next((Choice(reading, choice.remark) for reading in same), choice)
+
+    def declared(self, name: str, kind: pa.DataType, guessed: Reading | None) -> Reading:
+        """The reading of a declared type, with the marks that the column was seen to have."""
+        if pa.types.is_boolean(kind):
+            return Boolean(kind, declared=True)
+        if pa.types.is_temporal(kind):
+            if isinstance(guessed, Moment):
+                return Moment(kind, guessed.spelling, declared=True)
+            spelling = self._spellings()[1] if self._date_order else times.DECLARED_ISO
+            return Moment(kind, spelling, declared=True)
+        marks: tuple[str, str] = (self._decimal or ".", self._thousands or "")
+        if isinstance(guessed, Number):
+            marks = (guessed.decimal, guessed.thousands or marks[1])
+        if pa.types.is_integer(kind):
+            return Integer(kind, *marks, declared=True)
+        if pa.types.is_floating(kind):
+            return Float(kind, *marks, declared=True)
+        if pa.types.is_decimal(kind):
+            return Decimal(kind, *marks, declared=True)
+        raise ConfigError(f"source.dtypes: text cannot be read as {type_name(kind)}, for `{name}`.")
+
+
+def _looks_like(reading: Reading, text: str) -> bool:
+    for space in WIDE_SPACES:
+        text = text.replace(space, " ")
+    return re.fullmatch(reading.pattern, text) is not None
+
+
+def _style(reading: Reading) -> str | None:
+    """The decimal mark or date order that the reading takes for granted, if any."""
+    if isinstance(reading, Moment):
+        return None if reading.spelling.named_months else reading.spelling.order
+    if isinstance(reading, Integer) and reading.thousands not in (".", ","):
+        return None
+    return reading.decimal if isinstance(reading, Number) else None
+
+
+def _styles(readings: Sequence[Reading]) -> set[str]:
+    """The styles under which a column's values would differ."""
+    if not readings or _style(readings[0]) in (None, "ymd"):
+        return set()
+    return {style for reading in readings if (style := _style(reading))}
+
+
+def _ambiguity(readings: Sequence[Reading]) -> str:
+    if isinstance(readings[0], Moment):
+        return "kept as text, since day or month could come first. Set `date_order` to dmy or mdy"
+    marks = {r.thousands for r in readings if isinstance(r, Integer)} & {".", ","}
+    if not marks:
+        return 'kept as text, since it may hold no numbers. If it does, set `thousands: " "`'
+    mark = marks.pop()
+    return (
+        f"kept as text, since the `{mark}` in a number like 1{mark}234 has two meanings. "
+        f'Set `thousands: "{mark}"` or `decimal: "{mark}"`'
+    )

@@ -1,0 +1,73 @@
+"""A reading: one way to take a column of text as values of one type."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from spillflow.backend import Column
+from spillflow.backend.parsing import parsing_kernels
+
+_TRUE, _FALSE = ["true"], ["false"]
+_LOOSELY_TRUE, _LOOSELY_FALSE = ["t", "yes", "y", "1"], ["f", "no", "n", "0"]
+_OCTET = "(?:25[0-5]|2[0-4][0-9]|1?[0-9]{1,2})"
+
+
+@dataclass(frozen=True)
+class Reading(ABC):
+    """Reads text as `type`. A guessed reading is strict, so that ids stay text."""
+
+    type: pa.DataType
+
+    @property
+    @abstractmethod
+    def pattern(self) -> str:
+        """What every value that fits looks like."""
+
+    def fits(self, text: Column) -> Column:
+        """Whether each string is a value of the type; null where it is null."""
+        return parsing_kernels(text.backend).matches(text, self.pattern)
+
+    @abstractmethod
+    def parse(self, text: Column) -> Column:
+        """The values of strings that all fit."""
+
+    def implies(self, other: "Reading") -> bool:
+        """Whether whatever fits this reading is known to fit `other`."""
+        return False
+
+    @property
+    def remark(self) -> str:
+        """What is worth telling of this reading, and the option that overrides it."""
+        return ""
+
+
+def _spellings(words: list[str]) -> list[str]:
+    return sorted({form for word in words for form in (word, word.upper(), word.title())})
+
+
+@dataclass(frozen=True)
+class Boolean(Reading):
+    """`true` and `false`; if declared, also `yes`, `1` and the like."""
+
+    declared: bool = False
+
+    @property
+    def pattern(self) -> str:
+        loose = _LOOSELY_TRUE + _LOOSELY_FALSE if self.declared else []
+        return "|".join(_spellings(_TRUE + _FALSE + loose))
+
+    def parse(self, text: Column) -> Column:
+        return text.is_in(pa.array(_spellings(_TRUE + _LOOSELY_TRUE)))
+
+
+@dataclass(frozen=True)
+class Address(Reading):
+    """IPv4 addresses, which stay text although 192.168.100.200 could be a grouped number."""
+
+    @property
+    def pattern(self) -> str:
+        return r"\.".join([_OCTET] * 4)
+
+    def parse(self, text: Column) -> Column:
+        return text
