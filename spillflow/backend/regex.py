@@ -41,10 +41,10 @@ def _alphabet(ascii_only: bool) -> str:
 
 
 def _escape(point: int) -> str:
+    """One end of a range in a class. cuDF does not decode `\\x41` at the upper end."""
     if 0xD800 <= point <= 0xDFFF or point == 0:
         raise _UnsupportedError
-    character = chr(point)
-    return character if point > 127 or character.isalnum() else f"\\x{point:02x}"
+    return "\\" * (chr(point) in "\\[]^-&~|") + chr(point)
 
 
 class _Writer:
@@ -112,8 +112,6 @@ class _Writer:
             if negated:
                 return r"(?:[^a]|a)"
             raise _UnsupportedError
-        if not negated and edges[1:] == [edges[0] + 1]:
-            return f"[{_escape(edges[0])}]"
         ranges = "".join(
             _escape(start) if stop == start + 1 else f"{_escape(start)}-{_escape(stop - 1)}"
             for start, stop in zip(edges[::2], edges[1::2], strict=True)

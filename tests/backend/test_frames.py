@@ -6,6 +6,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from dask.sizeof import sizeof
 
 from spillflow.backend import get_backend
 from spillflow.backend.notes import notes_for, take_notes
@@ -180,3 +181,9 @@ def test_row_hashes_match_the_cpu_and_depend_on_column_order(backend):
     )
     assert hashes == on_cpu
     assert len(set(hashes) - {None}) == 4
+
+
+def test_dask_weighs_frames_so_that_it_can_spill_them(backend):
+    frame = backend.frame(pa.table({"x": range(100_000)}))
+    for held in (frame, backend.to_native(frame)):
+        assert sizeof(held) == pytest.approx(800_000, rel=0.05)

@@ -1,3 +1,4 @@
+import random
 import re
 
 import pyarrow as pa
@@ -67,3 +68,13 @@ def test_search_agrees_with_python(backend, pattern, texts):
 def test_the_translation_means_the_same_to_python(pattern):
     assert expected(for_cudf(pattern), UNICODE) == expected(pattern, UNICODE)
     assert expected(for_cudf(pattern, ascii_only=True), ASCII) == expected(pattern, ASCII)
+
+
+def test_random_classes_agree_with_python(backend):
+    rng = random.Random(0)
+    texts = [chr(point) for point in range(1, 128)]
+    column = backend.column(pa.array(texts))
+    for _ in range(200):
+        low, high, single = *sorted(rng.sample(texts, 2)), rng.choice(texts)
+        pattern = f"[{rng.choice(['', '^'])}{re.escape(low)}-{re.escape(high)}{re.escape(single)}]"
+        assert column.search(pattern).to_list() == expected(pattern, texts), pattern

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
 import cudf
+import dask_cudf  # noqa: F401 - tells Dask how large a cuDF frame is, without which none spills
 import pyarrow as pa
 import pylibcudf as plc
 from dask_cuda.is_device_object import is_device_object
