@@ -8,15 +8,23 @@ import pyarrow as pa
 from spillflow.config.source import SourceConfig
 from spillflow.errors import InputError, MissingInputError
 from spillflow.io.base import Scan
+from spillflow.io.columnar.arrow import Arrow
+from spillflow.io.columnar.format import Format
+from spillflow.io.columnar.orc import Orc
 from spillflow.io.columnar.parquet import Parquet
 from spillflow.io.columnar.scan import ColumnarScan
 from spillflow.io.files import SourceFile, Storage, list_files, shown
 from spillflow.io.text.csv_syntax import CsvSyntax
 from spillflow.io.text.encoding import read_head
+from spillflow.io.text.json_syntax import JsonSyntax
 from spillflow.io.text.scan import TextScan
 
-_COLUMNAR = {"parquet": Parquet}
-_TEXT = {"csv": CsvSyntax, "tsv": CsvSyntax}
+_COLUMNAR: dict[str, type[Format]] = {format.name: format for format in (Parquet, Orc, Arrow)}
+_TEXT: dict[str, type[CsvSyntax | JsonSyntax]] = {
+    "csv": CsvSyntax,
+    "tsv": CsvSyntax,
+    "jsonl": JsonSyntax,
+}
 _COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 _EXTENSIONS = {
     **dict.fromkeys([".parquet", ".parq", ".pq", ".pqt"], "parquet"),

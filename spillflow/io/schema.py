@@ -133,6 +133,11 @@ def follow_previous(
     before = dict(zip(previous.names, previous.types, strict=True))
     new = [name for name in types if name not in before]
     gone = [name for name in before if name not in types]
+    if types and len(new) == len(types):
+        raise InputError(
+            f"The source has none of the columns of the last published run: it has {listed(new)}. "
+            "If that is intended, run with --refit."
+        )
     if new and source.new_columns == "fail":
         raise InputError(
             f"The source has {listed(new)}, which the last published run did not. "

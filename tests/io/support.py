@@ -1,5 +1,8 @@
 """Helpers for tests of ingest."""
 
+import random
+import struct
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -44,3 +47,15 @@ def took_the_host(executor, *words):
     notes = executor.notes()
     assert bool(notes) == (executor.backend == "gpu")
     assert all(any(word in note for word in words) for note in notes), notes
+
+
+def float_spellings(count):
+    chance = random.Random(3)
+    any_bits = (struct.unpack("d", chance.randbytes(8))[0] for _ in range(count))
+    return [
+        *map(repr, any_bits),
+        *(repr(chance.random()) for _ in range(count)),
+        *(f"{chance.uniform(-999, 999):.2f}" for _ in range(count)),
+        *(f"{chance.random():.30f}" for _ in range(count)),
+        *["0", "-0.0", "9007199254740993", "5e-324", "1.7976931348623157e308", "+.5", "1.", "1E23"],
+    ]

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import random
-import struct
 from decimal import Decimal
 
 import pyarrow as pa
@@ -10,7 +9,7 @@ import pytest
 
 from spillflow.backend.parsing import parsing_kernels
 from spillflow.errors import InputError
-from tests.io.support import collect, scanned, write
+from tests.io.support import collect, float_spellings, scanned, write
 from tests.support import assert_tables_equal
 
 NAN, INF, UTC = float("nan"), float("inf"), dt.UTC
@@ -149,18 +148,6 @@ def test_the_calendar_agrees_with_python(column):
     chance = random.Random(2)
     days = [dt.date.fromordinal(chance.randint(1, 3_652_059)) for _ in range(2000)]
     assert column([day.isoformat() for day in days])[0]["v"].to_pylist() == days
-
-
-def float_spellings(count):
-    chance = random.Random(3)
-    any_bits = (struct.unpack("d", chance.randbytes(8))[0] for _ in range(count))
-    return [
-        *map(repr, any_bits),
-        *(repr(chance.random()) for _ in range(count)),
-        *(f"{chance.uniform(-999, 999):.2f}" for _ in range(count)),
-        *(f"{chance.random():.30f}" for _ in range(count)),
-        *["0", "-0.0", "9007199254740993", "5e-324", "1.7976931348623157e308", "+.5", "1.", "1E23"],
-    ]
 
 
 def test_floats_are_rounded_as_python_rounds_them(backend):

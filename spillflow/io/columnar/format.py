@@ -105,6 +105,24 @@ class Format(ABC):
         raise ValueError(f"it has {wanted} fewer rows than its metadata says")
 
 
+def measure(batches: Iterable[pa.RecordBatch], rows: int | None) -> list[Group]:
+    """A group for each batch, until they hold `rows` rows if that is given."""
+    groups, total = [], 0
+    for batch in batches:
+        pairs = zip(batch.schema.names, batch.columns, strict=True)
+        groups.append(Group(len(batch), {name: _decoded_bytes(values) for name, values in pairs}))
+        total += len(batch)
+        if rows is not None and total >= rows:
+            break
+    return groups
+
+
+def _decoded_bytes(values: pa.Array) -> int:
+    if pa.types.is_dictionary(values.type):
+        return int(len(values) * values.dictionary.nbytes / max(1, len(values.dictionary)))
+    return int(values.nbytes)
+
+
 def _plain(values: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
     if values.type == kind:
         return values
