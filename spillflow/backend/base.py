@@ -11,6 +11,7 @@ import pyarrow as pa
 from spillflow.backend.column import Column
 from spillflow.backend.frame import Frame
 from spillflow.backend.numbers import Numbers
+from spillflow.backend.summary import Summary
 from spillflow.backend.text import Text
 
 BackendName = Literal["cpu", "gpu"]
@@ -109,6 +110,10 @@ class Backend(ABC):
 
         Null matches nothing.
         """
+
+    @abstractmethod
+    def summarize(self, columns: Sequence[Column]) -> list[Summary]:
+        """A summary of each column. On a GPU, many cost about as much as one."""
 
     def hash_rows(self, columns: Sequence[Column]) -> Column:
         """A uint64 hash of each row, never null, that depends on the order of the columns."""

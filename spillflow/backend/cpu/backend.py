@@ -14,8 +14,10 @@ from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
 from spillflow.backend.cpu.lookup import CpuLookup
 from spillflow.backend.cpu.numbers import CpuNumbers
+from spillflow.backend.cpu.summary import summarize
 from spillflow.backend.cpu.text import CpuText
 from spillflow.backend.frame import Frame
+from spillflow.backend.summary import Summary
 from spillflow.backend.types import scalar
 
 
@@ -99,6 +101,9 @@ class CpuBackend(Backend):
             use_threads=False,
         )
         return CpuColumn(pairs["left"]), CpuColumn(pairs["right"])
+
+    def summarize(self, columns: Sequence[Column]) -> list[Summary]:
+        return [summarize(column) for column in columns]
 
     def to_native(self, frame: Frame) -> Any:
         columns = {

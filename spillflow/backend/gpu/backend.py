@@ -18,9 +18,11 @@ from spillflow.backend.gpu.column import GpuColumn, device_of, sum_type, upload
 from spillflow.backend.gpu.interop import STREAM, conform, device_scalar, device_type
 from spillflow.backend.gpu.lookup import build_lookup
 from spillflow.backend.gpu.numbers import GpuNumbers
+from spillflow.backend.gpu.summary import summarize
 from spillflow.backend.gpu.text import GpuText
 from spillflow.backend.notes import note
 from spillflow.backend.storage import storage_type
+from spillflow.backend.summary import Summary
 from spillflow.backend.types import integer_range, scalar
 
 _POSITION = pa.int32()
@@ -148,6 +150,9 @@ class GpuBackend(Backend):
     def join(self, left: Sequence[Column], right: Sequence[Column]) -> tuple[Column, Column]:
         pairs = plc.join.inner_join(_table(left), _table(right), plc.types.NullEquality.UNEQUAL)
         return GpuColumn(pairs[0], _POSITION), GpuColumn(pairs[1], _POSITION)
+
+    def summarize(self, columns: Sequence[Column]) -> list[Summary]:
+        return summarize(columns)
 
     def to_native(self, frame: Frame) -> Any:
         if not frame.columns:
