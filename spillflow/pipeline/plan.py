@@ -21,7 +21,7 @@ from spillflow.formats import schema_from_json
 from spillflow.io import Scan, list_files, scan
 from spillflow.io.files import root_of, shown
 from spillflow.pipeline.increment import Increment, plan_increment
-from spillflow.publish.choose import destination_for
+from spillflow.publish.choose import destination_for, existing_output
 from spillflow.publish.destination import PATH_KEY, Destination
 from spillflow.publish.manifest import STATE_FOLDER, Manifest
 from spillflow.quality.suite import Rule, compile_rules
@@ -86,7 +86,7 @@ class Plan:
         """Checks the steps, the export and the expectations against the source's columns."""
         with self.pipeline.located():
             program = compile_steps(self.config.transform, schema)
-            self.destination.check_schema(program.schema)
+            self.destination.layout(program.schema)
             if self.state is not None:
                 match_saved(program, self.state)
             if self.current is not None and self.increment.kept_files:
@@ -142,9 +142,8 @@ def _donor(config: PipelineConfig) -> tuple[Destination, Manifest] | None:
     """The output that `fitted_from` names."""
     if config.fitted_from is None:
         return None
-    options = config.export.storage_options if is_url(config.fitted_from) else {}
     try:
-        donor = destination_for(ExportConfig(path=config.fitted_from, storage_options=options))
+        donor = existing_output(config.fitted_from, config.export.storage_options)
         manifest = donor.current()
     except ConfigError:
         manifest = None

@@ -125,7 +125,8 @@ class Run:
                 if seed is not None:
                     output = shuffled(output, self.executor, seed)
                 folder, prefix = destination.data_folder(version), f"part-{version}"
-                written = write_table(output, self.executor, folder, prefix, destination.layout)
+                layout = destination.layout(output.schema)
+                written = write_table(output, self.executor, folder, prefix, layout)
                 self._require_unchanged_inputs()
             manifest = self._manifest(version, written)
             destination.publish(manifest, self._side_files(manifest))

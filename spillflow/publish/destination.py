@@ -36,18 +36,18 @@ class Destination(ABC):
         self.work = Path(shared, _digest(self.path)) if shared else self.home / "work"
         self.checkpoints = self.work / "checkpoints"
 
-    @property
-    def layout(self) -> Layout:
-        """How the workers write its files."""
+    def layout(self, schema: pa.Schema) -> Layout:
+        """How the workers write rows of this schema. Raises `ConfigError` if they cannot."""
         config = self.config
-        kind = "parquet" if config.format == "delta" else config.format
-        return Layout(
-            kind, config.codec, config.partition_by, config.file_size, config.storage_options
+        layout = Layout(
+            config.format,
+            config.codec,
+            config.partition_by,
+            config.file_size,
+            config.storage_options,
         )
-
-    def check_schema(self, schema: pa.Schema) -> None:
-        """Raises `ConfigError` if it cannot hold rows of this schema."""
-        self.layout.check(schema)
+        layout.check(schema)
+        return layout
 
     def caveat(self) -> str | None:
         """Why readers might see something other than one whole version, if they might."""

@@ -29,13 +29,14 @@ _TEXT_SUFFIXES = {"none": "", "gzip": ".gz", "zstd": ".zst"}
 
 @dataclass(frozen=True)
 class Layout:
-    """How rows become files. `format` is `parquet`, `csv` or `arrow`."""
+    """How rows become files. `format` is `parquet`, `csv` or `arrow`; `casts` is by column."""
 
     format: str = "parquet"
     compression: Compression = "snappy"
     partition_by: Sequence[str] = ()
     file_size: int | None = None
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    casts: Mapping[str, pa.DataType] = field(default_factory=dict)
 
     @property
     def suffix(self) -> str:
@@ -94,6 +95,7 @@ def _write_empty(
 
 
 def _write_partition(folder: str, name: str, layout: Layout, frame: Frame) -> Written:
+    frame = frame.assign({name: frame[name].cast(kind) for name, kind in layout.casts.items()})
     files = []
     for partition, rows in hive.split(frame, layout.partition_by) if frame.rows else ():
         step = -(-rows.rows // _file_count(rows, layout))

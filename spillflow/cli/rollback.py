@@ -1,0 +1,39 @@
+"""`spillflow rollback`."""
+
+import argparse
+
+from spillflow.cli import options
+
+
+def register(commands: options.Commands) -> None:
+    """Adds the command."""
+    parser = commands.add_parser("rollback", help="restore an earlier version of an output")
+    parser.add_argument("file", metavar="FILE", help="the pipeline's YAML file, or its output")
+    parser.add_argument("--to", type=int, metavar="N", help="by default, the version before")
+    parser.add_argument("--list", action="store_true", help="only show the versions")
+    parser.add_argument("--date", help="the day or time that {{ date }} stands for")
+    options.add_settings(parser)
+    parser.set_defaults(handler=_rollback)
+
+
+def _rollback(arguments: argparse.Namespace) -> None:
+    from spillflow.config.operations import RunConfig
+    from spillflow.publish.choose import destination_for, existing_output
+    from spillflow.publish.rollback import require_output, roll_back
+
+    if arguments.file.endswith((".yaml", ".yml")):
+        config = options.load(arguments).config
+        destination, patience = destination_for(config.export), config.run
+    else:
+        destination, patience = existing_output(arguments.file), RunConfig()
+    if not arguments.list:
+        restored = roll_back(destination, arguments.to, patience.lock_timeout, print)
+        print(f"{destination.path} is at version {restored.number}.")
+    current = require_output(destination)
+    for manifest in sorted([current, *destination.earlier()], key=lambda each: each.number):
+        rows = sum(file.rows for file in manifest.files)
+        print(
+            f"{'*' if manifest is current else ' '} {manifest.number:>4}  "
+            f"{manifest.created:%Y-%m-%d %H:%M:%S} UTC  {rows:,} rows from "
+            f"{len(manifest.inputs):,} files"
+        )
