@@ -8,16 +8,24 @@ from prefect.runtime import flow_run
 
 from spillflow.config.load import load_pipeline
 from spillflow.config.parameters import parse_date, with_gpus
+from spillflow.flows.notify import notify_of_failure, require_block
 from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
 from spillflow.pipeline.plan import Idle, make_plan
 from spillflow.pipeline.session import settle
-from spillflow.report.progress import Reporter
 from spillflow.report.summary import Summary
+from spillflow.tasks.artifacts import show_summary
+from spillflow.tasks.reporting import flow_reporter
 from spillflow.tasks.secrets import read_secret
 
 
-@flow(name="spillflow", task_runner=task_runner(), persist_result=False)
+@flow(
+    name="spillflow",
+    task_runner=task_runner(),
+    persist_result=False,
+    on_failure=[notify_of_failure],
+    on_crashed=[notify_of_failure],
+)
 def pipeline(
     config: str,
     profile: str | None = None,
@@ -40,21 +48,27 @@ def pipeline(
         force: Process the inputs even if they are published already.
         refit: Fit again and rebuild an incremental output from all of its inputs.
     """
-    reporter = Reporter(get_run_logger())
-    loaded = load_pipeline(
-        config,
-        profile=profile,
-        overrides=with_gpus(overrides, gpus),
-        date=parse_date(date) if date else flow_run.scheduled_start_time,
-        read_secret=read_secret,
-    )
-    plan = make_plan(loaded, force=force, refit=refit)
-    if isinstance(plan, Idle):
-        return settle(plan, reporter)
-    work = plan.bind(plan.scan.schema)
-    started = time.perf_counter()
-    with on_cluster(loaded, reporter) as (executor, cluster):
-        start_up = round(time.perf_counter() - started, 3)
-        summary = run_stages(plan, work, executor, cluster, reporter, force=force, refit=refit)
-    summary.timings = {"cluster": start_up, **summary.timings}
-    return summary
+    with flow_reporter() as reporter:
+        loaded = load_pipeline(
+            config,
+            profile=profile,
+            overrides=with_gpus(overrides, gpus),
+            date=parse_date(date) if date else flow_run.scheduled_start_time,
+            read_secret=read_secret,
+        )
+        require_block(loaded)
+        plan = make_plan(loaded, force=force, refit=refit)
+        if isinstance(plan, Idle):
+            summary = settle(plan, reporter)
+        else:
+            work = plan.bind(plan.scan.schema)
+            started = time.perf_counter()
+            with on_cluster(loaded, reporter) as (executor, cluster):
+                start_up = round(time.perf_counter() - started, 3)
+                summary = run_stages(
+                    plan, work, executor, cluster, reporter, force=force, refit=refit
+                )
+            summary.timings = {"cluster": start_up, **summary.timings}
+        show_summary(summary)
+        get_run_logger().info(str(summary))
+        return summary

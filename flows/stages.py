@@ -6,9 +6,10 @@ from spillflow.cluster.spec import ClusterSpec
 from spillflow.engine import Executor
 from spillflow.pipeline.plan import Idle, Plan, Work
 from spillflow.pipeline.session import exclusive
-from spillflow.report.progress import Reporter
 from spillflow.report.summary import Summary
-from spillflow.tasks.stages import configured, export, ingest, transform, validate
+from spillflow.tasks.artifacts import show_quality
+from spillflow.tasks.reporting import FlowReporter
+from spillflow.tasks.stages import STAGES, configured
 
 
 def run_stages(
@@ -16,10 +17,10 @@ def run_stages(
     work: Work,
     executor: Executor,
     cluster: ClusterSpec,
-    reporter: Reporter,
+    reporter: FlowReporter,
     *,
-    force: bool,
-    refit: bool,
+    force: bool = False,
+    refit: bool = False,
     suffix: str = "",
 ) -> Summary:
     """Takes the output's lock, and goes from ingest to export. `suffix` ends each task's name."""
@@ -27,9 +28,12 @@ def run_stages(
     with exclusive(plan, work, executor, cluster, reporter, force=force, refit=refit) as run:
         if isinstance(run, Idle):
             return Summary.of_idle(run)
-        for stage in (ingest, validate, transform):
-            configured(stage, plan.config.run, suffix)(run)
-        manifest = configured(export, plan.config.run, suffix)(run)
-        run.timings["work"] = round(time.perf_counter() - started, 3)
+        try:
+            for index, stage in enumerate(STAGES):
+                reporter.stage(index)
+                manifest = configured(stage, plan.config.run, suffix)(run)
+            run.timings["work"] = round(time.perf_counter() - started, 3)
+        finally:
+            show_quality(plan.config.name, run.gate)
         run.finish()
     return Summary.of_run(run, manifest)

@@ -14,6 +14,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 
 from spillflow.config.operations import RunConfig
+from spillflow.config.secrets import without_secrets
 from spillflow.pipeline.run import Run
 from spillflow.pipeline.transient import is_transient
 from spillflow.publish.manifest import Manifest
@@ -27,27 +28,34 @@ _stage = task(cache_policy=NO_CACHE, persist_result=False, retry_condition_fn=_w
 
 
 @_stage
+@without_secrets()
 def ingest(run: Run) -> None:
     """Reads the source into partitions on the workers."""
     run.ingest()
 
 
 @_stage
+@without_secrets()
 def validate(run: Run) -> None:
     """Checks every row against the expectations."""
     run.validate()
 
 
 @_stage
+@without_secrets()
 def transform(run: Run) -> None:
     """Fits the steps."""
     run.transform()
 
 
 @_stage
+@without_secrets()
 def export(run: Run) -> Manifest:
     """Transforms and writes the rows, and publishes them."""
     return run.export()
+
+
+STAGES: tuple[Task[[Run], Any], ...] = (ingest, validate, transform, export)
 
 
 def configured(stage: Task[[Run], Any], config: RunConfig, suffix: str) -> Task[[Run], Any]:

@@ -50,7 +50,15 @@ def overrides_of(arguments: argparse.Namespace) -> dict[str, Any]:
     return with_gpus(parse_assignments(arguments.set), gpus)
 
 
-def load(arguments: argparse.Namespace, file: str | None = None) -> Pipeline:
+def choices(arguments: argparse.Namespace) -> dict[str, Any]:
+    """`--profile`, `--set` and `--gpus` as a deployment's default parameters."""
+    given = {"profile": arguments.profile, "overrides": overrides_of(arguments)}
+    return {name: value for name, value in given.items() if value}
+
+
+def load(
+    arguments: argparse.Namespace, file: str | None = None, credentials: bool = True
+) -> Pipeline:
     """The pipeline that the arguments name."""
     from spillflow.config.load import load_pipeline
     from spillflow.config.parameters import parse_date
@@ -62,6 +70,7 @@ def load(arguments: argparse.Namespace, file: str | None = None) -> Pipeline:
         overrides=overrides_of(arguments),
         date=parse_date(date) if date else None,
         read_secret=_read_secret,
+        credentials=credentials,
     )
 
 

@@ -15,6 +15,7 @@ from spillflow.cluster.start import start_cluster
 from spillflow.cluster.worker import prepare_worker
 from spillflow.config.cluster import ClusterConfig
 from spillflow.engine import Executor, Progress
+from spillflow.errors import ConfigError
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Provided:
 
 @contextmanager
 def provide_cluster(
-    config: ClusterConfig, timeout: float, say: Callable[[str], None]
+    config: ClusterConfig, timeout: float, say: Callable[[str], None], may_join: bool = True
 ) -> Iterator[Provided]:
     """Starts a cluster on GPUs that it locks, or joins the one that is named or that holds them."""
     address = config.address
@@ -52,5 +53,7 @@ def provide_cluster(
                     yield Provided(cluster, spec, claim)
                 return
         address = claim.address
+    if not may_join:
+        raise ConfigError(f"The warm cluster at {address} has these GPUs already.")
     with join_cluster(address, config, timeout, say) as spec:
         yield Provided(address, spec)

@@ -46,11 +46,13 @@ def load_pipeline(
     overrides: Mapping[str, Any] | None = None,
     date: dt.datetime | None = None,
     read_secret: Callable[[str], Any] | None = None,
+    credentials: bool = True,
 ) -> Pipeline:
     """Raises one `ConfigError` that lists every problem, each with its place.
 
     `date` is by default the present. Without a zone, it is taken to be in the schedule's.
-    `read_secret` gives the value of the Secret block of some name.
+    `read_secret` gives the value of the Secret block of some name. Without `credentials`, none
+    is looked up, for a machine that deploys the pipeline and does not run it.
     """
     path = Path(path)
     layers = merge_layers(path, profile, overrides or {})
@@ -60,7 +62,7 @@ def load_pipeline(
     date = date or dt.datetime.now(dt.UTC)
     date = date.astimezone(zone) if date.tzinfo else date.replace(tzinfo=zone)
     try:
-        values = resolve_secrets(values, read_secret)
+        values = resolve_secrets(values, read_secret, credentials)
         context = {"base": str(path.absolute().parent), "date": date}
         return Pipeline(path, PipelineConfig.model_validate(values, context=context), date, layers)
     except ValidationError as error:

@@ -1,25 +1,41 @@
 """Credentials in `storage_options`: `{env: NAME}` and `{secret: block-name}`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from spillflow.errors import ConfigError, Key
+from spillflow.errors import ConfigError, Key, SpillflowError, causes
 
-_SHORTEST_SECRET = 4
+_SHORTEST_SECRET = 8  # a shorter one, such as "test", would blot out ordinary words
+_AMBIENT = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _known: set[str] = set()
 
 
 def redact(text: str) -> str:
     """`text` without any credential that this process has resolved or has in its environment."""
-    ambient = (os.environ.get(name, "") for name in ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
+    ambient = (os.environ.get(name, "") for name in _AMBIENT)
     for secret in sorted({*_known, *ambient}, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")
     return text
 
 
-def resolve_secrets(values: Any, read_secret: Callable[[str], Any] | None, key: Key = ()) -> Any:
+@contextmanager
+def without_secrets() -> Iterator[None]:
+    """Replaces an error that quotes a credential, as some libraries' do, with one that does not."""
+    try:
+        yield
+    except Exception as error:
+        if all(redact(str(cause)) == str(cause) for cause in causes(error)):
+            raise
+        kind = type(error) if isinstance(error, SpillflowError) else SpillflowError
+        raise kind(redact(str(error))) from None
+
+
+def resolve_secrets(
+    values: Any, read_secret: Callable[[str], Any] | None, look_up: bool = True, key: Key = ()
+) -> Any:
     """`values` with each reference under a `storage_options` replaced by what it names."""
     if not isinstance(values, dict):
         if "storage_options" in key and _is_credential(str(key[-1])) and isinstance(values, str):
@@ -30,14 +46,20 @@ def resolve_secrets(values: Any, read_secret: Callable[[str], Any] | None, key: 
             )
         return values
     if "storage_options" in key and list(values) in (["env"], ["secret"]):
+        if not look_up:
+            return values
         value = _look_up(*next(iter(values.items())), read_secret, key)
-        _remember(value)
+        if _is_credential(str(key[-1])) or "secret" in values:
+            _remember(value)
         return value
-    return {name: resolve_secrets(item, read_secret, (*key, name)) for name, item in values.items()}
+    return {
+        name: resolve_secrets(item, read_secret, look_up, (*key, name))
+        for name, item in values.items()
+    }
 
 
 def _is_credential(name: str) -> bool:
-    return any(word in name.lower() for word in ("secret", "token", "password", "account_key"))
+    return any(word in name.lower() for word in ("secret", "token", "password", "key"))
 
 
 def _remember(value: Any) -> None:

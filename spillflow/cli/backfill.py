@@ -1,0 +1,40 @@
+"""`spillflow backfill`."""
+
+import argparse
+
+from spillflow.cli import options
+
+
+def register(commands: options.Commands) -> None:
+    """Adds the command."""
+    parser = commands.add_parser("backfill", help="run a pipeline for each day of a range")
+    parser.add_argument("file", metavar="FILE", help="the pipeline's YAML file")
+    parser.add_argument("--from", dest="start", required=True, metavar="DATE", help="the first")
+    parser.add_argument("--to", dest="end", required=True, metavar="DATE", help="the last")
+    parser.add_argument("--every", default="1d", help="the step, in h, d, w or mo (%(default)s)")
+    parser.add_argument("--force", action="store_true", help="process published inputs again")
+    options.add_settings(parser)
+    options.add_json(parser)
+    parser.set_defaults(handler=_backfill)
+
+
+def _backfill(arguments: argparse.Namespace) -> None:
+    from spillflow.pipeline.backfill import backfill_dates
+
+    loaded = options.load(arguments)
+    backfill_dates(loaded, arguments.start, arguments.end, arguments.every)
+
+    from spillflow.cli.server import ensure_server
+    from spillflow.flows.backfill import backfill
+
+    ensure_server()
+    outcome = backfill(
+        config=str(loaded.path.absolute()),
+        start=arguments.start,
+        end=arguments.end,
+        every=arguments.every,
+        profile=arguments.profile,
+        overrides=options.overrides_of(arguments),
+        force=arguments.force,
+    )
+    print(outcome.model_dump_json() if arguments.reports_json else outcome)

@@ -1,0 +1,51 @@
+"""What the Prefect UI shows of a run, beside its log."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from prefect.artifacts import create_markdown_artifact
+
+from spillflow.config.secrets import redact
+from spillflow.quality.gate import GateReport
+from spillflow.report.summary import Summary
+
+
+def as_text(value: str) -> str:
+    """Markdown that shows `value` as it is, on one line: no markup, link or table cell starts."""
+    line = " ".join(redact(value).splitlines())
+    return re.sub(r"[^\w ]|_", lambda character: f"&#{ord(character[0])};", line)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *([as_text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _show(name: str, kind: str, markdown: str) -> None:
+    """Artifacts of one key form a history, so each pipeline has its own keys."""
+    key = re.sub(r"[^a-z0-9]+", "-", f"{name}-{kind}".lower()).strip("-")
+    create_markdown_artifact(markdown, key=key, description=kind.capitalize())
+
+
+def show_facts(name: str, kind: str, facts: Iterable[tuple[str, str]]) -> None:
+    """A table of labels and values."""
+    _show(name, kind, _table([kind.capitalize(), ""], facts))
+
+
+def show_summary(summary: Summary) -> None:
+    """The summary, and the timings if anything ran."""
+    warnings = [("Warning", warning) for warning in summary.warnings]
+    show_facts(summary.name, "summary", [("Status", summary.status), *summary.facts(), *warnings])
+    if summary.timings:
+        timings = ((stage, f"{seconds:.2f} s") for stage, seconds in summary.timings.items())
+        show_facts(summary.name, "timings", timings)
+
+
+def show_quality(name: str, gate: GateReport) -> None:
+    """Each expectation's outcome, failures first."""
+    if gate.outcomes:
+        rows = (
+            ["passed" if each.success else "FAILED", each.expectation, each.finding]
+            for each in sorted(gate.outcomes, key=lambda each: each.success)
+        )
+        _show(name, "quality", _table(["Result", "Expectation", "Finding"], rows))
