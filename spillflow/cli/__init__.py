@@ -10,7 +10,19 @@ from spillflow import telemetry
 from spillflow.errors import SpillflowError
 from spillflow.version import __version__
 
-_COMMANDS = ("run", "demo", "plan", "doctor", "serve", "deploy", "backfill", "cluster", "rollback")
+_COMMANDS = (
+    "run",
+    "demo",
+    "init",
+    "peek",
+    "plan",
+    "doctor",
+    "serve",
+    "deploy",
+    "backfill",
+    "cluster",
+    "rollback",
+)
 _INTERRUPTED = 130
 
 

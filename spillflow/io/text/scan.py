@@ -31,7 +31,7 @@ from spillflow.io.values.guess import example
 if TYPE_CHECKING:
     from spillflow.engine import Executor
 
-_SAMPLED_FILES = 8
+_SAMPLED_FILES = 4
 _SAMPLE_BYTES = 2**18
 _MOST_BLOCK_BYTES = {"cpu": 2**24, "gpu": 2**27}
 # A one-digit field and its separator decode to eight bytes.
@@ -58,7 +58,8 @@ class TextScan(Scan):
         self._previous, self._syntax = previous, syntax
         self._storage = Storage(source.storage_options)
         self._folders = Folders(source, files)
-        sampled = in_parallel(self._sample, spread(syntax.files, _SAMPLED_FILES))
+        first, later = syntax.files[:_SAMPLED_FILES], syntax.files[_SAMPLED_FILES:]
+        sampled = in_parallel(self._sample, [*first, *spread(later, _SAMPLED_FILES)])
         samples = [(span, data) for span, data in sampled if data]
         self._checker = syntax.checker([(span.text, data) for span, data in samples])
 
@@ -111,8 +112,16 @@ class TextScan(Scan):
         return reader(get_backend("cpu"), self.schema.names).to_arrow()
 
     def head(self, rows: int) -> pa.Table:
-        """Up to that many rows of the sample, which has the first rows of some files."""
-        return self._sample_rows.slice(0, rows)
+        """Stops where the sample does, since the types are only known to hold for that."""
+        unbroken = 0
+        leading = {text.index for text in self._syntax.files[:_SAMPLED_FILES]}
+        for span, checked in self._samples:
+            if unbroken and span.text.index not in leading:
+                break
+            unbroken += len(checked.row_starts)
+            if span.stop - span.start > _SAMPLE_BYTES:
+                break
+        return self._sample_rows.slice(0, min(rows, unbroken))
 
     def open(
         self,

@@ -1,0 +1,66 @@
+"""`spillflow peek`."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+import tempfile
+
+from spillflow.cli import options
+from spillflow.cli.source_options import add_source, source_of
+
+_PART_BYTES = 2**25
+
+
+def register(commands: options.Commands) -> None:
+    """Adds the command."""
+    parser = commands.add_parser("peek", help="show the schema, first rows and guesses of data")
+    add_source(parser, "PATH")
+    parser.add_argument("--rows", type=int, default=10, metavar="N", help="how many; default 10")
+    parser.add_argument("--all", action="store_true", help="confirm the types, and show every row")
+    parser.add_argument(
+        "--json", action="store_true", help="print one object a row, and the rest on stderr"
+    )
+    parser.set_defaults(handler=_peek)
+
+
+def _peek(arguments: argparse.Namespace) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        _show(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _show(arguments: argparse.Namespace) -> None:
+    from spillflow.io import preview, scan
+
+    found = scan(source_of(arguments))
+    if arguments.all:
+        from spillflow.engine import Executor
+
+        executor = Executor("cpu", part_size=_PART_BYTES)
+        with tempfile.TemporaryDirectory() as quarantine:
+            opened = found.open(executor, quarantine=quarantine)
+        summary, tables = preview.describe(found, opened), preview.each_part(opened)
+    else:
+        summary, tables = preview.describe(found), iter([found.head(max(0, arguments.rows))])
+
+    if arguments.json:
+        print(summary, file=sys.stderr)
+        escaped = (sys.stdout.encoding or "").lower() != "utf-8"
+        for table in tables:
+            sys.stdout.writelines(preview.json_lines(table, escaped))
+    else:
+        print(summary)
+        for table in tables:
+            print("", *preview.grid(table, None if arguments.all else _terminal_width()), sep="\n")
+
+
+def _terminal_width() -> int | None:
+    return os.get_terminal_size().columns if sys.stdout.isatty() else None
