@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _THREADS = 16
+_FETCH_BYTES = 2**26
+_SMALL_GAP = 2**16
 _STAMP_KEYS = ("ETag", "etag", "generation", "LastModified", "mtime", "updated", "created")
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]*@|\?[^\s'\"]*=[^\s'\"]*")
 
@@ -78,12 +81,23 @@ class Storage:
         system, inner = self.locate(path)
         return pa.PythonFile(system.open(inner, "rb", cache_type="none"), mode="r")
 
-    def for_cudf(self, path: str) -> str | bytes:
-        """What cuDF reads the file from: a local path, or the bytes of a remote file."""
-        if not is_url(path):
-            return path
-        with self.open(path) as opened:
-            return bytes(opened.read())
+    @contextmanager
+    def local(
+        self, file: SourceFile, needed: Callable[[], Sequence[range]] | None = None
+    ) -> Iterator[str]:
+        """A path for cuDF: the file's own, or a temporary copy with holes where not `needed`."""
+        if not is_url(file.path):
+            yield file.path
+            return
+        with tempfile.NamedTemporaryFile() as copy:
+            copy.truncate(file.size)
+            with self.open(file.path) as opened:
+                for wanted in _joined(needed() if needed else [range(file.size)]):
+                    copy.seek(wanted.start)
+                    for start in wanted[::_FETCH_BYTES]:
+                        copy.write(opened.read_at(min(_FETCH_BYTES, wanted.stop - start), start))
+            copy.flush()
+            yield copy.name
 
     def head(self, file: SourceFile, size: int) -> bytes:
         """The file's first bytes."""
@@ -98,6 +112,17 @@ class Storage:
             with reading(file.path):
                 if _local_file(file.path) != file:
                     raise InputError(f"{file.path} changed while it was being read. Run again.")
+
+
+def _joined(ranges: Sequence[range]) -> list[range]:
+    """Ranges that cover these, in fewer requests."""
+    joined: list[range] = []
+    for each in sorted(ranges, key=lambda each: each.start):
+        if joined and each.start <= joined[-1].stop + _SMALL_GAP:
+            joined[-1] = range(joined[-1].start, max(joined[-1].stop, each.stop))
+        else:
+            joined.append(each)
+    return joined
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -120,6 +120,9 @@ def test_a_file_without_a_header(executor, tmp_path):
         ("a,b\n,\n1,2\n", {"skip_empty_rows": True}, {"a": [1], "b": [2]}),
         ("a,b\n1,2\n,\n", {"skip_empty_rows": False}, {"a": [1, None], "b": [2, None]}),
         ("a;b\n1.234;0,5\n", {}, {"a": [1234], "b": [0.5]}),
+        ("a;b\n555 123;0,5\n", {}, {"a": ["555 123"], "b": [0.5]}),
+        ("a;b\n555 123;1 000,5\n", {}, {"a": [555123], "b": [1000.5]}),
+        ('a, b, c\n1, x,"y"\n', {}, {"a": [1], "b": ["x"], "c": ["y"]}),
         ("a,b\n1.234,x\n", {}, {"a": [1.234], "b": ["x"]}),
         ("a,b\n", {}, {"a": pa.nulls(0, "utf8"), "b": pa.nulls(0, "utf8")}),
     ],
@@ -128,8 +131,24 @@ def test_headers_and_options(executor, tmp_path, text, options, expected):
     assert_tables_equal(read(executor, write(tmp_path / "a.csv", text), **options), expected)
 
 
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ("x,1\nTotal,1", "`Total` may be a total"),
+        ("x,$-1.5\ny,$2", "`$-1.5` is not a plain number"),
+        ("x,1\ny,?", "add it to `null_values`"),
+        ("x,1\ny,NA", "`NA` is null"),
+        ("x,01\ny,2", "leading zeros"),
+        ("x,1.234", "decimal point"),
+        ("x,1\n,\n", "left out: 1 in all"),
+    ],
+)
+def test_guesses_tell_why_a_column_is_read_as_it_is(tmp_path, rows, words):
+    assert words in "\n".join(scanned(write(tmp_path / "a.csv", f"a,b\n{rows}")).guesses)
+
+
 def test_files_match_by_name_and_count_their_own_rows(executor, tmp_path):
-    texts = ["", "a,b\n", "a,b\r1,2\r", "a,b\n3,4", "a,b\n5,6\n7,8\n", "c;a\nx;9\n"]
+    texts = ["", "a,b", "a,b\r1,2\r", "a,b\n3,4", "a,b\n5,6\n7,8\n", "c;a\nx;9\n"]
     for i, text in enumerate(texts):
         write(tmp_path / f"k={i}" / "part.csv", text)
     opened = scanned(tmp_path).open(executor)

@@ -1,13 +1,19 @@
 import uuid
+from functools import partial
+from pathlib import Path
 
 import fsspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from spillflow.config.source import SourceConfig
 from spillflow.errors import InputError, MissingInputError
 from spillflow.io import list_files
-from spillflow.io.files import shown
+from spillflow.io.columnar.format import Piece
+from spillflow.io.columnar.parquet import Parquet
+from spillflow.io.files import Storage, shown
 from spillflow.io.packing import pack
 from tests.io.support import read, scanned, write, write_parquet
 from tests.support import assert_tables_equal
@@ -67,6 +73,23 @@ def test_urls_are_read_through_fsspec(executor, tmp_path):
     memory.rm(root, recursive=True)
     with pytest.raises(MissingInputError):
         scanned(f"{root}/p")
+
+
+def test_a_gpu_fetches_only_the_chunks_that_it_reads_from_a_remote_file(tmp_path):
+    chance = np.random.default_rng(4)
+    data = pa.table({name: chance.random(60_000) for name in "abc"})
+    url, storage = f"memory://{uuid.uuid4().hex}", Storage({})
+    content = write_parquet(tmp_path / "a", data, row_group_size=20_000).read_bytes()
+    fsspec.filesystem("memory").pipe(url, content)
+    (file,) = list_files(SourceConfig(path=url))
+    piece = Piece(file, range(1, 2), 20_000, 0, 20_000, True, {})
+    needed = partial(Parquet(storage).needed_ranges, data.select(["b"]).schema, piece)
+    with storage.local(file, needed) as path:
+        assert_tables_equal(
+            pq.ParquetFile(path).read_row_group(1, ["b"]), data[20_000:40_000].select(["b"])
+        )
+        assert Path(path).read_bytes().count(0) > 0.8 * len(content)
+    assert not Path(path).exists()
 
 
 def test_secrets_stay_out_of_messages_and_dumps():

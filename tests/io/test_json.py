@@ -76,6 +76,9 @@ def test_other_ways_of_saving(executor, tmp_path, content):
         (["1", str(2**64)], ["1", str(2**64)], False),
         (["1.5", "1e999"], ["1.5", "1e999"], False),
         (["7", '"007"', "true"], ["7", "007", "true"], False),
+        (['"a"', "7"], ["a", "7"], False),
+        (["7", '"8"'], ["7", "8"], False),
+        (["7", "true"], ["7", "true"], False),
         (["{}", "null"], ["{}", None], False),
     ],
 )
@@ -105,6 +108,12 @@ def test_a_conflict_names_both_files_and_text_settles_it(executor, tmp_path):
     rows = read(executor, tmp_path, dtypes={"v": "string"})
     assert rows["v"].to_pylist() == ['{"x":[1.5]}', '{"x":2}']
     took_the_host(executor, "on the host")
+
+
+def test_strings_that_look_typed_stay_text_and_the_guess_says_so(tmp_path):
+    found = scanned(write(tmp_path / "a.jsonl", lines([{"n": "1", "d": "2024-01-31", "s": "x"}])))
+    assert found.schema.types == [pa.string()] * 3
+    assert found.guesses[0].startswith("`n`, `d`: like numbers or dates")
 
 
 def test_declared_types(executor, tmp_path):

@@ -160,6 +160,8 @@ def test_int96_never_wraps_around(executor, tmp_path):
     with pytest.raises(InputError, match=r"outside the years.*timestamp\[us\]"):
         read(executor, path)
     assert_tables_equal(read(executor, path, dtypes={"at": "timestamp[us]"}), far)
+    with pytest.raises(InputError, match="outside the years"):
+        read(executor, write_parquet(tmp_path / "c.pq", {"at": [far["at"]]}, **options))
     took_the_host(executor, "int96")
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from spillflow.backend.parsing import parsing_kernels
 from spillflow.errors import InputError
-from tests.io.support import collect, float_spellings, scanned, write
+from tests.io.support import collect, float_spellings, scanned, took_the_host, write
 from tests.support import assert_tables_equal
 
 NAN, INF, UTC = float("nan"), float("inf"), dt.UTC
@@ -150,8 +150,13 @@ def test_the_calendar_agrees_with_python(column):
     assert column([day.isoformat() for day in days])[0]["v"].to_pylist() == days
 
 
-def test_floats_are_rounded_as_python_rounds_them(backend):
+def test_floats_are_rounded_as_python_rounds_them(executor):
     texts = [*float_spellings(2000), None]
-    found = parsing_kernels(backend).parse(backend.column(pa.array(texts)), pa.float64())
+
+    def parse(backend):
+        return parsing_kernels(backend).parse(backend.column(pa.array(texts)), pa.float64())
+
+    (found,) = executor.compute([executor.task("parse", parse)], "test")
+    took_the_host(executor, "almost halfway")
     expected = [text and float(text) for text in texts]
     assert_tables_equal(pa.table({"v": found.to_arrow()}), {"v": expected})

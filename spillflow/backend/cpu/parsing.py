@@ -18,7 +18,13 @@ class CpuParsing(ParsingKernels):
     """Arrow's kernels."""
 
     def positions(self, mask: Column) -> Column:
-        return CpuColumn(pc.indices_nonzero(values_of(mask)).cast(pa.int32(), safe=False))
+        if not len(mask):
+            return CpuColumn(pa.array([], pa.int32()))
+        # Several times faster than Arrow's own kernel.
+        values = values_of(mask)
+        bits = np.unpackbits(np.frombuffer(values.buffers()[1], np.uint8), bitorder="little")
+        flags = bits[values.offset : values.offset + len(values)].view(bool)
+        return CpuColumn(pa.array(np.flatnonzero(flags).astype(np.int32)))
 
     def substrings(self, data: Column, starts: Column, stops: Column) -> Column:
         # Every other string of this view is a wanted one; those between are the gaps.

@@ -13,6 +13,7 @@ import pylibcudf as plc
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of, upload
 from spillflow.backend.gpu.interop import PER_THREAD, STREAM, conform, device_scalar, device_type
+from spillflow.backend.notes import note
 from spillflow.backend.parsing import ParsingKernels
 from spillflow.backend.powers import powers_of_ten
 
@@ -94,9 +95,7 @@ class GpuParsing(ParsingKernels):
         if _has_no_values(text):
             return text
         target, replacement = device_scalar(old, _STRING), device_scalar(new, _STRING)
-        # A limit makes libcudf walk each string from the left, so that matches cannot overlap.
-        limit = 2**31 - 1 if len(old) > 1 else -1
-        replaced = _strings.replace.replace(device_of(text), target, replacement, limit)
+        replaced = _strings.replace.replace(device_of(text), target, replacement)
         return GpuColumn(replaced, _STRING)
 
     def byte_lengths(self, text: Column) -> Column:
@@ -128,6 +127,7 @@ class GpuParsing(ParsingKernels):
             stream=cupy.cuda.Stream.ptds if PER_THREAD else cupy.cuda.Stream.null,
         )
         if unsure.sum():
+            note("A few numbers that lie almost halfway between floats were rounded on the host.")
             settled = upload(text.filter(unsure).to_arrow().cast(kind)).device
             values = plc.copying.boolean_mask_scatter(
                 plc.Table([settled]), plc.Table([values]), unsure.device

@@ -23,12 +23,10 @@ def _frame(decoded: Any, schema: pa.Schema) -> Frame:
     return Frame(get_backend("gpu"), columns)
 
 
-def read_parquet(
-    sources: Sequence[str | bytes], schema: pa.Schema, part: list[list[int]] | range
-) -> Frame:
-    """The columns of `schema`, from the listed row groups of each source or a range of rows."""
+def read_parquet(paths: Sequence[str], schema: pa.Schema, part: list[list[int]] | range) -> Frame:
+    """The columns of `schema`, from the listed row groups of each file or a range of rows."""
     options = (
-        plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo(list(sources)))
+        plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo(list(paths)))
         .use_pandas_metadata(False)
         .use_arrow_schema(False)
         .case_sensitive_names(True)
@@ -43,9 +41,9 @@ def read_parquet(
     return _frame(plc.io.parquet.read_parquet(options), schema)
 
 
-def read_orc(source: str | bytes, schema: pa.Schema, stripes: range) -> Frame:
+def read_orc(path: str, schema: pa.Schema, stripes: range) -> Frame:
     """The columns of `schema`, from those stripes."""
-    options = plc.io.orc.OrcReaderOptions.builder(plc.io.SourceInfo([source])).build()
+    options = plc.io.orc.OrcReaderOptions.builder(plc.io.SourceInfo([path])).build()
     options.set_columns(schema.names)
     options.set_stripes([list(stripes)])
     return _frame(plc.io.orc.read_orc(options), schema)

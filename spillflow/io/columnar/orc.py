@@ -45,12 +45,11 @@ class Orc(Format):
     def on_device(self, pieces: Sequence[Piece], schema: pa.Schema) -> Frame:
         from spillflow.backend.gpu.read import read_orc
 
-        frames = [
-            read_orc(self.storage.for_cudf(piece.file.path), schema, piece.groups).slice(
-                piece.skip, piece.skip + piece.rows
-            )
-            for piece in pieces
-        ]
+        frames = []
+        for piece in pieces:
+            with self.storage.local(piece.file) as path:
+                stripes = read_orc(path, schema, piece.groups)
+            frames.append(stripes.slice(piece.skip, piece.skip + piece.rows))
         return frames[0].backend.concat(frames)
 
 

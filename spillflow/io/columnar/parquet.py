@@ -1,6 +1,8 @@
 """Parquet: footers, statistics, and decoding on either backend."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -47,7 +49,7 @@ class Parquet(Format):
         return self.footer(file).groups or ()
 
     def batches(self, piece: Piece, schema: pa.Schema) -> Iterator[pa.RecordBatch | pa.Table]:
-        units = {kind.unit for kind in schema.types if pa.types.is_timestamp(kind)}
+        units = {kind.unit for _, kind in _owners(schema) if pa.types.is_timestamp(kind)}
         with self.storage.open(piece.file.path) as opened:
             parquet = pq.ParquetFile(
                 opened,
@@ -70,11 +72,29 @@ class Parquet(Format):
     def on_device(self, pieces: Sequence[Piece], schema: pa.Schema) -> Frame:
         from spillflow.backend.gpu.read import read_parquet
 
-        sources = [self.storage.for_cudf(piece.file.path) for piece in pieces]
-        if all(piece.whole for piece in pieces):
-            return read_parquet(sources, schema, [list(piece.groups) for piece in pieces])
-        (piece,) = pieces
-        return read_parquet(sources, schema, range(piece.start, piece.start + piece.rows))
+        with ExitStack() as stack:
+            needed = partial(self.needed_ranges, schema)
+            paths = [
+                stack.enter_context(self.storage.local(piece.file, partial(needed, piece)))
+                for piece in pieces
+            ]
+            if all(piece.whole for piece in pieces):
+                return read_parquet(paths, schema, [list(piece.groups) for piece in pieces])
+            (piece,) = pieces
+            return read_parquet(paths, schema, range(piece.start, piece.start + piece.rows))
+
+    def needed_ranges(self, schema: pa.Schema, piece: Piece) -> list[range]:
+        """The bytes of the piece's column chunks, and all before the first and after the last."""
+        with self.storage.open(piece.file.path) as opened:
+            parquet = pq.ParquetFile(opened)
+            metadata, owners = parquet.metadata, _owners(parquet.schema_arrow)
+        wanted = set(schema.names)
+        positions = [i for i, (name, _) in enumerate(owners) if name in wanted]
+        groups = map(metadata.row_group, piece.groups)
+        chunks = [_extent(group.column(i)) for group in groups for i in positions]
+        last = metadata.row_group(metadata.num_row_groups - 1)
+        data_end = max(_extent(last.column(i)).stop for i in range(len(owners)))
+        return [range(len(b"PAR1")), *chunks, range(data_end, piece.file.size)]
 
     def bounds(self, file: SourceFile, column: str) -> Sequence[tuple[Any, Any] | None] | None:
         with self.storage.open(file.path) as opened:
@@ -88,6 +108,11 @@ class Parquet(Format):
 def _owners(schema: pa.Schema) -> list[tuple[str, pa.DataType]]:
     """For each column chunk of a row group, the column that it belongs to and its own type."""
     return [(field.name, leaf) for field in schema for leaf in leaves(field.type)]
+
+
+def _extent(chunk: Any) -> range:
+    start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+    return range(start, start + chunk.total_compressed_size)
 
 
 def _bounds(statistics: Any) -> tuple[Any, Any] | None:

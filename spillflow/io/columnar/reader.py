@@ -14,6 +14,7 @@ from spillflow.io.columnar.format import Format, Piece
 from spillflow.io.convert import convert
 from spillflow.io.files import reading, shown
 from spillflow.io.hive import constant_column
+from spillflow.io.types import in_microseconds
 
 
 @dataclass(frozen=True)
@@ -111,13 +112,19 @@ class ColumnarReader:
         """Both decoders let an int96 time outside the years 1677 to 2262 wrap around silently.
 
         Such times come from writers that count microseconds, and wrapping leaves a remainder of
-        nanoseconds, so only a column with such a remainder is decoded again to be sure.
+        nanoseconds, so a flat column without such a remainder need not be decoded again.
         """
-        if field.type != pa.timestamp("ns"):
+        coarse = in_microseconds(field.type)
+        if not pa.types.is_nested(coarse) and (
+            field.type.unit != "ns"
+            or not column.compare("!=", column.cast(coarse).cast(field.type)).sum()
+        ):
             return
-        coarse = pa.timestamp("us")
-        if not column.compare("!=", column.cast(coarse).cast(field.type)).sum():
-            return
+        if column.backend.name == "gpu":
+            note("pyarrow checked the range of int96 times on the host.")
+        fix = f'Set `dtypes: {{{field.name}: "timestamp[us]"}}`.'
+        if pa.types.is_nested(coarse):
+            fix = "Have its writer store TIMESTAMP_MICROS instead of int96."
         for piece in run.pieces:
             alone = dataclasses.replace(run, pieces=[piece])
             try:
@@ -125,6 +132,5 @@ class ColumnarReader:
             except pa.ArrowInvalid as error:
                 raise InputError(
                     f"Column `{field.name}` of {shown(piece.file.path)} has times outside the "
-                    "years 1677 to 2262, which nanoseconds cannot hold. Set "
-                    f'`dtypes: {{{field.name}: "timestamp[us]"}}`.'
+                    f"years 1677 to 2262, which nanoseconds cannot hold. {fix}"
                 ) from error

@@ -1,5 +1,6 @@
 """CSV and TSV as the scan sees them: each file's dialect, and the columns' types."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -20,9 +21,10 @@ from spillflow.io.values.guess import Choice, Evidence, Guesser, example
 _TEXT_TYPES = (pa.string(), pa.binary())
 _HINT_ROWS = 200
 _LEADING_ZERO = re.compile(r"\s*0[0-9]+\s*")
+_TOTAL = re.compile(r"\s*(?:grand )?(?:totale?s?|sum(?:me)?|gesamt):?\s*", re.IGNORECASE)
 _SHORT_DATE = re.compile(r"[0-9]{1,2}([-/.])[0-9]{1,2}\1[0-9]{2}(?: .*)?")
 _DRESSED_NUMBER = re.compile(
-    r"[($€£¥\u2212]+ ?[0-9][0-9., ]*\)?|[-\u2212]?[0-9][0-9.,]*(?:[-%$€£¥]| [^\d\s]{1,4})"
+    r"-?[($€£¥\u2212]+ ?-?[0-9][0-9., ]*\)?|[-\u2212]?[0-9][0-9.,]*(?:[-%$€£¥]| [^\d\s]{1,4})"
 )
 
 
@@ -53,23 +55,29 @@ class CsvSyntax(Syntax):
         return read_head(self._storage, file, self._source.encoding, self._source.skip_lines or 0)
 
     def _read_dialects(self, files: Sequence[SourceFile]) -> None:
-        source, self.files, self.guesses = self._source, [], []
-        for start, file in enumerate(files):
-            first = sniff(self._head(file), source, self._guesser.looks_typed, source.header)
-            if first is not None:
-                describe = partial(self._describe, files, start, first)
-                found = [pair for pair in in_parallel(describe, range(start, len(files))) if pair]
-                self.files = [text for text, _ in found]
-                self.guesses = list(dict.fromkeys(line for _, lines in found for line in lines))
-                return
+        source, model = self._source, None
+        for index, file in enumerate(files):
+            head = self._head(file)
+            if sniffed := sniff(head, source, self._guesser.looks_typed, source.header):
+                model = index, sniffed
+                if head.text[len(sniffed.preamble) :].strip():
+                    break
+        described = (
+            in_parallel(partial(self._describe, files, *model), range(len(files))) if model else []
+        )
+        found = [pair for pair in described if pair]
+        self.files = [text for text, _ in found]
+        self.guesses = list(dict.fromkeys(line for _, lines in found for line in lines))
 
     def _describe(
         self, files: Sequence[SourceFile], first_index: int, first: Sniffed, index: int
     ) -> tuple[TextFile, list[str]] | None:
-        """A file that begins like the first one has its dialect; any other is looked at afresh."""
+        """A file that begins like the first with rows has its dialect; others are sniffed."""
         source, head = self._source, self._head(files[index])
         own: Sniffed | None = first
-        if index != first_index and not (first.has_header and head.text.startswith(first.preamble)):
+        if index != first_index and not (
+            first.has_header and _begins_with(head.text, first.preamble)
+        ):
             header = source.header if first.has_header or source.names else False
             own = sniff(head, source, self._guesser.looks_typed, header)
         if own is None:
@@ -145,6 +153,8 @@ class CsvSyntax(Syntax):
             guesses.append('every field is quoted, so `""` is null (`null_values`)')
         kept = set(names)
         by_file = [(path, [n for n in d.names if n in kept]) for d, path in self._dialects.items()]
+        if total := self._total_row():
+            guesses.append(f"a row with {example(total)} may be a total, and is read as data")
         guesses += schemas.absent_columns(self._source, [(p, dict.fromkeys(n)) for p, n in by_file])
 
         decoder = CsvDecoder(
@@ -155,6 +165,14 @@ class CsvSyntax(Syntax):
         )
         types = {name: self._declared.get(name, choices[name].type) for name in names}
         return Typing(types, decoder, guesses)
+
+    def _total_row(self) -> str | None:
+        """The label in the sample's last row, if it is like that of a spreadsheet's totals."""
+        for values in itertools.islice(self._sample.values(), 2):
+            for label in values.slice(max(0, len(values) - 1), len(values)).to_list():
+                if label and _TOTAL.fullmatch(label):
+                    return str(label)
+        return None
 
     def _remarks(self, name: str, choice: Choice, seen: Evidence | None) -> list[str]:
         remarks = [choice.remark] if choice.remark else []
@@ -181,16 +199,24 @@ class CsvSyntax(Syntax):
         if all(map(_SHORT_DATE.fullmatch, values)) and not self._source.date_order:
             return ["text. If these are dates with two-digit years, set `date_order`"]
         others = [value for value in values if not self._guesser.looks_typed(value)]
-        if len(others) <= len(values) / 2:
-            return [_stray_value(others[0] if others else seen.refuter or values[0])]
-        if all(map(_DRESSED_NUMBER.fullmatch, others)):
-            return [f"text, since {example(others[0])} is not a plain number"]
+        if not others:
+            return [f"text, since {example(seen.refuter or values[0])} is unlike the other values"]
+        if len(others) <= len(values) / 2 or all(map(_DRESSED_NUMBER.fullmatch, others)):
+            return [_stray_value(others[0])]
         if any(text != text.strip(" ") for text in texts) and self._source.trim is None:
             return ["the spaces around values are kept (`trim`)"]
         return []
 
 
+def _begins_with(text: str, lines: str) -> bool:
+    """Whether those are the text's first lines, whole."""
+    halves_a_break = lines.endswith("\r") and text.startswith("\n", len(lines))
+    return lines.endswith(("\r", "\n")) and text.startswith(lines) and not halves_a_break
+
+
 def _stray_value(value: str) -> str:
+    if _DRESSED_NUMBER.fullmatch(value):
+        return f"text, since {example(value)} is not a plain number"
     if value.lstrip("-").isdigit():
         return f"text, to keep every digit of {example(value)} (`dtypes`)"
     return f"text because of {example(value)}. If that stands for no value, add it to `null_values`"

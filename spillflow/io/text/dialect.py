@@ -178,7 +178,8 @@ class _Sniffer:
         rows = [row for row in self._rows(delimiter) if len(row.cells) == width][:_VOTING_ROWS]
         later = [cell for row in rows for cell in row.cells[1:] if cell]
         raw = "".join(self._lines[rows[0].first_line : rows[0].next_line]) if rows else ""
-        if f"{delimiter} " in raw and later and all(cell.startswith(" ") for cell in later):
+        spaced = sum(cell.startswith(" ") for cell in later)
+        if width > 1 and raw.count(f"{delimiter} ") >= width - 1 and spaced > 0.7 * len(later):
             self._guesses.append("the spaces around fields are dropped (`trim`)")
             return True
         return False

@@ -164,7 +164,7 @@ class JsonChecker(Checker):
 
     def check(self, backend: Backend, data: bytes, layout: None) -> Checked:
         if backend.name == "gpu":
-            note("JSON Lines are checked on the host before cuDF decodes them, since it cannot.")
+            note("JSON Lines were checked on the host, since cuDF does not check their types.")
         cpu = get_backend("cpu")
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == _LF)
         starts = np.concatenate([[0], ends[:-1] + 1])
@@ -224,7 +224,7 @@ class JsonDecoder(Decoder):
 
             try:
                 return read_json(data, schema)
-            except (RuntimeError, ValueError) as error:
+            except (RuntimeError, ValueError, TypeError, IndexError) as error:
                 cause = str(error).partition("\n")[0]
                 note(f"cuDF failed on JSON Lines ({cause}), so the host decoded them.")
         elif plain:

@@ -1,6 +1,6 @@
 """JSON Lines as the scan sees it: a column for each key that any row has."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -18,6 +18,7 @@ from spillflow.io.types import widen
 from spillflow.io.values.guess import Guesser
 
 _UNQUOTED = Punctuation(quote="")
+_HINT_ROWS = 50
 _BLANK = b" \t\r\n"
 
 
@@ -25,6 +26,8 @@ class JsonSyntax(Syntax):
     """One JSON object on each line. Strings stay text unless a type is declared for them."""
 
     name = "jsonl"
+    # A block with anything new in it becomes Python objects, which take many times its size.
+    most_gpu_block_bytes = 2**24
 
     def __init__(
         self, source: SourceConfig, files: Sequence[SourceFile], previous: schemas.Types
@@ -61,10 +64,12 @@ class JsonSyntax(Syntax):
 
     def checker(self, samples: Sequence[tuple[TextFile, bytes]]) -> Checker:
         undeclared = Declared(self._guesser, {})
-        rows = (row for _, data in samples for row in Lines(data, undeclared).rows)
+        rows = [row for _, data in samples for row in Lines(data, undeclared).rows]
+        self._typed_strings = self._strings_that_look_typed(rows[:_HINT_ROWS])
         self._readings = self._declared({name for row in rows for name in row})
         blank, cpu = JsonChecker(self._readings, None), get_backend("cpu")
-        shape = self._merge((text, blank.check(cpu, data, None).evidence) for text, data in samples)
+        self._sampled = [(text, blank.check(cpu, data, None).evidence) for text, data in samples]
+        shape = self._merge([])
         expected = self._stored(shape)
         for name, reading in self._readings.readings.items():
             if name in expected and pa.types.is_integer(expected[name]):
@@ -73,9 +78,18 @@ class JsonSyntax(Syntax):
                 )
         return JsonChecker(self._readings, pa.schema(expected.items()))
 
+    def _strings_that_look_typed(self, rows: Sequence[Mapping[str, object]]) -> list[str]:
+        alike: dict[str, bool] = {}
+        for row in rows:
+            for name, value in row.items():
+                if value is not None and alike.get(name, True):
+                    alike[name] = type(value) is str and self._guesser.looks_typed(value)
+        return [name for name, typed in alike.items() if typed]
+
     def _merge(self, evidence: Iterable[tuple[TextFile, Seen]]) -> Shape:
+        """The sample comes first, so that the order of the columns does not depend on blocks."""
         shape = Shape()
-        for text, seen in evidence:
+        for text, seen in [*self._sampled, *evidence]:
             path = text.container.file.path
             shape.merge(seen.shape, shown(path))
             schemas.require_few_columns(shape.size(), path)
@@ -113,6 +127,9 @@ class JsonSyntax(Syntax):
         ]
         remark = "kept as text where no one type holds all values exactly (`dtypes`)"
         guesses = [f"{schemas.listed(mixed)}: {remark}"] if mixed else []
+        if quoted := [name for name in self._typed_strings if name not in declared]:
+            remark = "like numbers or dates, but in JSON strings, so text (`dtypes`)"
+            guesses.append(f"{schemas.listed(quoted)}: {remark}")
         return Typing(types, JsonDecoder(self._readings, pa.schema(stored.items()), types), guesses)
 
     def is_plain(self, evidence: Seen, typing: Typing) -> bool:

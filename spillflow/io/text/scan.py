@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _SAMPLED_FILES = 4
 _SAMPLE_BYTES = 2**18
-_MOST_BLOCK_BYTES = {"cpu": 2**24, "gpu": 2**27}
+_MOST_CPU_BLOCK_BYTES = 2**24
 # A one-digit field and its separator decode to eight bytes.
 _MOST_EXPANSION = 4
 _MOST_PART_ROWS = 2**30
@@ -133,7 +133,9 @@ class TextScan(Scan):
         from spillflow.engine import Part, Table
 
         most = self.source.part_size or executor.part_size
-        size = max(1, min(most // _MOST_EXPANSION, _MOST_BLOCK_BYTES[executor.backend]))
+        on_gpu = executor.backend == "gpu"
+        largest = self._syntax.most_gpu_block_bytes if on_gpu else _MOST_CPU_BLOCK_BYTES
+        size = max(1, min(most // _MOST_EXPANSION, largest))
         found = blocks.survey(executor, self._storage, self._checker, self._syntax.files, size)
         owner = uuid.uuid4().hex
         malformed = self._handle_flaws(executor, found, quarantine, owner)
@@ -221,9 +223,7 @@ class TextScan(Scan):
                     flawed.append((span, first_line))
                 lines += block.lines
         if flawed and quarantine:
-            batches = pack(
-                flawed, lambda pair: pair[0].stop - pair[0].start, _MOST_BLOCK_BYTES["cpu"]
-            )
+            batches = pack(flawed, lambda pair: pair[0].stop - pair[0].start, _MOST_CPU_BLOCK_BYTES)
             write = partial(set_aside, self._storage, self._checker, quarantine)
             tasks = [executor.task("malformed", partial(write, batch, owner)) for batch in batches]
             executor.compute(tasks, "Setting malformed rows aside")

@@ -90,6 +90,7 @@ class Syntax(ABC):
     files: Sequence[TextFile]
     guesses: Sequence[str]
     name: str
+    most_gpu_block_bytes = 2**27
 
     @abstractmethod
     def checker(self, samples: Sequence[tuple[TextFile, bytes]]) -> Checker:

@@ -102,12 +102,7 @@ class Guesser:
             and (not thousands or self._thousands in (None, thousands))
         ]
         yield from (Integer(kind, marks[0][0]) for kind in (pa.int64(), pa.uint64()))
-        # 555 123 456 is more often a phone number, so only a fraction shows that spaces group.
-        yield from (
-            Integer(pa.int64(), decimal, thousands)
-            for decimal, thousands in marks
-            if thousands and (thousands != " " or self._thousands == " ")
-        )
+        yield from (Integer(pa.int64(), *pair) for pair in marks if pair[1])
         yield from (Float(pa.float64(), *pair) for pair in marks)
 
     def _spellings(self) -> list[times.Spelling]:
@@ -189,6 +184,11 @@ class Guesser:
             for style, rival in ((".", ","), (",", "."), ("dmy", "mdy"), ("mdy", "dmy"))
             if style in certain and rival not in certain
         }
+        firsts = [readings[0] for readings in options.values() if readings]
+        if self._thousands == " " or any(
+            isinstance(r, Float) and r.thousands == " " for r in firsts
+        ):
+            agreed.add(" ")
         choices = {}
         for name, readings in options.items():
             choice = self._choose(readings, agreed, comma_separated)
@@ -201,11 +201,15 @@ class Guesser:
         if not readings or isinstance(readings[0], Address):
             return Choice(None)
         best, styles = readings[0], _styles(readings)
+        # 555 123 456 is more often a phone number, so only a fraction shows that spaces group.
+        if isinstance(best, Integer) and best.thousands == " " and " " not in agreed:
+            remark = 'kept as text, since it may hold no numbers. If it does, set `thousands: " "`'
+            return Choice(None, remark)
         if len(styles) > 1:
             settled = styles & agreed
-            plain = any(r == Float(pa.float64()) for r in readings)
-            if not settled and commas and plain:
-                settled = {"."}
+            if not settled and commas and (plain := Float(pa.float64())) in readings:
+                remark = "1.234 has a decimal point, as is usual between commas (`thousands`)"
+                return Choice(plain, remark)
             if not settled:
                 return Choice(None, _ambiguity(readings))
             best = next(reading for reading in readings if _style(reading) in settled)
@@ -266,10 +270,9 @@ def _styles(readings: Sequence[Reading]) -> set[str]:
 def _ambiguity(readings: Sequence[Reading]) -> str:
     if isinstance(readings[0], Moment):
         return "kept as text, since day or month could come first. Set `date_order` to dmy or mdy"
-    marks = {r.thousands for r in readings if isinstance(r, Integer)} & {".", ","}
-    if not marks:
-        return 'kept as text, since it may hold no numbers. If it does, set `thousands: " "`'
-    mark = marks.pop()
+    mark = next(
+        r.thousands for r in readings if isinstance(r, Number) and r.thousands in (".", ",")
+    )
     return (
         f"kept as text, since the `{mark}` in a number like 1{mark}234 has two meanings. "
         f'Set `thousands: "{mark}"` or `decimal: "{mark}"`'
