@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -43,6 +44,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and gives its exit code."""
     telemetry.turn_off()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names from data must not end a command under a locale that cannot spell them.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
     try:
         return int(arguments.handler(arguments) or 0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import io
 import os
 import sys
 import tempfile
@@ -27,8 +26,6 @@ def register(commands: options.Commands) -> None:
 
 
 def _peek(arguments: argparse.Namespace) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _show(arguments)
         sys.stdout.flush()
