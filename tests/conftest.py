@@ -1,12 +1,16 @@
 """Backends as fixtures, so that one test body runs on the CPU and on the GPU."""
 
+import uuid
 from pathlib import Path
 
+import fsspec
 import pytest
 
 from spillflow import telemetry
 from spillflow.backend import get_backend
 from spillflow.engine import Executor
+from tests.project import Project
+from tests.servers import prefect_server, s3_server
 from tests.support import has_gpu
 
 telemetry.turn_off()
@@ -52,3 +56,54 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("the reference data in ../shared is absent")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _own_locks_and_cache(tmp_path_factory, monkeypatch):
+    """No test queues behind a real run, or leaves files in the user's home."""
+    folder = tmp_path_factory.getbasetemp()
+    monkeypatch.setenv("SPILLFLOW_LOCK_DIR", str(folder / "locks"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+
+
+@pytest.fixture
+def project(tmp_path, executor):
+    """A project that runs on each backend."""
+    return Project(tmp_path, executor)
+
+
+@pytest.fixture
+def cpu_project(tmp_path):
+    """A project for behaviour that no backend has a part in."""
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def prefect(tmp_path_factory):
+    with prefect_server(tmp_path_factory.mktemp("prefect")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3_url(tmp_path_factory):
+    pytest.importorskip("moto")
+    with s3_server(tmp_path_factory.mktemp("s3")) as url:
+        yield url
+
+
+@pytest.fixture
+def bucket(s3_url, monkeypatch):
+    """A new bucket's URL. The environment has the credentials and the server's address."""
+    settings = {
+        "AWS_ENDPOINT_URL": s3_url,
+        "AWS_ACCESS_KEY_ID": "key-from-the-environment",
+        "AWS_SECRET_ACCESS_KEY": "secret-from-the-environment",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    name = uuid.uuid4().hex
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+    fsspec.filesystem("s3").mkdir(name)
+    return f"s3://{name}"

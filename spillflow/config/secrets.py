@@ -45,7 +45,8 @@ def resolve_secrets(
                 key,
             )
         return values
-    if "storage_options" in key and list(values) in (["env"], ["secret"]):
+    # Directly under `storage_options`, `secret` is the name of one of S3's options.
+    if "storage_options" in key[:-1] and list(values) in (["env"], ["secret"]):
         if not look_up:
             return values
         value = _look_up(*next(iter(values.items())), read_secret, key)

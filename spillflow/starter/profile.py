@@ -104,4 +104,6 @@ def _profile(name: str, column: pa.ChunkedArray) -> ColumnProfile:
     listed = sorted(distinct.to_pylist()) if few and discrete and role != "measure" else []
     skew = pc.skew(values.cast(pa.float64(), safe=False)).as_py() if role == "measure" else None
     long_tail = skew is not None and lowest >= 0 and skew > _LONG_TAIL_SKEW
-    return ColumnProfile(name, kind, role, missing, len(distinct), lowest, highest, listed, long_tail)
+    return ColumnProfile(
+        name, kind, role, missing, len(distinct), lowest, highest, listed, long_tail
+    )

@@ -1,0 +1,53 @@
+# Each target makes .venv and installs what it needs. With an NVIDIA driver, that includes RAPIDS.
+PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null \
+	&& echo $$p && break; done)
+GPU ?= $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA[A-Z ]* Version: *(12|13)\..*/cu\1/p')
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest $(if $(GPU),--require-gpu)
+comma := ,
+
+.PHONY: demo test test-ops test-ui lint docs check-infra
+
+demo: .venv/run-$(GPU)
+	$(BIN)/spillflow demo
+
+test: .venv/dev-$(GPU)
+	$(PYTEST) -n 2 -m "not ops"
+
+# Real servers, workers and kills.
+test-ops: .venv/dev-$(GPU)
+	$(PYTEST) -n 2 -m "ops and not browser"
+
+# Needs chromium on PATH.
+test-ui: .venv/dev-$(GPU)
+	$(PYTEST) -m browser
+
+lint: .venv/dev-$(GPU)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+# Rewrites the pages that are generated from the code.
+docs: .venv/dev-$(GPU)
+	$(BIN)/python -m spillflow.config.reference > docs/config.md
+
+# Needs docker-compose and Node.js, but no Docker engine.
+check-infra: .venv/dev-$(GPU)
+	POSTGRES_PASSWORD=unused docker-compose --file infra/compose.yaml config --quiet
+	npx --yes dockerfile-utils lint infra/Dockerfile
+	$(PYTEST) tests/test_infra.py
+
+$(BIN)/python:
+	$(if $(PYTHON),,$(error Spillflow needs Python 3.11 or 3.12 on PATH; or pass PYTHON=...))
+	$(PYTHON) -m venv .venv
+
+.venv/run-$(GPU): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".$(if $(GPU),[$(GPU)])"
+	touch $@
+
+.venv/dev-$(GPU): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[dev$(if $(GPU),$(comma)$(GPU))]"
+	touch $@ .venv/run-$(GPU)

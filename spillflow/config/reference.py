@@ -1,0 +1,79 @@
+"""The config reference, made from the models: `python -m spillflow.config.reference`."""
+
+import inspect
+import json
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from spillflow.config.pipeline import PipelineConfig
+
+_INTRODUCTION = """\
+# Config reference
+
+<!-- Generated from the models by `make docs`. -->
+
+Later layers win: these defaults, the `--profile`, the file, then `--set KEY=VALUE` and `--gpus`.
+Mappings merge key by key, and a list is replaced whole; `--set transform.0.dtype=int32` reaches
+into one. A profile is one of `conf/profiles/`, a file of that name in a `profiles/` folder beside
+the pipeline file or beside its folder, or the path of a YAML file.
+
+Relative paths start at the pipeline file, also in `--set`, and may hold
+[`{{ date }}`](incremental.md#dated-paths). A size is a byte count or text such as `512MB` or
+`1GiB`. A span is seconds or text such as `15m`. The steps of `transform` are in the
+[operator reference](operators.md)."""
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    value = field.get_default(call_default_factory=True)
+    if value is None or value in ([], {}) or isinstance(value, BaseModel):
+        return ""
+    return f"`{value if isinstance(value, str) else json.dumps(value)}`"
+
+
+def _choices(annotation: Any) -> Iterator[str]:
+    arguments = typing.get_args(annotation)
+    if typing.get_origin(annotation) is typing.Literal:
+        yield from (f"`{json.dumps(each) if len(str(each)) < 2 else each}`" for each in arguments)
+    elif all(typing.get_origin(each) is typing.Literal or each is type(None) for each in arguments):
+        for argument in arguments:
+            yield from _choices(argument)
+
+
+def _sections(title: str, model: type[BaseModel], seen: set[type[BaseModel]]) -> Iterator[str]:
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+    for key, field in fields.items():
+        choices = ", ".join(_choices(field.annotation))
+        meaning = " ".join(
+            [*(field.description or "").split(), *filter(None, [choices and f"One of {choices}."])]
+        )
+        rows.append(f"| `{key}` | {_default(field)} | {meaning} |")
+    heading = f"## `{title}`" if title else "## Top level"
+    yield "\n\n".join([heading, inspect.cleandoc(model.__doc__ or ""), "\n".join(rows)])
+    for key, field in fields.items():
+        for inner in _models_in(field.annotation):
+            if inner not in seen:
+                seen.add(inner)
+                yield from _sections(f"{title}.{key}".lstrip("."), inner, seen)
+
+
+def render() -> str:
+    """The whole page."""
+    return "\n\n".join([_INTRODUCTION, *_sections("", PipelineConfig, set())]) + "\n"
+
+
+if __name__ == "__main__":
+    print(render(), end="")

@@ -1,0 +1,152 @@
+"""Real clusters: a LocalCUDACluster on the GPU, and a LocalCluster on the CPU."""
+
+import contextlib
+import os
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Client, futures_of
+
+from spillflow.cluster.provide import provide_cluster
+from spillflow.config.cluster import ClusterConfig
+from spillflow.engine import Executor
+from spillflow.errors import ConfigError, InputError
+from spillflow.report.progress import Reporter
+from tests.project import CATEGORIFY, NOT_NULL, Project, cluster_for
+from tests.servers import free_port
+from tests.support import assert_tables_equal, partitioned
+
+UNIQUE = {"type": "expect_column_values_to_be_unique", "kwargs": {"column": "id"}}
+
+
+@contextlib.contextmanager
+def running(**settings):
+    with (
+        provide_cluster(ClusterConfig(**settings), 60, print) as provided,
+        Client(provided.target, set_as_default=False) as client,
+    ):
+        yield provided.executor(client, Reporter())
+
+
+@pytest.fixture(scope="module")
+def workers(backend_name, tmp_path_factory):
+    """Two CPU workers, or a GPU worker that spills nearly everything."""
+    more = {"cpu_workers": 2} if backend_name == "cpu" else {"device_memory_limit": "100kB"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPILLFLOW_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        with running(**cluster_for(backend_name), **more) as executor:
+            executor.cache_size = 10**9
+            yield executor
+
+
+def busy_project(root, executor):
+    root.mkdir()
+    rng = np.random.default_rng(0)
+    project = Project(root, executor)
+    for part in range(12):
+        ids = np.arange(part * 5000, part * 5000 + 5001)
+        values = [None if value < -2 else value for value in rng.normal(size=len(ids))]
+        project.add(part, id=ids, x=values, c=rng.zipf(1.3, len(ids)).astype(str))
+    return project.configure(
+        validate={"on_failure": "quarantine", "expectations": [NOT_NULL, UNIQUE]},
+        transform=[CATEGORIFY, {"op": "normalize", "columns": ["x"]}],
+    )
+
+
+def test_a_cluster_gives_what_one_cpu_process_gives(workers, tmp_path):
+    spread = busy_project(tmp_path / "spread", workers).configure(source={"part_size": "50kB"})
+    alone = busy_project(tmp_path / "alone", Executor("cpu"))
+    rows = spread.run().rows
+    assert rows == alone.run().rows
+    assert 22 < rows.quarantined < rows.read
+    assert len(spread.manifest()["files"]) > 12
+    assert_tables_equal(spread.table(), alone.table(), 1e-12)
+
+
+def test_partitions_stay_on_the_workers_as_native_frames(workers):
+    table = partitioned({"x": range(100_000)}, 4).cached(workers, "")
+    futures = futures_of([part.source for part in table.parts])
+    kinds = workers.client.gather(workers.client.map(lambda f: type(f).__module__, futures))
+    assert {kind.split(".")[0] for kind in kinds} == {
+        {"cpu": "pandas", "gpu": "cudf"}[workers.backend]
+    }
+    if workers.backend == "gpu":
+        spilled = workers.client.run(
+            lambda dask_worker: len(dask_worker.data.device_keys - dask_worker.data.device.keys())
+        )
+        assert sum(spilled.values()) >= 4
+
+
+def test_partitions_make_a_dask_collection(executor):
+    collection = partitioned({"x": range(10)}, 3).to_ddf(executor)
+    assert (collection.npartitions, collection.x.sum().compute(scheduler="sync")) == (3, 45)
+    assert ("dask_cudf" in type(collection).__module__) == (executor.backend == "gpu")
+
+
+def test_a_worker_s_error_reaches_the_caller_as_it_is(workers, tmp_path):
+    project = Project(tmp_path, workers).configure(transform=[{"op": "normalize", "columns": "x"}])
+    project.add("a", x=[1.0, np.inf])
+    with pytest.raises(InputError, match="`x` holds infinite"):
+        project.run()
+
+
+def test_everything_listens_on_loopback(workers):
+    pids = [os.getpid(), *workers.client.run(os.getpid).values()]
+    sockets = [each for pid in pids for each in psutil.Process(pid).net_connections()]
+    assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_workers_never_import_prefect_or_great_expectations(workers, tmp_path):
+    busy_project(tmp_path / "project", workers).run()
+
+    def heavy():
+        import sys
+
+        return sorted({"prefect", "great_expectations"} & sys.modules.keys())
+
+    assert not any(workers.client.run(heavy).values())
+
+
+def test_a_running_cluster_is_joined_by_address_unless_settings_conflict(workers):
+    address = workers.client.scheduler.address
+    with running(address=address) as joined:
+        assert joined.backend == workers.backend
+        assert partitioned({"x": [1, 2]}, 2).to_arrow(joined)["x"].to_pylist() == [1, 2]
+    with (
+        pytest.raises(ConfigError, match=r"gpus: Is 5, but the cluster at"),
+        running(address=address, gpus=5),
+    ):
+        pass
+
+
+def test_an_address_where_nothing_answers(monkeypatch):
+    monkeypatch.setattr("spillflow.cluster.attach._CONNECT_SECONDS", 1)
+    with (
+        pytest.raises(ConfigError, match="No scheduler answers"),
+        running(address=f"tcp://127.0.0.1:{free_port()}"),
+    ):
+        pass
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("settings", "resource"),
+    [
+        ({"rmm_pool_size": "512MB", "rmm_maximum_pool_size": 0.05}, "PoolMemoryResource"),
+        ({"rmm_async": True, "rmm_maximum_pool_size": "1GB"}, "LimitingResourceAdaptor"),
+        ({"rmm_managed_memory": True, "rmm_maximum_pool_size": "1GB"}, "ManagedMemoryResource"),
+    ],
+)
+def test_each_allocator_runs_a_pipeline(tmp_path, settings, resource):
+    def resources():
+        import rmm
+
+        outer = rmm.mr.get_current_device_resource()
+        return type(outer).__name__, type(outer.get_upstream()).__name__
+
+    with running(gpus=[0], **settings) as executor:
+        project = Project(tmp_path, executor).configure(transform=[CATEGORIFY])
+        project.add("a", c=["b", "a", "b"])
+        assert (project.run().backend, project.column("c")) == ("gpu", [3, 4, 3])
+        assert resource in next(iter(executor.client.run(resources).values()))

@@ -1,0 +1,107 @@
+import errno
+import shutil
+
+import pytest
+from distributed import KilledWorker
+
+from spillflow.errors import ConfigError, InputError, QualityError
+from spillflow.pipeline import run
+from spillflow.pipeline.session import run_here
+from spillflow.pipeline.transient import is_transient
+from tests.project import CATEGORIFY, NOT_NULL
+
+
+def broken(*_, **__):
+    raise RuntimeError("broken")
+
+
+@pytest.fixture
+def failed(project, monkeypatch):
+    """A project whose run failed while writing."""
+    project.add("a", x=[None, *range(500), None], c=["bad", *"pqq" * 166, "p", "q", "bad"])
+    project.configure(
+        validate={"on_failure": "quarantine", "expectations": [NOT_NULL]}, transform=[CATEGORIFY]
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "write_table", broken)
+        with pytest.raises(RuntimeError, match="broken"):
+            project.run()
+    assert not project.output.exists()
+    return project
+
+
+def test_finished_stages_are_not_repeated_even_on_other_partitions(failed, monkeypatch):
+    monkeypatch.setattr(run, "run_gate", broken)
+    monkeypatch.setattr(run, "fit", broken)
+    failed.executor.part_size = 1000
+    summary = failed.run()
+    assert (summary.resumed, summary.rows.quarantined) == (["validate", "transform"], 2)
+    assert failed.column("x") == list(range(500))
+    assert failed.column("c")[:3] == [4, 3, 3]
+    assert not failed.leftovers()
+
+
+@pytest.mark.parametrize(
+    ("change", "resumed"),
+    [
+        (lambda project, _: project.add("a", x=[1], c=["p"]), []),
+        (lambda project, _: project.configure(transform=[]), []),
+        (lambda _, patch: patch.setattr("spillflow.pipeline.plan.__version__", "99"), []),
+        (lambda project, _: shutil.rmtree(project.root / ".out.spillflow"), []),
+        (lambda project, _: next(project.root.rglob("vocabulary-*")).unlink(), ["validate"]),
+        (lambda project, _: next(project.root.rglob("*.npy")).unlink(), ["transform"]),
+    ],
+    ids=["data", "config", "release", "all gone", "state gone", "quarantine gone"],
+)
+def test_a_stage_is_repeated_if_anything_changed_or_is_gone(failed, monkeypatch, change, resumed):
+    change(failed, monkeypatch)
+    assert failed.run().resumed == resumed
+    assert None not in failed.column("x")
+    assert not failed.leftovers()
+
+
+def test_a_run_that_queued_plans_again(cpu_project):
+    cpu_project.configure(export={"mode": "append"}).add("a", x=[1])
+    stale = cpu_project.plan()
+    cpu_project.run()
+    assert run_here(stale, cpu_project.executor, stale.cluster).status == "up to date"
+    assert cpu_project.column("x") == [1]
+
+
+def test_an_input_that_changes_during_the_run_publishes_nothing(cpu_project, monkeypatch):
+    cpu_project.add("a", x=[1])
+    write = run.write_table
+
+    def write_and_change(*arguments):
+        written = write(*arguments)
+        cpu_project.add("a", x=[1, 2])
+        return written
+
+    monkeypatch.setattr(run, "write_table", write_and_change)
+    with pytest.raises(InputError, match="changed during the run"):
+        cpu_project.run()
+    assert not cpu_project.output.exists()
+
+
+def caused_by(cause):
+    error = InputError("cannot read")
+    error.__cause__ = cause
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (ConnectionResetError(), True),
+        (caused_by(OSError(errno.EIO, "I/O error")), True),
+        (KilledWorker("task", None, 3), True),
+        (OSError(errno.ENOSPC, "full"), False),
+        (caused_by(FileNotFoundError()), False),
+        (ConfigError("typo"), False),
+        (QualityError("gate"), False),
+        (ZeroDivisionError(), False),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_only_transient_errors_are_worth_a_retry(error, expected):
+    assert is_transient(error) == expected

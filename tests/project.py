@@ -1,0 +1,91 @@
+"""A user's folder, with data and a pipeline file, to run in this process or as a command."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+
+from spillflow.cluster.spec import ClusterSpec
+from spillflow.config.load import load_pipeline
+from spillflow.engine import Executor
+from spillflow.memory.budget import Budget
+from spillflow.pipeline.plan import make_plan
+from spillflow.pipeline.session import run_here
+
+REPOSITORY = Path(__file__).parents[1]
+NOT_NULL = {"type": "expect_column_values_to_not_be_null", "kwargs": {"column": "x"}}
+CATEGORIFY = {"op": "categorify", "columns": ["c"]}
+
+
+def cluster_for(backend_name):
+    """A `cluster` section for that backend, small enough for tests to share one GPU."""
+    return {"gpus": 1, "rmm_maximum_pool_size": "2GB"} if backend_name == "gpu" else {"gpus": 0}
+
+
+def environment(**more):
+    """This process's environment, in which commands import this checkout."""
+    path = os.pathsep.join(filter(None, [str(REPOSITORY), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, "PYTHONPATH": path, **more}
+
+
+def command(*arguments):
+    return [sys.executable, "-m", *map(str, arguments)]
+
+
+def call(*arguments, env=None, cwd=None):
+    """Runs a Python module to its end."""
+    return subprocess.run(
+        command(*arguments), env=env or environment(), cwd=cwd, capture_output=True, text=True
+    )
+
+
+class Project:
+    def __init__(self, root, executor=None):
+        self.root = root
+        self.executor = executor or Executor("cpu")
+        self.file = root / "pipeline.yaml"
+        self.output = root / "out"
+        self.sections = {"source": {"path": "data"}, "export": {"path": "out"}}
+        self.configure(cluster=cluster_for(self.executor.backend))
+
+    def configure(self, **sections):
+        """Adds to the pipeline file. A mapping is merged into its section."""
+        for name, value in sections.items():
+            before = self.sections.get(name, {})
+            self.sections[name] = {**before, **value} if isinstance(value, dict) else value
+        self.file.write_text(json.dumps(self.sections, indent=1))
+        return self
+
+    def add(self, name, **columns):
+        """Writes `data/NAME.parquet`."""
+        path = self.root / "data" / f"{name}.parquet"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table(columns), path)
+        return path
+
+    def plan(self, *, force=False, refit=False, **loading):
+        return make_plan(load_pipeline(self.file, **loading), force=force, refit=refit)
+
+    def run(self, **choices):
+        spec = ClusterSpec(self.executor.backend, 1, Budget(1, 1, 1, 0), "in this process")
+        return run_here(self.plan(**choices), self.executor, spec)
+
+    def table(self):
+        return ds.dataset(self.output, partitioning="hive").to_table()
+
+    def column(self, name):
+        return self.table()[name].to_pylist()
+
+    def manifest(self):
+        return json.loads((self.output / "_spillflow" / "manifest.json").read_text())
+
+    def leftovers(self):
+        """Files of unpublished work beside the output."""
+        home = self.output.with_name(f".{self.output.name}.spillflow")
+        folders = home / "staging", home / "work" / "checkpoints"
+        return [path for folder in folders for path in folder.rglob("*") if path.is_file()]

@@ -1,0 +1,249 @@
+"""One contract for every kind of destination: a folder, S3, and Delta on each."""
+
+import datetime as dt
+import json
+
+import fsspec
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pytest
+
+from spillflow.config.load import load_pipeline
+from spillflow.errors import ConfigError, SpillflowError
+from spillflow.publish import manifest, pooled
+from spillflow.publish.choose import destination_for, existing_output
+from spillflow.publish.rollback import roll_back
+from tests.project import CATEGORIFY, NOT_NULL
+
+
+def read_delta(table):
+    from deltalake import QueryBuilder
+
+    rows = pa.table(QueryBuilder().register("rows", table).execute("SELECT * FROM rows").read_all())
+    return pa.Table.from_pylist(rows.to_pylist())
+
+
+class Output:
+    def __init__(self, project, path, delta):
+        self.project, self.path, self.delta = project, path, delta
+        self.files = fsspec.url_to_fs(path, use_listings_cache=False)[0]
+        project.configure(export={"path": path, "format": "delta" if delta else "parquet"})
+
+    @property
+    def destination(self):
+        return destination_for(load_pipeline(self.project.file).config.export)
+
+    def table(self):
+        if self.delta:
+            return read_delta(self.destination._table())
+        inner = self.path.removeprefix("s3://")
+        return ds.dataset(inner, filesystem=self.files, partitioning="hive").to_table()
+
+    def rows(self, column="x"):
+        return self.table().sort_by("x")[column].to_pylist()
+
+    def data_files(self):
+        """All that are stored, in the output or beside it, for whatever version."""
+        stored = self.files.find(self.path.rpartition("/")[0])
+        return {name.rpartition("/")[2] for name in stored if pooled.version_of(name)}
+
+
+@pytest.fixture(params=["folder", "s3", "delta", "delta on s3"])
+def output(request, cpu_project):
+    if "delta" in request.param:
+        pytest.importorskip("deltalake")
+    parent = request.getfixturevalue("bucket") if "s3" in request.param else cpu_project.root
+    return Output(cpu_project, f"{parent}/out", "delta" in request.param)
+
+
+def test_overwrite_keeps_as_many_versions_as_asked(output):
+    output.project.configure(export={"keep_versions": 1})
+    for value in range(3):
+        output.project.add("a", x=[value] * (value + 1))
+        summary = output.project.run()
+    assert (summary.version, output.rows()) == (3, [2, 2, 2])
+    assert [each.number for each in output.destination.earlier()] == [2]
+    assert len(output.data_files()) == 2
+    assert output.project.run().status == "up to date"
+    is_atomic = output.delta or not output.path.startswith("s3")
+    assert any("delta" in warning for warning in summary.warnings) != is_atomic
+
+
+def test_appends_keep_ids_and_quarantine_and_roll_back_with_their_inputs(output):
+    project = output.project.configure(
+        export={"mode": "append"},
+        transform=[CATEGORIFY],
+        validate={"on_failure": "quarantine", "expectations": [NOT_NULL]},
+    )
+    project.add("a", x=[1, 2, None], c=["p", "q", "r"])
+    project.run()
+    project.add("b", x=[3, None], c=["q", "s"])
+    project.run()
+    assert (output.rows(), output.rows("c")) == ([1, 2, 3], [3, 4, 4])
+    side = output.destination.side_folder(output.destination.current())
+    assert ds.dataset(side / "quarantine").to_table()["c"].to_pylist() == ["r", "s"]
+
+    restored = roll_back(existing_output(output.path), None, 0, print)
+    assert (restored.number, len(restored.inputs), output.rows()) == (1, 1, [1, 2])
+    roll_back(output.destination, 2, 0, print)
+    assert output.rows() == [1, 2, 3]
+    roll_back(output.destination, 1, 0, print)
+    again = project.run()
+    assert (again.version, again.rows.read, output.rows()) == (3, 2, [1, 2, 3])
+    with pytest.raises(ConfigError, match=r"no version 9\. Other versions kept: 1, 2"):
+        roll_back(output.destination, 9, 0, print)
+
+
+def test_replace_partitions_touches_only_those_it_has_rows_for(output):
+    project = output.project.configure(export={"mode": "replace_partitions", "partition_by": ["k"]})
+    project.add("a", x=[1, 2, 3], k=["../x", "a/b c", "100%"])
+    project.run()
+    project.add("b", x=[4, 5], k=["a/b c", "new"])
+    project.configure(source={"path": "data/b.parquet"}).run()
+    assert (output.rows(), output.rows("k")) == ([1, 3, 4, 5], ["../x", "100%", "a/b c", "new"])
+
+
+def test_an_overwrite_may_change_columns_and_partitioning(output):
+    output.project.add("a", x=[1], k=["a"])
+    output.project.run()
+    output.project.add("a", x=["one"], k=["a"], more=[True])
+    output.project.configure(export={"partition_by": ["k"]}).run()
+    assert output.table().to_pylist() == [{"x": "one", "k": "a", "more": True}]
+    roll_back(output.destination, None, 0, print)
+    assert output.table().to_pylist() == [{"x": 1, "k": "a"}]
+
+
+def test_other_files_are_refused(output):
+    output.project.add("a", x=[1])
+    if not output.path.startswith("s3"):
+        output.files.makedirs(output.path)
+    output.files.pipe_file(f"{output.path}/mine.parquet", b"mine")
+    with pytest.raises(ConfigError, match=r"holds `mine\.parquet`"):
+        output.project.run()
+
+
+class Killed(BaseException):
+    pass
+
+
+def interrupt(output, monkeypatch, method):
+    def die(*_):
+        raise Killed
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
+        patch.setattr(type(output.destination), method, die)
+        output.project.run()
+
+
+def test_a_run_that_dies_before_publishing_changes_nothing_and_is_cleared(output, monkeypatch):
+    output.project.configure(export={"mode": "append"}).add("a", x=[1])
+    output.project.run()
+    output.project.add("b", x=[2])
+    interrupt(output, monkeypatch, "_install")
+    assert (output.rows(), len(output.data_files())) == ([1], 2)
+    assert output.project.run().version == 2
+    assert (output.rows(), len(output.data_files())) == ([1, 2], 2)
+
+
+def test_s3_is_repaired_after_a_run_died_while_copying(cpu_project, bucket, monkeypatch):
+    output = Output(cpu_project, f"{bucket}/out", False)
+    cpu_project.add("a", x=[1])
+    cpu_project.run()
+    cpu_project.add("a", x=[2, 2])
+    kind, commit = type(output.destination), type(output.destination)._commit
+
+    def commit_and_die(*arguments):
+        commit(*arguments)
+        raise Killed
+
+    with monkeypatch.context() as patch:
+        patch.setattr(kind, "_commit", commit_and_die)
+        with pytest.raises(Killed):
+            cpu_project.run()
+    assert cpu_project.run().status == "up to date"
+    assert output.rows() == [2, 2]
+    roll_back(output.destination, None, 0, print)
+    assert output.rows() == [1]
+
+
+def test_another_machine_s_files_are_left_until_it_has_lost_the_race(
+    cpu_project, bucket, monkeypatch
+):
+    output = Output(cpu_project, f"{bucket}/out", False)
+    cpu_project.add("a", x=[1])
+    with monkeypatch.context() as patch:
+        patch.setattr(manifest, "machine_tag", lambda: "0000")
+        interrupt(output, monkeypatch, "_install")
+    (theirs,) = output.data_files()
+    with output.destination.locked(0, print):
+        assert output.data_files() == {theirs}
+    cpu_project.run()
+    assert theirs not in output.data_files()
+    stale = output.destination.current().model_copy(update={"version": "000001-0000aaaaaa"})
+    with pytest.raises(SpillflowError, match="another machine published"):
+        output.destination.publish(stale, {})
+
+
+def test_s3_from_source_to_output_with_credentials_by_reference(
+    cpu_project, bucket, s3_url, monkeypatch
+):
+    files = fsspec.filesystem("s3")
+    files.put_file(str(cpu_project.add("a", x=[1, 2])), f"{bucket}/in/a.parquet")
+    monkeypatch.setenv("LAKE_SECRET", "a-secret-by-reference")
+    options = {
+        "endpoint_url": s3_url,
+        "key": {"env": "AWS_ACCESS_KEY_ID"},
+        "secret": {"env": "LAKE_SECRET"},
+    }
+    output = Output(cpu_project, f"{bucket}/out", False)
+    cpu_project.configure(
+        source={"path": f"{bucket}/in", "storage_options": options},
+        export={"storage_options": options},
+    ).run()
+    assert output.rows() == [1, 2]
+    stored = b"".join(output.files.cat_file(name) for name in output.files.find(bucket))
+    assert b"a-secret-by-reference" not in stored
+    assert b"from-the-environment" not in stored
+    assert json.loads(files.cat_file(f"{bucket}/out/_spillflow/manifest.json"))["rows"]["read"] == 2
+
+
+@pytest.mark.parametrize(("path", "message"), [("{}", "whole bucket"), ("{}-not/out", "no bucket")])
+def test_bad_buckets(cpu_project, bucket, path, message):
+    cpu_project.configure(export={"path": path.format(bucket)}).add("a", x=[1])
+    with pytest.raises(ConfigError, match=message):
+        cpu_project.plan()
+
+
+def test_workers_write_files_in_the_types_that_delta_has(project):
+    moment = dt.datetime(2025, 1, 1, 12, tzinfo=dt.UTC)
+    project.add(
+        "a",
+        x=pa.array([2**32 - 1], pa.uint32()),
+        t=pa.array([moment], pa.timestamp("ms", "Europe/Paris")),
+        l=pa.array([[255]], pa.list_(pa.uint8())),
+    )
+    deltalake = pytest.importorskip("deltalake")
+    project.configure(export={"format": "delta"}).run()
+    table = deltalake.DeltaTable(project.output)
+    assert read_delta(table).to_pylist() == [{"x": 2**32 - 1, "t": moment, "l": [255]}]
+    assert table.file_uris() == [
+        str(project.output / project.plan(force=True).current.files[0].path)
+    ]
+
+    deltalake.write_deltalake(
+        project.output, pa.table({"x": [1]}), mode="append", schema_mode="merge"
+    )
+    with pytest.raises(ConfigError, match="Spillflow did not write"):
+        project.plan()
+
+
+def test_delta_refuses_what_it_cannot_hold_or_would_undo(cpu_project):
+    deltalake = pytest.importorskip("deltalake")
+    cpu_project.configure(export={"format": "delta"}).add("a", x=pa.array([1], pa.uint64()))
+    with pytest.raises(ConfigError, match="Delta has no type for column `x`"):
+        cpu_project.run()
+    cpu_project.add("a", x=[1])
+    cpu_project.run()
+    deltalake.DeltaTable(cpu_project.output).delete()
+    with pytest.raises(ConfigError, match="Something other than Spillflow has written"):
+        cpu_project.plan()
