@@ -1,5 +1,45 @@
 """GPU data pipelines: ingest, validate, transform, export."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from spillflow.version import __version__
 
-__all__ = ["__version__"]
+if TYPE_CHECKING:
+    from spillflow import ops
+    from spillflow.api.dataset import Dataset
+    from spillflow.api.output import Shuffle
+    from spillflow.api.workflow import Workflow
+    from spillflow.ops.graph import ColumnSelector, Subgraph
+    from spillflow.ops.schema import ColumnSchema, Schema, Tags, get_embedding_sizes
+
+__all__ = [
+    "ColumnSchema",
+    "ColumnSelector",
+    "Dataset",
+    "Schema",
+    "Shuffle",
+    "Subgraph",
+    "Tags",
+    "Workflow",
+    "__version__",
+    "get_embedding_sizes",
+    "ops",
+]
+
+# Loaded on first use, so that the command line starts without pyarrow and Dask.
+_HOMES = {
+    "Dataset": "api.dataset",
+    "Shuffle": "api.output",
+    "Workflow": "api.workflow",
+    **dict.fromkeys(["ColumnSelector", "Subgraph"], "ops.graph"),
+    **dict.fromkeys(["ColumnSchema", "Schema", "Tags", "get_embedding_sizes"], "ops.schema"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return importlib.import_module("spillflow.ops")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'spillflow' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"spillflow.{_HOMES[name]}"), name)

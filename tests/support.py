@@ -64,15 +64,18 @@ def parse_steps(steps):
     return TypeAdapter(list[StepConfig]).validate_python(steps)
 
 
-def fit_steps(executor, steps, train, parts=1):
+def fit_steps(executor, steps, train, parts=1, sources=None):
     table = partitioned(train, parts)
-    return fit(compile_steps(parse_steps(steps), table.schema), table, executor)
+    further = {name: partitioned(rows, parts) for name, rows in (sources or {}).items()}
+    schemas = {name: each.schema for name, each in further.items()}
+    return fit(compile_steps(parse_steps(steps), table.schema, schemas), table, executor, further)
 
 
-def run_steps(executor, steps, train, apply_to=None, parts=1):
+def run_steps(executor, steps, train, apply_to=None, parts=1, sources=None):
     """Fits YAML-style steps on `train`, and transforms it or `apply_to`."""
-    fitted = fit_steps(executor, steps, train, parts)
+    fitted = fit_steps(executor, steps, train, parts, sources)
+    fitted = fitted if apply_to is None else fitted.for_other_rows()
     table = partitioned(train if apply_to is None else apply_to, parts)
-    result = fitted.transform(table).to_arrow(executor)
+    result = fitted.transform(table, executor).to_arrow(executor)
     assert result.schema == fitted.program.schema
     return result

@@ -39,7 +39,7 @@ def join_cluster(
         problem = f"No scheduler answers at {address} ({error}). Start it, or correct the address."
         raise ConfigError(problem, _ADDRESS) from None
     with client, client.as_current():
-        spec = _inspect(client, address, config)
+        spec = inspect_cluster(client, address, config)
         # A lease that the scheduler drops once its holder has been silent for 30 s.
         turn = distributed.Lock("spillflow-run")
         wait_for(
@@ -55,7 +55,8 @@ def join_cluster(
                 turn.release()
 
 
-def _inspect(client: Client, address: str, config: ClusterConfig) -> ClusterSpec:
+def inspect_cluster(client: Client, address: str, config: ClusterConfig) -> ClusterSpec:
+    """What the workers behind `client` offer. Raises if they cannot run with `config`."""
     try:
         client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
     except TimeoutError:

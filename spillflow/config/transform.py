@@ -7,8 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo
 
 from spillflow.config.base import Model
-from spillflow.errors import suggest
-from spillflow.ops import REGISTRY, Operator
+from spillflow.ops import BaseOperator, find_operator
 
 
 class StepKeys(Model):
@@ -22,10 +21,10 @@ class StepKeys(Model):
 
 @dataclass(frozen=True)
 class Step:
-    """An operator, and the columns that it works on."""
+    """An operator, and the columns that it works on: all, if none are named."""
 
-    operator: Operator
-    columns: Sequence[str | Sequence[str]]
+    operator: BaseOperator
+    columns: Sequence[str | Sequence[str]] | None = None
 
 
 def _parse(value: Any, info: ValidationInfo) -> Step:
@@ -33,19 +32,22 @@ def _parse(value: Any, info: ValidationInfo) -> Step:
         return value
     if not isinstance(value, dict) or not isinstance(value.get("op"), str):
         raise ValueError("should be a mapping with an `op`, such as {op: log, columns: [price]}")
-    if value["op"] not in REGISTRY:
-        raise ValueError(f"There is no operator `{value['op']}`. {suggest(value['op'], REGISTRY)}")
-    options = {key: item for key, item in value.items() if key not in StepKeys.model_fields}
-    operator = REGISTRY[value["op"]].model_validate(options, context=info.context)
-    keys = StepKeys.model_validate({key: value[key] for key in value.keys() - options.keys()})
+    kind = find_operator(value["op"])
+    shared = {"op"} if kind.takes_columns == "none" else StepKeys.model_fields.keys()
+    options = {key: item for key, item in value.items() if key not in shared}
+    operator = kind.model_validate(options, context=info.context)
+    if kind.takes_columns != "required" and "columns" not in value:
+        return Step(operator)
+    keys = StepKeys.model_validate({key: value[key] for key in value.keys() & shared})
     return Step(operator, [keys.columns] if isinstance(keys.columns, str) else keys.columns)
 
 
-def _dump(step: Step) -> dict[str, Any]:
-    options = step.operator.model_dump(mode="json", exclude_defaults=True)
-    return {"op": step.operator.op, "columns": step.columns, **options}
+def dump_step(step: Step) -> dict[str, Any]:
+    """A step as a pipeline file spells it."""
+    columns = {} if step.columns is None else {"columns": step.columns}
+    return {"op": step.operator.op, **columns, **step.operator.options()}
 
 
 StepConfig = Annotated[
-    Step, PlainValidator(_parse, json_schema_input_type=dict[str, Any]), PlainSerializer(_dump)
+    Step, PlainValidator(_parse, json_schema_input_type=dict[str, Any]), PlainSerializer(dump_step)
 ]

@@ -1,17 +1,97 @@
 """The operators, under NVTabular's names."""
 
-from spillflow.ops.base import REGISTRY, FittedOperator, Operator, register
+from spillflow.ops.aggregate import Aggregate, Groupby
+from spillflow.ops.base import (
+    REGISTRY,
+    BaseOperator,
+    FittedOperator,
+    Operator,
+    SchemaOperator,
+    TableOperator,
+    find_operator,
+    register,
+)
+from spillflow.ops.by_key import JoinGroupby, TargetEncoding
 from spillflow.ops.categorify import Categorify
+from spillflow.ops.columns import (
+    AddMetadata,
+    AddProperties,
+    AddTags,
+    Cast,
+    Derive,
+    Drop,
+    DropLowCardinality,
+    Rename,
+    Select,
+    TagAsItemFeatures,
+    TagAsItemID,
+    TagAsUserFeatures,
+    TagAsUserID,
+)
+from spillflow.ops.describe import DataStats, ValueCount
+from spillflow.ops.functions import LambdaOp, Python
+from spillflow.ops.hashing import HashBucket, HashedCross
+from spillflow.ops.join import Join, JoinExternal
+from spillflow.ops.lag import DifferenceLag
+from spillflow.ops.lists import Explode, ListSlice, Split
 from spillflow.ops.numeric import Clip, FillMissing, LogOp, Normalize
+from spillflow.ops.ranges import Bucketize, FillMedian, NormalizeMinMax, ReduceDtypeSize
+from spillflow.ops.rows import Deduplicate, Dropna, Filter, Sort, TrainValidSplit
+from spillflow.ops.schema import get_embedding_sizes
+from spillflow.ops.similarity import ColumnSimilarity
 
 __all__ = [
     "REGISTRY",
+    "AddMetadata",
+    "AddProperties",
+    "AddTags",
+    "Aggregate",
+    "BaseOperator",
+    "Bucketize",
+    "Cast",
     "Categorify",
     "Clip",
+    "ColumnSimilarity",
+    "DataStats",
+    "Deduplicate",
+    "Derive",
+    "DifferenceLag",
+    "Drop",
+    "DropLowCardinality",
+    "Dropna",
+    "Explode",
+    "FillMedian",
     "FillMissing",
+    "Filter",
     "FittedOperator",
+    "Groupby",
+    "HashBucket",
+    "HashedCross",
+    "Join",
+    "JoinExternal",
+    "JoinGroupby",
+    "LambdaOp",
+    "ListSlice",
     "LogOp",
     "Normalize",
+    "NormalizeMinMax",
     "Operator",
+    "Python",
+    "ReduceDtypeSize",
+    "Rename",
+    "SchemaOperator",
+    "Select",
+    "Sort",
+    "Split",
+    "TableOperator",
+    "TagAsItemFeatures",
+    "TagAsItemID",
+    "TagAsUserFeatures",
+    "TagAsUserID",
+    "TargetEncoding",
+    "TrainValidSplit",
+    "ValueCount",
+    "find_operator",
+    "get_embedding_sizes",
     "register",
 ]

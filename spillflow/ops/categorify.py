@@ -1,6 +1,6 @@
 """Categories to consecutive integer ids."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import pyarrow as pa
@@ -14,7 +14,8 @@ from spillflow.engine.state import State, Tables
 from spillflow.engine.statistics import count_values, merge_counts
 from spillflow.errors import ConfigError, InputError, suggest
 from spillflow.ops import vocabulary
-from spillflow.ops.base import FittedOperator, Group, IntegerName, Selection, register
+from spillflow.ops.base import FittedOperator, Group, Selection, grouped, register
+from spillflow.ops.options import IntegerName
 from spillflow.ops.schema import ColumnSchema
 
 _NULL_ID = 1
@@ -31,6 +32,8 @@ class Categorify(FittedOperator):
     """
 
     op = "categorify"
+    positional = ("freq_threshold",)
+    ignored = (*vocabulary.STORAGE_ARGUMENTS, "search_sorted", "cardinality_memory_limit")
 
     freq_threshold: NonNegativeInt | dict[str, NonNegativeInt] = 0
     """Keep only values seen this often. A mapping must name every column or group."""
@@ -61,7 +64,7 @@ class Categorify(FittedOperator):
         return [path for path in (self.vocabs or {}).values() if isinstance(path, str)]
 
     def groups(self, selection: Selection) -> list[Group]:
-        groups = list(dict.fromkeys((e,) if isinstance(e, str) else e for e in selection))
+        groups = grouped(selection)
         names = [self.name_sep.join(group) for group in groups]
         for option in ("freq_threshold", "max_size", "num_buckets", "vocabs"):
             if isinstance(mapping := getattr(self, option), dict):
@@ -90,7 +93,7 @@ class Categorify(FittedOperator):
     def _type(self) -> pa.DataType:
         return pa.type_for_alias(self.dtype or "int64")
 
-    def output(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+    def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
         combo = self._is_combo(len(columns))
         for column in columns:
             if pa.types.is_nested(column.type if combo else column.leaf_type):
@@ -111,7 +114,7 @@ class Categorify(FittedOperator):
             return None
         columns = [column.leaves() for column in frame.columns.values()]
         if self._is_combo(len(columns)):
-            keys = [_as_key(column) for column in columns]
+            keys = [vocabulary.as_key(column) for column in columns]
         else:
             kind = vocabulary.common_type([column.type for column in columns])
             keys = [column.cast(kind).as_key() for column in columns]
@@ -148,6 +151,18 @@ class Categorify(FittedOperator):
             offset = highest + 1 if self.single_table else 0
         return linked
 
+    def refine(self, output: ColumnSchema, params: Mapping[str, Any]) -> ColumnSchema:
+        return output.with_ids(params["offset"], params["cardinality"], params["name"])
+
+    def invert(self, ids: Column, state: State) -> list[Column]:
+        """The value that each id stands for, or a combo's values; null for a reserved id."""
+        known = state.tables[vocabulary.VOCABULARY]
+        rows = ids.leaves().cast(pa.int64())
+        rows = rows.arithmetic("-", state.params["offset"] + state.params["first_id"])
+        rows = rows.where(rows.compare(">=", 0) & rows.compare("<", known.rows))
+        values = ids.backend.take(vocabulary.keys_of(known), rows.cast_unchecked(pa.int32()))
+        return values if len(values) > 1 else [ids.map_leaves(lambda _: values[0])]
+
     def apply(self, frame: Frame, state: State) -> list[Column]:
         columns = list(frame.columns.values())
         if self._is_combo(len(columns)):
@@ -155,7 +170,7 @@ class Categorify(FittedOperator):
         return [c.map_leaves(lambda values: self._encode([values], state)) for c in columns]
 
     def _encode(self, columns: Sequence[Column], state: State) -> Column:
-        keys = [_as_key(column) for column in columns]
+        keys = [vocabulary.as_key(column) for column in columns]
         name, first_id, offset = (state.params[key] for key in ("name", "first_id", "offset"))
         rows = vocabulary.find(state.tables, name, keys)
         if len(keys) == 1:
@@ -175,10 +190,6 @@ class Categorify(FittedOperator):
             bucket_ids = bucket.arithmetic("+", offset + _FIRST_BUCKET)
             ids = bucket_ids.where(rows.compare("<", 0), ids)
         return ids.fill_null(offset + _NULL_ID).cast_unchecked(self._type)
-
-
-def _as_key(column: Column) -> Column:
-    return column.cast(pa.string()) if pa.types.is_null(column.type) else column.as_key()
 
 
 def _for_column(option: int | dict[str, int] | None, name: str) -> int:

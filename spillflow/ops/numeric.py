@@ -13,16 +13,15 @@ from spillflow.backend.types import integer_range, scalar, type_name
 from spillflow.engine.state import State
 from spillflow.engine.statistics import Moments
 from spillflow.errors import ConfigError, InputError
-from spillflow.ops.base import FittedOperator, FloatName, Operator, register
+from spillflow.ops.base import FittedOperator, Operator, only, register
+from spillflow.ops.options import FloatName
 from spillflow.ops.schema import ColumnSchema
 
 
-def _only(frame: Frame) -> Column:
-    (column,) = frame.columns.values()
-    return column
-
-
-def _require_fit(option: str, value: Any, column: ColumnSchema) -> None:
+def require_fit(option: str, value: Any, column: ColumnSchema) -> None:
+    """Raises unless the column's type holds the value of that option exactly."""
+    if not column.type_is_known:
+        return
     try:
         scalar(value, column.leaf_type)
     except ValueError:
@@ -44,18 +43,25 @@ class FillMissing(Operator):
     add_binary_cols: bool = False
     """Also add the boolean `<column>_filled`, true where a value was missing."""
 
-    def output(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
-        (column,) = columns
-        _require_fit("fill_val", self.fill_val, column)
-        flag = ColumnSchema(f"{column.name}_filled", column.holding(pa.bool_()).type)
-        return [column, flag] if self.add_binary_cols else [column]
+    def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+        require_fit("fill_val", self.fill_val, columns[0])
+        return filled_columns(columns[0], self.add_binary_cols)
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        column = _only(frame).map_leaves(lambda values: values.nan_to_null())
-        outputs = [column.map_leaves(lambda values: values.fill_null(self.fill_val))]
-        if self.add_binary_cols:
-            outputs.append(column.map_leaves(lambda values: values.is_null()))
-        return outputs
+        return fill(only(frame), self.fill_val, self.add_binary_cols)
+
+
+def filled_columns(column: ColumnSchema, flagged: bool) -> list[ColumnSchema]:
+    """What `fill` gives."""
+    flag = ColumnSchema(f"{column.name}_filled", column.holding(pa.bool_()).type)
+    return [column, flag] if flagged else [column]
+
+
+def fill(column: Column, value: Any, flagged: bool) -> list[Column]:
+    """The column with `value` for null and NaN, and if `flagged`, where those were."""
+    column = column.map_leaves(lambda values: values.nan_to_null())
+    outputs = [column.map_leaves(lambda values: values.fill_null(value))]
+    return [*outputs, column.map_leaves(lambda values: values.is_null())] if flagged else outputs
 
 
 @register
@@ -87,16 +93,16 @@ class Clip(Operator):
             highest = None if highest is None or highest >= most else highest
         return lowest, highest
 
-    def output(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+    def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
         (column,) = columns
         column.require_numbers()
         lowest, highest = self._bounds(column.leaf_type)
-        _require_fit("min_value", lowest, column)
-        _require_fit("max_value", highest, column)
+        require_fit("min_value", lowest, column)
+        require_fit("max_value", highest, column)
         return [column]
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        return [_only(frame).map_leaves(lambda values: values.clip(*self._bounds(values.type)))]
+        return [only(frame).map_leaves(lambda values: values.clip(*self._bounds(values.type)))]
 
 
 @register
@@ -105,12 +111,12 @@ class LogOp(Operator):
 
     op = "log"
 
-    def output(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+    def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
         columns[0].require_numbers()
         return [columns[0].holding(pa.float32(), "continuous")]
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        return [_only(frame).map_leaves(_log1p)]
+        return [only(frame).map_leaves(_log1p)]
 
 
 def _log1p(values: Column) -> Column:
@@ -136,12 +142,12 @@ class Normalize(FittedOperator):
     def _type(self) -> pa.DataType:
         return pa.type_for_alias(self.out_dtype or "float64")
 
-    def output(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+    def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
         columns[0].require_numbers()
         return [columns[0].holding(self._type, "continuous")]
 
     def partial(self, frame: Frame) -> Moments:
-        return Moments.of(_only(frame).leaves())
+        return Moments.of(only(frame).leaves())
 
     def merge(self, partials: Sequence[Moments]) -> Moments:
         return Moments.merge(partials)
@@ -161,4 +167,4 @@ class Normalize(FittedOperator):
                 result = result.arithmetic("/", state.params["std"])
             return result.cast(self._type)
 
-        return [_only(frame).map_leaves(scale)]
+        return [only(frame).map_leaves(scale)]

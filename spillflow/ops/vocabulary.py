@@ -15,6 +15,13 @@ from spillflow.engine.statistics import COUNT
 from spillflow.errors import InputError
 
 VOCABULARY = "vocabulary"
+STORAGE_ARGUMENTS = ("out_path", "split_out", "split_every", "tree_width", "on_host", "cat_cache")
+"""How NVTabular was told where to keep its tables."""
+
+
+def as_key(column: Column) -> Column:
+    """`Column.as_key`, for a column that may have no type yet."""
+    return column.cast(pa.string()) if pa.types.is_null(column.type) else column.as_key()
 
 
 def key_frame(keys: Sequence[Column]) -> Frame:

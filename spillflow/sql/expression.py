@@ -67,6 +67,11 @@ class Expression:
         """Where the expression is true, without nulls."""
         return Scope(frame).typed(self.tree, pa.bool_()).fill_null(False)
 
+    def condition_columns(self, schema: pa.Schema) -> list[str]:
+        """`columns`, of an expression that must be true or false."""
+        self.mask(get_backend("cpu").frame(schema.empty_table()))
+        return self.columns(schema.names)
+
     def _asks_for_decimals(self, frame: Frame) -> bool:
         kinds = [frame[name].type for name in self.columns(frame.names)]
         if any(pa.types.is_decimal(kind) or kind == pa.uint64() for kind in kinds):

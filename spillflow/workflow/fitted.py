@@ -1,105 +1,119 @@
-"""Fitting a program to a table, and applying the result."""
+"""A program with its state, and the tables that it makes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from spillflow.backend import Backend, Frame
+import pyarrow as pa
+
+from spillflow.backend import Frame
 from spillflow.engine import ROW, Executor, Part, Table, Task
-from spillflow.engine.reduce import Partials, Reduction, reduce
-from spillflow.engine.state import State
-from spillflow.ops.base import FittedOperator
-from spillflow.ops.schema import ColumnSchema
+from spillflow.ops.base import Job
 from spillflow.workflow.evaluate import Evaluator, renamed
-from spillflow.workflow.program import Program, Unit, Value
+from spillflow.workflow.program import Program, Value
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The rows that enter a stage, and by key, the column that holds each value."""
+
+    stage: int
+    table: Table
+    names: Mapping[str, str]
 
 
 @dataclass
 class Fitted:
-    """A program and its state, by unit key. Params are here; tables stay on the workers."""
+    """A program and its state, by unit key. Params are here; tables stay on the workers.
+
+    `further` has the named sources. `entries` are the stages of the table that was fitted on, so
+    that transforming it does not repeat a sort or a join.
+    """
 
     program: Program
     params: dict[str, dict[str, Any]] = field(default_factory=dict)
     states: dict[str, Task] = field(default_factory=dict)
+    further: Mapping[str, Table] = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
 
-    def transform(self, table: Table) -> Table:
-        """The program's output for `table`. Nothing runs until a task of the result does."""
-        return _Transformed(self.program.schema, table.parts, table, self)
+    def transform(self, table: Table, executor: Executor | None = None) -> Table:
+        """The program's output for `table`.
 
-    def evaluator(self, wanted: Sequence[Value]) -> tuple[Evaluator, list[Task]]:
+        Table-wide steps need `executor`, and may run now. Nothing else runs until a task of the
+        result does.
+        """
+        entries = list(self.entries) if self.entries and self.entries[0].table is table else []
+        entry = self.advance(entries, table, len(self.program.barriers), executor, fitting=False)
+        return self._computed(entry, self.program.outputs)
+
+    def for_other_rows(self) -> "Fitted":
+        """The same state, for rows that it was not fitted on."""
+        params = {key: {**each, "reused": True} for key, each in self.params.items()}
+        return Fitted(self.program, params, self.states, self.further)
+
+    def advance(
+        self,
+        entries: list[Entry],
+        table: Table,
+        stage: int,
+        executor: Executor | None,
+        fitting: bool,
+    ) -> Entry:
+        """Extends `entries` as far as a stage, by running the barriers before it."""
+        if not entries:
+            names = {value.key: name for name, value in self.program.sources.items()}
+            entries.append(Entry(0, table, names))
+        while len(entries) <= stage:
+            if executor is None:
+                raise TypeError("A program with table-wide steps needs an executor.")
+            entries.append(self._cross(entries[-1], executor, fitting))
+        return entries[stage]
+
+    def _cross(self, entry: Entry, executor: Executor, fitting: bool) -> Entry:
+        barrier = self.program.barriers[entry.stage]
+        wanted = self.program.demands(fitting)[entry.stage + 1].entering
+        columns = {value.column.name: value for value in barrier.inputs}
+        reads, made = list(columns), {value.column.name for value in barrier.outputs}
+        # A value that is both read and carried is one column, so that it is moved only once.
+        shared = {value.key: name for name, value in columns.items() if name not in made}
+        carried = {k: shared.get(k, k) for k, value in wanted.items() if value.stage <= entry.stage}
+        columns.update((name, wanted[key]) for key, name in carried.items())
+        adds = [value for value in barrier.outputs if value.key in wanted]
+        job = Job(
+            executor,
+            barrier.selection,
+            reads,
+            pa.schema([(name, wanted[key].column.type) for key, name in carried.items()]),
+            pa.schema([(value.column.name, value.column.type) for value in adds]),
+            self.further,
+            barrier.one_to_one,
+        )
+        result = barrier.operator.run(self._computed(entry, columns), job)
+        return Entry(entry.stage + 1, result, carried | {v.key: v.column.name for v in adds})
+
+    def _computed(self, entry: Entry, values: Mapping[str, Value]) -> Table:
+        schema = pa.schema([(name, value.column.type) for name, value in values.items()])
+        return _Computed(
+            schema, entry.table.parts, entry.table, partial(self.evaluator, entry), values
+        )
+
+    def evaluator(
+        self, entry: Entry, wanted: Sequence[Value], with_rows: bool
+    ) -> tuple[Evaluator, list[Task]]:
         """What computes `wanted` on a worker, and the tasks that it takes as inputs."""
-        evaluator = Evaluator(self.program, wanted, self.params, self.states)
+        demand = self.program.demand(entry.stage, wanted)
+        evaluator = Evaluator(demand, wanted, entry.names, self.params, self.states, with_rows)
         return evaluator, [self.states[key] for key in evaluator.resident]
 
 
-def fit(program: Program, table: Table, executor: Executor) -> Fitted:
-    """Learns every unit's state, with one pass over `table` for each level of dependency."""
-    fitted = Fitted(program)
-    passes = program.fit_passes
-    for number, units in enumerate(passes, 1):
-        label = "Fitting" if len(passes) == 1 else f"Fitting, pass {number} of {len(passes)}"
-        evaluator, inputs = fitted.evaluator([value for unit in units for value in unit.inputs])
-        fits = [_UnitFit.of(unit) for unit in units]
-        contribute = partial(_contribute, evaluator, fits)
-        partials = table.map(executor, "fit", contribute, evaluator.columns, *inputs)
-        states = executor.persist(reduce(executor, partials, fits), label, watch=partials)
-        summaries = executor.compute([executor.task("params", _summarize, s) for s in states], "")
-        for unit, state, (params, has_tables) in zip(units, states, summaries, strict=True):
-            fitted.params[unit.key] = params
-            if has_tables:
-                fitted.states[unit.key] = state
-        _link(fitted, units)
-    return fitted
-
-
-def _link(fitted: Fitted, just_fitted: Sequence[Unit]) -> None:
-    for step in {unit.step for unit in just_fitted}:
-        units = [u for u in fitted.program.units if u.step == step and u.key in fitted.params]
-        # Earlier passes go first, so that ids which later passes have used do not move.
-        units.sort(key=lambda unit: unit.fit_pass)
-        operator = units[0].operator
-        assert isinstance(operator, FittedOperator)
-        linked = operator.link([fitted.params[unit.key] for unit in units])
-        fitted.params.update(zip((unit.key for unit in units), linked, strict=True))
-
-
 @dataclass(frozen=True)
-class _UnitFit(Reduction):
-    operator: FittedOperator
-    columns: Sequence[ColumnSchema]
-    keys: Mapping[str, str]
-
-    @classmethod
-    def of(cls, unit: Unit) -> "_UnitFit":
-        assert isinstance(unit.operator, FittedOperator)
-        keys = {value.column.name: value.key for value in unit.inputs}
-        return cls(unit.operator, [value.column for value in unit.inputs], keys)
-
-    def merge(self, partials: Sequence[Any]) -> Any:
-        return self.operator.merge(partials)
-
-    def finish(self, backend: Backend, merged: Any) -> State:
-        return self.operator.finish(backend, self.columns, merged)
-
-
-def _contribute(
-    evaluator: Evaluator, fits: Sequence[_UnitFit], frame: Frame, *states: State
-) -> Partials:
-    values = evaluator(frame, states)
-    return Partials(each.operator.partial(renamed(values, each.keys)) for each in fits)
-
-
-def _summarize(_: Backend, state: State) -> tuple[dict[str, Any], bool]:
-    return state.params, bool(state.tables.by_name)
-
-
-@dataclass(frozen=True)
-class _Transformed(Table):
-    """A table whose tasks run the program on a partition of `parent` before their own work."""
+class _Computed(Table):
+    """A table whose tasks run a stage on a partition of `parent` before their own work."""
 
     parent: Table
-    fitted: Fitted
+    evaluator: Callable[[Sequence[Value], bool], tuple[Evaluator, list[Task]]]
+    values: Mapping[str, Value]
     _evaluators: dict[tuple[str, ...], Any] = field(default_factory=dict)
 
     def task(
@@ -111,17 +125,16 @@ class _Transformed(Table):
         columns: Sequence[str],
         *inputs: Task,
     ) -> Task:
-        wanted = {name: self.fitted.program.outputs[name] for name in columns if name != ROW}
-        if tuple(wanted) not in self._evaluators:
-            self._evaluators[tuple(wanted)] = self.fitted.evaluator(list(wanted.values()))
-        evaluator, states = self._evaluators[tuple(wanted)]
+        wanted = {name: self.values[name] for name in columns if name != ROW}
+        if tuple(columns) not in self._evaluators:
+            self._evaluators[tuple(columns)] = self.evaluator([*wanted.values()], ROW in columns)
+        evaluator, states = self._evaluators[tuple(columns)]
         keys = {name: ROW if name == ROW else wanted[name].key for name in columns}
-        read = [*evaluator.columns, ROW] if ROW in columns else evaluator.columns
-        work = partial(_transform_then, evaluator, keys, function)
-        return self.parent.task(executor, name, part, work, read, *states, *inputs)
+        work = partial(_compute_then, evaluator, keys, function)
+        return self.parent.task(executor, name, part, work, evaluator.columns, *states, *inputs)
 
 
-def _transform_then(
+def _compute_then(
     evaluator: Evaluator,
     keys: Mapping[str, str],
     function: Callable[..., Any],
@@ -129,7 +142,4 @@ def _transform_then(
     *inputs: Any,
 ) -> Any:
     count = len(evaluator.resident)
-    values = evaluator(frame, inputs[:count])
-    if ROW in keys:
-        values = values.assign({ROW: frame[ROW]})
-    return function(renamed(values, keys), *inputs[count:])
+    return function(renamed(evaluator(frame, inputs[:count]), keys), *inputs[count:])

@@ -1,92 +1,115 @@
-"""A workflow bound to a schema: units of work, and the values that flow between them."""
+"""A workflow bound to a schema: units of work, and the values that flow between them.
 
-import hashlib
-import json
+Table-wide steps are barriers, which cut a program into stages. All values of a stage belong to the
+same rows, and its units run in one task for each partition.
+"""
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import pyarrow as pa
 
-from spillflow.errors import ConfigError
-from spillflow.ops.base import FittedOperator, Operator, Selection
-from spillflow.ops.schema import ColumnSchema
+from spillflow.ops.base import Operator, Selection, TableOperator
+from spillflow.ops.schema import ColumnSchema, Schema
+
+Params = Mapping[str, Mapping[str, Any]]
+"""The fitted params of units, by key."""
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """One version of a column: as the source gives it, or as one unit leaves it.
+    """One version of a column: as the source gives it, or as one unit or barrier leaves it.
 
-    `key` names how it was made, whatever the data. `passes` is how many passes of fitting must
-    be over before it can be computed.
+    `key` names how it was made, whatever the data. `passes` is how many passes of fitting must be
+    over in its `stage` before it can be computed.
     """
 
     column: ColumnSchema
     key: str
     passes: int = 0
+    stage: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """One operator's work on one group of columns."""
+    """One operator's work on one group of columns.
+
+    `fit_only` are inputs that only fitting reads. `split` is the column that marks training rows.
+    """
 
     step: int
     operator: Operator
     key: str
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
+    stage: int = 0
+    fit_pass: int = 0
+    fit_only: tuple[Value, ...] = ()
+    split: Value | None = None
 
     @property
     def is_fitted(self) -> bool:
         """Whether it needs state."""
-        return isinstance(self.operator, FittedOperator)
+        return self.operator.is_fitted
 
-    @property
-    def fit_pass(self) -> int:
-        """The first pass, from 0, in which its inputs can be computed."""
-        return max(value.passes for value in self.inputs)
-
-
-def source_values(schema: pa.Schema) -> dict[str, Value]:
-    """The values that a source gives, by name."""
-    return {f.name: Value(ColumnSchema(f.name, f.type), _key("source", f.name)) for f in schema}
+    def reads(self, fitting: bool) -> list[Value]:
+        """The values that it needs, to be applied or also to be fitted."""
+        values = [*self.inputs, *self.fit_only] if fitting else list(self.inputs)
+        if self.split is not None and (fitting or self.operator.uses_rows):
+            values.append(self.split)
+        return values
 
 
-def bind(
-    step: int, operator: Operator, selection: Selection, scope: Mapping[str, Value]
-) -> list[Unit]:
-    """The units in which `operator` works on the selected columns of `scope`."""
-    options = operator.model_dump(mode="json", exclude_defaults=True)
-    groups = operator.groups(selection)
-    units, made = [], set()
-    for group in groups:
-        inputs = tuple(scope[name] for name in group)
-        key = _key(operator.op, options, [value.key for value in inputs])
-        passes = max(value.passes for value in inputs) + isinstance(operator, FittedOperator)
-        columns = operator.output([value.column for value in inputs])
-        for column in columns:
-            if column.name in made or (column.name in scope and column.name not in group):
-                raise ConfigError(
-                    f"This step would make a second column named `{column.name}`. "
-                    "Select each column once, or rename the first."
-                )
-            made.add(column.name)
-        outputs = tuple(Value(column, _key(key, column.name), passes) for column in columns)
-        units.append(Unit(step, operator, key, inputs, outputs))
-    return units
+@dataclass(frozen=True, eq=False)
+class Barrier:
+    """A table-wide step, between two stages."""
+
+    step: int
+    operator: TableOperator
+    key: str
+    selection: Selection
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    one_to_one: bool = False
 
 
-def _key(*parts: object) -> str:
-    """Saved state is found by these keys, so how they are made is part of its format."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+@dataclass(frozen=True)
+class Demand:
+    """What a stage does for some values: the units to run, and what must enter it, by key."""
+
+    units: Sequence[Unit]
+    entering: Mapping[str, Value]
+
+
+class Recipe(Protocol):
+    """Steps or a graph, not yet bound to a schema."""
+
+    def compile(
+        self, schema: Schema, further: Mapping[str, Schema], params: Params, fitting: bool = True
+    ) -> "Program":
+        """The program for that source. Without `fitting`, what only fitting reads may be absent."""
+
+    def to_json(self) -> dict[str, Any]:
+        """The recipe as saved state holds it."""
 
 
 @dataclass(frozen=True)
 class Program:
-    """Units in an order in which they can run, and the values that are the output's columns."""
+    """Units and barriers in an order in which they can run, and the output's values.
 
+    A few operators learn their output's type, or whether it stays, by fitting. Until then the
+    schema is provisional, and `refined` gives the final one.
+    """
+
+    recipe: Recipe
     sources: Mapping[str, Value]
+    further: Mapping[str, Schema]
     units: Sequence[Unit]
+    barriers: Sequence[Barrier]
     outputs: Mapping[str, Value]
+    steps: Sequence[tuple[int, str, Sequence[str]]]
+    fitting: bool = True
 
     @property
     def schema(self) -> pa.Schema:
@@ -94,40 +117,73 @@ class Program:
         return pa.schema([(name, value.column.type) for name, value in self.outputs.items()])
 
     @property
+    def input_schema(self) -> Schema:
+        """The source's columns, with their tags."""
+        return Schema(value.column for value in self.sources.values())
+
+    @property
+    def output_schema(self) -> Schema:
+        """The output's columns, with their tags."""
+        return Schema(value.column for value in self.outputs.values())
+
+    @property
     def source_columns(self) -> list[str]:
         """The source's columns that some output depends on."""
-        return self.needed_for(self.outputs.values())[0]
+        entering = self.demands(self.fitting)[0].entering
+        return [name for name, value in self.sources.items() if value.key in entering]
 
     @property
     def fit_passes(self) -> list[list[Unit]]:
         """The units to fit in each pass over the data."""
-        fitted = [unit for unit in self.needed_for(self.outputs.values())[1] if unit.is_fitted]
-        passes = sorted({unit.fit_pass for unit in fitted})
-        return [[unit for unit in fitted if unit.fit_pass == each] for each in passes]
+        passes: dict[tuple[int, int], list[Unit]] = {}
+        for demand in self.demands(self.fitting):
+            for unit in filter(lambda unit: unit.is_fitted, demand.units):
+                passes.setdefault((unit.stage, unit.fit_pass), []).append(unit)
+        return [passes[each] for each in sorted(passes)]
 
-    def needed_for(self, values: Iterable[Value]) -> tuple[list[str], list[Unit]]:
-        """The source columns to read and the units to run in order to compute `values`."""
-        keys, units = {value.key for value in values}, []
+    @property
+    def whole_table_steps(self) -> list[str]:
+        """Labels of the steps whose result for a row depends on other rows."""
+        whole = (barrier for barrier in self.barriers if barrier.operator.whole_table)
+        return [f"transform.{barrier.step} ({barrier.operator.op})" for barrier in whole]
+
+    def refined(self, params: Params) -> "Program":
+        """The program, given what fitting has found so far."""
+        return self.recipe.compile(self.input_schema, self.further, params, self.fitting)
+
+    def demand(self, stage: int, values: Iterable[Value], fitting: bool = False) -> Demand:
+        """What it takes to have `values` in a stage, and with `fitting`, to fit what makes them."""
+        wanted, units = {value.key: value for value in values}, []
         for unit in reversed(self.units):
-            if any(value.key in keys for value in unit.outputs):
-                keys.update(value.key for value in unit.inputs)
+            if unit.stage == stage and any(value.key in wanted for value in unit.outputs):
+                for value in unit.outputs:
+                    wanted.pop(value.key, None)
+                wanted.update((value.key, value) for value in unit.reads(fitting))
                 units.append(unit)
-        return [name for name, value in self.sources.items() if value.key in keys], units[::-1]
+        return Demand(units[::-1], wanted)
+
+    def demands(self, fitting: bool) -> list[Demand]:
+        """Each stage's `demand` for the output."""
+        demands = [self.demand(len(self.barriers), self.outputs.values(), fitting)]
+        for stage, barrier in reversed(list(enumerate(self.barriers))):
+            carried = (value for value in demands[0].entering.values() if value.stage <= stage)
+            demands.insert(0, self.demand(stage, [*barrier.inputs, *carried], fitting))
+        return demands
 
     def files(self) -> list[str]:
         """The files that operators' options name."""
-        return sorted({path for unit in self.units for path in unit.operator.files()})
+        steps: list[Unit | Barrier] = [*self.units, *self.barriers]
+        return sorted({path for step in steps for path in step.operator.files()})
 
     def describe(self) -> list[str]:
         """A line for each step, for `spillflow plan`."""
-        by_step: dict[int, list[Unit]] = {}
-        for unit in self.units:
-            by_step.setdefault(unit.step, []).append(unit)
+        numbers: dict[int, dict[int, None]] = {}
+        for number, units in enumerate(self.fit_passes, 1):
+            for unit in units:
+                numbers.setdefault(unit.step, {})[number] = None
         lines = []
-        for units in by_step.values():
-            names = [value.column.name for unit in units for value in unit.outputs]
+        for step, op, names in self.steps:
             shown = ", ".join(names if len(names) <= 6 else [*names[:3], "...", names[-1]])
-            passes = sorted({unit.fit_pass + 1 for unit in units if unit.is_fitted})
-            fitted = f" (fitted in pass {' and '.join(map(str, passes))})" if passes else ""
-            lines.append(f"{units[0].operator.op}: {shown}{fitted}")
+            passes = " and ".join(map(str, numbers.get(step, ())))
+            lines.append(f"{op}: {shown}" + (f" (fitted in pass {passes})" if passes else ""))
         return lines

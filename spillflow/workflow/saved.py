@@ -7,21 +7,34 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
+from pydantic import TypeAdapter
 
 from spillflow.backend import Backend
-from spillflow.engine import Executor
+from spillflow.config.transform import StepConfig
+from spillflow.engine import Executor, Table
 from spillflow.engine.state import State, Tables
 from spillflow.errors import ConfigError
 from spillflow.formats import SIDE_SUFFIX, read_versioned
+from spillflow.ops.schema import Schema
+from spillflow.version import __version__
 from spillflow.workflow.fitted import Fitted
-from spillflow.workflow.program import Program
+from spillflow.workflow.graphs import Graph
+from spillflow.workflow.program import Program, Recipe
+from spillflow.workflow.steps import Steps
 
 FORMAT_VERSION = 1
 STATE_FILE = "state.json"
 
 
-def save_fitted(fitted: Fitted, executor: Executor, folder: Path) -> None:
-    """The workers write the tables. `state.json` is written last, and only names local files."""
+def save_fitted(
+    fitted: Fitted, executor: Executor, folder: Path, fingerprint: str | None = None
+) -> None:
+    """The workers write the tables. `state.json` is written last, and only names local files.
+
+    It holds the steps or the graph too, so that `Workflow.load` needs nothing else. `fingerprint`
+    is that of the dataset that was fitted on.
+    """
+    program = fitted.program
     folder.mkdir(parents=True, exist_ok=True)
     tasks = [
         executor.task("save", partial(_write_tables, folder, key), state)
@@ -32,31 +45,69 @@ def save_fitted(fitted: Fitted, executor: Executor, folder: Path) -> None:
         {
             "key": unit.key,
             "op": unit.operator.op,
-            "options": unit.operator.model_dump(mode="json", exclude_defaults=True),
             "columns": [value.column.name for value in unit.inputs],
             "params": fitted.params[unit.key],
             "tables": files.get(unit.key, {}),
         }
-        for unit in fitted.program.units
+        for unit in program.units
         if unit.key in fitted.params
     ]
-    document = {"format_version": FORMAT_VERSION, "units": units}
-    (folder / STATE_FILE).write_text(json.dumps(document, indent=1, allow_nan=False))
+    document = {
+        "format_version": FORMAT_VERSION,
+        "spillflow_version": __version__,
+        "recipe": program.recipe.to_json(),
+        "input": program.input_schema.to_json(),
+        "sources": {name: schema.to_json() for name, schema in program.further.items()},
+        "fingerprint": fingerprint,
+        "units": units,
+    }
+    (folder / STATE_FILE).write_text(json.dumps(document, indent=1))
+
+
+def load_program(folder: Path) -> tuple[Program, str | None]:
+    """The program that was saved in `folder`, and the fingerprint of what it was fitted on."""
+    document = read_versioned(folder / STATE_FILE, FORMAT_VERSION)
+    saved = document["recipe"]
+    recipe: Recipe
+    if "steps" in saved:
+        steps = TypeAdapter(list[StepConfig])
+        recipe = Steps(steps.validate_python(saved["steps"], context={"saved": True}))
+    else:
+        recipe = Graph.from_json(saved)
+    further = {name: Schema.from_json(each) for name, each in document["sources"].items()}
+    program = recipe.compile(Schema.from_json(document["input"]), further, _params(document))
+    return program, document["fingerprint"]
 
 
 def load_fitted(
-    program: Program, executor: Executor, folder: Path, *, reused: bool = False
+    program: Program,
+    executor: Executor,
+    folder: Path,
+    further: Mapping[str, Table] | None = None,
+    *,
+    reused: bool = False,
 ) -> Fitted:
     """Gives `program` the state in `folder`. `reused` says that it was fitted on other rows."""
-    fitted = Fitted(program)
-    tasks = {}
-    for key, unit in match_saved(program, folder).items():
-        fitted.params[key] = {**unit["params"], "reused": True} if reused else unit["params"]
-        if unit["tables"]:
-            tasks[key] = executor.task("load", partial(_read_tables, folder, unit["tables"]))
+    params = _params(read_versioned(folder / STATE_FILE, FORMAT_VERSION))
+    tasks = {
+        key: executor.task("load", partial(_read_tables, folder, unit["tables"]))
+        for key, unit in match_saved(program, folder).items()
+        if unit["tables"]
+    }
     held = executor.persist(list(tasks.values()), "Loading fitted state")
-    fitted.states.update(zip(tasks, held, strict=True))
-    return fitted
+    states = dict(zip(tasks, held, strict=True))
+    fitted = Fitted(program.refined(params), params, states, further or {})
+    return fitted.for_other_rows() if reused else fitted
+
+
+def with_saved(program: Program, folder: Path) -> Program:
+    """`program` with the types and columns that the state in `folder` gives it."""
+    match_saved(program, folder)
+    return program.refined(_params(read_versioned(folder / STATE_FILE, FORMAT_VERSION)))
+
+
+def _params(document: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    return {unit["key"]: unit["params"] for unit in document["units"]}
 
 
 def match_saved(program: Program, folder: Path) -> dict[str, dict[str, Any]]:
@@ -64,7 +115,7 @@ def match_saved(program: Program, folder: Path) -> dict[str, dict[str, Any]]:
     document = read_versioned(folder / STATE_FILE, FORMAT_VERSION)
     saved = {unit["key"]: unit for unit in document["units"]}
     matched = {}
-    for unit in (unit for units in program.fit_passes for unit in units):
+    for unit in (u for units in program.refined(_params(document)).fit_passes for u in units):
         record = saved.get(unit.key)
         names = ", ".join(f"`{value.column.name}`" for value in unit.inputs)
         if record is None:

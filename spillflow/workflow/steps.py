@@ -1,32 +1,81 @@
 """From the steps of a pipeline file to a program."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
 from spillflow.config.base import expand_columns
-from spillflow.config.transform import Step
+from spillflow.config.transform import Step, dump_step
 from spillflow.errors import at
-from spillflow.ops.base import Group
-from spillflow.workflow.program import Program, Unit, bind, source_values
+from spillflow.ops.base import BaseOperator, Group, Operator, SchemaOperator, TableOperator, flat
+from spillflow.ops.schema import Schema
+from spillflow.workflow.builder import Builder, Scope, by_name, refuse_overwriting
+from spillflow.workflow.program import Params, Program
 
 
-def compile_steps(steps: Sequence[Step], schema: pa.Schema) -> Program:
+def compile_steps(
+    steps: Sequence[Step],
+    schema: pa.Schema,
+    further: Mapping[str, pa.Schema] | None = None,
+    *,
+    fitting: bool = True,
+) -> Program:
+    """`further` has the schemas of the named sources. Without `fitting`, no target is needed."""
+    others = {name: Schema(each) for name, each in (further or {}).items()}
+    return Steps(steps).compile(Schema(schema), others, {}, fitting)
+
+
+@dataclass(frozen=True)
+class Steps:
     """Each step's outputs replace the columns of the same name, or go last. The rest stay."""
-    sources = source_values(schema)
-    scope = dict(sources)
-    units: list[Unit] = []
-    for index, step in enumerate(steps):
-        with at("transform", index):
-            with at("columns"):
-                selection = _select(step, list(scope))
-            bound = bind(index, step.operator, selection, scope)
-        scope.update({value.column.name: value for unit in bound for value in unit.outputs})
-        units += bound
-    return Program(sources, units, scope)
+
+    steps: Sequence[Step]
+
+    def compile(
+        self, schema: Schema, further: Mapping[str, Schema], params: Params, fitting: bool = True
+    ) -> Program:
+        """The program for that source."""
+        builder = Builder(schema, further, params, fitting)
+        scope: Scope = builder.sources
+        for index, step in enumerate(self.steps):
+            for operator in step.operator.in_sequence():
+                with at("transform", index):
+                    with at("columns"):
+                        selection = _select(step, list(scope))
+                    scope = _apply(builder, index, operator, selection, scope)
+        with at("transform"):
+            return builder.program(self, scope)
+
+    def to_json(self) -> dict[str, Any]:
+        """The recipe as saved state holds it."""
+        return {"steps": [dump_step(step) for step in self.steps]}
+
+
+def _apply(
+    builder: Builder, index: int, operator: BaseOperator, selection: list[str | Group], scope: Scope
+) -> Scope:
+    if isinstance(operator, SchemaOperator):
+        kept, selected = builder.relabel(index, operator, selection, scope), set(flat(selection))
+        if operator.replaces_all:
+            return by_name(kept.values())
+        return by_name(kept.get(n, v) for n, v in scope.items() if n in kept or n not in selected)
+    if isinstance(operator, TableOperator):
+        made = builder.bar(index, operator, selection, scope)
+        refuse_overwriting(operator, made, scope)
+        return {**scope, **made} if operator.carries else made
+    assert isinstance(operator, Operator)
+    extra = builder.dependencies(operator, scope)
+    return {
+        **scope,
+        **builder.bind(index, operator, selection, scope, extra, len(builder.barriers)),
+    }
 
 
 def _select(step: Step, available: list[str]) -> list[str | Group]:
+    if step.columns is None:
+        return list(available)
     selection: list[str | Group] = []
     for entry in step.columns:
         if isinstance(entry, str):

@@ -1,0 +1,1 @@
+"""The Python API: datasets and workflows, with no pipeline file and no Prefect."""

@@ -1,0 +1,240 @@
+"""Datasets: rows that are read, and transformed, only when something asks for them."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, Self
+
+import pyarrow as pa
+from distributed import Client
+from pydantic import ValidationError
+
+from spillflow.api.origins import (
+    Collection,
+    Files,
+    InMemory,
+    Origin,
+    is_frame,
+    sparse_entries,
+    to_table,
+)
+from spillflow.api.output import Shuffle, in_equal_parts, replacing, stored_schema
+from spillflow.api.runtime import running
+from spillflow.backend import Backend, Frame
+from spillflow.backend.base import Compression
+from spillflow.config.base import parse_size
+from spillflow.config.problems import explain
+from spillflow.config.source import SourceConfig
+from spillflow.config.transform import Step
+from spillflow.engine import Executor
+from spillflow.engine.derived import gather
+from spillflow.engine.shuffle import shuffled
+from spillflow.errors import ConfigError
+from spillflow.ops import AddTags, Cast
+from spillflow.ops.options import dtype_name, plain
+from spillflow.ops.schema import ColumnSchema, Schema, Tags
+from spillflow.publish.write import Layout, write_table
+from spillflow.workflow import Fitted
+from spillflow.workflow.steps import Steps
+
+_RENAMED_OPTIONS = {"engine": "format", "sep": "delimiter"}
+_IGNORED_OPTIONS = ("part_mem_fraction", "row_groups_per_part")
+_IGNORED_WHEN_WRITING = {"method", "num_threads", "row_group_size"}
+
+
+class Dataset:
+    """Files, a frame (Arrow, pandas, cuDF, Dask or dask-cudf), or a workflow's output.
+
+    `options` are those of a pipeline's `source`. Work runs on the current Dask client, or without
+    one in this process, on a GPU where there is one. `cpu=True` keeps it off the GPU, and
+    `cpu=False` insists on one. `schema` gives the columns tags and properties.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        part_size: int | str | None = None,
+        npartitions: int | None = None,
+        cpu: bool | None = None,
+        schema: Schema | None = None,
+        client: Client | None = None,
+        **options: Any,
+    ) -> None:
+        try:
+            self.part_size = None if part_size is None else parse_size(part_size)
+        except ValueError as error:
+            raise ConfigError(f"Is {part_size!r}, but {error}.", ("part_size",)) from None
+        self.cpu, self.client = cpu, client
+        options = {
+            _RENAMED_OPTIONS.get(k, k): v for k, v in options.items() if k not in _IGNORED_OPTIONS
+        }
+        is_paths = isinstance(source, str | os.PathLike | list | tuple)
+        if (options and not is_paths) or (npartitions and not is_frame(source)):
+            wrong = "npartitions" if is_paths or not options else next(iter(options))
+            raise ConfigError(f"`{wrong}` does not apply to a {type(source).__name__}.")
+        self.origin: Origin
+        if is_paths:
+            config = _source_config({**options, "path": source, "part_size": self.part_size})
+            self.origin = Files(config)
+            schema = schema or stored_schema(config.paths[0], config.storage_options)
+        elif isinstance(source, Origin):
+            self.origin = source
+        elif is_frame(source):
+            self.origin = InMemory(to_table(source), npartitions)
+        elif hasattr(source, "to_delayed"):
+            self.origin = Collection(source)
+        elif hasattr(source, "tocoo"):
+            self.origin = InMemory(sparse_entries(source))
+        else:
+            raise TypeError(f"A Dataset reads paths or frames, and not a {type(source).__name__}.")
+        self._annotations = schema or Schema()
+
+    @classmethod
+    def of(cls, source: Any) -> "Dataset":
+        """`source` if it is a dataset, and otherwise a dataset of it."""
+        return source if isinstance(source, Dataset) else cls(source)
+
+    @property
+    def schema(self) -> Schema:
+        """The columns. Types that are guessed from a sample of text may widen when it is read."""
+        return self.annotated(self.origin.schema)
+
+    def annotated(self, columns: pa.Schema) -> Schema:
+        """This dataset's schema, with the types that `columns` has for some of them."""
+        kinds = {field.name: field.type for field in (*self.origin.schema, *columns)}
+        known = self._annotations.column_schemas
+        return Schema(
+            ColumnSchema(name, kind, known[name].tags, known[name].properties)
+            if name in known
+            else ColumnSchema(name, kind)
+            for name, kind in kinds.items()
+        )
+
+    def running(self, client: Client | None = None) -> AbstractContextManager[Executor]:
+        """An executor for this dataset's work."""
+        return running(client or self.client, self.cpu, self.part_size)
+
+    @property
+    def num_rows(self) -> int:
+        """How many rows there are."""
+        with self.running() as executor:
+            table = self.origin.open(executor, None)
+            return sum(executor.compute(table.map(executor, "count", len, []), "Counting"))
+
+    def to_arrow(self) -> pa.Table:
+        """All rows, in this process."""
+        with self.running() as executor:
+            return self.origin.open(executor, None).to_arrow(executor)
+
+    def compute(self) -> Any:
+        """All rows as one frame: cuDF on a GPU, and Arrow-backed pandas on a CPU."""
+        with self.running() as executor:
+            table = self.origin.open(executor, None)
+            whole = executor.task("native", _to_native, gather(executor, table, table.schema.names))
+            return executor.compute([whole], "Collecting")[0]
+
+    def head(self, n: int = 10) -> Any:
+        """The first rows, as `compute` gives them."""
+        with self.running() as executor:
+            table = self.origin.open(executor, None)
+            pieces: list[pa.Table] = []
+            for part in table.parts:
+                first = partial(_first_rows, n - sum(map(len, pieces)))
+                pieces += executor.compute(
+                    [table.task(executor, "head", part, first, table.schema.names)], ""
+                )
+                if sum(map(len, pieces)) >= n:
+                    break
+        return Dataset(pa.concat_tables(pieces), cpu=self.cpu, client=self.client).compute()
+
+    def to_ddf(self, columns: Sequence[str] | None = None) -> Any:
+        """The partitions as a dask-cudf collection on GPUs, or a Dask one on CPUs."""
+        with self.running() as executor:
+            wanted = self.schema.select_by_name(columns).column_names if columns else None
+            collection = self.origin.open(executor, wanted).to_ddf(executor)
+        return collection[wanted] if wanted else collection
+
+    def to_iter(self, columns: Sequence[str] | None = None) -> Iterator[Any]:
+        """Each partition in turn, as `compute` gives it."""
+        for partition in self.to_ddf(columns).to_delayed():
+            yield partition.compute(**({"scheduler": self.client} if self.client else {}))
+
+    def shuffle_by_keys(self, keys: str | Sequence[str], **_: Any) -> Self:
+        """This dataset. Operators that need equal keys together bring them together themselves."""
+        self.schema.select_by_name(keys)
+        return self
+
+    def to_parquet(
+        self,
+        output_path: str | os.PathLike[str],
+        shuffle: Shuffle | bool | None = None,
+        *,
+        seed: int = 0,
+        output_files: int | None = None,
+        out_files_per_proc: int | None = None,
+        file_size: int | str | None = None,
+        partition_on: str | Sequence[str] | None = None,
+        compression: Compression = "snappy",
+        dtypes: Mapping[str, Any] | None = None,
+        cats: Sequence[str] | None = None,
+        conts: Sequence[str] | None = None,
+        labels: Sequence[str] | None = None,
+        storage_options: dict[str, Any] | None = None,
+        **ignored: Any,
+    ) -> None:
+        """Has the workers write a folder, by default one file for each partition, in row order.
+
+        `output_files` fixes the number of files, and `out_files_per_proc` the number for each
+        worker; each file must then fit in a worker's memory. `cats`, `conts` and `labels` become
+        tags in the stored schema. An earlier output at the path is replaced in one step.
+        """
+        for name in ignored.keys() - _IGNORED_WHEN_WRITING:
+            raise TypeError(f"to_parquet() has no argument `{name}`.")
+        counts = [n for n in (output_files, out_files_per_proc) if n is not None]
+        if not all(isinstance(n, int) and n > 0 for n in counts):
+            raise ConfigError("`output_files` and `out_files_per_proc` should be counts above 0.")
+        if counts and len(counts) + bool(file_size) + bool(partition_on) > 1:
+            raise ConfigError("A count of files excludes another, `file_size` and `partition_on`.")
+        keys = [partition_on] if isinstance(partition_on, str) else list(partition_on or ())
+        size = None if file_size is None else parse_size(file_size)
+        layout = Layout("parquet", compression, keys, size, storage_options or {})
+        roles = {Tags.CATEGORICAL: cats, Tags.CONTINUOUS: conts, Tags.TARGET: labels}
+        steps = [Step(Cast(dtype=kind), [name]) for name, kind in (dtypes or {}).items()]
+        steps += [Step(AddTags(tags=[tag]), list(names)) for tag, names in roles.items() if names]
+
+        with self.running() as executor:
+            table = self.origin.open(executor, None)
+            program = Steps(steps).compile(self.annotated(table.schema), {}, {})
+            layout.check(program.schema)
+            with replacing(
+                os.fspath(output_path), program.output_schema, storage_options
+            ) as folder:
+                table = Fitted(program).transform(table)
+                if shuffle:
+                    table = shuffled(table, executor, seed)
+                if counts:
+                    each = len(executor.client.nthreads()) if executor.client else 1
+                    table = in_equal_parts(table, executor, output_files or counts[0] * each)
+                write_table(table, executor, folder, "part", layout)
+
+
+def _source_config(options: dict[str, Any]) -> SourceConfig:
+    values = plain(options)
+    if isinstance(values.get("dtypes"), dict):
+        values["dtypes"] = {name: dtype_name(kind) for name, kind in values["dtypes"].items()}
+    if values.get("on_malformed") == "quarantine":
+        raise ConfigError("Only a pipeline has a place for quarantined rows.", ("on_malformed",))
+    try:
+        return SourceConfig.model_validate(values)
+    except ValidationError as error:
+        raise ConfigError("\n".join(map(str, explain(error, SourceConfig, values)))) from None
+
+
+def _to_native(backend: Backend, frame: Frame) -> Any:
+    return backend.to_native(frame)
+
+
+def _first_rows(count: int, frame: Frame) -> pa.Table:
+    return frame.slice(0, count).to_arrow()

@@ -1,0 +1,54 @@
+"""A workflow's fitted state, which outlives the cluster that it was fitted on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from spillflow.backend import Backend
+from spillflow.engine import Executor, Task
+from spillflow.engine.state import State, Tables
+from spillflow.workflow import Fitted, Program
+
+
+@dataclass
+class Learned:
+    """Params and tables in this process, and the copies of the tables that executors hold.
+
+    `fingerprint` is that of the dataset that was fitted on, if some operator needs to know it.
+    """
+
+    params: dict[str, dict[str, Any]] = field(default_factory=dict)
+    tables: dict[str, dict[str, pa.Table]] = field(default_factory=dict)
+    fingerprint: str | None = None
+    _held: dict[tuple[str, str | None], dict[str, Task]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, fitted: Fitted, executor: Executor, fingerprint: str | None) -> "Learned":
+        """Copies the state from the workers, which keep theirs."""
+        tasks = [executor.task("fetch", _to_host, state) for state in fitted.states.values()]
+        tables = dict(zip(fitted.states, executor.compute(tasks, "Fetching state"), strict=True))
+        return cls(fitted.params, tables, fingerprint, {_place(executor): fitted.states})
+
+    def on(self, executor: Executor, program: Program) -> Fitted:
+        """`program` with this state, whose tables are sent to the executor at first use."""
+        place = _place(executor)
+        if place not in self._held:
+            tasks = [executor.task("load", partial(_upload, each)) for each in self.tables.values()]
+            held = executor.persist(tasks, "Loading fitted state")
+            self._held[place] = dict(zip(self.tables, held, strict=True))
+        return Fitted(program, self.params, self._held[place])
+
+
+def _place(executor: Executor) -> tuple[str, str | None]:
+    return executor.backend, None if executor.client is None else executor.client.id
+
+
+def _to_host(_: Backend, state: State) -> dict[str, pa.Table]:
+    return {name: frame.to_arrow() for name, frame in state.tables.by_name.items()}
+
+
+def _upload(tables: Mapping[str, pa.Table], backend: Backend) -> State:
+    return State({}, Tables({name: backend.frame(table) for name, table in tables.items()}))

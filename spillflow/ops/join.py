@@ -1,0 +1,164 @@
+"""Steps that join the rows with a further source."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal
+
+import pyarrow as pa
+from pydantic import Field
+
+from spillflow import sql
+from spillflow.backend.types import type_name
+from spillflow.config.base import Size, expand_columns
+from spillflow.engine import Table
+from spillflow.errors import ConfigError, at
+from spillflow.ops.base import Job, Selection, Shape, TableOperator, register
+from spillflow.ops.matching import Matching
+from spillflow.ops.options import Names, Source, Sql
+from spillflow.ops.schema import Schema
+from spillflow.sql.types import common_type
+
+_Keys = Annotated[Names, Field(min_length=1)]
+
+
+def _key_types(
+    left: Schema, left_on: Sequence[str], right: Schema, right_on: Sequence[str], option: str
+) -> list[pa.DataType]:
+    if len(left_on) != len(right_on):
+        raise ConfigError("Should have as many columns as `on`.", (option,))
+    kinds = []
+    for one, other in zip(left_on, right_on, strict=True):
+        with at("on"):
+            left[one].require_flat()
+        with at(option):
+            right[other].require_flat()
+        kinds.append(common_type(left[one].type, right[other].type))
+        if kinds[-1] is None:
+            raise ConfigError(
+                f"`{one}` is {type_name(left[one].type)}, and the other table's `{other}` is "
+                f"{type_name(right[other].type)}. `cast` one, or declare it in `dtypes`.",
+                ("on",),
+            )
+    return kinds
+
+
+@register
+class Join(TableOperator):
+    """Joins the rows with those of a further source, as SQL does: a null key matches nothing.
+
+    Rows keep their order, and one row's matches keep the source's. A small source is sent to
+    every worker; with a large one both sides are shuffled. The result is the same.
+    """
+
+    op = "join"
+    takes_columns = "none"
+    source_options = ("source",)
+    extends = True
+
+    source: Source
+    """A name under `sources`. In Python, a `Dataset`, a frame or a path."""
+    on: _Keys
+    """The key columns."""
+    how: Literal["left", "inner", "semi", "anti"] = "left"
+    """`semi` keeps the rows that have a match, and `anti` the others; neither adds columns."""
+    right_on: _Keys | None = None
+    """The source's key columns, where their names differ."""
+    select: Names | None = None
+    """The source's columns to add, as names or globs; by default all but its keys."""
+    prefix: str = ""
+    """Starts the added columns' names."""
+    where: Sql | None = None
+    """A condition on the source's own columns. Only the rows that meet it can match."""
+    broadcast_limit: Size | None = None
+    """The most of the source that is sent to every worker; by default, one partition's size."""
+
+    @property
+    def keeps_rows(self) -> bool:
+        return self.how == "left"
+
+    def _adds(self, right: Schema) -> dict[str, str]:
+        if self.how in ("semi", "anti"):
+            if self.select:
+                raise ConfigError(f"A {self.how} join adds no columns.", ("select",))
+            return {}
+        names = right.excluding_by_name(self.right_on or self.on).column_names
+        with at("select"):
+            names = (
+                names if self.select is None else expand_columns(self.select, right.column_names)
+            )
+        return {self.prefix + name: name for name in names}
+
+    def _types(self, left: Schema, right: Schema) -> list[pa.DataType]:
+        option = "right_on" if self.right_on else "on"
+        return _key_types(left, self.on, right, self.right_on or self.on, option)
+
+    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+        right = further[self.source]
+        self._types(columns, right)
+        if self.where:
+            with at("where"):
+                sql.parse(self.where).condition_columns(right.to_arrow())
+        return Shape(self.on, [right[old].named(new) for new, old in self._adds(right).items()])
+
+    def run(self, table: Table, job: Job) -> Table:
+        right = job.further[self.source]
+        schema = Schema(right.schema)
+        adds = {new: old for new, old in self._adds(schema).items() if new in job.adds.names}
+        kinds = self._types(Schema(table.schema), schema)
+        matching = Matching(
+            self.how, self.on, self.right_on or self.on, kinds, adds, one_to_one=job.one_to_one
+        )
+        where = sql.parse(self.where) if self.where else None
+        condition = (where.mask, where.columns(schema.column_names)) if where else None
+        return matching.run(table, right, job, self.broadcast_limit, condition)
+
+
+@register
+class JoinExternal(TableOperator):
+    """NVTabular's join: like `join`, except that null and NaN keys match each other.
+
+    A key of the other table that has a name of its own is added too.
+    """
+
+    op = "join_external"
+    takes_columns = "none"
+    source_options = ("df_ext",)
+    extends = True
+    ignored = ("kind_ext", "cache")
+
+    df_ext: Source
+    """A name under `sources`. In Python, a `Dataset`, a frame, an Arrow table or a path."""
+    on: _Keys
+    """The key columns."""
+    how: Literal["left", "inner"] = "left"
+    """Whether rows without a match stay."""
+    on_ext: _Keys | None = None
+    """The other table's key columns, where their names differ."""
+    columns_ext: Names | None = None
+    """The other table's columns to use; by default all."""
+    drop_duplicates_ext: bool | None = None
+    """Use only one of the other table's rows that are equal in all of `columns_ext`."""
+
+    @property
+    def keeps_rows(self) -> bool:
+        return self.how == "left"
+
+    def _matching(self, left: Schema, right: Schema, one_to_one: bool = False) -> Matching:
+        right_on = self.on_ext or self.on
+        kinds = _key_types(left, self.on, right, right_on, "on_ext" if self.on_ext else "on")
+        with at("columns_ext"):
+            used = right.select_by_name(self.columns_ext or right.column_names)
+            for column in used if self.drop_duplicates_ext else ():
+                column.require_flat()
+        shared = [one for one, other in zip(self.on, right_on, strict=True) if one == other]
+        adds = {name: name for name in used.excluding_by_name(shared).column_names}
+        distinct_by = [*right_on, *adds] if self.drop_duplicates_ext else []
+        return Matching(self.how, self.on, right_on, kinds, adds, False, distinct_by, one_to_one)
+
+    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+        right = further[self.df_ext]
+        return Shape(self.on, [right[name] for name in self._matching(columns, right).adds])
+
+    def run(self, table: Table, job: Job) -> Table:
+        right = job.further[self.df_ext]
+        matching = self._matching(Schema(table.schema), Schema(right.schema), job.one_to_one)
+        return matching.run(table, right, job, None)

@@ -1,0 +1,155 @@
+"""Steps that make, cut and unfold lists."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Annotated, Self
+
+import pyarrow as pa
+from pydantic import Field, model_validator
+
+from spillflow.backend import Column, Frame
+from spillflow.backend.rows import spread, starts_of
+from spillflow.backend.types import type_name
+from spillflow.engine import Table
+from spillflow.engine.derived import Mapped
+from spillflow.engine.state import State
+from spillflow.errors import ConfigError, InputError
+from spillflow.ops.base import Job, Operator, Selection, Shape, TableOperator, flat, only, register
+from spillflow.ops.numeric import require_fit
+from spillflow.ops.schema import ColumnSchema, Schema
+
+_Place = Annotated[int, Field(gt=-(2**31), lt=2**31)]
+
+
+@register
+class ListSlice(Operator):
+    """Slices each list as Python does, except that a lone positive `start` means the first items.
+
+    A null list stays null.
+    """
+
+    op = "list_slice"
+
+    start: _Place
+    """The first position; negative counts from the end."""
+    end: _Place | None = None
+    """The position after the last."""
+    pad: bool = False
+    """Fill short slices on the right, to the length of the longest that there can be."""
+    pad_value: bool | int | float | str = 0.0
+    """What to fill with. The elements' type must hold it exactly."""
+
+    @property
+    def _bounds(self) -> tuple[int, int | None]:
+        return (0, self.start) if self.start > 0 and self.end is None else (self.start, self.end)
+
+    @property
+    def _longest(self) -> int | None:
+        start, end = self._bounds
+        if start < 0:
+            return -start if end is None else max(0, end - start) if end < 0 else min(-start, end)
+        return None if end is None or end < 0 else max(0, end - start)
+
+    @model_validator(mode="after")
+    def _has_a_length(self) -> Self:
+        if self.pad and self._longest is None:
+            raise ValueError("cannot pad a slice that has no longest length")
+        return self
+
+    def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+        (column,) = columns
+        column.require_list()
+        if self.pad:
+            require_fit("pad_value", self.pad_value, column)
+        counts = {"min": self._longest if self.pad else 0, "max": self._longest}
+        return [column.tagged("list").with_properties({"value_count": counts})]
+
+    def apply(self, frame: Frame, state: State) -> list[Column]:
+        lists, backend = only(frame), frame.backend
+        if pa.types.is_null(lists.type):
+            return [lists]
+        sizes = lists.lengths().fill_null(0)
+
+        def place(bound: int | None) -> Column:
+            if bound is None or bound >= 0:
+                return sizes.clip(None, bound) if bound is not None else sizes
+            return sizes.arithmetic("+", bound).clip(0, None)
+
+        start, end = map(place, self._bounds)
+        kept = end.arithmetic("-", start).clip(0, None)
+        made = backend.full(self._longest, len(lists), sizes.type) if self.pad else kept
+        made = made.with_nulls_of(lists)
+        owners, offsets = spread(made.fill_null(0))
+        sources = starts_of(sizes).arithmetic("+", start).take(owners).arithmetic("+", offsets)
+        if not self.pad:
+            return [backend.lists(made, lists.elements().take(sources))]
+        real = offsets.compare("<", kept.take(owners))
+        elements = lists.elements().take(sources.where(real)).where(real, self.pad_value)
+        return [backend.lists(made, elements)]
+
+
+@register
+class Split(Operator):
+    """Cuts text into a list of pieces. Null stays null, and empty text gives one empty piece."""
+
+    op = "split"
+
+    separator: Annotated[str, Field(min_length=1)]
+    """The text between pieces. It is not a pattern."""
+
+    def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+        (column,) = columns
+        if column.type not in (pa.string(), pa.null()):
+            kind = type_name(column.type)
+            raise ConfigError(f"Column `{column.name}` is {kind}, and this step needs text.")
+        return [ColumnSchema(column.name, pa.list_(pa.string()), column.tags).tagged("list")]
+
+    def apply(self, frame: Frame, state: State) -> list[Column]:
+        return [frame.backend.text.split(only(frame).cast(pa.string()), self.separator)]
+
+
+@register
+class Explode(TableOperator):
+    """Gives each element of a list a row of its own, and repeats the other columns.
+
+    Several columns are unfolded side by side, and must have lists of equal length.
+    """
+
+    op = "explode"
+    extends = True
+    overwrites = True
+
+    keep_empty: bool = False
+    """Give a null or empty list one row with null, where by default it gives none."""
+
+    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+        adds = []
+        for column in columns.select_by_name(flat(selection)):
+            column.require_list()
+            properties = {k: v for k, v in column.properties.items() if k != "value_count"}
+            kind = column.type.value_type if column.is_list else column.type
+            adds.append(ColumnSchema(column.name, kind, column.tags - {"list"}, properties))
+        return Shape(flat(selection), adds)
+
+    def run(self, table: Table, job: Job) -> Table:
+        unfold = partial(self._unfold, job.reads)
+        return Mapped(job.schema, table.parts, table, unfold, job.reads, job.reads)
+
+    def _unfold(self, names: Sequence[str], frame: Frame, columns: Sequence[str]) -> Frame:
+        lists = {
+            name: frame[name].cast(pa.list_(pa.null()))
+            if frame[name].type == pa.null()
+            else frame[name]
+            for name in names
+        }
+        sizes, *others = (column.lengths().fill_null(0) for column in lists.values())
+        for name, other in zip(names[1:], others, strict=True):
+            if other.compare("!=", sizes).sum():
+                raise InputError(f"`{names[0]}` and `{name}` have lists of different lengths.")
+        owners, offsets = spread(sizes.clip(1, None) if self.keep_empty else sizes)
+        elements = {name: column.elements() for name, column in lists.items() if name in columns}
+        if self.keep_empty:
+            sources = starts_of(sizes).where(sizes.compare(">", 0)).take(owners)
+            sources = sources.arithmetic("+", offsets)
+            elements = {name: column.take(sources) for name, column in elements.items()}
+        return frame.select(n for n in columns if n not in names).take(owners).assign(elements)

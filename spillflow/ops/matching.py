@@ -1,0 +1,154 @@
+"""Joining a table with another: by sending the other to every worker, or by shuffling both."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from spillflow.backend import Backend, Column, Frame, Lookup
+from spillflow.backend.rows import POSITION, exact_keys, run_starts, spread, starts_of
+from spillflow.engine import Table
+from spillflow.engine.derived import Mapped, gather, hold, with_rows
+from spillflow.engine.ordering import ORIGIN, restore, scatter
+from spillflow.engine.state import Tables
+from spillflow.errors import InputError
+from spillflow.ops.base import Job
+from spillflow.ops.rows import distinct_rows
+from spillflow.ops.vocabulary import as_key
+from spillflow.sql.casts import convert
+
+
+@dataclass(frozen=True)
+class _Index:
+    """For each distinct key, the run of `order` that holds its rows."""
+
+    lookup: Lookup
+    order: Column
+    starts: Column
+    counts: Column
+
+    @classmethod
+    def of(cls, keys: Sequence[Column]) -> "_Index":
+        backend = keys[0].backend
+        order = backend.sort_order(keys)
+        keys = backend.take(keys, order)
+        begins = run_starts(keys)
+        starts = backend.arange(0, len(order)).cast(POSITION).filter(begins)
+        stops = backend.concat_columns([starts, backend.full(len(order), 1, POSITION)])
+        counts = stops.slice(1, len(stops)).arithmetic("-", starts)
+        index = cls(backend.lookup(backend.filter(keys, begins)), order, starts_of(counts), counts)
+        backend.synchronize()
+        return index
+
+
+@dataclass(frozen=True)
+class Matching:
+    """A join. Rows keep the left table's order, and one row's matches keep the right table's.
+
+    `adds` gives the right column behind each new one. `sql_keys` says that null matches nothing,
+    where otherwise null and NaN match each other.
+    """
+
+    how: str
+    left_on: Sequence[str]
+    right_on: Sequence[str]
+    key_types: Sequence[pa.DataType]
+    adds: Mapping[str, str]
+    sql_keys: bool = True
+    distinct_by: Sequence[str] = ()
+    one_to_one: bool = False
+
+    def run(
+        self,
+        left: Table,
+        right: Table,
+        job: Job,
+        limit: int | None,
+        condition: tuple[Callable[[Frame], Column], Sequence[str]] | None = None,
+    ) -> Table:
+        """`condition` chooses right rows, given the columns that it names."""
+        executor = job.executor
+        names = list(dict.fromkeys([*self.right_on, *self.adds.values(), *self.distinct_by]))
+        mask, tested = condition or (None, ())
+        choose = partial(self._candidates, names, mask)
+        chosen = right.map(executor, "read", choose, list(dict.fromkeys([*names, *tested])))
+        schema = pa.schema([right.schema.field(name) for name in names])
+        right = hold(executor, schema, chosen, "Reading the other table")
+        limit = executor.part_size if limit is None else limit
+        size = sum(part.nbytes for part in right.parts)
+        if size <= limit:
+            build = executor.task("broadcast", self._side, gather(executor, right, names))
+            side = executor.persist([build], "")
+            return Mapped(
+                job.schema,
+                left.parts,
+                left,
+                self._match,
+                job.reads,
+                list(self.adds),
+                lambda _: side,
+            )
+
+        count = max(len(left.parts), min(right.rows, -(-size // executor.part_size)))
+        schema = with_rows(job.schema)
+        columns = list(dict.fromkeys([*job.reads, *with_rows(job.carried).names]))
+        lefts = scatter(executor, left, columns, partial(self._keys, self.left_on), count)
+        rights = scatter(executor, right, names, partial(self._keys, self.right_on), count)
+        match = partial(self._match_group, [*schema.names, ORIGIN])
+        joined = [executor.task("join", match, *pair) for pair in zip(lefts, rights, strict=True)]
+        return restore(executor, joined, len(left.parts), schema, "Joining")
+
+    def _keys(self, names: Sequence[str], frame: Frame) -> list[Column]:
+        columns = (convert(frame[n], kind) for n, kind in zip(names, self.key_types, strict=True))
+        if self.sql_keys:
+            return [key for column in columns for key in exact_keys(column)]
+        return [as_key(column) for column in columns]
+
+    def _candidates(
+        self, names: Sequence[str], mask: Callable[[Frame], Column] | None, frame: Frame
+    ) -> Frame:
+        frame = frame.select(names).filter(mask(frame)) if mask else frame
+        for name in self.right_on if self.sql_keys else ():
+            frame = frame.filter(frame[name].is_valid()) if frame[name].null_count else frame
+        return frame
+
+    def _side(self, _: Backend, rows: Frame) -> Tables:
+        return Tables({"rows": distinct_rows(rows, self.distinct_by) if self.distinct_by else rows})
+
+    def _match_group(
+        self, columns: list[str], backend: Backend, left: Frame, right: Frame
+    ) -> Frame:
+        return self._match(left, columns, self._side(backend, right))
+
+    def _match(self, frame: Frame, columns: Sequence[str], side: Tables) -> Frame:
+        right = side["rows"]
+        if right.rows:
+            index = side.derived("index", lambda: _Index.of(self._keys(self.right_on, right)))
+            found = index.lookup.find(self._keys(self.left_on, frame))
+        else:
+            index, found = None, frame.backend.full(-1, frame.rows, POSITION)
+        matched = found.compare(">=", 0)
+        result = frame.select(name for name in columns if name not in self.adds)
+        if self.how != "left":
+            wanted = ~matched if self.how == "anti" else matched
+            result, found = result.filter(wanted), found.filter(wanted)
+        if self.how in ("semi", "anti"):
+            return result
+        if index is not None:
+            places = index.starts.take(found)
+            if len(index.counts) < right.rows:
+                owners, copies = spread(index.counts.take(found).fill_null(1))
+                self._allow_growth(result.rows, len(owners))
+                result, places = result.take(owners), places.take(owners).arithmetic("+", copies)
+            found = index.order.take(places)
+        added = {name: right[source] for name, source in self.adds.items() if name in columns}
+        return result.assign(Frame(frame.backend, added, right.rows).take(found).columns)
+
+    def _allow_growth(self, before: int, after: int) -> None:
+        if self.one_to_one and after > before:
+            raise InputError(
+                f"The other table repeats values of {', '.join(self.right_on)}, so the join has "
+                "more rows than the branch that it is added to. Make that table's keys unique, or "
+                "start both branches from the join."
+            )

@@ -1,0 +1,76 @@
+"""Users' functions, which see the backend's own frames: cuDF on a GPU, and pandas on a CPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spillflow.backend import Backend, Column, Frame
+from spillflow.backend.rows import positions
+from spillflow.backend.types import type_name
+from spillflow.errors import InputError, SpillflowError
+from spillflow.io.types import canonical
+
+
+def lend(frame: Frame) -> Any:
+    """A copy for a function, which may change it."""
+    return frame.backend.to_native(frame).copy()
+
+
+def call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Calls a user's function, and names it if it fails."""
+    try:
+        return function(*arguments, **options)
+    except MemoryError:
+        raise
+    except Exception as error:
+        problem = f"{_label(function)} raised {type(error).__name__}: {error}"
+        raise SpillflowError(problem) from error
+
+
+def _label(function: Callable[..., Any]) -> str:
+    return f"The function `{getattr(function, '__qualname__', function)}`"
+
+
+def column_from(backend: Backend, function: Callable[..., Any], result: Any, lent: Any) -> Column:
+    """What a function returned for the frame `lent`, as a column of the type that it has."""
+    if len(getattr(result, "shape", ())) != 1 and not isinstance(result, list):
+        raise InputError(f"{_label(function)} gave a {type(result).__name__}, and not a column.")
+    index = getattr(result, "index", None)
+    if len(result) != len(lent) or (hasattr(index, "equals") and not lent.index.equals(index)):
+        raise InputError(
+            f"{_label(function)} should give one value for each row, in order. It was given "
+            f"{len(lent)} rows, and gave {len(result) if len(result) != len(lent) else 'others'}."
+        )
+    native = lent[[]].copy()
+    native["result"] = result
+    if hasattr(native["result"].dtype, "categories"):
+        native["result"] = native["result"].astype(native["result"].dtype.categories.dtype)
+    if backend.name == "cpu":
+        values = pa.array(native["result"])
+        return backend.column(values.cast(canonical(values.type)))
+    kind = canonical(native["result"].head(0).to_arrow().type)
+    return backend.from_native(native, pa.schema([("result", kind)]))["result"]
+
+
+def rows_kept_by(function: Callable[..., Any], frame: Frame) -> Column:
+    """The mask that a function gives, or that stands for the rows that it returns."""
+    backend = frame.backend
+    if not frame.rows:
+        return backend.full(True, 0, pa.bool_())
+    lent = lend(frame)
+    # Labels that a reset index cannot have, so that it is never taken for the original.
+    lent.index = lent.index + frame.rows
+    result = call(function, lent)
+    if getattr(result, "ndim", 1) == 1:
+        mask = column_from(backend, function, result, lent)
+        if not (pa.types.is_boolean(mask.type) or pa.types.is_null(mask.type)):
+            raise InputError(f"{_label(function)} gave {type_name(mask.type)}, and not a mask.")
+        return mask.cast(pa.bool_()).fill_null(False)
+    labels = np.asarray(result.index.to_numpy()) - frame.rows
+    if len(labels) and (labels[0] < 0 or (np.diff(labels) <= 0).any()):
+        raise InputError(
+            f"{_label(function)} should keep the index and order of the rows it keeps."
+        )
+    return positions(backend, frame.rows).is_in(pa.array(labels, pa.int32()))

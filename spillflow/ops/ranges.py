@@ -1,0 +1,228 @@
+"""Operators that work from where values lie: their range, their median, or given boundaries."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+from pydantic import field_serializer
+
+from spillflow.backend import Backend, Column, Frame
+from spillflow.backend.types import integer_range, leaf_type, with_leaf_type
+from spillflow.engine.state import State
+from spillflow.engine.statistics import COUNT, count_values, merge_counts
+from spillflow.errors import ConfigError, InputError
+from spillflow.ops import vocabulary
+from spillflow.ops.base import FittedOperator, Operator, only, register
+from spillflow.ops.numeric import fill, filled_columns
+from spillflow.ops.options import FloatName, Function, dump_function
+from spillflow.ops.schema import ColumnSchema
+from spillflow.sql.casts import convert, first_lost, try_convert
+
+Range = tuple[Any, Any]
+"""The lowest and highest value, or two `None`s."""
+
+
+def merge_ranges(ranges: Sequence[Range]) -> Range:
+    """The range that spans all of these."""
+    ends = [end for each in ranges for end in each if end is not None]
+    return min(ends, default=None), max(ends, default=None)
+
+
+def _floats(column: Column) -> Column:
+    return convert(column, pa.float64())
+
+
+@register
+class NormalizeMinMax(FittedOperator):
+    """Gives `(x - min) / (max - min)`, which is not clipped to 0..1. Nulls stay.
+
+    Only the minimum is subtracted where the column is constant. An infinite value is an error.
+    """
+
+    op = "normalize_min_max"
+
+    out_dtype: FloatName | None = None
+    """The output type; `float64` by default."""
+
+    @property
+    def _type(self) -> pa.DataType:
+        return pa.type_for_alias(self.out_dtype or "float64")
+
+    def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+        columns[0].require_numbers()
+        return [columns[0].holding(self._type, "continuous")]
+
+    def partial(self, frame: Frame) -> Range:
+        return _floats(only(frame).leaves()).nan_to_null().min_max()
+
+    def merge(self, partials: Sequence[Range]) -> Range:
+        return merge_ranges(partials)
+
+    def finish(self, backend: Backend, columns: Sequence[ColumnSchema], merged: Range) -> State:
+        lowest, highest = (end or 0.0 for end in merged)
+        if not math.isfinite(highest - lowest):
+            raise InputError(f"Column `{columns[0].name}` has no finite range. Clip it first.")
+        return State({"min": lowest, "max": highest})
+
+    def apply(self, frame: Frame, state: State) -> list[Column]:
+        lowest, highest = state.params["min"], state.params["max"]
+
+        def scale(values: Column) -> Column:
+            above = _floats(values).arithmetic("-", lowest)
+            return above.arithmetic("/", highest - lowest or 1).cast(self._type)
+
+        return [only(frame).map_leaves(scale)]
+
+
+@register
+class FillMedian(FittedOperator):
+    """Replaces null and NaN with the exact median of the fitted rows. The type stays.
+
+    An integer or decimal column takes the median rounded down to a value that it holds. A column
+    that had no values keeps its nulls.
+    """
+
+    op = "fill_median"
+
+    add_binary_cols: bool = False
+    """Also add the boolean `<column>_filled`, true where a value was missing."""
+
+    def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+        columns[0].require_numbers()
+        return filled_columns(columns[0], self.add_binary_cols)
+
+    def partial(self, frame: Frame) -> Frame:
+        values = vocabulary.as_key(only(frame).leaves())
+        return count_values(vocabulary.key_frame([values.filter(values.is_valid())]))
+
+    def merge(self, partials: Sequence[Frame]) -> Frame:
+        return merge_counts(partials)
+
+    def finish(self, backend: Backend, columns: Sequence[ColumnSchema], merged: Frame) -> State:
+        if not merged.rows:
+            return State({"median": None})
+        counts = merged.take(backend.sort_order([merged["value"]]))
+        total, kind = counts[COUNT].sum(), counts["value"].type
+        middle = backend.column(pa.array([(total - 1) // 2, total // 2]))
+        places = backend.numbers.count_up_to(counts[COUNT].cumulative_sum(), middle)
+        low, high = counts["value"].take(places).to_list()
+        if pa.types.is_floating(kind):
+            return State({"median": low if low == high else low / 2 + high / 2})
+        if pa.types.is_decimal(kind):
+            halfway = math.floor(((low + high) / 2).scaleb(kind.scale))
+            return State({"median": f"{halfway}e-{kind.scale}"})
+        return State({"median": (low + high) // 2})
+
+    def apply(self, frame: Frame, state: State) -> list[Column]:
+        median, column = state.params["median"], only(frame)
+        kind = leaf_type(column.type)
+        if pa.types.is_null(kind):
+            median = None
+        elif isinstance(median, str):
+            median = Decimal(median)
+        elif pa.types.is_integer(kind) and median is not None:
+            median = math.floor(median)
+        return fill(column, median, self.add_binary_cols)
+
+
+@register
+class Bucketize(Operator):
+    """Gives the number of boundaries that are at most each value, as int32.
+
+    Null and NaN go to the last bucket, as in NVTabular; `fill_missing` first puts them elsewhere.
+    """
+
+    op = "bucketize"
+
+    boundaries: list[int | float] | dict[str, list[int | float]] | Function
+    """Ascending values: for all columns, by column, or in Python a function of the name."""
+
+    @field_serializer("boundaries")
+    def _dump(self, boundaries: Any) -> Any:
+        return dump_function(boundaries)
+
+    def _for(self, name: str) -> Sequence[float]:
+        if isinstance(self.boundaries, dict):
+            if name not in self.boundaries:
+                raise ConfigError(f"Has no entry for `{name}`. Add one.", ("boundaries",))
+            return self.boundaries[name]
+        return list(self.boundaries(name)) if callable(self.boundaries) else self.boundaries
+
+    def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+        (column,) = columns
+        column.require_numbers()
+        edges = self._for(column.name)
+        if not all(a <= b for a, b in itertools.pairwise([-math.inf, *edges])):
+            raise ConfigError(f"Should ascend for `{column.name}`.", ("boundaries",))
+        return [column.holding(pa.int32(), "categorical").with_ids(0, len(edges) + 1)]
+
+    def apply(self, frame: Frame, state: State) -> list[Column]:
+        edges, backend = self._for(frame.names[0]), frame.backend
+
+        def bucket(values: Column) -> Column:
+            if pa.types.is_integer(values.type):
+                lowest, highest = integer_range(values.type)
+                bounds = [math.ceil(max(edge, lowest)) for edge in edges if edge <= highest]
+                ascending = backend.column(pa.array(bounds, values.type))
+            else:
+                values = _floats(values).nan_to_null()
+                ascending = backend.column(pa.array(map(float, edges), pa.float64()))
+            return backend.numbers.count_up_to(ascending, values).fill_null(len(edges))
+
+        return [only(frame).map_leaves(bucket)]
+
+
+@register
+class ReduceDtypeSize(FittedOperator):
+    """Gives signed integers the narrowest type that holds the fitted range, and floats another.
+
+    A later value that does not fit is an error. Other columns stay as they are.
+    """
+
+    op = "reduce_dtype_size"
+    learns_from_values = False
+
+    float_dtype: FloatName = "float32"
+    """The type for floats."""
+
+    def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+        (column,) = columns
+        is_float = pa.types.is_floating(column.leaf_type)
+        return [_retyped(column, self.float_dtype) if is_float else column]
+
+    def partial(self, frame: Frame) -> Range:
+        values = only(frame).leaves()
+        return values.min_max() if pa.types.is_signed_integer(values.type) else (None, None)
+
+    def merge(self, partials: Sequence[Range]) -> Range:
+        return merge_ranges(partials)
+
+    def finish(self, backend: Backend, columns: Sequence[ColumnSchema], merged: Range) -> State:
+        if merged[0] is None:
+            is_float = pa.types.is_floating(columns[0].leaf_type)
+            return State({"dtype": self.float_dtype if is_float else None})
+        bits = max((~end if end < 0 else end).bit_length() for end in merged)
+        return State({"dtype": f"int{next(size for size in (8, 16, 32, 64) if bits < size)}"})
+
+    def refine(self, output: ColumnSchema, params: Mapping[str, Any]) -> ColumnSchema:
+        return _retyped(output, params["dtype"]) if params["dtype"] else output
+
+    def apply(self, frame: Frame, state: State) -> list[Column]:
+        def narrow(values: Column) -> Column:
+            result = try_convert(values, pa.type_for_alias(state.params["dtype"]))
+            if result.null_count > values.null_count:
+                raise InputError(
+                    f"Column `{frame.names[0]}` holds {first_lost(values, result)}, which does not "
+                    f"fit in {state.params['dtype']}, the type chosen for it. Refit, or clip it."
+                )
+            return result
+
+        return [only(frame).map_leaves(narrow) if state.params["dtype"] else only(frame)]
+
+
+def _retyped(column: ColumnSchema, leaf: str) -> ColumnSchema:
+    return dataclasses.replace(column, type=with_leaf_type(column.type, pa.type_for_alias(leaf)))

@@ -1,0 +1,263 @@
+"""Steps that drop, reorder or set apart rows."""
+
+import datetime as dt
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any, Literal, Self
+
+import pyarrow as pa
+from pydantic import Field, ValidationInfo, model_validator
+
+from spillflow import sql
+from spillflow.backend import Backend, Column, Frame, get_backend
+from spillflow.backend.rows import POSITION, exact_keys, positions
+from spillflow.backend.types import scalar, type_name
+from spillflow.engine import ROW, Table
+from spillflow.engine.derived import Mapped, hold, with_rows
+from spillflow.engine.ordering import Order, by_range, restore, scatter, sort_order
+from spillflow.engine.shuffle import draw
+from spillflow.errors import ConfigError, InputError, at
+from spillflow.ops.base import Job, Selection, Shape, TableOperator, flat, register
+from spillflow.ops.native import rows_kept_by
+from spillflow.ops.options import Function, Names, Sql
+from spillflow.ops.schema import ColumnSchema, Schema
+from spillflow.sql.casts import convert
+from spillflow.sql.types import is_instant
+
+TRAIN, VALID = "train", "valid"
+
+
+def _filtered(table: Table, job: Job, mask: Callable[[Frame], Column]) -> Table:
+    return Mapped(job.schema, table.parts, table, partial(_keep, mask, job.reads), job.reads)
+
+
+def _keep(
+    mask: Callable[[Frame], Column], reads: Sequence[str], frame: Frame, columns: Sequence[str]
+) -> Frame:
+    return frame.select(columns).filter(mask(frame.select(reads)))
+
+
+@register
+class Filter(TableOperator):
+    """Keeps the rows for which an SQL condition is true; null is not true.
+
+    In Python it takes the condition, or a function that is given the selected columns as the
+    backend's own frame and returns a boolean mask or some of the frame's rows.
+    """
+
+    op = "filter"
+    takes_columns = "none"
+    extends = True
+
+    f: Function | None = None
+    """The function, in Python only."""
+    where: Sql | None = None
+    """The condition, such as `price > 0 and country in ('DE', 'FR')`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _condition_by_position(cls, options: Any, info: ValidationInfo) -> Any:
+        from_python = info.context is None and isinstance(options, dict)
+        if from_python and isinstance(options.get("f"), str) and "where" not in options:
+            return {"where": options["f"], **{k: v for k, v in options.items() if k != "f"}}
+        return options
+
+    @model_validator(mode="after")
+    def _one_condition(self) -> Self:
+        if (self.f is None) == (self.where is None):
+            raise ValueError("needs `where`, or in Python a function, and not both")
+        return self
+
+    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+        if self.where is None:
+            return Shape(flat(selection))
+        with at("where"):
+            return Shape(sql.parse(self.where).condition_columns(columns.to_arrow()))
+
+    def run(self, table: Table, job: Job) -> Table:
+        if self.f is not None:
+            return _filtered(table, job, partial(rows_kept_by, self.f))
+        return _filtered(table, job, sql.parse(self.where).mask)
+
+
+@register
+class Dropna(TableOperator):
+    """Drops the rows that have null or NaN in any of the columns."""
+
+    op = "dropna"
+    takes_columns = "optional"
+    extends = True
+
+    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+        return Shape(flat(selection))
+
+    def run(self, table: Table, job: Job) -> Table:
+        return _filtered(table, job, _complete)
+
+
+def _complete(frame: Frame) -> Column:
+    masks = (column.nan_to_null().is_valid() for column in frame.columns.values())
+    return functools.reduce(operator.and_, masks)
+
+
+@register
+class Sort(TableOperator):
+    """Sorts all rows. Ties keep their order, NaN is highest, and nulls go last either way."""
+
+    op = "sort"
+    takes_columns = "none"
+    extends = True
+    whole_table = True
+
+    by: Annotated[Names, Field(min_length=1)]
+    """The columns to sort by."""
+    descending: bool | list[bool] = False
+    """The direction: for all of `by`, or for each."""
+
+    @model_validator(mode="after")
+    def _one_direction_each(self) -> Self:
+        if isinstance(self.descending, list) and len(self.descending) != len(self.by):
+            raise ValueError("`descending` should have one entry for each of `by`")
+        return self
+
+    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+        with at("by"):
+            for name in self.by:
+                columns[name].require_flat()
+        return Shape(self.by)
+
+    def run(self, table: Table, job: Job) -> Table:
+        downs = self.descending
+        order = dict(
+            zip(self.by, downs if isinstance(downs, list) else [downs] * len(self.by), strict=True)
+        )
+        # With the row number as a last key, a value that most rows share still spreads out.
+        spread = {**order, ROW: False}
+        columns = list(dict.fromkeys([*job.carried.names, *spread]))
+        finish = partial(_sorted, order, job.carried.names)
+        ranges = by_range(job.executor, table, columns, spread, len(table.parts), finish)
+        return hold(job.executor, job.schema, ranges, "Sorting")
+
+
+def _sorted(order: Order, columns: Sequence[str], frame: Frame) -> Frame:
+    return frame.select(columns).take(sort_order(frame, order))
+
+
+@register
+class Deduplicate(TableOperator):
+    """Keeps one of the rows that are equal in the columns, where null equals null. Order stays."""
+
+    op = "deduplicate"
+    takes_columns = "optional"
+    extends = True
+    whole_table = True
+
+    keep: Literal["first", "last"] = "first"
+    """Which of the equal rows stays."""
+
+    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+        for name in flat(selection):
+            columns[name].require_flat()
+        return Shape(flat(selection))
+
+    def run(self, table: Table, job: Job) -> Table:
+        schema, count, executor = with_rows(job.schema), len(table.parts), job.executor
+        columns = list(dict.fromkeys([*job.reads, *schema.names]))
+        groups = scatter(executor, table, columns, partial(_keys, job.reads), count)
+        keep = partial(_one_of_each, job.reads, self.keep)
+        kept = [executor.task("deduplicate", keep, group) for group in groups]
+        return restore(executor, kept, count, schema, "Deduplicating")
+
+
+def _keys(names: Sequence[str], frame: Frame) -> list[Column]:
+    return [key for name in names for key in exact_keys(frame[name])]
+
+
+def _one_of_each(names: Sequence[str], keep: str, _: Backend, frame: Frame) -> Frame:
+    return distinct_rows(frame, names, keep)
+
+
+def distinct_rows(frame: Frame, names: Sequence[str], keep: str = "first") -> Frame:
+    """The first or last of the rows that are equal in those columns, in order."""
+    backend = frame.backend
+    keys = Frame(backend, {str(i): key for i, key in enumerate(_keys(names, frame))})
+    place = positions(backend, frame.rows)
+    kept = backend.aggregate(keys, {"kept": (place, "min" if keep == "first" else "max")})["kept"]
+    return frame.take(kept.take(backend.sort_order([kept])))
+
+
+@register
+class TrainValidSplit(TableOperator):
+    """Adds a column that says `train` or `valid`. Later steps are fitted on `train` rows only.
+
+    Rows are chosen by a seeded hash, or by time. `export.partition_by` puts each part in a folder
+    of its own. A step that learns from values may not come before this one.
+    """
+
+    op = "train_valid_split"
+    takes_columns = "none"
+    extends = True
+
+    valid_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The chance that a row is for validation."""
+    seed: int = 0
+    """Chooses the rows, together with each row's number in the source."""
+    by: Names | None = None
+    """Columns to hash in place of the row's number, so that equal values stay together."""
+    time_column: str | None = None
+    """Split by this column, in place of `valid_fraction`. A null in it is an error."""
+    valid_from: dt.datetime | dt.date | int | float | str | None = None
+    """The first time that is for validation; in UTC where the column has a time zone."""
+    name: str = "split"
+    """The new column."""
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        by_time = [self.time_column is not None, self.valid_from is not None]
+        if by_time != [self.valid_fraction is None] * 2 or (self.by and self.time_column):
+            raise ValueError("needs either `valid_fraction`, or `time_column` and `valid_from`")
+        return self
+
+    def _cutoff(self, kind: pa.DataType) -> Any:
+        value = self.valid_from
+        try:
+            if not is_instant(kind):
+                return scalar(value, kind).as_py()
+            return convert(get_backend("cpu").full(str(value), 1, pa.string()), kind).to_list()[0]
+        except ValueError:
+            problem = (
+                f"{value!r} is not a value of `{self.time_column}`, which is {type_name(kind)}."
+            )
+            raise ConfigError(problem, ("valid_from",)) from None
+
+    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+        reads = [self.time_column] if self.time_column else self.by or []
+        for name in reads:
+            columns[name].require_flat()
+        if self.time_column:
+            self._cutoff(columns[self.time_column].type)
+        return Shape(reads, [ColumnSchema(self.name, pa.string())])
+
+    def run(self, table: Table, job: Job) -> Table:
+        reads = job.reads or [ROW]
+        return Mapped(
+            job.schema, table.parts, table, partial(self._mark, reads), reads, [self.name]
+        )
+
+    def _mark(self, reads: Sequence[str], frame: Frame, columns: Sequence[str]) -> Frame:
+        if self.name not in columns:
+            return frame
+        if self.valid_fraction is not None:
+            hashes = frame.backend.hash_rows(_keys(reads, frame))
+            is_valid = draw(hashes, self.seed, "split").compare(
+                "<", int(self.valid_fraction * 2**64)
+            )
+        else:
+            times = frame[reads[0]].nan_to_null()
+            if times.null_count:
+                raise InputError(f"`{reads[0]}` has nulls, which are in neither part. Filter them.")
+            is_valid = times.compare(">=", self._cutoff(times.type))
+        parts = frame.backend.column(pa.array([TRAIN, VALID]))
+        return frame.assign({self.name: parts.take(is_valid.cast(POSITION))})

@@ -1,0 +1,125 @@
+"""Statistics for each key that can be computed in pieces and merged.
+
+A summary is a frame of distinct keys, and columns named `<measure> of <value>`.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+import pyarrow as pa
+
+from spillflow.backend import Column, Frame
+from spillflow.backend.base import Aggregation
+from spillflow.errors import InputError
+from spillflow.sql.casts import convert
+
+MERGEABLE = ("count", "sum", "mean", "var", "std", "min", "max")
+SIZE = "size of all"
+
+_is = pa.types
+_FLOAT = pa.float64()
+
+
+def summarize(keys: Frame, values: Mapping[str, tuple[Column, Collection[str]]]) -> Frame:
+    """The summary that gives those statistics of each value. Key names have no ` of ` in them."""
+    requests: dict[str, tuple[Column, Aggregation]] = {SIZE: (keys[keys.names[0]], "size")}
+    spreads = {}
+    for name, (column, statistics) in values.items():
+        wanted = set(statistics)
+        if _is.is_null(column.type):
+            column = column.cast(_FLOAT)
+        requests[f"count of {name}"] = (column.is_valid().cast(pa.int8()), "sum")
+        if wanted & {"sum", "mean", "var", "std"}:
+            numbers = column.cast(pa.int8()) if _is.is_boolean(column.type) else column
+            exact = "sum" in wanted and not _is.is_floating(numbers.type)
+            if exact:
+                requests[f"sum of {name}"] = (numbers, "sum")
+            # The float total of 64-bit integers also shows whether their exact sum has wrapped.
+            if wanted & {"mean", "var", "std"} or not exact or numbers.type.bit_width == 64:
+                requests[f"total of {name}"] = (convert(numbers, _FLOAT), "sum")
+            if wanted & {"var", "std"}:
+                ones = column.backend.full(1, len(column), _FLOAT)
+                spreads[name] = (ones, requests[f"total of {name}"][0], None)
+        if wanted & {"min", "max"}:
+            requests[f"min of {name}"] = (column.nan_to_null(), "min")
+            requests[f"max of {name}"] = (column.nan_to_null(), "max")
+            if _is.is_floating(column.type):
+                is_nan = column.compare("!=", column).fill_null(False)
+                requests[f"nans of {name}"] = (is_nan.cast(pa.int8()), "sum")
+    return _with_spreads(keys, keys.backend.aggregate(keys, requests), spreads)
+
+
+def merge(summaries: Sequence[Frame]) -> Frame:
+    """One summary from several, or from one in which keys repeat."""
+    rows = summaries[0].backend.concat(summaries)
+    keys = rows.select(name for name in rows.names if " of " not in name)
+    requests: dict[str, tuple[Column, Aggregation]] = {}
+    spreads = {}
+    for label, column in rows.columns.items():
+        measure, _, name = label.partition(" of ")
+        if measure == "spread":
+            counts = rows[f"count of {name}"].cast(_FLOAT)
+            spreads[name] = (counts, rows[f"total of {name}"].arithmetic("/", counts), column)
+        elif label not in keys.columns:
+            requests[label] = (
+                column,
+                "min" if measure == "min" else "max" if measure == "max" else "sum",
+            )
+    return _with_spreads(keys, rows.backend.aggregate(keys, requests), spreads)
+
+
+def _with_spreads(
+    keys: Frame, summary: Frame, pieces: Mapping[str, tuple[Column, Column, Column | None]]
+) -> Frame:
+    """Adds squared distances from each key's mean, which do not cancel as raw squares do.
+
+    A piece is a count, a mean, and the spread around that mean.
+    """
+    backend = keys.backend
+    if not pieces or not summary.rows:
+        return summary.assign({f"spread of {name}": backend.full(0, 0, _FLOAT) for name in pieces})
+    index = backend.lookup([summary[name] for name in keys.names])
+    group = index.find(list(keys.columns.values()))
+    requests: dict[str, tuple[Column, Aggregation]] = {}
+    for name, (counts, means, own) in pieces.items():
+        gap = means.arithmetic("-", statistic(summary, name, "mean").take(group))
+        spread = gap.arithmetic("*", gap).arithmetic("*", counts)
+        requests[f"spread of {name}"] = (
+            spread if own is None else spread.arithmetic("+", own),
+            "sum",
+        )
+    found = backend.aggregate(Frame(backend, {"group": group}), requests)
+    return summary.assign(found.select(requests).take(backend.sort_order([found["group"]])).columns)
+
+
+def statistic(summary: Frame, name: str, which: str) -> Column:
+    """One of `MERGEABLE` for each key, by SQL's rules: null without values, and NaN is highest."""
+    counts = summary[f"count of {name}"]
+    if which == "count":
+        return counts
+    if which in ("min", "max"):
+        extreme = summary[f"{which} of {name}"]
+        if f"nans of {name}" not in summary.columns:
+            return extreme
+        no_nans = summary[f"nans of {name}"].compare("==", 0)
+        return extreme.where(no_nans if which == "max" else no_nans | extreme.is_valid(), math.nan)
+    if which == "sum":
+        return _sum(summary, name)
+    if which == "mean":
+        return summary[f"total of {name}"].arithmetic("/", counts.cast(_FLOAT))
+    freedom = counts.where(counts.compare(">", 1)).arithmetic("-", 1).cast(_FLOAT)
+    variance = summary[f"spread of {name}"].arithmetic("/", freedom)
+    return variance if which == "var" else variance.function("sqrt")
+
+
+def _sum(summary: Frame, name: str) -> Column:
+    exact, rough = (summary.columns.get(f"{measure} of {name}") for measure in ("sum", "total"))
+    if exact is None:
+        return summary[f"total of {name}"]
+    if rough is not None and _is.is_integer(exact.type):
+        gap = rough.arithmetic("-", exact.cast(_FLOAT)).function("abs")
+        if gap.compare(">", 2**62).sum():
+            raise InputError(
+                f"The sum of `{name}` overflows 64 bits. Cast it to DOUBLE or DECIMAL."
+            )
+    return exact

@@ -1,0 +1,107 @@
+"""Fitting a program to a table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from spillflow.backend import Backend, Frame
+from spillflow.engine import ROW, Executor, Table
+from spillflow.engine.reduce import Partials, Reduction, reduce
+from spillflow.engine.state import State
+from spillflow.ops.base import FittedOperator
+from spillflow.ops.schema import ColumnSchema
+from spillflow.workflow.evaluate import Evaluator, is_training, renamed
+from spillflow.workflow.fitted import Entry, Fitted
+from spillflow.workflow.program import Program, Unit
+
+
+def fit(
+    program: Program, table: Table, executor: Executor, further: Mapping[str, Table] | None = None
+) -> Fitted:
+    """Learns every unit's state, with one pass over `table` for each level of dependency.
+
+    `further` has the tables of the named sources.
+    """
+    fitted, done = Fitted(program, further=further or {}), 0
+    while passes := _unfitted(fitted):
+        units, total = passes[0], done + len(passes)
+        done += 1
+        entry = fitted.advance(fitted.entries, table, units[0].stage, executor, fitting=True)
+        label = "Fitting" if total == 1 else f"Fitting, pass {done} of {total}"
+        _fit_pass(fitted, entry, units, executor, label)
+        _link(fitted, units)
+        fitted.program = program.refined(fitted.params)
+    return fitted
+
+
+def _unfitted(fitted: Fitted) -> list[list[Unit]]:
+    passes = fitted.program.fit_passes
+    return list(filter(None, ([u for u in us if u.key not in fitted.params] for us in passes)))
+
+
+def _fit_pass(
+    fitted: Fitted, entry: Entry, units: Sequence[Unit], executor: Executor, label: str
+) -> None:
+    wanted = [value for unit in units for value in unit.reads(fitting=True)]
+    evaluator, inputs = fitted.evaluator(entry, wanted, any(u.operator.uses_rows for u in units))
+    fits = [_UnitFit.of(unit) for unit in units]
+    contribute = partial(_contribute, evaluator, fits)
+    partials = entry.table.map(executor, "fit", contribute, evaluator.columns, *inputs)
+    states = executor.persist(reduce(executor, partials, fits), label, watch=partials)
+    summaries = executor.compute([executor.task("params", _summarize, s) for s in states], "")
+    for unit, state, (params, has_tables) in zip(units, states, summaries, strict=True):
+        fitted.params[unit.key] = params
+        if has_tables:
+            fitted.states[unit.key] = state
+
+
+def _link(fitted: Fitted, just_fitted: Sequence[Unit]) -> None:
+    for step in {unit.step for unit in just_fitted}:
+        units = [u for u in fitted.program.units if u.step == step and u.key in fitted.params]
+        # Earlier passes go first, so that ids which later passes have used do not move.
+        units.sort(key=lambda unit: unit.fit_pass)
+        operator = units[0].operator
+        assert isinstance(operator, FittedOperator)
+        linked = operator.link([fitted.params[unit.key] for unit in units])
+        fitted.params.update(zip((unit.key for unit in units), linked, strict=True))
+
+
+@dataclass(frozen=True)
+class _UnitFit(Reduction):
+    operator: FittedOperator
+    columns: Sequence[ColumnSchema]
+    keys: Mapping[str, str]
+    split: str | None
+
+    @classmethod
+    def of(cls, unit: Unit) -> "_UnitFit":
+        assert isinstance(unit.operator, FittedOperator)
+        values = [*unit.inputs, *unit.fit_only]
+        keys = {value.column.name: value.key for value in values}
+        keys.update({ROW: ROW} if unit.operator.uses_rows else {})
+        split = unit.split.key if unit.split else None
+        return cls(unit.operator, [value.column for value in values], keys, split)
+
+    def partial(self, values: Frame) -> Any:
+        rows = renamed(values, self.keys)
+        if self.split is not None:
+            rows = rows.filter(is_training(values[self.split]))
+        return self.operator.partial(rows)
+
+    def merge(self, partials: Sequence[Any]) -> Any:
+        return self.operator.merge(partials)
+
+    def finish(self, backend: Backend, merged: Any) -> State:
+        return self.operator.finish(backend, self.columns, merged)
+
+
+def _contribute(
+    evaluator: Evaluator, fits: Sequence[_UnitFit], frame: Frame, *states: State
+) -> Partials:
+    values = evaluator(frame, states)
+    return Partials(each.partial(values) for each in fits)
+
+
+def _summarize(_: Backend, state: State) -> tuple[dict[str, Any], bool]:
+    return state.params, bool(state.tables.by_name)
