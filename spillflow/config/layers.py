@@ -46,7 +46,21 @@ def merge_layers(path: Path | None, profile: str | None, overrides: Mapping[str,
         _merge(values, copy.deepcopy(file.values))
     for name, value in overrides.items():
         _set(values, name, copy.deepcopy(value))
+    _refuse_foreign_code(values, files[-1].values if path else {})
     return Layers(files, overrides, values)
+
+
+def _refuse_foreign_code(merged: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+    """Whoever may start a run chooses its overrides and profile, and must not choose its code."""
+    steps, allowed = merged.get("transform"), own.get("transform")
+    for index, step in enumerate(steps if isinstance(steps, list) else ()):
+        is_code = isinstance(step, dict) and step.get("op") == "python"
+        if is_code and not (isinstance(allowed, list) and step in allowed):
+            raise ConfigError(
+                "Only the pipeline file can add or change a `python` step, and not an override or "
+                "a profile. Edit the file.",
+                ("transform", index),
+            )
 
 
 def bundled(*parts: str) -> Path:

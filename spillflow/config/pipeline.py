@@ -20,6 +20,8 @@ class PipelineConfig(Model):
     """Names runs and the deployment; by default, the file's name."""
     source: SourceConfig
     """What to read."""
+    sources: dict[str, SourceConfig] = Field(default_factory=dict)
+    """Further tables by name, for steps such as `join`. They are read whole, and not validated."""
     validation: ValidateConfig = Field(default_factory=ValidateConfig, alias="validate")
     """What the rows must satisfy."""
     transform: list[StepConfig] = Field(default_factory=list)

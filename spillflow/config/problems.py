@@ -94,7 +94,9 @@ def _keys_at(key: Key, model: type[BaseModel], values: Any) -> list[str]:
     for part in key:
         values = values[part]
         if in_step:
-            return [*StepKeys.model_fields, *REGISTRY[values["op"]].model_fields]
+            operator = REGISTRY[values["op"]]
+            shared = ["op"] if operator.takes_columns == "none" else StepKeys.model_fields
+            return [*shared, *operator.model_fields]
         fields = {field.alias or name: field for name, field in model.model_fields.items()}
         inner = list(_classes_in(fields[part].annotation)) if part in fields else []
         in_step = Step in inner

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,12 +27,13 @@ from spillflow.publish.manifest import STATE_FOLDER, Manifest
 from spillflow.quality.suite import Rule, compile_rules
 from spillflow.version import __version__
 from spillflow.workflow import Program, compile_steps
-from spillflow.workflow.saved import match_saved
+from spillflow.workflow.saved import with_saved
 
 # What these say does not change the rows of the output.
 _NOT_IN_THE_RECIPE: dict[str, Any] = {
     **dict.fromkeys(("name", "cluster", "schedule", "notify", "run", "fitted_from"), True),
     "source": {"path", "on_missing"},
+    "sources": {"__all__": {"path"}},
     "validation": {"suite"},
     "export": {"path", "keep_versions", "work_directory"},
 }
@@ -69,6 +70,7 @@ class Plan:
     scan: Scan
     state: Path | None
     cluster: ClusterSpec | None
+    further: Mapping[str, Scan] = dataclasses.field(default_factory=dict)
 
     @property
     def config(self) -> PipelineConfig:
@@ -82,13 +84,14 @@ class Plan:
         parent = self.current.version if self.current else None
         return _digest([self.recipe, files, parent, self.state is None])
 
-    def bind(self, schema: pa.Schema) -> Work:
+    def bind(self, schema: pa.Schema, further: Mapping[str, pa.Schema] | None = None) -> Work:
         """Checks the steps, the export and the expectations against the source's columns."""
         with self.pipeline.located():
-            program = compile_steps(self.config.transform, schema)
-            self.destination.layout(program.schema)
+            further = further or {name: each.schema for name, each in self.further.items()}
+            program = compile_steps(self.config.transform, schema, further, fitting=not self.state)
             if self.state is not None:
-                match_saved(program, self.state)
+                program = with_saved(program, self.state)
+            self.destination.layout(program.schema)
             if self.current is not None and self.increment.kept_files:
                 _require_same_shape(self.config.export, program.schema, self.current)
             return Work(compile_rules(self.config.validation, schema), program)
@@ -99,6 +102,7 @@ class Plan:
         if self.config.export.mode != "overwrite":
             partial = [
                 *(rule.label for rule in work.rules if rule.compares_rows),
+                *work.program.whole_table_steps,
             ]
             warnings += [f"{name} sees only this run's rows, not earlier ones." for name in partial]
         if any(record.recipe != self.recipe for record in self.increment.kept_inputs):
@@ -123,7 +127,8 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
             return Idle(pipeline, destination, "skipped", str(error))
         current = destination.current()
         donor = _donor(config)
-        recipe = _recipe(config, donor[1].version if donor else None)
+        further = _scan_further(config, destination)
+        recipe = _recipe(config, donor[1].version if donor else None, further)
         increment = plan_increment(
             config, listed, destination, current, recipe, force=force, refit=refit
         )
@@ -135,7 +140,22 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
         state = donor[0].side_folder(donor[1]) / STATE_FOLDER if donor else None
         previous = schema_from_json(current.source_schema) if current else None
         found = scan(config.source, increment.files, previous)
-    return Plan(pipeline, destination, current, increment, recipe, found, state, cluster)
+    return Plan(pipeline, destination, current, increment, recipe, found, state, cluster, further)
+
+
+def _scan_further(config: PipelineConfig, destination: Destination) -> dict[str, Scan]:
+    scans = {}
+    for name, source in config.sources.items():
+        if source.on_missing != "fail" or source.on_malformed != "fail":
+            problem = "Only `source` can skip a run or quarantine rows. Remove that setting."
+            raise ConfigError(problem, ("sources", name))
+        _refuse_overlap(source.paths, destination)
+        try:
+            scans[name] = scan(source)
+        except ConfigError as error:
+            key = error.key[1:] if error.key[:1] == ("source",) else error.key
+            raise ConfigError(error.problem, ("sources", name, *key)) from error.__cause__
+    return scans
 
 
 def _donor(config: PipelineConfig) -> tuple[Destination, Manifest] | None:
@@ -153,7 +173,7 @@ def _donor(config: PipelineConfig) -> tuple[Destination, Manifest] | None:
     return donor, manifest
 
 
-def _recipe(config: PipelineConfig, donor_version: str | None) -> str:
+def _recipe(config: PipelineConfig, donor_version: str | None, further: Mapping[str, Scan]) -> str:
     named = [path for step in config.transform for path in step.operator.files()]
     with at("transform"):
         stamps = [
@@ -161,6 +181,7 @@ def _recipe(config: PipelineConfig, donor_version: str | None) -> str:
             for path in named
             for file in list_files(config.source.model_copy(update={"path": path}))
         ]
+    stamps += [(file.size, file.stamp) for each in further.values() for file in each.files]
     suite = config.validation.suite
     text = Path(suite).read_text(errors="replace") if suite and os.path.isfile(suite) else suite
     settings = config.model_dump(mode="json", exclude=_NOT_IN_THE_RECIPE, exclude_defaults=True)

@@ -51,6 +51,8 @@ class Run:
         self._notes: list[str] = []
         self._checkpoints = Checkpoints(plan.destination.checkpoints, plan.fingerprint)
         self._opened: Opened
+        self._schema = plan.scan.schema
+        self._further: dict[str, Opened] = {}
         self._table: Table
         self._output: Table
         self._warn(plan.warnings(work))
@@ -62,12 +64,22 @@ class Run:
             if plan.cluster is None:
                 with plan.pipeline.located():
                     require_shared(folder, self.executor)
-            self._opened = plan.scan.open(self.executor, quarantine=str(folder / MALFORMED_FOLDER))
+            # The gate sees every column, and so does the check of guessed types or malformed rows.
+            whole = (
+                self.work.rules
+                or plan.scan.provisional
+                or plan.config.source.on_malformed != "fail"
+            )
+            columns = None if whole else self.work.program.source_columns or None
+            self._opened = plan.scan.open(self.executor, columns, str(folder / MALFORMED_FOLDER))
+            self._further = {name: each.open(self.executor) for name, each in plan.further.items()}
             for guess in self._opened.guesses:
                 self.reporter.say(guess)
             table = self._opened.table
-            if table.schema != plan.scan.schema:
-                self.work = plan.bind(table.schema)
+            self._schema = plan.scan.schema if columns else table.schema
+            further = {name: each.table.schema for name, each in self._further.items()}
+            if self._schema != plan.scan.schema or further:
+                self.work = plan.bind(self._schema, further)
             self._table = table.cached(self.executor, "Reading")
 
     def validate(self) -> None:
@@ -100,19 +112,20 @@ class Run:
         with self._stage("transform"):
             program, given = self.work.program, self.plan.state
             folder = self._checkpoints.folder("transform") / STATE_FOLDER
+            further = {name: each.table for name, each in self._further.items()}
             if given is not None:
                 self._checkpoints.begin("transform")
                 for name, path in files_under(given).items():
                     link_or_copy(path, folder / name)
-                fitted = load_fitted(program, self.executor, folder, reused=True)
+                fitted = load_fitted(program, self.executor, folder, further, reused=True)
             elif self._resume("transform") is not None:
-                fitted = load_fitted(program, self.executor, folder)
+                fitted = load_fitted(program, self.executor, folder, further)
             else:
                 self._checkpoints.begin("transform")
-                fitted = fit(program, self._table, self.executor)
+                fitted = fit(program, self._table, self.executor, further)
                 save_fitted(fitted, self.executor, folder)
                 self._checkpoints.finish("transform", {})
-            self._output = fitted.transform(self._table)
+            self._output = fitted.transform(self._table, self.executor)
 
     def export(self) -> Manifest:
         """Has the workers write the rows, and publishes them."""
@@ -163,8 +176,10 @@ class Run:
 
     def _require_unchanged_inputs(self) -> None:
         """Partitions that were not kept are read in each pass, and must have been the same."""
-        now = {file.path: file for file in list_files(self.plan.config.source)}
-        for file in self.plan.increment.files:
+        sources = [self.plan.config.source, *self.plan.config.sources.values()]
+        now = {file.path: file for source in sources for file in list_files(source)}
+        further = (file for each in self.plan.further.values() for file in each.files)
+        for file in (*self.plan.increment.files, *further):
             if now.get(file.path, file) != file:
                 raise InputError(f"{shown(file.path)} changed during the run. Run it again.")
 
@@ -188,6 +203,13 @@ class Run:
         numbered = sum(opened.file_rows)
         config = plan.config.model_dump(mode="json", by_alias=True)
         config["source"]["path"] = [shown(path) for path in plan.config.source.paths]
+        further = {}
+        for name, each in plan.further.items():
+            config["sources"][name]["path"] = [shown(path) for path in each.source.paths]
+            further[name] = [
+                {"path": shown(file.path), "size": file.size, "stamp": file.stamp, "rows": rows}
+                for file, rows in zip(each.files, self._further[name].file_rows, strict=True)
+            ]
         return Manifest(
             spillflow_version=__version__,
             name=plan.config.name,
@@ -198,6 +220,7 @@ class Run:
             cluster=dataclasses.asdict(self.cluster),
             config=config,
             inputs=all_inputs,
+            further_inputs=further,
             files=all_files,
             rows=RowCounts(
                 read=numbered + opened.malformed_rows,
@@ -206,7 +229,7 @@ class Run:
                 passed=numbered - self.gate.quarantined,
                 written=sum(file.rows for file in files),
             ),
-            source_schema=schema_to_json(opened.table.schema),
+            source_schema=schema_to_json(self._schema),
             output_schema=schema_to_json(self._output.schema),
             timings=self.timings,
             quality=[outcome.model_dump() for outcome in self.gate.outcomes],

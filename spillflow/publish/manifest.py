@@ -67,6 +67,7 @@ class Manifest(BaseModel):
     cluster: dict[str, Any]
     config: dict[str, Any]
     inputs: list[InputRecord]
+    further_inputs: dict[str, list[dict[str, Any]]] = {}
     files: list[FileRecord]
     rows: RowCounts
     source_schema: dict[str, Any]
