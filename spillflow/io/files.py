@@ -1,6 +1,7 @@
 """Finding and opening a source's files, on a local disk or through fsspec."""
 
 import glob
+import lzma
 import os
 import re
 import tempfile
@@ -23,7 +24,16 @@ R = TypeVar("R")
 _THREADS = 16
 _FETCH_BYTES = 2**26
 _SMALL_GAP = 2**16
-_STAMP_KEYS = ("ETag", "etag", "generation", "LastModified", "mtime", "updated", "created")
+_STAMP_KEYS = (
+    "ETag",
+    "etag",
+    "generation",
+    "LastModified",
+    "Last-Modified",
+    "mtime",
+    "updated",
+    "created",
+)
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]*@|\?[^\s'\"]*=[^\s'\"]*")
 
 
@@ -41,6 +51,13 @@ def shown(path: str) -> str:
     return _URL_SECRETS.sub("", path) if is_url(path) else path
 
 
+def _is_damage(error: Exception) -> bool:
+    """Whether a decoder raised it. Those of the system and the network have a number or a class."""
+    if type(error) is OSError:
+        return error.errno is None
+    return isinstance(error, pa.ArrowException | ValueError | EOFError | lzma.LZMAError)
+
+
 @contextmanager
 def reading(path: str, what: str = "") -> Iterator[None]:
     """Turns a library's failure to read `path`, as a `what` file, into an error that names it."""
@@ -52,7 +69,9 @@ def reading(path: str, what: str = "") -> Iterator[None]:
         cause = _URL_SECRETS.sub("", str(error).strip().partition("\n")[0]) or type(error).__name__
         if isinstance(error, FileNotFoundError):
             raise InputError(f"{shown(path)} has gone since it was listed.") from error
-        if what and not isinstance(error, PermissionError | ConnectionError | TimeoutError):
+        if "range requests" in cause:
+            cause = "its server cannot send parts of a file. Download it first."
+        elif what and _is_damage(error):
             problem = f"{shown(path)} is truncated, corrupt or not {what}: {cause}"
             raise InputError(problem) from error
         raise InputError(f"Cannot read {shown(path)}: {cause}") from error

@@ -138,8 +138,11 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
         if donor is None and current is not None and increment.reuses_state:
             donor = destination, current
         state = donor[0].side_folder(donor[1]) / STATE_FOLDER if donor else None
-        previous = schema_from_json(current.source_schema) if current else None
-        found = scan(config.source, increment.files, previous)
+        appending = bool(increment.kept_inputs)
+        previous = None
+        if current is not None and (appending or not (refit or _reshaped(config, current))):
+            previous = schema_from_json(current.source_schema)
+        found = scan(config.source, increment.files, previous, appending)
     return Plan(pipeline, destination, current, increment, recipe, found, state, cluster, further)
 
 
@@ -156,6 +159,13 @@ def _scan_further(config: PipelineConfig, destination: Destination) -> dict[str,
             key = error.key[1:] if error.key[:1] == ("source",) else error.key
             raise ConfigError(error.problem, ("sources", name, *key)) from error.__cause__
     return scans
+
+
+def _reshaped(config: PipelineConfig, current: Manifest) -> bool:
+    """Whether the config has changed what the columns are called, rather than the data."""
+    before = current.config["source"]
+    keys = ("format", "encoding", "delimiter", "skip_lines", "header", "names", "trim")
+    return any(getattr(config.source, key) != before.get(key) for key in keys)
 
 
 def _donor(config: PipelineConfig) -> tuple[Destination, Manifest] | None:

@@ -15,10 +15,12 @@ from spillflow.engine.shuffle import shuffled
 from spillflow.errors import InputError
 from spillflow.formats import schema_to_json
 from spillflow.io import Opened, list_files
+from spillflow.io.base import project
 from spillflow.io.files import shown
 from spillflow.pipeline.checkpoints import Checkpoints
 from spillflow.pipeline.increment import relative_to_output
 from spillflow.pipeline.plan import Plan, Work
+from spillflow.pipeline.pushdown import columns_to_read, predicates_to_push
 from spillflow.pipeline.shared import require_shared
 from spillflow.publish.destination import files_under, link_or_copy
 from spillflow.publish.manifest import (
@@ -51,7 +53,6 @@ class Run:
         self._notes: list[str] = []
         self._checkpoints = Checkpoints(plan.destination.checkpoints, plan.fingerprint)
         self._opened: Opened
-        self._schema = plan.scan.schema
         self._further: dict[str, Opened] = {}
         self._table: Table
         self._output: Table
@@ -64,22 +65,23 @@ class Run:
             if plan.cluster is None:
                 with plan.pipeline.located():
                     require_shared(folder, self.executor)
-            # The gate sees every column, and so does the check of guessed types or malformed rows.
-            whole = (
-                self.work.rules
-                or plan.scan.provisional
-                or plan.config.source.on_malformed != "fail"
+            scan, config = plan.scan, plan.config
+            # A guessed schema may yet gain columns, so it is narrowed only once it is confirmed.
+            self._opened = opened = scan.open(
+                self.executor,
+                None if scan.provisional else columns_to_read(config, self.work, scan.schema),
+                str(folder / MALFORMED_FOLDER),
+                predicates_to_push(config, self.work, scan.schema),
             )
-            columns = None if whole else self.work.program.source_columns or None
-            self._opened = plan.scan.open(self.executor, columns, str(folder / MALFORMED_FOLDER))
             self._further = {name: each.open(self.executor) for name, each in plan.further.items()}
-            for guess in self._opened.guesses:
+            for guess in opened.guesses:
                 self.reporter.say(guess)
-            table = self._opened.table
-            self._schema = plan.scan.schema if columns else table.schema
+            schema = opened.source_schema
             further = {name: each.table.schema for name, each in self._further.items()}
-            if self._schema != plan.scan.schema or further:
-                self.work = plan.bind(self._schema, further)
+            if schema != scan.schema or further:
+                self.work = plan.bind(schema, further)
+            columns = columns_to_read(config, self.work, schema)
+            table = Table(project(schema, columns), opened.table.parts)
             self._table = table.cached(self.executor, "Reading")
 
     def validate(self) -> None:
@@ -229,7 +231,7 @@ class Run:
                 passed=numbered - self.gate.quarantined,
                 written=sum(file.rows for file in files),
             ),
-            source_schema=schema_to_json(self._schema),
+            source_schema=schema_to_json(opened.source_schema),
             output_schema=schema_to_json(self._output.schema),
             timings=self.timings,
             quality=[outcome.model_dump() for outcome in self.gate.outcomes],

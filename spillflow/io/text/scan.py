@@ -142,7 +142,8 @@ class TextScan(Scan):
         typing = self._syntax.typing([(b.spans[0].text, b.evidence) for b in found if any(b.rows)])
         whole, guesses = self._settle(typing)
         schema, folders = project(whole, columns), self._folders.values(whole)
-        on_folders = [p for p in predicates if p.column not in typing.types]
+        from_folders = set(self._folders.names).difference(typing.types)
+        on_folders = [p for p in predicates if p.column in from_folders]
 
         def is_wanted(span: Span) -> bool:
             values = folders[span.text.index]

@@ -72,7 +72,8 @@ class Window:
     def __init__(self, storage: Storage, container: Container) -> None:
         self.container = container
         self.base = 0
-        self._raw = storage.open(container.file.path)
+        with reading(container.file.path):
+            self._raw = storage.open(container.file.path)
         self._stream: Any = self._raw
         if container.compression == "xz":
             self._stream = lzma.LZMAFile(self._raw)  # noqa: SIM115
@@ -87,7 +88,8 @@ class Window:
         """The bytes in that range, or those of them that exist."""
         if self.container.seekable:
             stop = min(stop, self.container.file.size)
-            return bytes(self._raw.read_at(stop - start, start)) if start < stop else b""
+            with reading(self.container.file.path):
+                return bytes(self._raw.read_at(stop - start, start)) if start < stop else b""
         while self.base + len(self._held) < stop and not self._ended:
             self._held += self._pull()
         with memoryview(self._held) as view:
@@ -105,7 +107,8 @@ class Window:
             self.base += count
 
     def _pull(self) -> bytes:
-        chunk: bytes = self._stream.read(_CHUNK)
+        with reading(self.container.file.path, self.container.compression or ""):
+            chunk: bytes = self._stream.read(_CHUNK)
         self._ended = not chunk
         if self._decoder is None:
             return chunk
@@ -158,14 +161,13 @@ def open_window(
     Reaching an offset in a stream means decoding all that precedes it. So with an `owner`, a
     stream that is left part-way is kept for that owner's next read further on.
     """
-    with reading(container.file.path, container.compression or ""):
-        window = _take_idle(owner, container, offset) or Window(storage, container)
-        try:
-            window.forget(offset)
-            yield window
-        except BaseException:
-            window.close()
-            raise
+    window = _take_idle(owner, container, offset) or Window(storage, container)
+    try:
+        window.forget(offset)
+        yield window
+    except BaseException:
+        window.close()
+        raise
     if owner is None or container.seekable or window.exhausted:
         window.close()
         return
