@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from spillflow.backend import Column, Frame
 
 COUNT = "count"
@@ -21,19 +19,8 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, column: Column) -> "Moments":
         """The moments of the values that are neither null nor NaN."""
-        values = column.nan_to_null().cast(pa.float64())
-        size = len(values) - values.null_count
-        if not size:
-            return cls()
-        rough = values.sum() / size
-        if not math.isfinite(rough):
-            return cls(size, rough, math.nan)
-        # Distances from the mean do not cancel as raw squares do. Their own sum is the rough
-        # mean's rounding error, and taking it out leaves a constant column with no spread at all.
-        distances = values.arithmetic("-", rough)
-        drift = distances.sum()
-        squares = distances.arithmetic("*", distances).sum()
-        return cls(size, rough + drift / size, max(0.0, squares - drift * (drift / size)))
+        (summary,) = column.backend.summarize([column])
+        return cls(summary.size, summary.mean, summary.spread)
 
     @classmethod
     def merge(cls, parts: Sequence["Moments"]) -> "Moments":
