@@ -82,12 +82,19 @@ def test_encodings_and_compression(executor, tmp_path, way):
 
 
 def test_an_uncertain_encoding_is_refused_until_it_is_named(executor, tmp_path):
-    for encoding, city in [("cp1251", "Москва"), ("cp1250", "Wałbrzych"), ("shift_jis", "東京")]:
+    cities = [("cp1251", "Москва"), ("cp1250", "Gdańsk"), ("shift_jis", "東京"), ("cp850", "Sète")]
+    for encoding, city in cities:
         path = write(tmp_path / "a.csv", f"n,city\n1,{city}\n".encode(encoding))
         with pytest.raises(InputError, match=r"encoding is uncertain\. Set `encoding`"):
             scanned(path)
         assert read(executor, path, encoding=encoding)["city"].to_pylist() == [city]
     took_the_host(executor, "converted to UTF-8")
+
+
+@pytest.mark.parametrize("text", ["São João", "MÜNCHEN", "£5", "25°C", "¿Qué?", "“Größe”"])
+def test_a_little_western_european_text_is_enough(tmp_path, text):
+    found = scanned(write(tmp_path / "a.csv", f"n,s\n1,{text}\n".encode("cp1252")))
+    assert found.head(1)["s"].to_pylist() == [text]
 
 
 def test_a_file_without_a_header(executor, tmp_path):

@@ -37,9 +37,17 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 _WESTERN = "cp1252"
 # What text in other code pages turns into when it is read as Western European.
 _UNLIKE_WESTERN = re.compile(
-    r"[a-z][À-ÞŒ]|[À-ÿ]{4}|[ðþýÐÞÝšžŠŽŸƒ]"
-    r"|[^\W\d_][^\x00-\x7fÀ-ÿŒœ\u2019\xb4·\u2013—…\xa0\xad®™°ºª][^\W\d_]"
+    r"""
+    [^\x00-\x7f]{3} | (?<![A-Za-z])[^\x00-\x7f]{2}(?![A-Za-z0-9])  # Another script.
+    | [a-z][À-ÞŒ] | [ðþýÐÞÝšžŠŽŸƒ\udc80-\udcff]  # Letters out of place, or seldom used.
+    | ñ[^aeiouáéíóú] | õ[^e] | [ìùÈ][a-z] | ø[áíé]  # Polish, Czech or Hungarian.
+    | [A-Za-z][\u201a\u201e†‡\u02c6‰\u02dc¢¥¤¹¾] | [£¥¼†‡][a-zà-ÿ]  # Signs that stand for letters.
+    | [A-Za-zà-ÿ][^\x00-\x7fÀ-ÿŒœ\u2019\xb4·\u2013—…\xa0\xad®™°ºª][a-zà-ÿ]
+    """,
+    re.VERBOSE,
 )
+# Below this many letters beyond ASCII, ranking encodings by language is chance.
+_ENOUGH_TO_RANK = 50
 
 
 @dataclass(frozen=True)
@@ -128,12 +136,12 @@ def _legacy(raw: bytes, path: str) -> str:
     """Western European, if the text reads well in it and no better in any other encoding."""
     from charset_normalizer import from_bytes
 
-    lines = [line for line in raw.splitlines() if not line.isascii()]
-    matches = list(from_bytes(b"\n".join(lines[:200])))
-    western = next((match for match in matches if _WESTERN in match.could_be_from_charset), None)
-    if western and not _UNLIKE_WESTERN.search(str(western)):
-        rivals = (match for match in matches if match.chaos <= western.chaos)
-        if all(match.coherence <= western.coherence + 0.1 for match in rivals):
+    sample = b"\n".join([line for line in raw.splitlines() if not line.isascii()][:200])
+    matches = list(from_bytes(sample))
+    if not _UNLIKE_WESTERN.search(sample.decode(_WESTERN, "surrogateescape")):
+        western = [match for match in matches if _WESTERN in match.could_be_from_charset]
+        ranks_well = western and western[0].coherence + 0.1 >= matches[0].coherence
+        if ranks_well or sum(byte > 127 for byte in sample) < _ENOUGH_TO_RANK:
             return _WESTERN
     likely = [codecs.lookup(match.encoding).name for match in matches[:3]]
     raise InputError(
