@@ -18,7 +18,7 @@ GPU_ENVIRONMENT = {
 }
 """Defaults for GPU workers. A variable that is set already wins."""
 
-_TASK_MODULES = ("spillflow.io", "spillflow.publish.write", "spillflow.quality.measure")
+_TASK_MODULES = ("spillflow.io", "spillflow.publish.write", "spillflow.quality.gate")
 _prepared: set[str] = set()
 
 

@@ -24,6 +24,8 @@ from spillflow.pipeline.increment import Increment, plan_increment
 from spillflow.publish.choose import destination_for, existing_output
 from spillflow.publish.destination import PATH_KEY, Destination
 from spillflow.publish.manifest import STATE_FOLDER, Manifest
+from spillflow.quality.drift import Drift, compile_drift
+from spillflow.quality.sources import named_texts, require_modules_from_file
 from spillflow.quality.suite import Rule, compile_rules
 from spillflow.version import __version__
 from spillflow.workflow import Program, compile_steps
@@ -34,7 +36,7 @@ _NOT_IN_THE_RECIPE: dict[str, Any] = {
     **dict.fromkeys(("name", "cluster", "schedule", "notify", "run", "fitted_from"), True),
     "source": {"path", "on_missing"},
     "sources": {"__all__": {"path"}},
-    "validation": {"suite"},
+    "validation": {"suite": True, "project": True, "modules": True, "output": {"suite", "project"}},
     "export": {"path", "keep_versions", "work_directory"},
 }
 
@@ -45,6 +47,7 @@ class Work:
 
     rules: Sequence[Rule]
     program: Program
+    drifts: Sequence[Drift] = ()
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,9 @@ class Plan:
             self.destination.layout(program.schema)
             if self.current is not None and self.increment.kept_files:
                 _require_same_shape(self.config.export, program.schema, self.current)
-            return Work(compile_rules(self.config.validation, schema), program)
+            checks = self.config.validation
+            drifts = compile_drift(checks, schema)
+            return Work(compile_rules(checks, schema, program.schema), program, drifts)
 
     def warnings(self, work: Work) -> list[str]:
         """What the user should know before the run."""
@@ -116,6 +121,7 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
     """Reads config, metadata and samples. `force` reruns what is done; `refit` rebuilds all."""
     config = pipeline.config
     with pipeline.located():
+        require_modules_from_file(pipeline.layers)
         cluster = foresee_cluster(config.cluster)
         destination = destination_for(config.export)
         _refuse_overlap(config.source.paths, destination)
@@ -192,8 +198,7 @@ def _recipe(config: PipelineConfig, donor_version: str | None, further: Mapping[
             for file in list_files(config.source.model_copy(update={"path": path}))
         ]
     stamps += [(file.size, file.stamp) for each in further.values() for file in each.files]
-    suite = config.validation.suite
-    text = Path(suite).read_text(errors="replace") if suite and os.path.isfile(suite) else suite
+    text = named_texts(config.validation)
     settings = config.model_dump(mode="json", exclude=_NOT_IN_THE_RECIPE, exclude_defaults=True)
     return _digest([__version__, settings, stamps, text, donor_version])
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime as dt
-import itertools
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -32,7 +31,7 @@ from spillflow.publish.manifest import (
     new_version,
 )
 from spillflow.publish.write import Written, write_table
-from spillflow.quality.gate import QUARANTINE_FOLDER, GateReport, run_gate
+from spillflow.quality.gate import NUMBERS, QUARANTINE_FOLDER, SIDE, Gate, GateReport
 from spillflow.quality.quarantine import Origins, without
 from spillflow.report.progress import Reporter
 from spillflow.version import __version__
@@ -92,22 +91,18 @@ class Run:
                 self.gate = GateReport.model_validate(saved)
             else:
                 self._checkpoints.begin("validate")
-                paths = [shown(file.path) for file in self.plan.increment.files]
-                starts = [0, *itertools.accumulate(self._opened.file_rows)][:-1]
-                self.gate = run_gate(
-                    self.plan.config.name,
-                    self.plan.config.validation,
-                    self.work.rules,
-                    self._table,
-                    self.executor,
-                    Origins(paths, starts),
-                    folder / "side",
-                    folder / "numbers",
+                plan, opened = self.plan, self._opened
+                paths = [shown(file.path) for file in plan.increment.files]
+                origins, last = Origins.of(paths, opened.file_rows), None
+                if self.work.drifts and plan.current is not None:
+                    last = plan.destination.side_folder(plan.current)
+                self.gate = self._checker.check_source(
+                    self._table, origins, opened.malformed_rows, last, folder
                 )
                 self._checkpoints.finish("validate", self.gate.model_dump())
             self.gate.enforce()
             self._warn(self.gate.warnings())
-            self._table = without(self._table, folder / "numbers")
+            self._table = without(self._table, folder / NUMBERS)
 
     def transform(self) -> None:
         """Fits the steps, or loads their state. Rows are transformed as they are written."""
@@ -128,6 +123,22 @@ class Run:
                 save_fitted(fitted, self.executor, folder)
                 self._checkpoints.finish("transform", {})
             self._output = fitted.transform(self._table, self.executor)
+            if self._checker.checks_output:
+                self._validate_output()
+
+    @property
+    def _checker(self) -> Gate:
+        config, work = self.plan.config, self.work
+        return Gate(config.name, config.validation, work.rules, work.drifts, self.executor)
+
+    def _validate_output(self) -> None:
+        if (saved := self._resume("validate-output")) is None:
+            folder = self._checkpoints.begin("validate-output")
+            saved = self._checker.check_output(self._output, folder).model_dump()
+            self._checkpoints.finish("validate-output", saved)
+        self.gate = self.gate.extended(GateReport.model_validate(saved))
+        self.gate.enforce()
+        self._warn(self.gate.warnings())
 
     def export(self) -> Manifest:
         """Has the workers write the rows, and publishes them."""
@@ -243,7 +254,8 @@ class Run:
         """This run's results and state, and the rows set aside from every published input."""
         folder = self._checkpoints.folder
         side: dict[str, Path] = {}
-        for each in (folder("ingest"), folder("validate") / "side", folder("transform")):
+        results = folder("validate") / SIDE, folder("validate-output") / SIDE
+        for each in (folder("ingest"), *results, folder("transform")):
             for name, path in files_under(each).items():
                 kind, _, file = name.partition("/")
                 set_aside = kind in (QUARANTINE_FOLDER, MALFORMED_FOLDER)

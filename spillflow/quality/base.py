@@ -1,145 +1,159 @@
-"""Checks: expectations in a form that workers can evaluate, partition by partition."""
+"""Checks, and the questions that they ask of the rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from spillflow.backend import Backend, Column, Frame
-from spillflow.engine import ROW
-from spillflow.engine.state import State
+from spillflow.backend import Frame
+from spillflow.backend.types import type_name
+from spillflow.engine.reduce import Reduction
+from spillflow.errors import ConfigError
+from spillflow.quality.conditions import Condition, type_of
+from spillflow.quality.query import parse_condition
+from spillflow.quality.view import View
+
+if TYPE_CHECKING:
+    from spillflow.quality.rows import RowCheck
 
 EXAMPLES = 20
 """How many unexpected values a result shows, as in Great Expectations."""
 
-Verdict = tuple[bool, dict[str, Any]]
-"""Success, and the `result` in Great Expectations' form."""
+_T = TypeVar("_T")
 
 
-class Check(ABC):
-    """One expectation, bound to a schema. Raises `ConfigError` if it cannot be evaluated on it."""
+class Scope(NamedTuple):
+    """Some columns, of the rows that meet a condition."""
 
-    columns: Sequence[str] = ()
-
-    def __init__(self, kwargs: Mapping[str, Any], schema: pa.Schema) -> None:
-        self.kwargs = dict(kwargs)
-
-    @abstractmethod
-    def partial(self, frame: Frame, state: State | None) -> Any:
-        """What one partition contributes, as a small host value."""
-
-    @abstractmethod
-    def merge(self, partials: Sequence[Any]) -> Any:
-        """One contribution from several, which come in row order."""
-
-    @abstractmethod
-    def judge(self, merged: Any) -> Verdict:
-        """The verdict, from the contribution of all rows."""
+    columns: tuple[str, ...]
+    where: Condition | None = None
 
 
 @dataclass(frozen=True)
-class RowTally:
-    """Counts for a row-wise check, and the first unexpected values with their row numbers."""
+class Question(Reduction):
+    """Something to learn in one pass. It is pickled to workers, and equal ones are asked once."""
 
-    rows: int
-    missing: int
-    unexpected: int
-    values: Sequence[Any] = ()
-    row_numbers: Sequence[int] = ()
+    scope: Scope
+
+    @property
+    def column(self) -> str:
+        """The first column."""
+        return self.scope.columns[0]
 
 
-class RowCheck(Check):
-    """A check that each row passes or breaks. Rows whose value is missing are not judged."""
+@dataclass(frozen=True)
+class RowsQuestion(Question):
+    """A question that each partition's rows contribute to."""
 
-    judges_missing: ClassVar[bool] = False
+    @abstractmethod
+    def partial(self, view: View) -> Any:
+        """What one partition contributes, as a small host value."""
+
+    def summarized(self) -> Sequence[str]:
+        """The columns whose summary it may want."""
+        return ()
+
+    def concerns(self, index: int) -> bool:
+        """Whether that partition must be read for it."""
+        return True
+
+
+@dataclass(frozen=True)
+class CountsQuestion(Question):
+    """A question about the distinct values of some columns, and how often each occurs."""
+
+    stays: ClassVar[bool] = False
+    """Whether the answer is a `State` that stays on the workers, for which a `Held` stands."""
+
+    @abstractmethod
+    def partial(self, counts: Frame, index: int) -> Any:
+        """What one bucket of values contributes. No value is in two buckets."""
+
+
+class Held(NamedTuple):
+    """The key in `View.held` of an answer that stayed on the workers, and its `State.params`."""
+
+    key: str
+    params: Mapping[str, Any]
+
+
+Steps = Generator[Sequence[Question], Sequence[Any], _T]
+"""Work that yields the questions for one pass at a time, and is sent their answers."""
+
+
+def ask(question: Question) -> Steps[Any]:
+    """The answer to one question."""
+    (answer,) = yield [question]
+    return answer
+
+
+class Verdict(NamedTuple):
+    """`result` is in Great Expectations' form. `marker` finds the unexpected rows, if any."""
+
+    success: bool
+    result: dict[str, Any]
+    marker: "RowCheck | None" = None
+
+
+class Check(ABC):
+    """One expectation, bound to a schema. Raises `ConfigError` if it cannot be evaluated on it.
+
+    The first line of each check's docstring is its entry in the support table.
+    """
+
+    compares_rows: ClassVar[bool] = False
+    """Whether one row's verdict depends on the others."""
+    on_host: ClassVar[bool] = False
+    """Whether Python judges the values even when they are on a GPU."""
 
     def __init__(self, kwargs: Mapping[str, Any], schema: pa.Schema) -> None:
-        super().__init__(kwargs, schema)
-        self.columns = [kwargs["column"]]
-        self.type = schema.field(kwargs["column"]).type
+        self.kwargs = {name: value for name, value in kwargs.items() if name != "row_condition"}
+        columns = self.columns_in(kwargs)
+        self.types = [type_of(name, schema) for name in columns]
+        try:
+            condition = kwargs.get("row_condition")
+            where = parse_condition(condition, schema) if condition else None
+        except ConfigError as error:
+            raise type(error)(error.problem, ("kwargs", "row_condition")) from None
+        self.scope = Scope(tuple(columns), where)
+        self.bind(schema)
+
+    @staticmethod
+    def columns_in(kwargs: Mapping[str, Any]) -> Sequence[str]:
+        """The columns whose values it judges."""
+        return [kwargs["column"]]
+
+    def bind(self, schema: pa.Schema) -> None:  # noqa: B027
+        """Prepares, and refuses, what depends on the arguments and the columns' types."""
 
     @abstractmethod
-    def breaks(self, values: Column, state: State | None) -> Column | None:
-        """True for the rows that break the check, or `None` if it is plain that none does."""
+    def evaluate(self) -> Steps[Verdict]:
+        """Asks, and judges. This runs in the flow's process."""
 
-    def values(self, frame: Frame) -> Column:
-        """The column that is judged, in which NaN counts as missing."""
-        return frame[self.columns[0]].nan_to_null()
+    @property
+    def column(self) -> str:
+        """The first column."""
+        return self.scope.columns[0]
 
-    def unexpected(self, values: Column, state: State | None) -> Column | None:
-        """`breaks`, without calling it where there is nothing to judge."""
-        if values.null_count == len(values) and not self.judges_missing:
-            return None
-        return self.breaks(values, state)
+    @property
+    def type(self) -> pa.DataType:
+        """The first column's type."""
+        return self.types[0]
 
-    def partial(self, frame: Frame, state: State | None) -> RowTally:
-        values = self.values(frame)
-        mask = self.unexpected(values, state)
-        count = 0 if mask is None else mask.sum()
-        if mask is None or not count:
-            return RowTally(frame.rows, values.null_count, 0)
-        first = Frame(frame.backend, {"value": values, ROW: frame[ROW]}).filter(mask)
-        first = first.slice(0, EXAMPLES)
-        examples = first["value"].to_list(), first[ROW].to_list()
-        return RowTally(frame.rows, values.null_count, count, *examples)
+    def require(self, test: Callable[[pa.DataType], bool], need: str) -> None:
+        """Raises `ConfigError` unless each column's type passes `test`."""
+        for name, kind in zip(self.scope.columns, self.types, strict=True):
+            if not test(kind):
+                raise ConfigError(
+                    f"Column `{name}` is {type_name(kind)}, and this expectation needs {need}. "
+                    "Check another column, or declare its type in `source.dtypes`."
+                )
 
-    def merge(self, partials: Sequence[RowTally]) -> RowTally:
-        return RowTally(
-            sum(tally.rows for tally in partials),
-            sum(tally.missing for tally in partials),
-            sum(tally.unexpected for tally in partials),
-            [value for tally in partials for value in tally.values][:EXAMPLES],
-            [number for tally in partials for number in tally.row_numbers][:EXAMPLES],
-        )
-
-    def judge(self, merged: RowTally) -> Verdict:
-        judged = merged.rows if self.judges_missing else merged.rows - merged.missing
-        result = {
-            "element_count": merged.rows,
-            "unexpected_count": merged.unexpected,
-            "unexpected_percent": _percent(merged.unexpected, judged),
-            "partial_unexpected_list": list(merged.values),
-            "partial_unexpected_index_list": list(merged.row_numbers),
-        }
-        if not self.judges_missing:
-            result["missing_count"] = merged.missing
-            result["missing_percent"] = _percent(merged.missing, merged.rows)
-            result["unexpected_percent_total"] = _percent(merged.unexpected, merged.rows)
-            result["unexpected_percent_nonmissing"] = result["unexpected_percent"]
-        passed = not judged or (judged - merged.unexpected) / judged >= self.kwargs["mostly"]
-        return passed, result
-
-
-class SurveyedCheck(RowCheck):
-    """A row-wise check that needs an earlier pass over all rows, whose outcome is its `state`."""
-
-    @abstractmethod
-    def survey(self, frame: Frame) -> Any:
-        """What one partition contributes to that pass."""
-
-    @abstractmethod
-    def merge_surveys(self, partials: Sequence[Any]) -> Any:
-        """One contribution from several."""
-
-    @abstractmethod
-    def conclude(self, backend: Backend, merged: Any) -> State:
-        """The state, from the contribution of all rows."""
-
-
-def _percent(part: int, whole: int) -> float | None:
-    return part / whole * 100 if whole else None
-
-
-def within(value: Any, kwargs: Mapping[str, Any]) -> bool:
-    """Whether an observed value lies within an expectation's bounds."""
-    if value is None:
-        return False
-    lowest, highest = kwargs.get("min_value"), kwargs.get("max_value")
-    above = lowest is None or (value > lowest if kwargs.get("strict_min") else value >= lowest)
-    below = highest is None or (value < highest if kwargs.get("strict_max") else value <= highest)
-    return bool(above and below)
+    def require_flat(self) -> None:
+        """Raises `ConfigError` for lists, structs and maps."""
+        self.require(lambda kind: not pa.types.is_nested(kind), "single values")
 
 
 CHECKS: dict[str, type[Check]] = {}

@@ -1,22 +1,31 @@
 """The gate: measures, and then fails, quarantines or warns."""
 
-import json
+import shutil
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
 from spillflow.config.validate import ValidateConfig
 from spillflow.engine import Executor, Table
 from spillflow.errors import QualityError
-from spillflow.quality.base import RowCheck
-from spillflow.quality.measure import measure
+from spillflow.publish.destination import files_under, link_or_copy
+from spillflow.quality.base import Verdict
+from spillflow.quality.drift import CATEGORIES_FOLDER, Drift
+from spillflow.quality.findings import short
+from spillflow.quality.measure import Examiner
+from spillflow.quality.profile import Profile, profile
 from spillflow.quality.quarantine import Broken, Origins, quarantine
-from spillflow.quality.results import finding, suite_result
+from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE, save_results
 from spillflow.quality.suite import Rule
 
-RESULTS_FILE = "validation.json"
 QUARANTINE_FOLDER = "quarantine"
+SIDE = "side"
+"""Under a stage's folder, what is published with the output."""
+NUMBERS = "numbers"
+"""Under a stage's folder, the quarantined rows' numbers."""
 
 
 class Outcome(BaseModel):
@@ -26,13 +35,18 @@ class Outcome(BaseModel):
     success: bool
     blocking: bool
     finding: str
+    severity: str = "critical"
+    quarantines: bool = False
+    """Whether its unexpected rows are set aside."""
+    examples: list[str] = []
 
 
 class GateReport(BaseModel):
-    """How the whole suite fared."""
+    """How a whole suite fared."""
 
     outcomes: list[Outcome] = []
     quarantined: int = 0
+    remarks: list[str] = []
 
     def enforce(self) -> None:
         """Raises `QualityError` if the gate is closed."""
@@ -43,43 +57,116 @@ class GateReport(BaseModel):
             )
 
     def warnings(self) -> list[str]:
-        """A line for each expectation that failed without closing the gate."""
+        """The remarks, and a line for each expectation that failed without closing the gate."""
         failed = (each for each in self.outcomes if not each.success and not each.blocking)
-        return [f"Failed {each.expectation}: {each.finding}" for each in failed]
+        return [*self.remarks, *(f"Failed {each.expectation}: {each.finding}" for each in failed)]
+
+    def extended(self, later: "GateReport") -> "GateReport":
+        """With the outcomes of `later` in place of any that have the same names."""
+        by_name = {each.expectation: each for each in (*self.outcomes, *later.outcomes)}
+        return self.model_copy(update={"outcomes": list(by_name.values())})
 
 
-def run_gate(
-    name: str,
-    config: ValidateConfig,
-    rules: Sequence[Rule],
-    table: Table,
-    executor: Executor,
-    origins: Origins,
-    side: Path,
-    numbers_folder: Path,
-) -> GateReport:
-    """Leaves the results and any quarantined rows in `side`."""
-    if not rules:
-        return GateReport()
-    measured = measure([rule.check for rule in rules], table, executor)
-    results = suite_result(name, rules, measured.verdicts)
-    side.mkdir(parents=True, exist_ok=True)
-    (side / RESULTS_FILE).write_text(json.dumps(results.to_json_dict(), indent=1))
+@dataclass(frozen=True)
+class Gate:
+    """One run's expectations. Each check leaves its results under `SIDE` in the given folder."""
 
-    report, broken = GateReport(), []
-    for i, (rule, verdict) in enumerate(zip(rules, measured.verdicts, strict=True)):
-        success, result = verdict
-        sets_aside = config.on_failure == "quarantine" and rule.quarantines
-        if sets_aside and result["unexpected_count"]:
-            assert isinstance(rule.check, RowCheck)
-            broken.append(Broken(rule.check, rule.label, measured.states.get(i)))
-        blocking = not success and rule.critical and config.on_failure != "warn" and not sets_aside
-        report.outcomes.append(
-            Outcome(
-                expectation=rule.label, success=success, blocking=blocking, finding=finding(verdict)
-            )
+    name: str
+    config: ValidateConfig
+    rules: Sequence[Rule]
+    drifts: Sequence[Drift]
+    executor: Executor
+
+    def check_source(
+        self, table: Table, origins: Origins, malformed: int, last: Path | None, folder: Path
+    ) -> GateReport:
+        """`last` has the side files of the last published run."""
+        side, report = folder / SIDE, GateReport()
+        side.mkdir(parents=True, exist_ok=True)
+        rules = [rule for rule in self.rules if not rule.of_output]
+        rules += self._drift_rules(table, last, folder / "last", report)
+        others: list[Any] = [profile(table)] if self.config.profile or self.drifts else []
+        others += [work for drift in self.drifts for work in drift.remember(table.schema, side)]
+        examiner = Examiner(table, self.executor)
+        answers = examiner.run([*(rule.check.evaluate() for rule in rules), *others])
+        shutil.rmtree(folder / "last", ignore_errors=True)
+        verdicts = answers[: len(rules)]
+        if others:
+            answers[len(rules)].save(side)
+        if rules:
+            save_results(side / RESULTS_FILE, self.name, rules, verdicts)
+        judged = list(zip(rules, verdicts, strict=True))
+        report.outcomes = [_outcome(*each, self.config.on_failure) for each in judged]
+        broken = [
+            Broken(verdict.marker, rule.label, outcome.quarantines)
+            for (rule, verdict), outcome in zip(judged, report.outcomes, strict=True)
+            if verdict.marker is not None
+        ]
+        closed = any(outcome.blocking for outcome in report.outcomes)
+        if any(each.takes_out for each in broken) and not closed:
+            folders = side / QUARANTINE_FOLDER, folder / NUMBERS
+            report.quarantined = quarantine(broken, examiner, origins, *folders)
+        self._limit(report, report.quarantined + malformed, origins.rows + malformed)
+        return report
+
+    @property
+    def checks_output(self) -> bool:
+        """Whether any expectation is about the transformed rows."""
+        return any(rule.of_output for rule in self.rules)
+
+    def check_output(self, table: Table, folder: Path) -> GateReport:
+        """Transforms the columns that the output's expectations read, and writes no rows."""
+        rules = [rule for rule in self.rules if rule.of_output]
+        verdicts = Examiner(table, self.executor).run([rule.check.evaluate() for rule in rules])
+        (folder / SIDE).mkdir(parents=True, exist_ok=True)
+        save_results(folder / SIDE / OUTPUT_RESULTS_FILE, f"{self.name} output", rules, verdicts)
+        inherited = "warn" if self.config.on_failure == "warn" else "fail"
+        mode = self.config.output.on_failure or inherited
+        return GateReport(
+            outcomes=[_outcome(*each, mode) for each in zip(rules, verdicts, strict=True)]
         )
-    if broken and not any(outcome.blocking for outcome in report.outcomes):
-        folder = side / QUARANTINE_FOLDER
-        report.quarantined = quarantine(broken, table, executor, origins, folder, numbers_folder)
-    return report
+
+    def _drift_rules(
+        self, table: Table, last: Path | None, copy: Path, report: GateReport
+    ) -> list[Rule]:
+        before = None
+        if last is not None:
+            before = Profile.load(last)
+            # Workers may see the run's folder, and not this machine's copy of a remote output.
+            for name, path in files_under(last / CATEGORIES_FOLDER).items():
+                link_or_copy(path, copy / CATEGORIES_FOLDER / name)
+        rules = [drift.against(table.schema, before, copy) for drift in self.drifts]
+        if idle := [d.label for d, rule in zip(self.drifts, rules, strict=True) if rule is None]:
+            more = f" and {len(idle) - 3} more" if len(idle) > 3 else ""
+            report.remarks.append(
+                f"No published run has figures to compare with, so this one sets them for "
+                f"{', '.join(idle[:3])}{more}."
+            )
+        return [rule for rule in rules if rule is not None]
+
+    def _limit(self, report: GateReport, set_aside: int, read: int) -> None:
+        most = self.config.max_quarantined
+        if most is not None and set_aside and set_aside / read > most:
+            share = f"{set_aside:,} of {read:,} rows ({set_aside / read:.2%}) were set aside"
+            causes = [f"    {o.expectation}: {o.finding}" for o in report.outcomes if o.quarantines]
+            finding = "\n".join([f"{share}, and the limit is {most * 100:g}%", *causes])
+            report.outcomes.append(
+                Outcome(
+                    expectation="max_quarantined", success=False, blocking=True, finding=finding
+                )
+            )
+
+
+def _outcome(rule: Rule, verdict: Verdict, mode: str) -> Outcome:
+    critical = rule.severity == "critical"
+    quarantines = mode == "quarantine" and critical and verdict.marker is not None
+    examples = (short(value) for value in verdict.result.get("partial_unexpected_list", ()))
+    return Outcome(
+        expectation=rule.label,
+        success=verdict.success,
+        blocking=not verdict.success and critical and mode != "warn" and not quarantines,
+        finding=rule.explain(verdict),
+        severity=rule.severity,
+        quarantines=quarantines,
+        examples=list(dict.fromkeys(examples)) if quarantines or not verdict.success else [],
+    )

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,39 +12,47 @@ import numpy as np
 import pyarrow as pa
 
 from spillflow.backend import Column, Frame
-from spillflow.engine import ROW, Executor, Part, Table, Task
+from spillflow.engine import ROW, Part, Table
 from spillflow.engine.state import State
 from spillflow.formats import SIDE_SUFFIX
-from spillflow.quality.base import RowCheck
+from spillflow.quality.measure import Examiner, views
+from spillflow.quality.rows import RowCheck, any_of, spread_over
+from spillflow.quality.view import View
 
 
 @dataclass(frozen=True)
 class Origins:
-    """Files, and the number in the whole source of each one's first row."""
+    """Files, the number in the whole source of each one's first row, and the rows of all."""
 
     paths: Sequence[str]
     first_rows: Sequence[int]
+    rows: int
+
+    @classmethod
+    def of(cls, paths: Sequence[str], file_rows: Sequence[int]) -> "Origins":
+        """From each file's row count."""
+        *first_rows, rows = itertools.accumulate(file_rows, initial=0)
+        return cls(paths, first_rows, rows)
 
     def covering(self, part: Part) -> "Origins":
         """Only the files that `part` has rows of."""
         ends = [part.first_row, part.first_row + max(0, part.rows - 1)]
         start, last = np.searchsorted(self.first_rows, ends, side="right") - 1
-        return Origins(self.paths[start : last + 1], self.first_rows[start : last + 1])
+        return Origins(self.paths[start : last + 1], self.first_rows[start : last + 1], self.rows)
 
 
 @dataclass(frozen=True)
 class Broken:
-    """A check that some row breaks."""
+    """A check that some row breaks. One that does not take rows out is only listed on them."""
 
     check: RowCheck
     label: str
-    state: Task | None
+    takes_out: bool
 
 
 def quarantine(
     broken: Sequence[Broken],
-    table: Table,
-    executor: Executor,
+    examiner: Examiner,
     origins: Origins,
     folder: Path,
     numbers_folder: Path,
@@ -51,14 +60,13 @@ def quarantine(
     """Writes the offending rows to `folder`, and their numbers for `without`. Gives the count."""
     for each in (folder, numbers_folder):
         each.mkdir(parents=True, exist_ok=True)
-    rules = [(each.check, each.label, each.state is not None) for each in broken]
-    states = [each.state for each in broken if each.state is not None]
-    tasks = []
+    table, executor, held = examiner.table, examiner.executor, examiner.held
+    columns, tasks = [*table.schema.names, ROW], []
     for i, part in enumerate(table.parts):
         target = folder / f"rows-{i:06}{SIDE_SUFFIX}"
-        work = partial(_set_aside, rules, origins.covering(part), target, numbers_folder)
-        columns = [*table.schema.names, ROW]
-        tasks.append(table.task(executor, "quarantine", part, work, columns, *states))
+        write = partial(_write, origins.covering(part), target, numbers_folder)
+        work = partial(_set_aside, broken, i, list(held), write)
+        tasks.append(table.task(executor, "quarantine", part, work, columns, *held.values()))
     return sum(executor.compute(tasks, "Quarantining"))
 
 
@@ -79,33 +87,36 @@ def _drop(paths: Sequence[Path], frame: Frame) -> Frame:
 
 
 def _set_aside(
-    rules: Sequence[tuple[RowCheck, str, bool]],
-    origins: Origins,
-    target: Path,
-    numbers_folder: Path,
+    broken: Sequence[Broken],
+    index: int,
+    keys: Sequence[str],
+    write: Callable[[Frame, Column], None],
     frame: Frame,
     *states: State,
 ) -> int:
-    backend, remaining = frame.backend, iter(states)
-    labels, masks = [], []
-    for check, label, surveyed in rules:
-        mask = check.unexpected(check.values(frame), next(remaining) if surveyed else None)
-        if mask is not None:
-            labels.append(label)
-            masks.append(mask.fill_null(False))
-    if not masks:
+    whole, masks = View(frame, index, held=dict(zip(keys, states, strict=True))), {}
+    for i, view, chosen in views(whole, [each.check.scope for each in broken]):
+        if (mask := broken[i].check.unexpected(view)) is not None:
+            masks[i] = (mask if chosen is None else spread_over(mask, chosen)).fill_null(False)
+    reasons = [mask for i, mask in masks.items() if broken[i].takes_out]
+    if not reasons or not (out := any_of(reasons)).sum():
         return 0
-    any_broken = functools.reduce(lambda left, right: left | right, masks)
-    rows = frame.filter(any_broken)
-    if not rows.rows:
-        return 0
+    order = sorted(masks)
+    failed = frame.backend.filter([masks[i] for i in order], out)
+    write(frame.filter(out), _label_lists([broken[i].label for i in order], failed))
+    return len(failed[0])
 
+
+def _write(
+    origins: Origins, target: Path, numbers_folder: Path, rows: Frame, failed: Column
+) -> None:
+    backend = rows.backend
     numbers = rows[ROW].to_arrow().to_numpy()
     files = np.searchsorted(origins.first_rows, numbers, side="right") - 1
     added = {
         "_file": backend.column(pa.array(origins.paths)).take(backend.column(pa.array(files))),
         "_row": backend.column(pa.array(numbers - np.asarray(origins.first_rows)[files])),
-        "_failed": _label_lists(labels, backend.filter(masks, any_broken)),
+        "_failed": failed,
     }
     rows = rows.select(name for name in rows.names if name != ROW)
     for name, column in added.items():
@@ -115,7 +126,6 @@ def _set_aside(
     with open(target, "wb") as sink:
         backend.write_parquet(rows, sink, "snappy")
     np.save(numbers_folder / f"{numbers[0]}-{numbers[-1]}.npy", numbers)
-    return rows.rows
 
 
 def _label_lists(labels: Sequence[str], masks: Sequence[Column]) -> Column:

@@ -1,64 +1,78 @@
-"""Verdicts as Great Expectations' own result objects, and as sentences."""
+"""Verdicts as Great Expectations' own result objects, and those as files."""
 
+import datetime as dt
+import json
+import math
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from spillflow.quality.base import Verdict
 from spillflow.quality.suite import Rule
 
-_EXAMPLES_IN_A_MESSAGE = 5
-_LONGEST_EXAMPLE = 60
+FORMAT_VERSION = 1
+RESULTS_FILE = "validation.json"
+OUTPUT_RESULTS_FILE = "validation-output.json"
 
 
-def suite_result(name: str, rules: Sequence[Rule], verdicts: Sequence[Verdict]) -> Any:
-    """A real `ExpectationSuiteValidationResult`."""
-    from great_expectations.core import (
-        ExpectationSuiteValidationResult,
-        ExpectationValidationResult,
-    )
+def save_results(path: Path, name: str, rules: Sequence[Rule], verdicts: Sequence[Verdict]) -> None:
+    """Writes a real `ExpectationSuiteValidationResult`."""
+    import great_expectations
+    from great_expectations.core import ExpectationSuiteValidationResult
 
-    results = [
-        ExpectationValidationResult(
-            success=success,
-            expectation_config=rule.expectation.configuration,
-            result={key: _plain(value) for key, value in result.items()},
-        )
-        for rule, (success, result) in zip(rules, verdicts, strict=True)
-    ]
-    passed = sum(success for success, _ in verdicts)
+    results = [_result(rule, verdict) for rule, verdict in zip(rules, verdicts, strict=True)]
+    passed = sum(verdict.success for verdict in verdicts)
     statistics = {
         "evaluated_expectations": len(results),
         "successful_expectations": passed,
         "unsuccessful_expectations": len(results) - passed,
-        "success_percent": passed / len(results) * 100 if results else None,
+        "success_percent": passed / len(results) * 100,
     }
-    return ExpectationSuiteValidationResult(
-        success=passed == len(results), results=results, suite_name=name, statistics=statistics
+    meta = {
+        "format_version": FORMAT_VERSION,
+        "great_expectations_version": great_expectations.__version__,
+        "run_id": {"run_name": "spillflow", "run_time": dt.datetime.now(dt.UTC).isoformat()},
+    }
+    suite: Any = ExpectationSuiteValidationResult(
+        passed == len(results), results, name, statistics=statistics, meta=meta
     )
+    path.write_text(json.dumps(suite.to_json_dict(), indent=1))
+
+
+def load_results(path: Path) -> Any:
+    """The `ExpectationSuiteValidationResult` in a file of results."""
+    from great_expectations.core.expectation_validation_result import (
+        expectationSuiteValidationResultSchema as schema,
+    )
+
+    return schema.load(json.loads(path.read_bytes()))
+
+
+def _result(rule: Rule, verdict: Verdict) -> Any:
+    from great_expectations.core import ExpectationValidationResult
+
+    result = _plain(verdict.result)
+    if "element_count" in result:
+        counts = Counter(map(json.dumps, result["partial_unexpected_list"])).most_common()
+        result["partial_unexpected_counts"] = [
+            {"value": json.loads(value), "count": count} for value, count in counts
+        ]
+    return ExpectationValidationResult(verdict.success, rule.expectation.configuration, result)
 
 
 def _plain(value: Any) -> Any:
-    """Values that JSON cannot hold, such as bytes and durations, as their text."""
-    if isinstance(value, list):
+    """Values that JSON cannot hold, such as bytes, dates and infinity, as their text."""
+    if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return value if isinstance(value, bool | int | float | str | dict | None) else str(value)
-
-
-def finding(verdict: Verdict) -> str:
-    """What was observed, in a few words."""
-    _, result = verdict
-    if "unexpected_count" in result:
-        counts = f"{result['unexpected_count']:,} of {result['element_count']:,} rows unexpected"
-        shown = dict.fromkeys(_short(v) for v in result["partial_unexpected_list"] if v is not None)
-        examples = ", ".join(list(shown)[:_EXAMPLES_IN_A_MESSAGE])
-        return f"{counts}, such as {examples}" if examples else counts
-    if "details" in result:
-        return f"mismatched: {result['details']['mismatched']}"
-    if "observed_value" in result:
-        return f"observed {result['observed_value']}"
-    return "found" if verdict[0] else "not found"
-
-
-def _short(value: Any) -> str:
-    text = repr(value) if isinstance(value, str) else str(value)
-    return text if len(text) <= _LONGEST_EXAMPLE else text[: _LONGEST_EXAMPLE - 3] + "..."
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, np.generic):
+        return _plain(value.item())
+    if isinstance(value, dt.date):
+        return value.isoformat()
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value if isinstance(value, bool | int | float | str | None) else str(value)

@@ -1,175 +1,189 @@
-"""Checks that each row passes or breaks."""
+"""What the checks that each row passes or breaks have in common."""
 
-import contextlib
-import datetime as dt
-import math
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+import functools
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from spillflow.backend import Backend, Column, Frame
-from spillflow.backend.column import Comparison
-from spillflow.backend.types import integer_range, is_number, scalar, type_name
-from spillflow.engine.state import State, Tables
-from spillflow.engine.statistics import COUNT, count_values, merge_counts
-from spillflow.errors import ConfigError
-from spillflow.quality.base import RowCheck, SurveyedCheck, evaluates
+from spillflow.backend import Column, Frame
+from spillflow.backend.rows import run_numbers
+from spillflow.engine import ROW
+from spillflow.quality.base import EXAMPLES, Check, RowsQuestion, Steps, Verdict, ask
+from spillflow.quality.values import to_python
+from spillflow.quality.view import View
 
-
-def _refuse(check: RowCheck, need: str) -> ConfigError:
-    return ConfigError(
-        f"Column `{check.columns[0]}` is {type_name(check.type)}, and this expectation needs "
-        f"{need}. Check another column, or declare its type in `source.dtypes`."
-    )
+Example = tuple[int, Any]
+"""An unexpected value, after its row's number."""
 
 
-@evaluates("expect_column_values_to_not_be_null")
-class NotNull(RowCheck):
-    """No value is null or NaN."""
-
-    judges_missing = True
-
-    def breaks(self, values: Column, state: State | None) -> Column | None:
-        return values.is_null() if values.null_count else None
+def any_of(masks: Iterable[Column]) -> Column:
+    """Where any of one or more masks is true."""
+    return functools.reduce(lambda left, right: left | right, masks)
 
 
-@evaluates("expect_column_values_to_be_between")
-class Between(RowCheck):
-    """Each number, date or time lies within the bounds."""
-
-    def __init__(self, kwargs: Mapping[str, Any], schema: pa.Schema) -> None:
-        super().__init__(kwargs, schema)
-        self._compared_as = _comparison_type(self.type)
-        self._tests: list[tuple[Comparison, Any]] = []
-        if kwargs.get("min_value") is not None:
-            self._add("<=" if kwargs["strict_min"] else "<", kwargs["min_value"])
-        if kwargs.get("max_value") is not None:
-            self._add(">=" if kwargs["strict_max"] else ">", kwargs["max_value"])
-
-    def _add(self, op: Comparison, bound: Any) -> None:
-        kind = self._compared_as
-        if pa.types.is_null(kind):
-            return
-        if isinstance(bound, dt.date) != pa.types.is_timestamp(kind):
-            raise _refuse(self, "dates or times" if isinstance(bound, dt.date) else "numbers")
-        if isinstance(bound, dt.date):
-            self._tests.append((op, _moment(bound, kind)))
-        elif pa.types.is_integer(kind):
-            self._tests += _integer_tests(op, bound, kind)
-        elif pa.types.is_floating(kind):
-            self._tests.append((op, bound))
-        else:
-            raise _refuse(self, "numbers")
-
-    def breaks(self, values: Column, state: State | None) -> Column | None:
-        values, mask = values.cast(self._compared_as), None
-        for op, bound in self._tests:
-            beyond = values.compare(op, bound)
-            mask = beyond if mask is None else mask | beyond
-        return mask
+def spread_over(mask: Column, chosen: Column) -> Column:
+    """A mask of the rows that `chosen` kept, as a mask of all rows."""
+    return mask.take(run_numbers(chosen)) & chosen
 
 
-def _comparison_type(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_boolean(kind):
-        return pa.int8()
-    if pa.types.is_decimal(kind):
-        return pa.float64()
-    if pa.types.is_date(kind):
-        return pa.timestamp("us")
-    if pa.types.is_timestamp(kind) and kind.unit != "ns":
-        return pa.timestamp("us", kind.tz)
-    return kind
+class Tally(NamedTuple):
+    """`found` has the first partitions with unexpected rows, and how many each has."""
+
+    rows: int
+    skipped: int
+    unexpected: int
+    found: Sequence[tuple[int, int]]
+    examples: Sequence[Example]
 
 
-def _moment(bound: dt.date, kind: pa.DataType) -> Any:
-    """A date is its midnight, and a time without a zone is in the column's zone."""
-    moment = bound if isinstance(bound, dt.datetime) else dt.datetime.combine(bound, dt.time())
-    if moment.tzinfo is None and kind.tz:
-        zoned = pc.assume_timezone(moment, kind.tz, ambiguous="earliest", nonexistent="latest")
-        return zoned.as_py()
-    if moment.tzinfo is not None and not kind.tz:
-        raise ConfigError(f"The bound {moment} has a time zone, and the column has none. Drop it.")
-    return moment
+class RowCheck(Check):
+    """A check that each row passes or breaks. Rows whose value is missing are not judged.
+
+    It is pickled to the workers, with whatever earlier passes have taught it.
+    """
+
+    judges_missing: ClassVar[bool] = False
+    reads_summary: ClassVar[bool] = False
+
+    @abstractmethod
+    def breaks(self, view: View) -> Column | None:
+        """True for the unexpected rows, or `None` if it is plain that there are none."""
+
+    def skipped(self, view: View) -> int:
+        """How many rows are not judged."""
+        return 0 if self.judges_missing else view.missing(self.column)
+
+    def unexpected(self, view: View) -> Column | None:
+        """`breaks`, without calling it where there is nothing to judge."""
+        return None if self.skipped(view) == view.rows else self.breaks(view)
+
+    def count(self, view: View) -> int:
+        """How many rows are unexpected."""
+        mask = self.unexpected(view)
+        return 0 if mask is None else int(mask.sum())
+
+    def show(self, values: Sequence[Any]) -> Any:
+        """An unexpected row's values, in the form that the result lists."""
+        return values[0]
+
+    def examples(self, view: View) -> list[Example]:
+        """The first unexpected rows."""
+        mask = self.unexpected(view)
+        if mask is None:
+            return []
+        columns = [view.frame[ROW], *(view[name] for name in self.scope.columns)]
+        first = Frame(view.backend, {str(i): each for i, each in enumerate(columns)})
+        first = first.filter(mask).slice(0, EXAMPLES)
+        rows = zip(*(to_python(each.to_arrow()) for each in first.columns.values()), strict=True)
+        return [(number, self.show(values)) for number, *values in rows]
+
+    def evaluate(self) -> Steps[Verdict]:
+        return (yield from self.conclude((yield from ask(Count(self.scope, self)))))
+
+    def conclude(self, tally: Tally) -> Steps[Verdict]:
+        """The verdict. Only the partitions that hold the first unexpected rows give examples."""
+        wanted, covered = [], 0
+        for index, count in tally.found:
+            if index and covered < EXAMPLES:
+                wanted.append(index)
+            covered += count
+        examples = list(tally.examples)
+        if wanted:
+            examples += yield from ask(_Examples(self.scope, self, frozenset(wanted)))
+        judged = tally.rows - tally.skipped
+        result = {
+            "element_count": tally.rows,
+            "unexpected_count": tally.unexpected,
+            "unexpected_percent": _percent(tally.unexpected, judged),
+            "partial_unexpected_list": [value for _, value in examples[:EXAMPLES]],
+            "partial_unexpected_index_list": [number for number, _ in examples[:EXAMPLES]],
+        }
+        if not self.judges_missing:
+            result["missing_count"] = tally.skipped
+            result["missing_percent"] = _percent(tally.skipped, tally.rows)
+            result["unexpected_percent_total"] = _percent(tally.unexpected, tally.rows)
+            result["unexpected_percent_nonmissing"] = result["unexpected_percent"]
+        passed = not judged or (judged - tally.unexpected) / judged >= self.kwargs["mostly"]
+        return Verdict(passed, result, self if tally.unexpected else None)
 
 
-def _integer_tests(op: Comparison, bound: float, kind: pa.DataType) -> list[tuple[Comparison, int]]:
-    """The same test against a bound that the type holds; none if no value could fail it."""
-    lowest, highest = integer_range(kind)
-    if not lowest <= bound <= highest:
-        always = (bound > highest) == (op in ("<", "<="))
-        return [(">=", lowest)] if always else []
-    return [(op, math.ceil(bound) if op in ("<", ">=") else math.floor(bound))]
+def _percent(part: int, whole: int) -> float | None:
+    return part / whole * 100 if whole else None
 
 
-@evaluates("expect_column_values_to_be_in_set")
-class InSet(RowCheck):
-    """Each value is in the set. A member that the column's type cannot hold matches nothing."""
+class ColumnsCheck(RowCheck):
+    """A row-wise check of several columns. `ignore_row_if` says which rows are not judged."""
 
-    def __init__(self, kwargs: Mapping[str, Any], schema: pa.Schema) -> None:
-        super().__init__(kwargs, schema)
-        if pa.types.is_nested(self.type):
-            raise _refuse(self, "single values")
-        self._compared_as = pa.float64() if pa.types.is_floating(self.type) else self.type
-        members = []
-        for value in kwargs["value_set"] or ():
-            with contextlib.suppress(ValueError):
-                # Adding zero turns -0.0 into 0.0, as `as_key` does to the column.
-                plain = value + 0.0 if isinstance(value, float) else value
-                members.append(scalar(plain, self._compared_as))
-        self._members = pa.array(members, self._compared_as).drop_null()
+    @staticmethod
+    def columns_in(kwargs: Mapping[str, Any]) -> Sequence[str]:
+        if "column_A" in kwargs:
+            return [kwargs["column_A"], kwargs["column_B"]]
+        return list(kwargs["column_list"])
 
-    def breaks(self, values: Column, state: State | None) -> Column | None:
-        if self.kwargs["value_set"] is None:
-            return None
-        return ~values.cast(self._compared_as).as_key().is_in(self._members)
+    def _ignored(self, view: View) -> Column | None:
+        rule, names = self.kwargs.get("ignore_row_if", "never"), self.scope.columns
+        gaps = [name for name in names if view.missing(name)]
+        if rule in ("either_value_is_missing", "any_value_is_missing") and gaps:
+            return view.shared(("any null", names), lambda: any_of(view[n].is_null() for n in gaps))
+        if rule in ("both_values_are_missing", "all_values_are_missing") and gaps == list(names):
+            return view.shared(
+                ("all null", names), lambda: ~any_of(view[n].is_valid() for n in gaps)
+            )
+        return None
 
+    def skipped(self, view: View) -> int:
+        ignored = self._ignored(view)
+        return 0 if ignored is None else int(ignored.sum())
 
-@evaluates("expect_column_values_to_match_regex")
-class MatchRegex(RowCheck):
-    """Python's `re.search` finds the pattern in each value."""
+    def unexpected(self, view: View) -> Column | None:
+        mask, ignored = self.breaks(view) if view.rows else None, self._ignored(view)
+        return mask if mask is None or ignored is None else mask & ~ignored
 
-    def __init__(self, kwargs: Mapping[str, Any], schema: pa.Schema) -> None:
-        super().__init__(kwargs, schema)
-        if not (self.type in (pa.string(), pa.null()) or pa.types.is_integer(self.type)):
-            raise _refuse(self, "text or integers")
-        try:
-            re.compile(kwargs["regex"])
-        except re.error as error:
-            raise ConfigError(f"This is no regex: {error}.", ("kwargs", "regex")) from None
-
-    def breaks(self, values: Column, state: State | None) -> Column | None:
-        text = values.integers_to_text() if is_number(values.type) else values
-        return ~text.search(self.kwargs["regex"])
+    def show(self, values: Sequence[Any]) -> Any:
+        if "column_A" in self.kwargs:
+            return list(values)
+        return dict(zip(self.scope.columns, values, strict=True))
 
 
-@evaluates("expect_column_values_to_be_unique")
-class Unique(SurveyedCheck):
-    """No value occurs twice in the whole table. Every copy of one that does is unexpected."""
+@dataclass(frozen=True)
+class Count(RowsQuestion):
+    """A check's `Tally`, with examples from the first partition."""
 
-    def __init__(self, kwargs: Mapping[str, Any], schema: pa.Schema) -> None:
-        super().__init__(kwargs, schema)
-        if pa.types.is_nested(self.type):
-            raise _refuse(self, "single values")
+    check: RowCheck
 
-    def survey(self, frame: Frame) -> Frame:
-        key = frame[self.columns[0]].as_key()
-        key = key.cast(pa.int8()) if pa.types.is_null(key.type) else key
-        return count_values(Frame(frame.backend, {"value": key}))
+    def summarized(self) -> Sequence[str]:
+        typed = zip(self.scope.columns, self.check.types, strict=True)
+        return [n for n, kind in typed if self.check.reads_summary or pa.types.is_floating(kind)]
 
-    def merge_surveys(self, partials: Sequence[Frame]) -> Frame:
-        return merge_counts(partials)
+    def partial(self, view: View) -> Tally:
+        count = self.check.count(view)
+        examples = self.check.examples(view) if count and not view.index else []
+        found = [(view.index, count)] if count else []
+        return Tally(view.rows, self.check.skipped(view), count, found, examples)
 
-    def conclude(self, backend: Backend, merged: Frame) -> State:
-        repeated = merged[COUNT].compare(">", 1) & merged["value"].is_valid()
-        return State({}, Tables({"repeated": merged.select(["value"]).filter(repeated)}))
+    def merge(self, partials: Sequence[Tally]) -> Tally:
+        return Tally(
+            sum(tally.rows for tally in partials),
+            sum(tally.skipped for tally in partials),
+            sum(tally.unexpected for tally in partials),
+            [each for tally in partials for each in tally.found][:EXAMPLES],
+            partials[0].examples,
+        )
 
-    def breaks(self, values: Column, state: State | None) -> Column | None:
-        assert state is not None
-        repeated = state.tables["repeated"]
-        if not repeated.rows:
-            return None
-        lookup = state.tables.derived("index", lambda: values.backend.lookup([repeated["value"]]))
-        return lookup.find([values.as_key()]).compare(">=", 0)
+
+@dataclass(frozen=True)
+class _Examples(RowsQuestion):
+    check: RowCheck
+    partitions: frozenset[int]
+
+    def concerns(self, index: int) -> bool:
+        return index in self.partitions
+
+    def partial(self, view: View) -> list[Example]:
+        return self.check.examples(view) if self.concerns(view.index) else []
+
+    def merge(self, partials: Sequence[list[Example]]) -> list[Example]:
+        return [example for each in partials for example in each][:EXAMPLES]

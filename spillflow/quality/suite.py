@@ -1,28 +1,42 @@
 """From the `validate` section to real `Expectation` objects, and the checks that evaluate them."""
 
-import json
-from collections.abc import Iterator
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from spillflow import telemetry
 from spillflow.config.base import expand_columns, is_glob
-from spillflow.config.validate import ExpectationConfig, ValidateConfig
-from spillflow.errors import ConfigError, Key, at, suggest
-from spillflow.quality import rows, table
-from spillflow.quality.base import CHECKS, Check, RowCheck, SurveyedCheck
-
-__all__ = ["Rule", "compile_rules", "rows", "table"]
+from spillflow.config.validate import ExpectationConfig, SuiteConfig, ValidateConfig
+from spillflow.errors import ConfigError, at, suggest
+from spillflow.quality import sources
+from spillflow.quality.base import CHECKS, Check, Verdict
+from spillflow.quality.checks.custom import custom_check
+from spillflow.quality.checks.table import Unevaluable
+from spillflow.quality.conditions import MissingColumnError, type_of
+from spillflow.quality.findings import finding
+from spillflow.quality.host import Module, expectation_classes, expectation_of
 
 # Some of these hold Great Expectations' own types, which would make the workers import it.
 _NOT_ARGUMENTS = {
-    *("id", "meta", "notes", "description", "severity", "rendered_content"),
-    *("result_format", "catch_exceptions", "batch_id"),
+    *("id", "meta", "notes", "description", "severity", "rendered_content", "windows"),
+    *("result_format", "catch_exceptions", "batch_id", "condition_parser", "library_metadata"),
 }
-_UNSUPPORTED = ("row_condition", "windows")
+_EXACT_NUMBERS = ("min_value", "max_value", "sum_total")
+_NEEDS_NO_COLUMN = "expect_column_to_exist"
+
+NEEDS_A_DATABASE = {
+    "expect_column_values_to_match_like_pattern": "Use `expect_column_values_to_match_regex`.",
+    "expect_column_values_to_match_like_pattern_list": "Use the expectation for a regex list.",
+    "expect_column_values_to_not_match_like_pattern": "Use the expectation for a regex.",
+    "expect_column_values_to_not_match_like_pattern_list": "Use the expectation for a regex list.",
+    "expect_query_results_to_match_comparison": "Compare the tables in their database.",
+    "expect_table_row_count_to_equal_other_table": "A drift check compares with the last run.",
+    "unexpected_rows_expectation": "Derive the condition as a column, and check the output.",
+}
+"""The core expectations that Great Expectations cannot run on pandas either, and what to do."""
 
 
 @dataclass(frozen=True)
@@ -32,93 +46,154 @@ class Rule:
     expectation: Any
     check: Check
     label: str
-    critical: bool
+    of_output: bool = False
+    explain: Callable[[Verdict], str] = finding
 
     @property
-    def quarantines(self) -> bool:
-        """Whether breaking it takes a row out under `on_failure: quarantine`."""
-        return self.critical and isinstance(self.check, RowCheck)
+    def severity(self) -> str:
+        """`critical`, `warning` or `info`."""
+        return str(self.expectation.severity.value)
 
     @property
     def compares_rows(self) -> bool:
         """Whether one row's verdict depends on the others."""
-        return isinstance(self.check, SurveyedCheck)
+        return self.check.compares_rows
+
+    def describe(self) -> str:
+        """Its line in `spillflow plan`."""
+        if isinstance(self.check, Unevaluable):
+            return f"{self.label}: will fail. {self.check.reason}"
+        remarks = [self.severity] * (self.severity != "critical")
+        remarks += ["on the host"] * self.check.on_host
+        return f"{self.label} [{', '.join(remarks)}]" if remarks else self.label
 
 
-def compile_rules(config: ValidateConfig, schema: pa.Schema) -> list[Rule]:
+def compile_rules(
+    config: ValidateConfig, schema: pa.Schema, output_schema: pa.Schema | None = None
+) -> list[Rule]:
     """Raises `ConfigError` for any expectation that cannot be evaluated: none is skipped."""
-    # Names are checked first, since Great Expectations takes seconds to import.
-    expanded = []
-    for key, entry in _entries(config):
-        with at(*key):
-            expanded += [(key, each) for each in _expand(entry, schema.names)]
-    rules = []
-    for key, entry in expanded:
-        with at(*key):
-            rules.append(_rule(entry, schema))
+    with at("validate"):
+        rules = _compile(config, config, schema)
+        if output_schema is not None:
+            with at("output"):
+                rules += [
+                    dataclasses.replace(rule, label=f"output: {rule.label}", of_output=True)
+                    for rule in _compile(config.output, config, output_schema)
+                ]
     return rules
 
 
-def _entries(config: ValidateConfig) -> Iterator[tuple[Key, ExpectationConfig]]:
-    for index, entry in enumerate(config.expectations):
-        yield ("validate", "expectations", index), entry
-    if config.suite is None:
-        return
-    try:
-        stored = json.loads(Path(config.suite).read_bytes())["expectations"]
-        entries = [
-            ExpectationConfig(**{k: e[k] for k in ExpectationConfig.model_fields if e.get(k)})
-            for e in stored
-        ]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        reason = "does not exist" if isinstance(error, FileNotFoundError) else "cannot be read"
-        problem = f"{config.suite} {reason}. It should be a Great Expectations 1.x suite in JSON."
-        raise ConfigError(problem, ("validate", "suite")) from error
-    for index, entry in enumerate(entries):
-        yield ("validate", "suite", index), entry
+def _compile(section: SuiteConfig, config: ValidateConfig, schema: pa.Schema) -> list[Rule]:
+    # Names are checked first, since Great Expectations takes seconds to import.
+    expanded = []
+    for entry in sources.entries(section):
+        with at(*entry.key):
+            given = _filled(entry.config, {**entry.parameters, **config.parameters})
+            if not config.modules:
+                _require_known(given.type, CHECKS)
+            expanded += [(entry, each) for each in _expand(given, schema.names, entry.is_inline)]
+    modules = sources.modules(config)
+    with at("modules"):
+        for module in modules:
+            module.load()
+    rules, seen = [], Counter[str]()
+    for entry, given in expanded:
+        with at(*entry.key):
+            rule = rule_of(given, schema, modules, missing_fails=not entry.is_inline)
+        seen[rule.label] += 1
+        repeat = f" #{seen[rule.label]}" if seen[rule.label] > 1 else ""
+        rules.append(dataclasses.replace(rule, label=rule.label + repeat))
+    return rules
 
 
-def _expand(entry: ExpectationConfig, names: list[str]) -> list[ExpectationConfig]:
-    if entry.type not in CHECKS:
-        problem = f"Spillflow cannot evaluate `{entry.type}`. {suggest(entry.type, CHECKS)}"
+def _require_known(name: str, known: Mapping[str, Any]) -> None:
+    if name in NEEDS_A_DATABASE:
+        problem = f"`{name}` needs a SQL database. {NEEDS_A_DATABASE[name]}"
         raise ConfigError(problem, ("type",))
+    if name not in known:
+        raise ConfigError(
+            f"Spillflow cannot evaluate `{name}`. {suggest(name, known)} The file that defines "
+            "a custom expectation goes in `validate.modules`.",
+            ("type",),
+        )
+
+
+def _filled(entry: ExpectationConfig, parameters: Mapping[str, Any]) -> ExpectationConfig:
+    kwargs = dict(entry.kwargs)
+    for name, value in entry.kwargs.items():
+        if isinstance(value, dict) and "$PARAMETER" in value:
+            if (wanted := str(value["$PARAMETER"])) not in parameters:
+                problem = (
+                    f"The parameter `{wanted}` has no value. Give it in `validate.parameters`."
+                )
+                raise ConfigError(problem, ("kwargs", name))
+            kwargs[name] = parameters[wanted]
+    return entry.model_copy(update={"kwargs": kwargs})
+
+
+def _expand(entry: ExpectationConfig, names: list[str], inline: bool) -> list[ExpectationConfig]:
     column = entry.kwargs.get("column")
-    asks_for_it = CHECKS[entry.type] is table.ColumnExists
-    if not isinstance(column, str) or (asks_for_it and not is_glob(column)):
+    if not isinstance(column, str):
         return [entry]
-    with at("kwargs", "column"):
-        columns = expand_columns([column], names)
+    try:
+        with at("kwargs", "column"):
+            columns = expand_columns([column], names)
+    except ConfigError:
+        if inline and (entry.type != _NEEDS_NO_COLUMN or is_glob(column)):
+            raise
+        return [entry]
     return [entry.model_copy(update={"kwargs": {**entry.kwargs, "column": c}}) for c in columns]
 
 
-def _rule(entry: ExpectationConfig, schema: pa.Schema) -> Rule:
+def rule_of(
+    entry: ExpectationConfig,
+    schema: pa.Schema,
+    modules: Sequence[Module] = (),
+    missing_fails: bool = False,
+) -> Rule:
+    """With `missing_fails`, an absent column fails the expectation, as in Great Expectations."""
     expectation = _expectation(entry)
-    kwargs = {k: v for k, v in expectation.dict().items() if k not in _NOT_ARGUMENTS}
-    for name, value in kwargs.items():
-        if (value and name in _UNSUPPORTED) or (isinstance(value, dict) and "$PARAMETER" in value):
-            what = "suite parameters" if name not in _UNSUPPORTED else f"`{name}`"
-            raise ConfigError(f"Spillflow cannot evaluate {what}. Remove it.", ("kwargs", name))
-        # Great Expectations turns whole bounds into floats, which are inexact past 2^53.
-        if name in ("min_value", "max_value") and type(entry.kwargs.get(name)) is int:
-            kwargs[name] = entry.kwargs[name]
-    label = f"{entry.type}({kwargs['column']})" if "column" in kwargs else entry.type
-    critical = expectation.severity.value == "critical"
-    return Rule(expectation, CHECKS[entry.type](kwargs, schema), label, critical)
+    if expectation.windows:
+        problem = "Spillflow cannot evaluate `windows`. Use `validate.drift`."
+        raise ConfigError(problem, ("kwargs", "windows"))
+    kwargs = expectation.dict(exclude=_NOT_ARGUMENTS)
+    # Great Expectations turns whole numbers into floats, which are inexact past 2^53.
+    kwargs.update({k: v for k in _EXACT_NUMBERS if type(v := entry.kwargs.get(k)) is int})
+    named = [kwargs[key] for key in ("column", "column_A", "column_B") if key in kwargs]
+    if not entry.type.startswith("expect_table_"):
+        named += kwargs.get("column_list", ())
+    check: Check
+    try:
+        if entry.type != _NEEDS_NO_COLUMN:
+            for name in named:
+                type_of(name, schema)
+        if entry.type in CHECKS:
+            check = CHECKS[entry.type](kwargs, schema)
+        else:
+            check = custom_check(expectation, kwargs, schema, modules)
+    except MissingColumnError as error:
+        if not missing_fails:
+            raise
+        check = Unevaluable(error.problem)
+    return Rule(expectation, check, f"{entry.type}({', '.join(named)})" if named else entry.type)
 
 
 def _expectation(entry: ExpectationConfig) -> Any:
-    telemetry.turn_off()
-    from great_expectations.expectations.registry import get_expectation_impl
+    classes = expectation_classes()
+    from great_expectations.exceptions.exceptions import GreatExpectationsError
     from pydantic.v1 import ValidationError
 
-    expectation_class = get_expectation_impl(entry.type)
-    known = [name for name in expectation_class.__fields__ if name not in _NOT_ARGUMENTS]
-    for name in entry.kwargs.keys() - expectation_class.__fields__.keys():
+    _require_known(entry.type, classes)
+    fields = classes[entry.type].__fields__
+    for name in entry.kwargs.keys() - fields.keys():
+        known = (each for each in fields if each not in _NOT_ARGUMENTS)
         raise ConfigError(f"There is no such argument. {suggest(name, known)}", ("kwargs", name))
-    described = entry.model_dump(exclude={"type", "kwargs"}, exclude_defaults=True)
+    described = entry.model_dump(exclude={"type", "kwargs"}, exclude_unset=True)
     try:
-        return expectation_class(**{**entry.kwargs, **described})
+        return expectation_of(entry.type, {**entry.kwargs, **described})
     except ValidationError as error:
         first = error.errors()[0]
         key = ("kwargs",) if first["loc"][0] == "__root__" else ("kwargs", first["loc"][0])
         raise ConfigError(f"Great Expectations refuses this: {first['msg']}.", key) from None
+    except GreatExpectationsError as error:
+        raise ConfigError(f"Great Expectations refuses this: {error}", ("kwargs",)) from None

@@ -10,10 +10,11 @@ def describe_plan(plan: Plan, work: Work) -> str:
     """What `run` would do, from the same objects that it would do it with."""
     config, scan, export = plan.config, plan.scan, plan.config.export
     joined = f"joins the scheduler at {config.cluster.address}"
+    checks = [*(rule.describe() for rule in work.rules), *(drift.label for drift in work.drifts)]
     sections = {
         "Cluster": [plan.cluster.describe() if plan.cluster else joined],
         "Ingest": [_source(plan), *scan.guesses],
-        "Validate": [rule.label for rule in work.rules] or ["no expectations"],
+        "Validate": checks or ["no expectations"],
         "Transform": work.program.describe() or ["no steps"],
         "Export": [f"{export.mode} {plan.destination.path} as {export.format} ({export.codec})"],
         "Columns": [f"{field.name}: {type_name(field.type)}" for field in work.program.schema],
@@ -21,7 +22,7 @@ def describe_plan(plan: Plan, work: Work) -> str:
     }
     if scan.provisional:
         sections["Ingest"].append("Types are guessed from a sample; the run confirms them.")
-    if work.rules:
+    if checks:
         sections["Validate"].insert(0, f"on failure: {config.validation.on_failure}")
     if plan.state is not None and work.program.fit_passes:
         sections["Transform"].append(f"Nothing is fitted: the state is that in {plan.state}.")

@@ -13,7 +13,7 @@ from spillflow.cli import main
 from spillflow.config.load import load_pipeline
 from spillflow.io.text import scan as text_scan
 from spillflow.pipeline.plan import make_plan
-from spillflow.quality.measure import measure
+from spillflow.quality.measure import Examiner
 from spillflow.starter import profile
 from spillflow.workflow import fit
 from tests.io.support import write, write_parquet
@@ -97,10 +97,10 @@ def run_pipeline(path, executor):
     plan = make_plan(load_pipeline(path, overrides={"cluster.gpus": 0}))
     table = plan.scan.open(executor).table
     work = plan.bind(table.schema)
-    measured = measure([rule.check for rule in work.rules], table, executor)
+    measured = Examiner(table, executor).run([rule.check.evaluate() for rule in work.rules])
     output = fit(work.program, table, executor).transform(table).to_arrow(executor)
-    verdicts = zip(work.rules, measured.verdicts, strict=True)
-    return {rule.label: success for rule, (success, _) in verdicts}, output
+    verdicts = zip(work.rules, measured, strict=True)
+    return {rule.label: verdict.success for rule, verdict in verdicts}, output
 
 
 def test_init_writes_a_pipeline_that_holds_for_its_data(executor, tmp_path, monkeypatch):

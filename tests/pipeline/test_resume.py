@@ -31,7 +31,7 @@ def failed(project, monkeypatch):
 
 
 def test_finished_stages_are_not_repeated_even_on_other_partitions(failed, monkeypatch):
-    monkeypatch.setattr(run, "run_gate", broken)
+    monkeypatch.setattr(run.Gate, "check_source", broken)
     monkeypatch.setattr(run, "fit", broken)
     failed.executor.part_size = 1000
     summary = failed.run()

@@ -1,8 +1,13 @@
 """Running the same expectations through Spillflow and through Great Expectations."""
 
+import datetime as dt
 import functools
 import json
+import warnings
+from decimal import Decimal
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -10,7 +15,8 @@ from spillflow.config.load import load_pipeline
 from spillflow.config.validate import ValidateConfig
 from spillflow.pipeline.plan import make_plan
 from spillflow.pipeline.session import run_here
-from spillflow.quality.measure import measure
+from spillflow.quality.host import expectation_of
+from spillflow.quality.measure import Examiner
 from spillflow.quality.suite import compile_rules
 from tests.support import partitioned
 
@@ -27,8 +33,8 @@ def rules_for(expectations, data):
 
 
 def verdicts(executor, expectations, data, parts=1):
-    checks = [rule.check for rule in rules_for(expectations, data)]
-    return measure(checks, partitioned(data, parts), executor).verdicts
+    work = [rule.check.evaluate() for rule in rules_for(expectations, data)]
+    return Examiner(partitioned(data, parts), executor).run(work)
 
 
 @functools.cache
@@ -43,10 +49,39 @@ def _batches():
 
 def reference(expectations, data):
     """Great Expectations' own result for each expectation, on pandas."""
-    from great_expectations.expectations.registry import get_expectation_impl
+    import great_expectations as gx
 
     batch = _batches().get_batch({"dataframe": pa.table(data).to_pandas()})
-    return [batch.validate(get_expectation_impl(e["type"])(**e["kwargs"])) for e in expectations]
+    each = [
+        expectation_of(e["type"], e["kwargs"] | {"meta": {"place": i}})
+        for i, e in enumerate(expectations)
+    ]
+    with warnings.catch_warnings(action="ignore"):
+        results = batch.validate(gx.ExpectationSuite("reference", each), result_format="SUMMARY")
+    return sorted(results.results, key=lambda result: result.expectation_config.meta["place"])
+
+
+def _comparable(value):
+    if isinstance(value, dict):
+        return {key: _comparable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_comparable(item) for item in value]
+    if pd.isna(value):
+        return None
+    if isinstance(value, dt.date | np.datetime64):
+        return pd.Timestamp(value)
+    return float(f"{value:.10g}") if isinstance(value, float | Decimal) else value
+
+
+def assert_agrees(verdict, wanted, case):
+    """Equal success, counts, observed values, and the same first unexpected rows."""
+    assert wanted.result or "to_exist" in case["type"], (case, wanted.exception_info)
+    assert verdict.success == wanted.success, case
+    keys = ["element_count", "missing_count", "unexpected_count", "unexpected_percent"]
+    keys += ["observed_value", "partial_unexpected_list", "partial_unexpected_index_list"]
+    for key in keys:
+        found, expected = (_comparable(r.get(key)) for r in (verdict.result, wanted.result))
+        assert found == expected, (key, case)
 
 
 class Project:

@@ -1,0 +1,161 @@
+"""What 80 expectations add to the click-log job, beside Great Expectations on pandas.
+
+    python benchmarks/expectations.py CLICKS_PY FOLDER [--files 32] [--repeats 2] [--gpus N]
+
+The arguments and the data are those of yardstick.py. All runs share one cluster. Great
+Expectations gets the first file, in memory, with its hashing of the frame turned off, and its
+results must equal Spillflow's on that file.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet as pq
+from distributed import Client
+
+from spillflow.cluster.provide import provide_cluster
+from spillflow.cluster.spec import ClusterSpec
+from spillflow.config.load import load_pipeline
+from spillflow.engine import Executor
+from spillflow.pipeline.plan import Plan, make_plan
+from spillflow.pipeline.run import Run
+from spillflow.pipeline.session import exclusive
+from spillflow.quality.results import RESULTS_FILE
+from spillflow.report.progress import Reporter
+
+PIPELINE = Path(__file__).with_name("yardstick.yaml")
+
+
+def expect(name: str, **kwargs: Any) -> dict[str, Any]:
+    """An entry of `validate.expectations`."""
+    return {"type": f"expect_{name}", "kwargs": kwargs}
+
+
+# Some rows break the ones with `mostly`, so that those need counts and examples.
+EIGHTY = [
+    expect("table_row_count_to_be_between", min_value=1),
+    expect("column_values_to_be_in_set", column="label", value_set=[0, 1]),
+    expect("column_values_to_be_between", column="I*", min_value=-1, max_value=1_000_000),
+    expect("column_values_to_be_between", column="I*", min_value=0, mostly=0.5),
+    expect("column_values_to_not_be_null", column="I*", mostly=0.6),
+    expect("column_mean_to_be_between", column="I*", min_value=0),
+    expect("column_values_to_not_be_null", column="C*", mostly=0.9),
+]
+ACROSS_ROWS = [
+    expect("column_median_to_be_between", column="I5", min_value=0),
+    expect("column_value_z_scores_to_be_less_than", column="I5", threshold=99, double_sided=True),
+    expect("column_values_to_be_increasing", column="I5", mostly=0.1),
+    expect("column_unique_value_count_to_be_between", column="C1", min_value=1),
+    expect("column_values_to_be_unique", column="C1", mostly=0),
+]
+
+
+def run_job(
+    settings: dict[str, Any], executor: Executor, cluster: ClusterSpec, whole: bool = True
+) -> tuple[Run, float]:
+    """The run, and its seconds until published; or, unless `whole`, until validated."""
+    plan = make_plan(load_pipeline(PIPELINE, overrides=settings))
+    assert isinstance(plan, Plan)
+    work, started = plan.bind(plan.scan.schema), time.perf_counter()
+    with exclusive(plan, work, executor, cluster, Reporter()) as run:
+        assert isinstance(run, Run)
+        for stage in (run.ingest, run.validate, run.transform, run.export)[: 4 if whole else 2]:
+            stage()
+        seconds = time.perf_counter() - started
+    if run.resumed or not all(outcome.success for outcome in run.gate.outcomes):
+        sys.exit(f"This was no full, clean run: {run.resumed} {run.gate.warnings()}")
+    return run, seconds
+
+
+def on_pandas(file: Path, expectations: list[Any]) -> tuple[float, dict[int, Any]]:
+    """Great Expectations' rows a second, and its results by the expectation's position."""
+    import great_expectations as gx
+    from great_expectations.execution_engine import pandas_execution_engine
+
+    pandas_execution_engine.HASH_THRESHOLD = 0
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = {"globally": False}
+    asset = context.data_sources.add_pandas("frames").add_dataframe_asset("frame")
+    frame = pq.read_table(file).to_pandas(ignore_metadata=True)
+    batch = asset.add_batch_definition_whole_dataframe("whole").get_batch({"dataframe": frame})
+    placed = [each.copy(update={"meta": {"place": i}}) for i, each in enumerate(expectations)]
+    suite, started = gx.ExpectationSuite("clicks", placed), time.perf_counter()
+    with warnings.catch_warnings(action="ignore"):
+        results = batch.validate(suite, result_format="BASIC").results
+    rate = len(frame) / (time.perf_counter() - started)
+    return rate, {result.expectation_config.meta["place"]: result for result in results}
+
+
+def main() -> None:
+    """Prints medians, and fails if the results differ."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("clicks", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--files", type=int, default=32)
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--gpus", type=int, default=1)
+    arguments = parser.parse_args()
+
+    folder = arguments.folder.absolute()
+    source, scratch = folder / f"clicks-int-{arguments.files}", folder / "expectations-out"
+    if not source.exists():
+        make = [sys.executable, arguments.clicks, "make", source, arguments.files, "int"]
+        subprocess.run(list(map(str, make)), check=True)
+    first = min(source.glob("*.parquet"))
+    base = {"source.path": str(source), "export.path": str(scratch / "out")}
+    base["cluster.gpus"] = arguments.gpus
+    config = load_pipeline(PIPELINE, overrides=base).config
+
+    with (
+        provide_cluster(config.cluster, config.run.lock_timeout, print) as provided,
+        Client(provided.target) as client,
+    ):
+        executor = provided.executor(client)
+        print(provided.spec.describe(), flush=True)
+
+        def job(expectations: list[Any], whole: bool = True, **more: str) -> tuple[Run, float]:
+            shutil.rmtree(scratch, ignore_errors=True)
+            checks = {"expectations": expectations, "profile": bool(expectations)}
+            return run_job({**base, "validate": checks, **more}, executor, provided.spec, whole)
+
+        run, _ = job(EIGHTY, **{"source.path": str(first)})
+        expectations = [rule.expectation for rule in run.work.rules]
+        ours = json.loads((scratch / "out" / "_spillflow" / RESULTS_FILE).read_text())["results"]
+        gate, checked, unchecked = [], [], []
+        for _ in range(arguments.repeats):
+            unchecked.append(round(job([])[1], 2))
+            run, seconds = job(EIGHTY)
+            checked.append(round(seconds, 2))
+            gate.append(run.timings["validate"])
+        across = job(ACROSS_ROWS, whole=False)[0].timings["validate"]
+        del run
+    shutil.rmtree(scratch)
+
+    rows = sum(pq.read_metadata(file).num_rows for file in source.glob("*.parquet"))
+    stage, added = (
+        statistics.median(gate),
+        statistics.median(checked) - statistics.median(unchecked),
+    )
+    print(f"{len(expectations)} expectations and the profile, on {rows:,} rows")
+    print(f"  validate stage: {stage:.2f} s (runs {gate}), {rows / stage:,.0f} rows a second")
+    print(f"  added to the job: {added:.2f} s (with {checked}, without {unchecked})")
+    print(f"median, z-score, increasing, distinct count and unique: {across:.2f} s", flush=True)
+    rate, theirs = on_pandas(first, expectations)
+    print(f"Great Expectations on pandas: {rate:,.0f} rows a second ({rows / stage / rate:,.0f}x)")
+    for place, own in enumerate(ours):
+        other = theirs[place]
+        counts = (result.get("unexpected_count") for result in (own["result"], other.result))
+        if own["success"] != other.success or len(set(counts)) > 1:
+            sys.exit(f"The results differ: {own} and {other}")
+
+
+if __name__ == "__main__":
+    main()

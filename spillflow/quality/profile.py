@@ -1,0 +1,148 @@
+"""A profile of each column, for the report and for the next run's drift checks."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+
+from spillflow.backend import Backend
+from spillflow.backend.summary import Summary
+from spillflow.backend.types import is_number, type_name
+from spillflow.engine import Table
+from spillflow.formats import read_versioned
+from spillflow.quality.base import RowsQuestion, Scope, Steps, ask
+from spillflow.quality.findings import short
+from spillflow.quality.statistics import merge_summaries, std_of
+from spillflow.quality.values import from_plain, is_numeric, plain_type, to_python
+from spillflow.quality.view import View
+
+FORMAT_VERSION = 1
+PROFILE_FILE = "profile.json"
+
+_PARTITIONS_SAMPLED = 4
+_ROWS_SAMPLED = 2000
+_BINS = 24
+_COMMON_VALUES = 3
+
+
+class ColumnProfile(BaseModel):
+    """`histogram` and `common` tell of a sample. The other figures cover every row."""
+
+    name: str
+    type: str
+    missing: int
+    lowest: str | None = None
+    highest: str | None = None
+    mean: float | None = None
+    std: float | None = None
+    histogram: list[int] = []
+    """Counts in equal bins, from the sample's lowest value to its highest."""
+    common: list[tuple[str, float]] = []
+    """The most common values, and each one's share."""
+
+
+class Profile(BaseModel):
+    """The source's rows, before any were quarantined."""
+
+    format_version: int = FORMAT_VERSION
+    rows: int
+    sampled: int
+    columns: list[ColumnProfile]
+
+    @classmethod
+    def load(cls, folder: Path) -> "Profile | None":
+        """The profile that a run left in `folder`, if it left one."""
+        path = folder / PROFILE_FILE
+        return cls.model_validate(read_versioned(path, FORMAT_VERSION)) if path.exists() else None
+
+    def save(self, folder: Path) -> None:
+        """Leaves it in `folder`."""
+        (folder / PROFILE_FILE).write_text(self.model_dump_json(indent=1))
+
+
+def profile(table: Table) -> Steps[Profile]:
+    """It shares the checks' first pass, and their summaries."""
+    spaced = np.linspace(0, len(table.parts) - 1, _PARTITIONS_SAMPLED).round().astype(int)
+    scope = Scope(tuple(table.schema.names))
+    return ask(_Profile(scope, tuple(table.schema.types), frozenset(spaced.tolist())))
+
+
+class _Partial(NamedTuple):
+    rows: int
+    summaries: Sequence[Summary]
+    samples: list[pa.Table]
+
+
+@dataclass(frozen=True)
+class _Profile(RowsQuestion):
+    types: tuple[pa.DataType, ...]
+    sampled: frozenset[int]
+
+    def summarized(self) -> Sequence[str]:
+        return self.scope.columns
+
+    def partial(self, view: View) -> _Partial:
+        samples, typed = [], zip(self.scope.columns, self.types, strict=True)
+        flat = [name for name, kind in typed if not pa.types.is_nested(kind)]
+        if view.index in self.sampled and view.rows and flat:
+            size = min(view.rows, _ROWS_SAMPLED // len(self.sampled))
+            rows = np.random.default_rng(view.index).choice(view.rows, size, replace=False)
+            positions = view.backend.column(pa.array(rows, pa.int32()))
+            samples.append(view.frame.select(flat).take(positions).to_arrow())
+        return _Partial(view.rows, [view.summary(name) for name in self.scope.columns], samples)
+
+    def merge(self, partials: Sequence[_Partial]) -> _Partial:
+        by_column = zip(*(each.summaries for each in partials), strict=True)
+        return _Partial(
+            sum(each.rows for each in partials),
+            [merge_summaries(summaries) for summaries in by_column],
+            [sample for each in partials for sample in each.samples],
+        )
+
+    def finish(self, backend: Backend, merged: _Partial) -> Profile:
+        sample = pa.concat_tables(merged.samples) if merged.samples else pa.table({})
+        columns = []
+        for name, kind, summary in zip(
+            self.scope.columns, self.types, merged.summaries, strict=True
+        ):
+            column = _column(name, kind, merged.rows, summary)
+            if name in sample.column_names:
+                _add_shape(column, sample[name].combine_chunks().drop_null())
+            columns.append(column)
+        return Profile(rows=merged.rows, sampled=len(sample), columns=columns)
+
+
+def _column(name: str, kind: pa.DataType, rows: int, summary: Summary) -> ColumnProfile:
+    column = ColumnProfile(name=name, type=type_name(kind), missing=rows - summary.size)
+    if summary.lowest is not None:
+        ends = (from_plain(end, kind) for end in (summary.lowest, summary.highest))
+        column.lowest, column.highest = map(figure, ends)
+        if is_numeric(kind) and math.isfinite(summary.mean):
+            std = std_of(summary)
+            column.mean, column.std = summary.mean, None if std == math.inf else std
+    return column
+
+
+def _add_shape(column: ColumnProfile, values: pa.Array) -> None:
+    kind = values.type
+    if is_number(kind) or pa.types.is_temporal(kind):
+        stored = values if is_number(kind) else values.view(plain_type(kind))
+        # Halves, so that the distance between any two is finite.
+        numbers = stored.cast(pa.float64(), safe=False).to_numpy() / 2
+        if len(numbers := numbers[np.isfinite(numbers)]):
+            places = (numbers - numbers.min()) / (np.ptp(numbers) or 1)
+            column.histogram = np.histogram(places, _BINS, (0, 1))[0].tolist()
+    else:
+        counts = Counter(to_python(values)).most_common(_COMMON_VALUES)
+        column.common = [(short(value), count / len(values)) for value, count in counts]
+
+
+def figure(value: Any) -> str:
+    """A number or a date, for reading."""
+    return f"{value:,.6g}" if isinstance(value, float) else str(value)
