@@ -13,6 +13,7 @@ from spillflow.backend.column import Comparison
 from spillflow.config.pipeline import PipelineConfig
 from spillflow.io import Predicate
 from spillflow.ops.rows import Filter
+from spillflow.quality.measure import columns_of
 from spillflow.sql.scope import Node, resolve
 
 if TYPE_CHECKING:
@@ -31,10 +32,12 @@ _COMPARISONS: dict[type, tuple[Comparison, Comparison]] = {
 
 def columns_to_read(config: PipelineConfig, work: Work, schema: pa.Schema) -> list[str]:
     """The columns that a step or an expectation uses; all, if rows may be quarantined."""
+    checks = [rule.check for rule in work.rules if not rule.of_output]
     quarantines = any(rule.quarantines for rule in work.rules)
     if quarantines and config.validation.on_failure == "quarantine":
         return list(schema.names)
-    used = {*work.program.source_columns, *(n for rule in work.rules for n in rule.check.columns)}
+    used = {*work.program.source_columns, *columns_of(check.scope for check in checks)}
+    used.update(drift.column for drift in work.drifts if drift.column is not None)
     return [name for name in schema.names if name in used] or schema.names[:1]
 
 
@@ -44,7 +47,7 @@ def predicates_to_push(config: PipelineConfig, work: Work, schema: pa.Schema) ->
     After any other step, a column may have changed or have been fitted on all rows.
     """
     predicates: list[Predicate] = []
-    for step in () if work.rules else config.transform:
+    for step in () if work.rules or work.drifts else config.transform:
         if not isinstance(step.operator, Filter) or step.operator.where is None:
             break
         predicates += implied_by(step.operator.where, schema)

@@ -159,7 +159,7 @@ class Gate:
 
 def _outcome(rule: Rule, verdict: Verdict, mode: str) -> Outcome:
     critical = rule.severity == "critical"
-    quarantines = mode == "quarantine" and critical and verdict.marker is not None
+    quarantines = mode == "quarantine" and rule.quarantines and verdict.marker is not None
     examples = (short(value) for value in verdict.result.get("partial_unexpected_list", ()))
     return Outcome(
         expectation=rule.label,

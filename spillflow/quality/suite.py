@@ -18,6 +18,7 @@ from spillflow.quality.checks.table import Unevaluable
 from spillflow.quality.conditions import MissingColumnError, type_of
 from spillflow.quality.findings import finding
 from spillflow.quality.host import Module, expectation_classes, expectation_of
+from spillflow.quality.rows import RowCheck
 
 # Some of these hold Great Expectations' own types, which would make the workers import it.
 _NOT_ARGUMENTS = {
@@ -53,6 +54,12 @@ class Rule:
     def severity(self) -> str:
         """`critical`, `warning` or `info`."""
         return str(self.expectation.severity.value)
+
+    @property
+    def quarantines(self) -> bool:
+        """Whether breaking it takes a row out under `on_failure: quarantine`."""
+        row_wise = isinstance(self.check, RowCheck)
+        return row_wise and self.severity == "critical" and not self.of_output
 
     @property
     def compares_rows(self) -> bool:
