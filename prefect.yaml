@@ -14,3 +14,19 @@ deployments:
     parameters: {config: conf/pipelines/flights.yaml}
     schedules:
       - {cron: "0 6 * * *", timezone: America/New_York}
+  # These read data that is not shipped: give its path in `overrides`.
+  - <<: *example
+    name: clicks
+    parameters: {config: conf/pipelines/clicks.yaml}
+  - <<: *example
+    name: movielens
+    parameters: {config: conf/pipelines/movielens.yaml}
+  - <<: *example
+    name: taxi
+    parameters: {config: conf/pipelines/taxi.yaml}
+  - <<: *example
+    name: tpch-q1
+    parameters: {config: conf/pipelines/tpch-q1.yaml}
+  - <<: *example
+    name: tpch-q3
+    parameters: {config: conf/pipelines/tpch-q3.yaml}

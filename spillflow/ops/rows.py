@@ -8,7 +8,7 @@ from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import pyarrow as pa
-from pydantic import Field, ValidationInfo, model_validator
+from pydantic import Field, PositiveInt, ValidationInfo, model_validator
 
 from spillflow import sql
 from spillflow.backend import Backend, Column, Frame, get_backend
@@ -16,6 +16,7 @@ from spillflow.backend.rows import POSITION, exact_keys, positions
 from spillflow.backend.types import scalar, type_name
 from spillflow.engine import ROW, Table
 from spillflow.engine.derived import Mapped, hold, with_rows
+from spillflow.engine.exchange import exchange
 from spillflow.engine.ordering import Order, by_range, restore, scatter, sort_order
 from spillflow.engine.shuffle import draw
 from spillflow.errors import ConfigError, InputError, at
@@ -115,6 +116,8 @@ class Sort(TableOperator):
     """The columns to sort by."""
     descending: bool | list[bool] = False
     """The direction: for all of `by`, or for each."""
+    limit: PositiveInt | None = None
+    """Keep only this many rows from the top. They must fit in one partition."""
 
     @model_validator(mode="after")
     def _one_direction_each(self) -> Self:
@@ -136,13 +139,21 @@ class Sort(TableOperator):
         # With the row number as a last key, a value that most rows share still spreads out.
         spread = {**order, ROW: False}
         columns = list(dict.fromkeys([*job.carried.names, *spread]))
-        finish = partial(_sorted, order, job.carried.names)
+        finish = partial(_sorted, order, self.limit, job.carried.names)
+        if self.limit is not None:
+            best = table.map(
+                job.executor, "top", partial(_sorted, order, self.limit, columns), columns
+            )
+            return hold(
+                job.executor, job.schema, exchange(job.executor, best, 1, finish), "Sorting"
+            )
         ranges = by_range(job.executor, table, columns, spread, len(table.parts), finish)
         return hold(job.executor, job.schema, ranges, "Sorting")
 
 
-def _sorted(order: Order, columns: Sequence[str], frame: Frame) -> Frame:
-    return frame.select(columns).take(sort_order(frame, order))
+def _sorted(order: Order, limit: int | None, columns: Sequence[str], frame: Frame) -> Frame:
+    ranked = sort_order(frame, order)
+    return frame.select(columns).take(ranked if limit is None else ranked.slice(0, limit))
 
 
 @register

@@ -97,6 +97,7 @@ QUERIES = {
         [{"op": "sort", "by": "m", "descending": True}],
         "from l order by m desc, id",
     ),
+    "top": ([{"op": "sort", "by": "k", "limit": 20}], "from l order by k, id limit 20"),
     "deduplicate": (
         [{"op": "deduplicate", "columns": ["s", "y"]}],
         "from l qualify id = min(id) over (partition by s, y) order by id",
