@@ -14,7 +14,9 @@ from spillflow.api.origins import (
     Collection,
     Files,
     InMemory,
+    OnDevice,
     Origin,
+    is_cudf,
     is_frame,
     sparse_entries,
     to_table,
@@ -81,6 +83,8 @@ class Dataset:
             schema = schema or stored_schema(config.paths[0], config.storage_options)
         elif isinstance(source, Origin):
             self.origin = source
+        elif is_cudf(source):
+            self.origin = OnDevice(source, npartitions)
         elif is_frame(source):
             self.origin = InMemory(to_table(source), npartitions)
         elif hasattr(source, "to_delayed"):

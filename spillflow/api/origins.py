@@ -123,6 +123,25 @@ def _read(rows: pa.Table, backend: Backend, columns: Sequence[str]) -> Frame:
     return backend.frame(rows.select(columns))
 
 
+class OnDevice(Origin):
+    """A cuDF frame in this process, which stays on its GPU unless the work runs elsewhere."""
+
+    def __init__(self, frame: Any, parts: int | None = None) -> None:
+        self._frame, self._parts = frame, parts
+        self.schema = _schema_of(frame)
+
+    def open(self, executor: Executor, columns: Sequence[str] | None) -> Table:
+        if executor.backend != "gpu" or executor.client is not None or self._parts:
+            return InMemory(to_table(self._frame), self._parts).open(executor, columns)
+        return Table(self.schema, [Part(self._read, 0, len(self._frame), 0)])
+
+    def _read(self, backend: Backend, columns: Sequence[str]) -> Frame:
+        return _adopt_cudf(backend, self._frame, pa.schema([self.schema.field(n) for n in columns]))
+
+    def fingerprint(self) -> str:
+        return InMemory(to_table(self._frame)).fingerprint()
+
+
 class Collection(Origin):
     """A Dask or dask-cudf frame. Its first partition tells the types."""
 
@@ -148,14 +167,16 @@ def _schema_of(frame: Any) -> pa.Schema:
 
 def _adopt(schema: pa.Schema, backend: Backend, frame: Any) -> Frame:
     if backend.name == "gpu" and is_cudf(frame):
-        return adopt_cudf(backend, frame, schema)
+        return _adopt_cudf(backend, frame, schema)
     try:
         return backend.frame(to_table(frame).cast(schema))
     except pa.ArrowException as error:
         raise InputError(f"A partition has other types than the first: {error}") from error
 
 
-def adopt_cudf(backend: Backend, frame: Any, schema: pa.Schema) -> Frame:
+def _adopt_cudf(backend: Backend, frame: Any, schema: pa.Schema) -> Frame:
     """A user's cuDF frame, which unlike one of Spillflow's may hold categories."""
-    coded = {n: kind.categories.dtype for n, kind in frame.dtypes.items() if kind == "category"}
+    coded = {
+        n: kind.categories.dtype for n, kind in frame.dtypes.items() if hasattr(kind, "categories")
+    }
     return backend.from_native(frame.astype(coded) if coded else frame, schema)

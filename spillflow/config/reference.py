@@ -52,17 +52,22 @@ def _choices(annotation: Any) -> Iterator[str]:
             yield from _choices(argument)
 
 
-def _sections(title: str, model: type[BaseModel], seen: set[type[BaseModel]]) -> Iterator[str]:
-    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+def table_of(model: type[BaseModel]) -> str:
+    """A model's keys, defaults and meanings, as a Markdown table."""
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
-    for key, field in fields.items():
+    for name, field in model.model_fields.items():
         choices = ", ".join(_choices(field.annotation))
         meaning = " ".join(
             [*(field.description or "").split(), *filter(None, [choices and f"One of {choices}."])]
         )
-        rows.append(f"| `{key}` | {_default(field)} | {meaning} |")
+        rows.append(f"| `{field.alias or name}` | {_default(field)} | {meaning} |")
+    return "\n".join(rows)
+
+
+def _sections(title: str, model: type[BaseModel], seen: set[type[BaseModel]]) -> Iterator[str]:
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
     heading = f"## `{title}`" if title else "## Top level"
-    yield "\n\n".join([heading, inspect.cleandoc(model.__doc__ or ""), "\n".join(rows)])
+    yield "\n\n".join([heading, inspect.cleandoc(model.__doc__ or ""), table_of(model)])
     for key, field in fields.items():
         for inner in _models_in(field.annotation):
             if inner not in seen:

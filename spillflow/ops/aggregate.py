@@ -129,7 +129,8 @@ class Groupby(TableOperator):
     sort_cols: Names | None = None
     """The order of rows within a group. Ties keep the table's order."""
     aggs: _Statistics | dict[str, _Statistics] = ["list"]  # noqa: RUF012
-    """The statistics for all columns but the keys, or for each column."""
+    """Any of `count`, `nunique`, `sum`, `mean`, `median`, `std`, `var`, `min`, `max`, `list`,
+    `first` and `last`: for all columns but the keys, or by column."""
     name_sep: str = "_"
     """Joins a column's name and a statistic's."""
     ascending: bool = True

@@ -85,7 +85,7 @@ class JoinGroupby(_ByKey):
         BeforeValidator(one_or_more),
         Field(min_length=1),
     ] = ["count"]  # noqa: RUF012
-    """The statistics."""
+    """Any of `count`, `sum`, `mean`, `std`, `var`, `min` and `max`."""
     name_sep: str = "_"
     """Joins the parts of the new names."""
 

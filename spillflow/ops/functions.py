@@ -1,10 +1,7 @@
 """Steps that call a user's function."""
 
 import inspect
-import sys
 from collections.abc import Mapping, Sequence
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import pyarrow as pa
@@ -14,7 +11,7 @@ from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.types import type_name
 from spillflow.config.source_types import parse_type
 from spillflow.engine.state import State
-from spillflow.errors import ConfigError, InputError
+from spillflow.errors import ConfigError, InputError, at
 from spillflow.formats import schema_from_json, schema_to_json
 from spillflow.io.types import widen
 from spillflow.ops.base import (
@@ -26,8 +23,9 @@ from spillflow.ops.base import (
     register,
     split_extra,
 )
+from spillflow.ops.modules import current_function, module_file
 from spillflow.ops.native import call, column_from, lend
-from spillflow.ops.options import Function, Names, TypeName, import_function
+from spillflow.ops.options import Function, Names, TypeName
 from spillflow.ops.schema import PROVISIONAL, ColumnSchema
 from spillflow.sql.casts import convert
 
@@ -152,7 +150,7 @@ class Python(Operator):
     overwrites = True
 
     function: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
-    """`module:function`. The module is installed, or lies beside the pipeline file."""
+    """`module:function`. The module lies beside the pipeline file, or is installed."""
     outputs: dict[str, TypeName] | None = None
     """The columns that it returns, with their types; by default, those that it is given."""
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
@@ -163,28 +161,15 @@ class Python(Operator):
     def model_post_init(self, context: Any) -> None:
         self._folder = (context or {}).get("base")
 
-    def _module_file(self) -> str | None:
-        """Finds the module without running it or its packages."""
-        top, *rest = self.function.partition(":")[0].split(".")
-        spec = find_spec(top) or PathFinder.find_spec(top, [*filter(None, [self._folder])])
-        for name in rest:
-            places = spec and spec.submodule_search_locations
-            spec = PathFinder.find_spec(name, list(places)) if places else None
-        if spec is None:
-            raise ConfigError(
-                f"The module of `{self.function}` is not installed, or beside the pipeline file.",
-                ("function",),
-            )
-        return spec.origin if spec.has_location else None
-
     def files(self) -> list[str]:
         try:
-            return list(filter(None, [self._module_file()]))
+            return list(filter(None, [module_file(self.function, self._folder)]))
         except ConfigError:
             return []
 
     def groups(self, selection: Selection) -> list[Group]:
-        self._module_file()
+        with at("function"):
+            module_file(self.function, self._folder)
         return [tuple(flat(selection))]
 
     def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
@@ -196,9 +181,7 @@ class Python(Operator):
         outputs = self.output_columns([ColumnSchema(f.name, f.type) for f in frame.schema])
         if not frame.rows:
             return [frame.backend.full(None, 0, output.type) for output in outputs]
-        if self._folder and self._folder not in sys.path:
-            sys.path.append(self._folder)
-        function, lent = import_function(self.function), lend(frame)
+        function, lent = current_function(self.function, self._folder), lend(frame)
         result = call(function, lent, **self.kwargs)
         is_frame = hasattr(result, "columns")
         columns = []

@@ -50,7 +50,10 @@ def column_from(backend: Backend, function: Callable[..., Any], result: Any, len
     if backend.name == "cpu":
         values = pa.array(native["result"])
         return backend.column(values.cast(canonical(values.type)))
-    kind = canonical(native["result"].head(0).to_arrow().type)
+    sample = native["result"].dropna().head(1)
+    if not len(sample):
+        return backend.full(None, len(lent), pa.null())
+    kind = canonical(sample.to_arrow().type)
     return backend.from_native(native, pa.schema([("result", kind)]))["result"]
 
 

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import sqlglot
@@ -35,9 +34,6 @@ class Expression:
     """One SQL expression."""
 
     tree: Node
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return parse, (self.text,)
 
     @property
     def text(self) -> str:

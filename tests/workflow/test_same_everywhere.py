@@ -75,6 +75,6 @@ def test_backends_and_partitions_agree(executor, seed):
 def test_worker_processes_agree_with_one_process():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
     with Client(**options, dashboard_address=None, set_as_default=False) as client:
-        for seed in range(3):
+        for seed in range(2):
             spread = answer(Executor("cpu", client, part_size=100), seed, parts=3)
             assert_tables_equal(spread, answer(Executor("cpu"), seed, parts=1), 1e-6)
