@@ -9,6 +9,7 @@ from contextvars import ContextVar
 _owner: ContextVar[str | None] = ContextVar("spillflow_note_owner", default=None)
 _counts: ContextVar[Counter[tuple[str, ...]] | None] = ContextVar("spillflow_counts", default=None)
 _notes: dict[str, set[str]] = {}
+_tallies: dict[str, list[Counter[tuple[str, ...]]]] = {}
 
 
 def note(message: str) -> None:
@@ -26,6 +27,8 @@ def notes_for(owner: str) -> Iterator[None]:
     owner_token, counts_token = _owner.set(owner), _counts.set(Counter())
     try:
         yield
+        if counts := task_counts():
+            _tallies.setdefault(owner, []).append(counts)
     finally:
         _owner.reset(owner_token)
         _counts.reset(counts_token)
@@ -40,3 +43,8 @@ def task_counts() -> Counter[tuple[str, ...]]:
 def take_notes(owner: str) -> list[str]:
     """Removes and returns the notes that this process holds for `owner`."""
     return sorted(_notes.pop(owner, ()))
+
+
+def take_counts(owner: str) -> Counter[tuple[str, ...]]:
+    """Removes and adds up the counters of `owner`'s tasks here. A task run twice counts twice."""
+    return sum(_tallies.pop(owner, ()), Counter())

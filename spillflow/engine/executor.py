@@ -2,6 +2,7 @@
 
 import functools
 import uuid
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from dask.delayed import Delayed, delayed
 from distributed import Client, as_completed, futures_of
 
 from spillflow.backend import BackendName, get_backend
-from spillflow.backend.notes import notes_for, take_notes
+from spillflow.backend.notes import notes_for, take_counts, take_notes
 from spillflow.engine.progress import Progress
 
 Task = Delayed
@@ -95,6 +96,12 @@ class Executor:
             return take_notes(self._id)
         by_worker = self.client.run(take_notes, self._id, on_error="ignore")
         return sorted({message for messages in by_worker.values() for message in messages})
+
+    def counts(self) -> Counter[tuple[str, ...]]:
+        """What all tasks have counted since the last call, which is good for ratios only."""
+        if self.client is None:
+            return take_counts(self._id)
+        return sum(self.client.run(take_counts, self._id, on_error="ignore").values(), Counter())
 
     @property
     def _local_scheduler(self) -> str:

@@ -246,7 +246,8 @@ class Run:
             output_schema=schema_to_json(self._output.schema),
             timings=self.timings,
             quality=[outcome.model_dump() for outcome in self.gate.outcomes],
-            unseen=_unseen_shares(written.counts),
+            # Steps before a sort, join or shuffle have run in other tasks than those that write.
+            unseen=_unseen_shares(self.executor.counts()) | _unseen_shares(written.counts),
             notes=self._notes,
         )
 

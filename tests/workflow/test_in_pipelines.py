@@ -81,6 +81,14 @@ def test_an_append_warns_of_whole_table_steps(project):
     assert warning.startswith("transform.0 (deduplicate) sees only this run's rows")
 
 
+def test_unseen_values_are_counted_before_a_sort(project):
+    steps = [CATEGORIFY, {"op": "sort", "by": "x"}]
+    project.configure(transform=steps, export={"mode": "append", "shuffle_seed": 1}).run()
+    project.add("b", x=[1, 2, 3, 4], c=["p", "q", "p", "new"], label=[0] * 4)
+    project.run()
+    assert project.manifest()["unseen"] == {"c": 0.25}
+
+
 def test_appends_keep_the_types_and_columns_that_fitting_chose(project):
     steps = [CATEGORIFY, {"op": "reduce_dtype_size", "columns": "*"}]
     steps.append({"op": "drop_low_cardinality", "min_cardinality": 9})

@@ -32,6 +32,14 @@ def test_each_level_of_dependency_takes_one_pass():
     ]
 
 
+def test_row_wise_steps_and_filters_are_one_task_for_each_partition(executor):
+    steps = [*STEPS, {"op": "filter", "where": "id > 1"}, {"op": "log", "columns": "id"}]
+    fitted = fit_steps(executor, steps, DATA)
+    output = fitted.transform(partitioned(DATA, 3), executor)
+    (task, *_) = output.map(executor, "write", len, output.schema.names)
+    assert set(task.dask) == {task.key, *(state.key for state in fitted.states.values())}
+
+
 def test_no_rows_give_no_rows(executor):
     assert run_steps(executor, STEPS, DATA[:0]).num_rows == 0
 
