@@ -171,6 +171,8 @@ def _split_part(scope: Scope, node: Node) -> Column:
 @handles(exp.Bracket)
 def _index(scope: Scope, node: Node) -> Column:
     lists = scope.value(node.this)
+    if pa.types.is_null(lists.type):
+        return lists
     if not pa.types.is_list(lists.type):
         raise wrong_type(node.this, lists, "a list")
     return _element(lists, scope.typed(node.expressions[0], _INT))

@@ -88,8 +88,7 @@ def _part(scope: Scope, name: str, node: Node) -> Column:
     unit = _unit(name, [*_OF_DAYS, *_OF_CLOCK, "epoch"])
     if unit == "epoch":
         value = scope.value(node)
-        if not (_is.is_duration(value.type) or is_instant(value.type)):
-            raise wrong_type(node, value, "a date, timestamp or interval")
+        value = value if _is.is_duration(value.type) else _instants(scope, node)
         ticks = to_ticks(value).cast(pa.float64())
         if _is.is_date32(value.type):
             return ticks.arithmetic("*", DAY)
@@ -185,7 +184,9 @@ def add_interval(scope: Scope, node: Node, sign: int) -> Column:
         moment, span = span, moment
     unit = span.text("unit").lower().removesuffix("s")
     if unit not in _MONTHS:
-        return add(node, scope.value(moment), scope.value(span), sign)
+        start = scope.value(moment)
+        start = start if _is.is_temporal(start.type) else _instants(scope, moment)
+        return add(node, start, scope.value(span), sign)
     stamps = _as_stamps(_instants(scope, moment))
     days = calendar.days_of(stamps)
     year, month, day = calendar.civil(days)

@@ -178,6 +178,8 @@ def test_random_expressions_agree_with_duckdb(seed, frame, oracle):
         ("f * 2", pa.float32()),
         ("m * 0.5", pa.decimal128(17, 3)),
         ("t - t", pa.duration("us")),
+        ("null + interval 1 day", pa.timestamp("us")),
+        ("epoch(null)", pa.float64()),
     ],
 )
 def test_result_types(text, kind):
