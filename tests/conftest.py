@@ -29,6 +29,11 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def backend_name(request):
+    if request.param == "gpu" and has_gpu():
+        import rmm
+
+        # Without a pool, the tests would spend most of their time in cudaMalloc and cudaFree.
+        rmm.reinitialize(pool_allocator=True, initial_pool_size=2**29)
     return request.param
 
 

@@ -19,6 +19,7 @@ Task = Delayed
 
 def _run(name: BackendName, owner: str, function: Callable[..., Any], *inputs: Any) -> Any:
     backend = get_backend(name)
+    backend.synchronize()
     try:
         with notes_for(owner):
             return function(backend, *inputs)

@@ -185,3 +185,10 @@ def test_lists(column):
 def test_a_column_survives_pickling_on_its_own_backend(backend, column):
     copy = pickle.loads(pickle.dumps(column(["a", None])))
     assert (copy.backend, copy.to_list()) == (backend, ["a", None])
+
+
+@pytest.mark.parametrize("value", [True, [True, None], {"a": True}], ids=str)
+def test_a_slice_that_starts_inside_a_byte(backend, value):
+    values = pa.array([value, None, value] * 200)
+    for start, stop in [(30, 60), (7, 7 + 512)]:
+        assert backend.column(values[start:stop]).to_list() == values[start:stop].to_pylist()

@@ -15,7 +15,7 @@ from spillflow.backend.column import Column
 from spillflow.backend.frame import Frame, Resident
 from spillflow.backend.gpu import write
 from spillflow.backend.gpu.column import GpuColumn, device_of, sum_type, upload
-from spillflow.backend.gpu.interop import STREAM, conform, device_scalar, device_type
+from spillflow.backend.gpu.interop import conform, device_scalar, device_type, synchronize
 from spillflow.backend.gpu.lookup import build_lookup
 from spillflow.backend.gpu.numbers import GpuNumbers
 from spillflow.backend.gpu.summary import summarize
@@ -187,4 +187,4 @@ class GpuBackend(Backend):
         get_backend("cpu").write_parquet(frame, sink, compression)
 
     def synchronize(self) -> None:
-        STREAM.synchronize()
+        synchronize()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
 
@@ -51,6 +52,12 @@ def upload(values: pa.Array | pa.ChunkedArray) -> GpuColumn:
     """Copies host values to the device."""
     if isinstance(values, pa.ChunkedArray):
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    # libcudf overruns its buffer on bits that start inside a byte, so slices are copied first.
+    # `take` also empties the null lists, whose elements libcudf would count.
+    if pa.types.is_nested(values.type):
+        values = values.take(np.arange(len(values)))
+    elif values.offset:
+        values = pa.concat_arrays([values])
     device = plc.Column.from_arrow(to_storage(values))
     return GpuColumn(conform(device, values.type), values.type)
 

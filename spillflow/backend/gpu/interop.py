@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import cupy
 import pyarrow as pa
 import pylibcudf as plc
 from rmm.pylibrmm.stream import PER_THREAD_DEFAULT_STREAM
@@ -13,6 +14,14 @@ from spillflow.backend.types import scalar
 # Each thread's own stream under CUDF_PER_THREAD_STREAM=1, and otherwise the default one.
 STREAM = plc.utils.CUDF_DEFAULT_STREAM
 PER_THREAD = STREAM is PER_THREAD_DEFAULT_STREAM
+
+
+def synchronize() -> None:
+    """Waits for this thread's stream.
+
+    CUDA's runtime also gives a new thread its context here, which RMM's calls to the driver need.
+    """
+    (cupy.cuda.Stream.ptds if PER_THREAD else cupy.cuda.Stream.null).synchronize()
 
 
 @functools.cache
@@ -34,7 +43,7 @@ def device_scalar(value: Any, kind: pa.DataType) -> plc.Scalar:
     if stored != kind:
         host = pa.scalar(None, stored) if value is None else pa.array([host]).view(stored)[0]
     made = plc.Scalar.from_arrow(host)
-    STREAM.synchronize()
+    synchronize()
     return made
 
 
