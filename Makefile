@@ -33,6 +33,7 @@ lint: .venv/dev-$(GPU)
 # Rewrites the pages that are generated from the code.
 docs: .venv/dev-$(GPU)
 	$(BIN)/python -m spillflow.config.reference > docs/config.md
+	$(BIN)/python -m spillflow.quality.reference > docs/expectations.md
 	$(BIN)/python -m spillflow.ops.reference > docs/operators.md
 
 # Needs docker-compose and Node.js, but no Docker engine.

@@ -18,7 +18,12 @@ GPU_ENVIRONMENT = {
 }
 """Defaults for GPU workers. A variable that is set already wins."""
 
-_TASK_MODULES = ("spillflow.io", "spillflow.publish.write", "spillflow.quality.gate")
+_TASK_MODULES = (
+    "spillflow.io",
+    "spillflow.publish.write",
+    "spillflow.quality.gate",
+    "spillflow.report.memory",
+)
 _prepared: set[str] = set()
 
 

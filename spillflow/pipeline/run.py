@@ -34,6 +34,7 @@ from spillflow.publish.write import Written, write_table
 from spillflow.quality.gate import NUMBERS, QUARANTINE_FOLDER, SIDE, Gate, GateReport
 from spillflow.quality.quarantine import Origins, without
 from spillflow.report.progress import Reporter
+from spillflow.report.record import Record
 from spillflow.version import __version__
 from spillflow.workflow import fit, load_fitted, save_fitted
 
@@ -49,13 +50,28 @@ class Run:
         self.timings: dict[str, float] = {}
         self.resumed: list[str] = []
         self.gate = GateReport()
-        self._notes: list[str] = []
+        self.notes: list[str] = []
         self._checkpoints = Checkpoints(plan.destination.checkpoints, plan.fingerprint)
         self._opened: Opened
         self._further: dict[str, Opened] = {}
         self._table: Table
         self._output: Table
+        self._published: Manifest | None = None
+        self.report: str | None = None
         self._warn(plan.warnings(work))
+        self._record = Record(executor)
+
+    @contextmanager
+    def recorded(self) -> Iterator[None]:
+        """Spans the run. If it fails, its report goes beside the output, and the error says so."""
+        try:
+            yield
+        except Exception as error:
+            if self._published is None:
+                self._record.failed(self, error, self._results())
+            raise
+        finally:
+            self._record.memory.stop()
 
     def ingest(self) -> None:
         """Confirms the schema, and decodes as much of the source as the workers can keep."""
@@ -73,6 +89,8 @@ class Run:
                 predicates_to_push(config, self.work, scan.schema),
             )
             self._further = {name: each.open(self.executor) for name, each in plan.further.items()}
+            self._record.rows_in = sum(opened.file_rows) + opened.malformed_rows
+            self._record.malformed = opened.malformed_rows
             for guess in opened.guesses:
                 self.reporter.say(guess)
             schema = opened.source_schema
@@ -155,29 +173,35 @@ class Run:
                 written = write_table(output, self.executor, folder, prefix, layout)
                 self._require_unchanged_inputs()
             manifest = self._manifest(version, written)
-            destination.publish(manifest, self._side_files(manifest))
+            with self._record.stage("publish"):
+                destination.publish(manifest, self._side_files(manifest))
+            self._published = manifest
         except Exception:
             destination.tidy()
             raise
         return manifest
 
     def finish(self) -> None:
-        """After publishing: frees the workers, and deletes what is no longer needed."""
+        """After publishing: frees the workers, reports, and deletes what is no longer needed."""
+        assert self._published is not None
+        self._record.memory.stop()
         del self._table, self._output
+        self.report = self._record.published(self, self._published, self._results())
         self.plan.destination.drop_checkpoints()
         self.plan.destination.prune()
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:
         started = time.perf_counter()
-        yield
+        with self._record.stage(name):
+            yield
         self._warn(self.executor.notes())
         self.timings[name] = round(time.perf_counter() - started, 3)
 
     def _warn(self, messages: Sequence[str]) -> None:
         for message in messages:
-            if message not in self._notes:
-                self._notes.append(message)
+            if message not in self.notes:
+                self.notes.append(message)
                 self.reporter.warn(message)
 
     def _resume(self, stage: str) -> dict[str, object] | None:
@@ -248,19 +272,23 @@ class Run:
             quality=[outcome.model_dump() for outcome in self.gate.outcomes],
             # Steps before a sort, join or shuffle have run in other tasks than those that write.
             unseen=_unseen_shares(self.executor.counts()) | _unseen_shares(written.counts),
-            notes=self._notes,
+            notes=self.notes,
         )
+
+    def _results(self) -> dict[str, Path]:
+        """The side files that the stages have left so far."""
+        folder = self._checkpoints.folder
+        checked = folder("validate") / SIDE, folder("validate-output") / SIDE
+        folders = folder("ingest"), *checked, folder("transform")
+        return {name: path for each in folders for name, path in files_under(each).items()}
 
     def _side_files(self, manifest: Manifest) -> dict[str, Path]:
         """This run's results and state, and the rows set aside from every published input."""
-        folder = self._checkpoints.folder
         side: dict[str, Path] = {}
-        results = folder("validate") / SIDE, folder("validate-output") / SIDE
-        for each in (folder("ingest"), *results, folder("transform")):
-            for name, path in files_under(each).items():
-                kind, _, file = name.partition("/")
-                set_aside = kind in (QUARANTINE_FOLDER, MALFORMED_FOLDER)
-                side[f"{kind}/{manifest.version}.{file}" if set_aside else name] = path
+        for name, path in self._results().items():
+            kind, _, file = name.partition("/")
+            set_aside = kind in (QUARANTINE_FOLDER, MALFORMED_FOLDER)
+            side[f"{kind}/{manifest.version}.{file}" if set_aside else name] = path
         if self.plan.current is not None and self.plan.increment.kept_inputs:
             live = {record.version for record in manifest.inputs}
             published = self.plan.destination.side_folder(self.plan.current)

@@ -49,7 +49,9 @@ def exclusive(
                 yield again
                 return
             plan, work = again, again.bind(again.scan.schema)
-        yield Run(plan, work, executor, cluster, reporter)
+        run = Run(plan, work, executor, cluster, reporter)
+        with run.recorded():
+            yield run
 
 
 @contextmanager

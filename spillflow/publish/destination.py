@@ -95,6 +95,10 @@ class Destination(ABC):
         """Makes `manifest` current. Files that it lists under other versions are kept."""
 
     @abstractmethod
+    def attach(self, manifest: Manifest, side_files: Mapping[str, Path]) -> str:
+        """Adds side files to the current version, and gives the folder that they are in."""
+
+    @abstractmethod
     def restore(self, manifest: Manifest) -> None:
         """Makes an earlier version current again, and keeps the one that it replaces."""
 

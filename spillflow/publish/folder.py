@@ -120,6 +120,12 @@ class Folder(Destination):
             swap.sync(path)
         self._install(staged)
 
+    def attach(self, manifest: Manifest, side_files: Mapping[str, Path]) -> str:
+        side = self.side_folder(manifest)
+        for name, path in side_files.items():
+            link_or_copy(path, side / name)
+        return str(side)
+
     def restore(self, manifest: Manifest) -> None:
         self._install(self.home / "versions" / manifest.version)
 

@@ -136,6 +136,13 @@ class Pooled(Destination):
         self._fs.pipe_file(f"{folder}/{MANIFEST_FILE}", manifest.to_bytes())
         self._install(manifest, self.require_parent(manifest))
 
+    def attach(self, manifest: Manifest, side_files: Mapping[str, Path]) -> str:
+        folder = f"{self._versions}/{manifest.version}"
+        in_parallel(
+            lambda n: self._fs.put_file(str(side_files[n]), f"{folder}/{n}"), list(side_files)
+        )
+        return folder
+
     def restore(self, manifest: Manifest) -> None:
         self._install(manifest, self.current())
 

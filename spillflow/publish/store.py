@@ -1,6 +1,7 @@
 """An output of plain files on an object store, such as S3."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from spillflow.errors import ConfigError
 from spillflow.io.files import in_parallel
@@ -55,6 +56,10 @@ class Store(Pooled):
 
     def _copy(self, source: str, target: str, names: Iterable[str]) -> None:
         in_parallel(lambda n: self._fs.cp_file(f"{source}/{n}", f"{target}/{n}"), list(names))
+
+    def attach(self, manifest: Manifest, side_files: Mapping[str, Path]) -> str:
+        self._copy(super().attach(manifest, side_files), self._side, side_files)
+        return self._side
 
     def _commit(self, manifest: Manifest, current: Manifest | None) -> None:
         present = self._sizes(self.path)

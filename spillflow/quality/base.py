@@ -13,6 +13,7 @@ from spillflow.engine.reduce import Reduction
 from spillflow.errors import ConfigError
 from spillflow.quality.conditions import Condition, type_of
 from spillflow.quality.query import parse_condition
+from spillflow.quality.values import is_single
 from spillflow.quality.view import View
 
 if TYPE_CHECKING:
@@ -153,7 +154,7 @@ class Check(ABC):
 
     def require_flat(self) -> None:
         """Raises `ConfigError` for lists, structs and maps."""
-        self.require(lambda kind: not pa.types.is_nested(kind), "single values")
+        self.require(is_single, "single values, of up to 38 digits")
 
 
 CHECKS: dict[str, type[Check]] = {}

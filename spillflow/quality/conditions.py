@@ -10,10 +10,12 @@ import pyarrow as pa
 
 from spillflow.backend import Column
 from spillflow.backend.column import Arithmetic, Comparison
+from spillflow.backend.types import type_name
 from spillflow.errors import ConfigError, suggest
 from spillflow.quality.values import (
     Threshold,
     compare,
+    is_single,
     key_of,
     members,
     plain_type,
@@ -182,6 +184,6 @@ def against_value(operand: Operand, op: Comparison, value: Any, schema: pa.Schem
 def among(operand: Operand, values: Iterable[Any], schema: pa.Schema) -> Condition:
     """`operand in values`."""
     kind = operand_type(operand, schema)
-    if pa.types.is_nested(kind):
-        raise ConfigError(f"`{operand}` holds lists or structs, which `in` cannot look for.")
+    if not is_single(kind):
+        raise ConfigError(f"`{operand}` is {type_name(kind)}, for which there is no `in`.")
     return Among(operand, tuple(members(values, kind).to_pylist()))

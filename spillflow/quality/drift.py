@@ -25,7 +25,7 @@ from spillflow.quality.findings import finding
 from spillflow.quality.host import expectation_of
 from spillflow.quality.profile import ColumnProfile, Profile, figure
 from spillflow.quality.suite import Rule, rule_of
-from spillflow.quality.values import common_type, is_numeric
+from spillflow.quality.values import common_type, is_numeric, is_single
 
 CATEGORIES_FOLDER = "categories"
 
@@ -126,7 +126,7 @@ def compile_drift(config: ValidateConfig, schema: pa.Schema) -> list[Drift]:
             columns = expand_columns(each.columns, schema.names)
             for name in columns:
                 kind = schema.field(name).type
-                unfit = {"mean": not is_numeric(kind), "unseen": pa.types.is_nested(kind)}
+                unfit = {"mean": not is_numeric(kind), "unseen": not is_single(kind)}
                 if unfit.get(each.check):
                     problem = f"`{name}` is {type_name(kind)}, which has no `{each.check}` check."
                     raise ConfigError(f"{problem} Leave it out.")

@@ -137,7 +137,10 @@ def _add_shape(column: ColumnProfile, values: pa.Array) -> None:
         numbers = stored.cast(pa.float64(), safe=False).to_numpy() / 2
         if len(numbers := numbers[np.isfinite(numbers)]):
             places = (numbers - numbers.min()) / (np.ptp(numbers) or 1)
-            column.histogram = np.histogram(places, _BINS, (0, 1))[0].tolist()
+            bins = _BINS
+            if pa.types.is_integer(stored.type) and (whole := np.ptp(numbers) * 2 + 1) < 2 * _BINS:
+                bins = int(whole)  # or some bins would hold one integer more than others
+            column.histogram = np.histogram(places, bins, (0, 1))[0].tolist()
     else:
         counts = Counter(to_python(values)).most_common(_COMMON_VALUES)
         column.common = [(short(value), count / len(values)) for value, count in counts]
@@ -145,4 +148,4 @@ def _add_shape(column: ColumnProfile, values: pa.Array) -> None:
 
 def figure(value: Any) -> str:
     """A number or a date, for reading."""
-    return f"{value:,.6g}" if isinstance(value, float) else str(value)
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

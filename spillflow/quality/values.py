@@ -32,7 +32,12 @@ _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 def is_numeric(kind: pa.DataType) -> bool:
     """Whether values of this type can be added up. A column of only nulls can."""
-    return is_number(kind) or kind in (pa.bool_(), pa.null())
+    return is_single(kind) and (is_number(kind) or kind in (pa.bool_(), pa.null()))
+
+
+def is_single(kind: pa.DataType) -> bool:
+    """Whether values of this type can be compared. A GPU only carries decimals past 38 digits."""
+    return not (pa.types.is_nested(kind) or pa.types.is_decimal256(kind))
 
 
 def is_moment(kind: pa.DataType) -> bool:
@@ -180,7 +185,7 @@ def key_of(column: Column) -> Column:
 def common_type(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
     """A type in which values of both can be compared, if there is one."""
     kinds = {pa.int8() if kind == pa.bool_() else kind for kind in (left, right)} - {pa.null()}
-    if any(map(pa.types.is_nested, kinds)):
+    if not all(map(is_single, kinds)):
         return None
     if len(kinds) <= 1:
         return next(iter(kinds), pa.int8())

@@ -33,6 +33,7 @@ class Summary(BaseModel):
     expectations_failed: int = 0
     unseen: dict[str, float] = {}
     warnings: list[str] = []
+    report: str | None = None
 
     @classmethod
     def of_idle(cls, idle: Idle) -> Summary:
@@ -62,6 +63,7 @@ class Summary(BaseModel):
             expectations_failed=sum(not outcome.success for outcome in run.gate.outcomes),
             unseen=manifest.unseen,
             warnings=manifest.notes,
+            report=run.report,
         )
 
     def facts(self) -> list[tuple[str, str]]:
@@ -87,6 +89,8 @@ class Summary(BaseModel):
         facts += [("Time", ", ".join(times)), ("Output", f"{self.output} (version {self.version})")]
         if rows.quarantined:
             facts.append(("Set aside", f"under {self.output}/{SIDE_FOLDER}"))
+        if self.report:
+            facts.append(("Report", self.report))
         return facts
 
     def __str__(self) -> str:

@@ -91,6 +91,7 @@ class Project:
         self.folder, self.executor = folder, executor
         self.output = folder / "out"
         self.side = self.output / "_spillflow"
+        self.failed = folder / ".out.spillflow" / "failed"
         (folder / "in").mkdir()
 
     def add(self, name, data, **options):

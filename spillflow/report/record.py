@@ -1,0 +1,171 @@
+"""Recording a run as it goes, and leaving its report and Data Docs when it ends."""
+
+from __future__ import annotations
+
+import datetime as dt
+import shutil
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from spillflow.config.secrets import redact
+from spillflow.engine import Executor
+from spillflow.errors import ConfigError, SpillflowError
+from spillflow.io.files import shown
+from spillflow.publish.destination import files_under, link_or_copy
+from spillflow.publish.manifest import MALFORMED_FOLDER, Manifest
+from spillflow.quality.data_docs import DATA_DOCS_FOLDER, build_data_docs
+from spillflow.quality.gate import QUARANTINE_FOLDER
+from spillflow.quality.profile import PROFILE_FILE, Profile
+from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE
+from spillflow.report.memory import MemoryWatch
+from spillflow.report.page import Node, RunFacts, Span, render_report
+
+if TYPE_CHECKING:
+    from spillflow.pipeline.run import Run
+
+REPORT_FILE = "report.html"
+FAILED_FOLDER = "failed"
+_KEPT_OF_A_FAILURE = (
+    *(RESULTS_FILE, OUTPUT_RESULTS_FILE, PROFILE_FILE),
+    *(f"{QUARANTINE_FOLDER}/", f"{MALFORMED_FOLDER}/"),
+)
+
+
+class Record:
+    """Nothing is rendered until the run has published or failed, so publishing never waits."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._spans: list[Span] = []
+        self._started, self._origin = dt.datetime.now(dt.UTC), time.perf_counter()
+        self.memory = MemoryWatch(executor)
+        self.rows_in: int | None = None
+        self.malformed = 0
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Spans one attempt at a stage."""
+        start, failed = time.perf_counter() - self._origin, True
+        try:
+            yield
+            failed = False
+        finally:
+            self._spans.append(Span(name, start, time.perf_counter() - self._origin, failed))
+
+    def published(self, run: Run, manifest: Manifest, results: Mapping[str, Path]) -> str | None:
+        """Adds the reports to the published version, and gives the place of the main one.
+
+        `results` are the run's side files.
+        """
+        destination = run.plan.destination
+        folder = destination.checkpoints / "reports"
+        shutil.rmtree(destination.home / FAILED_FOLDER, ignore_errors=True)
+        with _warning_instead_of_error(run):
+            self._write(run, folder, results, manifest, None)
+            return f"{destination.attach(manifest, files_under(folder))}/{REPORT_FILE}"
+        return None
+
+    def failed(self, run: Run, error: Exception, results: Mapping[str, Path]) -> None:
+        """Leaves the results and reports beside the output, and has `error` say where."""
+        folder = run.plan.destination.home / FAILED_FOLDER
+        with _warning_instead_of_error(run):
+            shutil.rmtree(folder, ignore_errors=True)
+            for name, path in results.items():
+                if name.startswith(_KEPT_OF_A_FAILURE):
+                    link_or_copy(path, folder / name)
+            ours = isinstance(error, SpillflowError)
+            self._write(run, folder, results, None, str(error) if ours else repr(error))
+            where = f"The report is {folder / REPORT_FILE}"
+            if (folder / DATA_DOCS_FOLDER).exists():
+                where += ", with the results and Data Docs beside it"
+            _append(error, where + ".")
+
+    def _write(
+        self,
+        run: Run,
+        folder: Path,
+        results: Mapping[str, Path],
+        manifest: Manifest | None,
+        error: str | None,
+    ) -> None:
+        memory = self.memory.stop()
+        name, site = run.plan.config.name, folder / DATA_DOCS_FOLDER
+        folder.mkdir(parents=True, exist_ok=True)
+        titles = {RESULTS_FILE: name, OUTPUT_RESULTS_FILE: f"{name} output"}
+        if suites := {title: results[file] for file, title in titles.items() if file in results}:
+            with _warning_instead_of_error(run):
+                build_data_docs(suites, site)
+        failures = set(run.gate.warnings()) - set(run.gate.remarks)
+        checked = bool(run.gate.outcomes) or "validate" in run.timings
+        facts = RunFacts(
+            name=name,
+            started=self._started,
+            cluster=run.cluster.describe(),
+            version=manifest.number if manifest else None,
+            error=error,
+            nodes=list(_nodes(run)),
+            spans=self._spans,
+            resumed=run.resumed,
+            memory=memory,
+            rows_in=self.rows_in,
+            rows_set_aside=run.gate.quarantined + self.malformed if checked else None,
+            rows_out=manifest.rows.written if manifest else None,
+            gate=run.gate,
+            warnings=[note for note in run.notes if note not in failures],
+            profile=Profile.load(results[PROFILE_FILE].parent) if PROFILE_FILE in results else None,
+            data_docs=f"{site.name}/index.html" if (site / "index.html").exists() else None,
+        )
+        (folder / REPORT_FILE).write_text(render_report(facts), "utf-8", "backslashreplace")
+
+
+@contextmanager
+def _warning_instead_of_error(run: Run) -> Iterator[None]:
+    """A report must neither fail a run that has published, nor hide why one has not."""
+    try:
+        yield
+    except Exception as error:
+        run.reporter.warn(redact(f"The report could not be completed: {error!r}"))
+
+
+def _append(error: Exception, line: str) -> None:
+    if isinstance(error, ConfigError):
+        error.problem += f"\n{line}"
+        error.args = error.problem, error.key
+    elif isinstance(error, SpillflowError):
+        error.args = (f"{error}\n{line}",)
+    else:
+        error.add_note(line)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _last_names(paths: Sequence[str]) -> str:
+    return ", ".join(shown(path).rstrip("/").rpartition("/")[2] for path in paths)
+
+
+def _nodes(run: Run) -> Iterator[Node]:
+    plan, work = run.plan, run.work
+    config, scan = plan.config, plan.scan
+    files = _counted(len(scan.files), f"{scan.format} file")
+    size = f"{files}, {_counted(len(scan.schema), 'column')}"
+    yield Node("ingest", _last_names(config.source.paths), size)
+    of_output = sum(rule.of_output for rule in work.rules)
+    checks = len(work.rules) - of_output + len(work.drifts)
+    mode = f"on failure: {config.validation.on_failure}" if checks else ""
+    yield Node("validate", _counted(checks, "expectation"), mode)
+    if run.gate.quarantined:
+        yield Node("validate", "quarantine", f"{_counted(run.gate.quarantined, 'row')} set aside")
+    for line in work.program.describe() or ["no steps"]:
+        op, _, columns = line.partition(": ")
+        yield Node("transform", op, columns)
+    for name, further in plan.further.items():
+        yield Node("transform", f"with {name}", _counted(len(further.files), "further file"))
+    if of_output:
+        yield Node("transform", _counted(of_output, "expectation"), "of the output")
+    columns = _counted(len(work.program.schema), "column")
+    detail = f"{config.export.mode}, {config.export.format}, {columns}"
+    yield Node("export", _last_names([config.export.path]), detail)

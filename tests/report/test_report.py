@@ -1,0 +1,198 @@
+"""The report and Data Docs of runs that publish, and of runs that fail."""
+
+import datetime as dt
+import html
+import json
+import math
+import re
+from decimal import Decimal
+from html.parser import HTMLParser
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from spillflow.engine import Executor
+from spillflow.errors import InputError, QualityError
+from spillflow.quality.data_docs import build_data_docs
+from spillflow.quality.profile import Profile
+from spillflow.quality.results import load_results, save_results
+from tests.quality.support import expect, rules_for, verdicts
+from tests.quality.test_differential import SAMPLES
+
+POSITIVE = expect("column_values_to_be_between", "fare", min_value=0)
+MARKUP = '<blink title="x">&amp;</blink>'
+
+
+class Page(HTMLParser):
+    """A page's elements, the addresses that they name, and the text of each section."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.addresses, self._parts, self._section = set(), [], {}, None
+        self.source = path.read_text("utf-8")
+        self.feed(self.source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self._section = dict(attributes).get("id", self._section)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self._parts.setdefault(self._section, []).append(data)
+
+    def __getitem__(self, section):
+        return " ".join(" ".join(self._parts[section]).split())
+
+
+def results_page(folder):
+    (path,) = (folder / "data_docs" / "validations").rglob("*.html")
+    return Page(path)
+
+
+@pytest.fixture
+def trips(project):
+    project.add("a", {"fare": [1.0, -2.5, 4.0, None], "kind": ["cab", "cab", "bus", "cab"]})
+    return project
+
+
+def test_a_published_run(trips):
+    validate = {"on_failure": "quarantine", "expectations": [POSITIVE]}
+    summary = trips.run(validate, transform=[{"op": "categorify", "columns": ["kind"]}])
+    assert summary.report == str(trips.side / "report.html")
+    page = Page(trips.side / "report.html")
+    assert page["rows"].startswith("Rows in 4 Quarantined 1 Rows out 3 Expectations met 0 of 1")
+    assert "1 expectation on failure: quarantine" in page["graph"]
+    assert "categorify kind" in page["graph"]
+    assert "between(fare) 1 of 4 rows unexpected -2.5" in page["quality"]
+    assert all(stage in page["timeline"] for stage in ("ingest", "validate", "export", "publish"))
+    assert "Host memory: peak" in page["timeline"]
+    assert ("GPU memory" in page["timeline"]) == (trips.executor.backend == "gpu")
+    assert "fare float64 1 (25%) -2.5 4 0.833333 3.2532" in page["columns"]
+    assert "'cab' 75%" in page["columns"]
+
+    assert page.addresses == ["data_docs/index.html"]
+    assert "script" not in page.tags
+    assert "url(" not in page.source
+    assert "-2.5" in results_page(trips.side).source
+    assert len(pd.read_parquet(trips.output)) == 3
+    assert not list(trips.side.rglob("*.parquet"))
+
+
+def test_a_failed_gate_leaves_real_results_beside_the_output(trips):
+    from great_expectations.core import ExpectationSuiteValidationResult
+
+    with pytest.raises(QualityError) as caught:
+        trips.run({"expectations": [POSITIVE, expect("column_values_to_not_be_null", "kind")]})
+    assert str(trips.failed / "report.html") in str(caught.value)
+    page = Page(trips.failed / "report.html")
+    assert "1 of 4 rows unexpected, such as -2.5" in page["error"]
+    assert ", failed" in page["timeline"]
+    results = load_results(trips.failed / "validation.json")
+    assert isinstance(results, ExpectationSuiteValidationResult)
+    assert results.get_max_severity_failure().value == "critical"
+    assert results.statistics["success_percent"] == 50
+    assert "Failed" in results_page(trips.failed).source
+
+    trips.run({})
+    assert not trips.failed.exists()
+
+
+def test_any_other_failure_has_a_report_too(trips, monkeypatch):
+    with pytest.raises(InputError, match=r"(?s)cannot be converted.*report\.html"):
+        trips.run({}, transform=[{"op": "cast", "columns": ["fare"], "dtype": "uint8"}])
+    monkeypatch.setattr("spillflow.pipeline.run.fit", None)
+    with pytest.raises(TypeError) as caught:
+        trips.run({"profile": False})
+    assert str(trips.failed) in caught.value.__notes__[0]
+    assert "TypeError" in Page(trips.failed / "report.html")["error"]
+
+
+def test_a_report_that_cannot_be_written_does_not_fail_the_run(trips, monkeypatch, caplog):
+    monkeypatch.setattr("spillflow.report.record.render_report", None)
+    summary = trips.run({})
+    assert (summary.status, summary.report) == ("published", None)
+    assert "The report could not be completed" in caplog.text
+
+
+def test_names_and_values_stay_text(project):
+    project.add(MARKUP.replace("/", ""), {MARKUP: [MARKUP, MARKUP, "b"], "n": [1, 2, 3]})
+    cases = [
+        expect("column_values_to_be_in_set", MARKUP, value_set=["b"]),
+        expect("column_distinct_values_to_be_in_set", MARKUP, value_set=["b"]),
+        expect("column_most_common_value_to_be_in_set", MARKUP, value_set=["b"]),
+        expect("column_pair_values_to_be_equal", column_A=MARKUP, column_B="n"),
+        expect("table_columns_to_match_set", column_set=["n"]),
+        expect("column_max_to_be_between", MARKUP),
+        expect("column_min_to_be_between", MARKUP),
+    ]
+    steps = [{"op": "categorify", "columns": [MARKUP]}]
+    with pytest.raises(QualityError):
+        project.run({"expectations": cases}, name='a.b "c"', transform=steps)
+    page = Page(project.failed / "report.html")
+    assert all(MARKUP in page[section] for section in ("error", "graph", "quality", "columns"))
+    pages = list(project.failed.rglob("*.html"))
+    assert len(pages) == 4
+    assert [path.name for path in pages if "blink" in Page(path).tags] == []
+    assert html.escape(MARKUP) in results_page(project.failed).source
+
+
+def test_data_docs_render_every_kind_of_result(tmp_path, caplog):
+    data, cases = SAMPLES["nulls and NaN"]
+    cases = [*{case["type"]: case for case in reversed(cases)}.values(), cases[-1]]
+    cases.append(expect("column_values_to_be_null", "x", row_condition="n > 1 & s == 'a'"))
+    found = verdicts(Executor("cpu"), cases, data)
+    save_results(tmp_path / "results.json", "all", rules_for(cases, data), found)
+    build_data_docs({"all": tmp_path / "results.json"}, tmp_path / "data_docs")
+    marks = re.findall(
+        r"fa-check-circle text-success|fa-times text-danger", results_page(tmp_path).source
+    )
+    assert len(marks) == len(cases) + 1  # one is the whole suite's
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
+
+
+def test_secrets_stay_out_of_the_report(project, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-a-real-key")
+    project.add("a", {"x": [1]})
+
+    def quoting(*_):
+        raise RuntimeError("refused not-a-real-key")
+
+    monkeypatch.setattr("spillflow.pipeline.run.fit", quoting)
+    with pytest.raises(RuntimeError):
+        project.run({})
+    assert "refused ***" in Page(project.failed / "report.html")["error"]
+
+
+def test_the_profile_covers_every_row_and_type(project):
+    project.executor.part_size = 100
+    columns = {
+        "n": [1, 2, None, 9],
+        "wild": [math.inf, -1.7e308, 1.7e308, math.nan],
+        "at": pa.array([0, 2**60, None, 1], pa.timestamp("us")),
+        "day": [dt.date(2024, 1, 1), None, None, dt.date(2024, 5, 6)],
+        "price": [Decimal("1.5")] * 4,
+        "flag": [True, True, False, None],
+        "raw": [b"\xff", b"\xff", None, b""],
+        "tags": [[1], [], None, None],
+        "nothing": pa.nulls(4),
+    }
+    project.add("a", columns, row_group_size=1)
+    assert project.run({}).report
+    profile = Profile.load(project.side)
+    found = {column.name: column for column in profile.columns}
+    assert [column.missing for column in profile.columns] == [1, 1, 1, 2, 0, 1, 1, 2, 4]
+    assert (found["n"].lowest, found["n"].highest, found["n"].mean) == ("1", "9", 4)
+    assert found["n"].std == pytest.approx(19**0.5)
+    assert found["n"].histogram == [1, 1, 0, 0, 0, 0, 0, 0, 1]
+    assert (found["wild"].highest, found["wild"].mean) == ("inf", None)
+    assert (found["day"].lowest, found["day"].highest) == ("2024-01-01", "2024-05-06")
+    assert found["flag"].common[0] == ("True", pytest.approx(2 / 3))
+    assert json.loads((project.side / "profile.json").read_text())["format_version"] == 1
+    project.executor.notes()
+
+
+def test_a_source_without_rows(project):
+    project.add("a", {"fare": pa.array([], pa.float64())})
+    project.run({"expectations": [POSITIVE], "max_quarantined": 0})
+    assert Page(project.side / "report.html")["rows"].startswith("Rows in 0 Quarantined 0")
