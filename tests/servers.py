@@ -1,6 +1,7 @@
 """Real servers on loopback, which the tests start and stop."""
 
 import contextlib
+import signal
 import socket
 import subprocess
 import time
@@ -42,6 +43,8 @@ def background(*arguments, log, env=None, cwd=None):
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
+            # A shell's background jobs ignore Ctrl-C, and their children would too.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     try:
         yield process

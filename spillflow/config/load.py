@@ -60,6 +60,8 @@ def load_pipeline(
     values = {"name": path.stem, **{k: v for k, v in layers.values.items() if v is not None}}
     zone = ZoneInfo(_section(ScheduleConfig, "schedule", layers, {}).timezone)
     date = date or dt.datetime.now(dt.UTC)
+    # Prefect's times are pendulum's, whose arithmetic goes wrong in a zone that is not its own.
+    date = dt.datetime.fromisoformat(date.isoformat())
     date = date.astimezone(zone) if date.tzinfo else date.replace(tzinfo=zone)
     try:
         values = resolve_secrets(values, read_secret, credentials)
