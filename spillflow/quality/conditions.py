@@ -29,7 +29,7 @@ class MissingColumnError(ConfigError):
 
 def type_of(name: str, schema: pa.Schema) -> pa.DataType:
     """The column's type. Raises `MissingColumnError` if there is no such column."""
-    if name not in schema.names:
+    if schema.get_field_index(name) < 0:
         raise MissingColumnError(f"No column is named `{name}`. {suggest(name, schema.names)}")
     return schema.field(name).type
 

@@ -15,7 +15,7 @@ from spillflow.backend import Frame
 from spillflow.backend.types import type_name
 from spillflow.config.base import expand_columns
 from spillflow.config.validate import DriftConfig, ExpectationConfig, ValidateConfig
-from spillflow.engine.statistics import COUNT
+from spillflow.engine.statistics import COUNT, count_values
 from spillflow.errors import ConfigError, at
 from spillflow.formats import SIDE_SUFFIX
 from spillflow.quality.base import EXAMPLES, Check, CountsQuestion, Scope, Steps, Verdict, ask
@@ -154,8 +154,8 @@ class _Save(CountsQuestion):
 
     def partial(self, counts: Frame, index: int) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        values = _typed(without_null(counts), self.kind).to_arrow()
-        pq.write_table(values, self.folder / f"values-{index:06}{SIDE_SUFFIX}")
+        with open(self.folder / f"values-{index:06}{SIDE_SUFFIX}", "wb") as sink:
+            counts.backend.write_parquet(_typed(without_null(counts), self.kind), sink, "zstd")
 
     def merge(self, partials: Sequence[None]) -> None:
         return None
@@ -175,9 +175,10 @@ class _Unseen(CountsQuestion):
             known, keys = backend.column(pq.read_table(path)[KEY]), _typed(unseen, self.kind)[KEY]
             kind = common_type(known.type, keys.type)
             if kind is not None and len(known) and len(keys):
-                found, _ = backend.join([keys.cast(kind)], [known.cast(kind)])
-                positions = backend.arange(0, len(keys)).cast_unchecked(found.type)
-                unseen = unseen.filter(~positions.is_in(found.to_arrow().combine_chunks()))
+                # A wider type can make two values equal, and an index takes each only once.
+                distinct = count_values(Frame(backend, {KEY: known.cast(kind)}))[KEY]
+                found = backend.lookup([distinct]).find([keys.cast(kind)])
+                unseen = unseen.filter(found.compare("<", 0))
         return rows, values, unseen[COUNT].sum(), lowest(unseen[KEY], EXAMPLES)
 
     def merge(self, partials: Sequence[Any]) -> tuple[int, int, int, list[Any]]:

@@ -19,9 +19,12 @@ OUTPUT_RESULTS_FILE = "validation-output.json"
 
 
 def save_results(path: Path, name: str, rules: Sequence[Rule], verdicts: Sequence[Verdict]) -> None:
-    """Writes a real `ExpectationSuiteValidationResult`."""
+    """Writes an `ExpectationSuiteValidationResult` as that class would.
+
+    Its own `to_json_dict` copies every result several times, which takes longer than a GPU
+    needs to check the rows.
+    """
     import great_expectations
-    from great_expectations.core import ExpectationSuiteValidationResult
 
     results = [_result(rule, verdict) for rule, verdict in zip(rules, verdicts, strict=True)]
     passed = sum(verdict.success for verdict in verdicts)
@@ -36,10 +39,16 @@ def save_results(path: Path, name: str, rules: Sequence[Rule], verdicts: Sequenc
         "great_expectations_version": great_expectations.__version__,
         "run_id": {"run_name": "spillflow", "run_time": dt.datetime.now(dt.UTC).isoformat()},
     }
-    suite: Any = ExpectationSuiteValidationResult(
-        passed == len(results), results, name, statistics=statistics, meta=meta
-    )
-    path.write_text(json.dumps(suite.to_json_dict(), indent=1))
+    suite = {
+        "success": passed == len(results),
+        "results": results,
+        "suite_name": name,
+        "suite_parameters": {},
+        "statistics": statistics,
+        "meta": meta,
+        "id": None,
+    }
+    path.write_text(json.dumps(suite, indent=1))
 
 
 def load_results(path: Path) -> Any:
@@ -51,16 +60,24 @@ def load_results(path: Path) -> Any:
     return schema.load(json.loads(path.read_bytes()))
 
 
-def _result(rule: Rule, verdict: Verdict) -> Any:
-    from great_expectations.core import ExpectationValidationResult
-
+def _result(rule: Rule, verdict: Verdict) -> dict[str, Any]:
     result = _plain(verdict.result)
     if "element_count" in result:
         counts = Counter(map(json.dumps, result["partial_unexpected_list"])).most_common()
         result["partial_unexpected_counts"] = [
             {"value": json.loads(value), "count": count} for value, count in counts
         ]
-    return ExpectationValidationResult(verdict.success, rule.expectation.configuration, result)
+    return {
+        "success": verdict.success,
+        "expectation_config": rule.expectation.configuration.to_json_dict(),
+        "result": result,
+        "meta": {},
+        "exception_info": {
+            "raised_exception": False,
+            "exception_traceback": None,
+            "exception_message": None,
+        },
+    }
 
 
 def _plain(value: Any) -> Any:

@@ -203,3 +203,19 @@ def test_taxi_trips_with_negative_fares_or_from_other_months(project, shared, mo
     assert len(published) + len(aside) == expected["rows"]
     total = published.total_amount.sum() + pc.sum(aside["total_amount"]).as_py()
     assert round(total * 100) == expected["total_amount_cents"]
+
+
+def test_the_output_is_checked_in_its_own_order_and_shape(trips):
+    transform = [
+        {"op": "aggregate", "by": ["kind"], "aggregates": {"total": "sum(fare)"}},
+        {"op": "sort", "by": ["total"]},
+    ]
+    expectations = [
+        expect("column_values_to_be_increasing", "total"),
+        expect("column_values_to_be_unique", "kind"),
+        expect("table_row_count_to_equal", value=3),
+        expect("column_values_to_be_between", "total", min_value=0),
+    ]
+    output = {"expectations": expectations, "on_failure": "warn"}
+    (warning,) = trips.run({"output": output}, transform=transform).warnings
+    assert warning.endswith("(total): 1 of 3 rows unexpected, such as -6.0")

@@ -143,6 +143,8 @@ def test_data_docs_render_every_kind_of_result(tmp_path, caplog):
     cases.append(expect("column_values_to_be_null", "x", row_condition="n > 1 & s == 'a'"))
     found = verdicts(Executor("cpu"), cases, data)
     save_results(tmp_path / "results.json", "all", rules_for(cases, data), found)
+    saved = json.loads((tmp_path / "results.json").read_text())
+    assert load_results(tmp_path / "results.json").to_json_dict() == saved
     build_data_docs({"all": tmp_path / "results.json"}, tmp_path / "data_docs")
     marks = re.findall(
         r"fa-check-circle text-success|fa-times text-danger", results_page(tmp_path).source
