@@ -84,7 +84,7 @@ def test_orc_answers_as_json_lines(executor, data, name):
     path = data / "orc" / f"{name}.jsn.gz"
     lines = gzip.decompress(path.read_bytes()).splitlines()
     assert read(executor, path).to_pylist() == [json.loads(line) for line in lines]
-    took_the_host(executor, "checked on the host", "inflated")
+    took_the_host(executor, "checked on the host", "inflated", "lists of lists or of objects")
 
 
 def test_csv_spectrum(executor, data):

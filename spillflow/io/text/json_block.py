@@ -25,6 +25,7 @@ from spillflow.io.text.csv_block import misfit
 from spillflow.io.text.encoding import is_utf8
 from spillflow.io.text.json_shape import Fraction, Shape
 from spillflow.io.text.syntax import Checked, Checker, Decoder, Flaw
+from spillflow.io.types import children
 from spillflow.io.values.guess import Guesser
 from spillflow.io.values.reading import Reading
 
@@ -151,6 +152,27 @@ def _read_with_pyarrow(data: bytes, schema: pa.Schema, others: str) -> pa.Table:
     return pyarrow.json.read_json(pa.BufferReader(data), reading, parsing)
 
 
+def _has_nested_lists(kind: pa.DataType) -> bool:
+    if pa.types.is_list(kind):
+        return bool(pa.types.is_nested(kind.value_type))
+    return any(map(_has_nested_lists, children(kind)))
+
+
+def _on_device(data: bytes, schema: pa.Schema) -> dict[str, Column]:
+    """The columns that cuDF decodes exactly. It gets the nulls wrong in some lists of lists."""
+    from spillflow.backend.gpu.read import read_json
+
+    fields = [field for field in schema if not _has_nested_lists(field.type)]
+    if len(fields) < len(schema):
+        note("JSON lists of lists or of objects were decoded on the host.")
+    try:
+        return read_json(data, pa.schema(fields)).columns if fields else {}
+    except (RuntimeError, ValueError, TypeError, IndexError) as error:
+        cause = str(error).partition("\n")[0]
+        note(f"cuDF failed on JSON Lines ({cause}), so the host decoded them.")
+        return {}
+
+
 def _has_lone_returns(data: bytes) -> bool:
     return b"\r" in data and data.count(b"\r") != data.count(b"\r\n")
 
@@ -217,27 +239,25 @@ class JsonDecoder(Decoder):
         return frame.assign(dict(self._finish(frame)))
 
     def _parse(self, backend: Backend, data: bytes, schema: pa.Schema, plain: bool) -> Frame:
-        if plain and not schema.names:
-            return Frame(backend, {}, data.count(b"\n"))
-        if plain and backend.name == "gpu":
-            from spillflow.backend.gpu.read import read_json
+        if not plain:
+            if backend.name == "gpu":
+                note("JSON Lines with odd lines or mixed types were decoded on the host.")
+            return self._line_by_line(backend, data, schema)
+        frame = Frame(backend, {}, data.count(b"\n"))
+        if backend.name == "gpu":
+            frame = frame.assign(_on_device(data, schema))
+        rest = pa.schema([field for field in schema if field.name not in frame.columns])
+        if not rest.names:
+            return frame
+        try:
+            table = _read_with_pyarrow(data, rest, "ignore")
+            table.validate()
+        except pa.ArrowException:
+            # Python's parser has passed the block, and takes a little more than this one.
+            return frame.assign(self._line_by_line(backend, data, rest).columns)
+        return frame.assign(backend.frame(table).columns)
 
-            try:
-                return read_json(data, schema)
-            except (RuntimeError, ValueError, TypeError, IndexError) as error:
-                cause = str(error).partition("\n")[0]
-                note(f"cuDF failed on JSON Lines ({cause}), so the host decoded them.")
-        elif plain:
-            try:
-                table = _read_with_pyarrow(data, schema, "ignore")
-                table.validate()
-                return backend.frame(table)
-            except pa.ArrowException:
-                pass  # Python's parser has passed the block, and takes a little more than this one.
-        elif backend.name == "gpu":
-            note(
-                "JSON Lines with blank or malformed lines or mixed types were decoded on the host."
-            )
+    def _line_by_line(self, backend: Backend, data: bytes, schema: pa.Schema) -> Frame:
         rows = Lines(data, self.declared).rows
         columns = {f.name: backend.column(_column(rows, f.name, f.type)) for f in schema}
         return Frame(backend, columns, len(rows))
