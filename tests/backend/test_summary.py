@@ -45,6 +45,11 @@ def test_a_large_offset_does_not_cancel_the_spread(backend):
     assert constant[:3] == (30_000, 0.1, 0.0)
 
 
+def test_the_smallest_floats_are_not_taken_for_zero(backend):
+    (tiny,) = summarize(backend, pa.array([-(2.0**-149), 0.0, 2.0**-130], pa.float32()))
+    assert (tiny.lowest, tiny.highest) == (-(2.0**-149), 2.0**-130)
+
+
 def test_infinities(backend):
     one, both = summarize(backend, pa.array([1.0, math.inf]), pa.array([-math.inf, 0, math.inf]))
     assert (one.mean, one.total, one.lowest, one.highest) == (math.inf, math.inf, 1.0, math.inf)

@@ -24,6 +24,16 @@ struct Tally {
   u64 lowest, highest;   // as keys whose unsigned order is the order of the values
 };
 
+// A float32. CuPy compiles with -ftz, under which a plain cast turns the smallest ones into zero.
+struct Single {
+  unsigned int bits;
+
+  __device__ operator double() const {
+    if (bits & 0x7F800000u) return __uint_as_float(bits);
+    return (bits & 0x7FFFFFu) * (bits >> 31 ? -1.401298464324817e-45 : 1.401298464324817e-45);
+  }
+};
+
 __device__ inline u64 take(Tally& tally, i64 value) {
   tally.upper += value >> 32;
   tally.lower += value & 0xFFFFFFFFll;
@@ -96,7 +106,7 @@ extern "C" __global__ void summarize(const Source* sources, Tally* tallies) {
     case 5: scan<unsigned short, u64>(source, tally); break;
     case 6: scan<unsigned int, u64>(source, tally); break;
     case 7: scan<u64, u64>(source, tally); break;
-    case 8: scan<float, double>(source, tally); break;
+    case 8: scan<Single, double>(source, tally); break;
     default: scan<double, double>(source, tally);
   }
   shared[threadIdx.x] = tally;
