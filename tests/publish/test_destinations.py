@@ -69,6 +69,17 @@ def test_overwrite_keeps_as_many_versions_as_asked(output):
     assert any("delta" in warning for warning in summary.warnings) != is_atomic
 
 
+def test_reports_are_attached_and_drift_finds_the_last_run(output):
+    unseen = {"check": "unseen", "columns": ["x"], "max_change": 0, "severity": "warning"}
+    output.project.configure(validate={"drift": [unseen]})
+    for values in ([1, 2], [2, 3, 4]):
+        output.project.add("a", x=values)
+        summary = output.project.run()
+    assert b"2 of 3 rows unexpected" in output.files.cat_file(summary.report)
+    assert output.files.exists(summary.report.replace("report.html", "data_docs/index.html"))
+    assert output.rows() == [2, 3, 4]
+
+
 def test_appends_keep_ids_and_quarantine_and_roll_back_with_their_inputs(output):
     project = output.project.configure(
         export={"mode": "append"},
