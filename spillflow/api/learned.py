@@ -47,7 +47,7 @@ def _place(executor: Executor) -> tuple[str, str | None]:
 
 
 def _to_host(_: Backend, state: State) -> dict[str, pa.Table]:
-    return {name: frame.to_arrow() for name, frame in state.tables.by_name.items()}
+    return {name: state.tables[name].to_arrow() for name in state.tables.by_name}
 
 
 def _upload(tables: Mapping[str, pa.Table], backend: Backend) -> State:

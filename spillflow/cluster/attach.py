@@ -8,13 +8,15 @@ from typing import Any
 import distributed
 from distributed import Client
 from distributed.system import MEMORY_LIMIT
+from pydantic import TypeAdapter
 
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.cluster.worker import describe_worker
 from spillflow.config.cluster import ClusterConfig
 from spillflow.errors import ConfigError, SpillflowError
 from spillflow.locks import wait_for
-from spillflow.memory.budget import Budget, cpu_budget, gpu_budget
+from spillflow.memory.budget import cpu_budget, gpu_budget, store_settings
+from spillflow.memory.settings import STORE_SWITCHES
 from spillflow.version import __version__
 
 _METADATA_KEY = "spillflow-cluster"
@@ -74,10 +76,24 @@ def inspect_cluster(client: Client, address: str, config: ClusterConfig) -> Clus
     warm = client.get_metadata([_METADATA_KEY], None)
     if warm is None:
         spec = _foreign_spec(workers, address)
+        limit = spec.budget.device_limit or spec.budget.cache_size
+        on_gpus = dataclasses.replace(
+            spec.budget, device_limit=limit if spec.backend == "gpu" else None
+        )
+        spec = dataclasses.replace(spec, store=store_settings(config, on_gpus, {}))
     else:
-        spec = ClusterSpec(**{**warm["spec"], "budget": Budget(**warm["spec"]["budget"])})
+        spec = TypeAdapter(ClusterSpec).validate_python(warm["spec"])
         spec = dataclasses.replace(spec, remark=f"{spec.remark}; the warm cluster at {address}")
-    _refuse_conflicts(config, spec, warm["config"] if warm else {}, address)
+    # The store is the run's to install on workers that someone else started.
+    own = {
+        *STORE_SWITCHES,
+        "host_spill_limit",
+        "disk_spill_limit",
+        *["spill"] * (config.spill != "cudf"),
+    }
+    _refuse_conflicts(
+        config, spec, warm["config"] if warm else config.model_dump(include=own), address
+    )
     return spec
 
 

@@ -86,13 +86,29 @@ def install_hint() -> str:
     return f"Install Spillflow with its `{extra}` extra"
 
 
+def _hidden() -> str:
+    return " under CUDA_VISIBLE_DEVICES" if "CUDA_VISIBLE_DEVICES" in os.environ else ""
+
+
+def named_gpus(entries: Sequence[int | str], setting: str) -> list[Gpu]:
+    """The visible GPUs at those positions, or with those UUIDs."""
+    visible = visible_gpus() if entries else []
+    known: dict[int | str, Gpu] = {gpu.uuid: gpu for gpu in visible}
+    known.update(enumerate(visible))
+    for entry in entries:
+        if entry not in known:
+            problem = f"There is no device {entry!r} among the {len(visible)} GPUs{_hidden()}."
+            raise ConfigError(f"{problem} `spillflow doctor` lists them.", ("cluster", setting))
+    return list(dict.fromkeys(known[entry] for entry in entries))
+
+
 def wanted_gpus(config: ClusterConfig) -> Wanted:
     """What `cluster.gpus` means on this machine. Raises if that cannot be met."""
     key = ("cluster", "gpus")
     if config.gpus == 0:
         return Wanted([], 0, "`cluster.gpus` is 0")
     visible = visible_gpus()
-    hidden = " under CUDA_VISIBLE_DEVICES" if "CUDA_VISIBLE_DEVICES" in os.environ else ""
+    hidden = _hidden()
     if config.gpus == "auto":
         if not visible:
             return Wanted([], 0, f"no GPU was found{hidden}")
@@ -104,13 +120,7 @@ def wanted_gpus(config: ClusterConfig) -> Wanted:
             raise ConfigError(f"{problem} Set it to {fix}.", key)
         wanted = Wanted(visible, config.gpus)
     else:
-        known: dict[int | str, Gpu] = {gpu.uuid: gpu for gpu in visible}
-        known.update(enumerate(visible))
-        for entry in config.gpus:
-            if entry not in known:
-                problem = f"There is no device {entry!r} among the {len(visible)} GPUs{hidden}."
-                raise ConfigError(f"{problem} `spillflow doctor` lists them.", key)
-        chosen = list(dict.fromkeys(known[entry] for entry in config.gpus))
+        chosen = named_gpus(config.gpus, "gpus")
         wanted = Wanted(chosen, len(chosen))
     if not has_rapids():
         fix = f"{install_hint()}, or set it to 0 to run on the CPU."

@@ -16,6 +16,7 @@ from spillflow.cluster.worker import prepare_worker
 from spillflow.config.cluster import ClusterConfig
 from spillflow.engine import Executor, Progress
 from spillflow.errors import ConfigError
+from spillflow.memory.plugin import give_stores
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Provided:
     def executor(self, client: Client, progress: Progress | None = None) -> Executor:
         """Readies the workers, and gives what runs tasks on them."""
         client.run(prepare_worker, self.spec.backend)
+        if self.spec.backend == "gpu":
+            give_stores(client, self.spec.store)
         return Executor(
             self.spec.backend,
             client,

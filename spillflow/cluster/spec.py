@@ -9,10 +9,11 @@ from dask.utils import format_bytes
 from distributed.system import MEMORY_LIMIT
 
 from spillflow.backend import BackendName
-from spillflow.cluster.devices import Gpu, Wanted, wanted_gpus
+from spillflow.cluster.devices import Gpu, Wanted, named_gpus, wanted_gpus
 from spillflow.config.cluster import ClusterConfig
 from spillflow.errors import ConfigError
-from spillflow.memory.budget import Budget, cpu_budget, gpu_budget
+from spillflow.memory.budget import Budget, cpu_budget, gpu_budget, store_settings
+from spillflow.memory.settings import StoreSettings
 
 _CORES_FOR_A_CPU_WORKER = 8
 
@@ -25,6 +26,7 @@ class ClusterSpec:
     workers: int
     budget: Budget
     remark: str
+    store: StoreSettings | None = None
 
     def describe(self) -> str:
         """One line for the log."""
@@ -47,7 +49,9 @@ def size_cluster(config: ClusterConfig, gpus: Sequence[Gpu], reason: str = "") -
     free = min(gpu.free for gpu in gpus)
     budget = gpu_budget(config, len(gpus), CPU_COUNT, MEMORY_LIMIT, free)
     names = ", ".join(dict.fromkeys(gpu.name for gpu in gpus))
-    return ClusterSpec("gpu", len(gpus), budget, f"{len(gpus)} x {names}")
+    lenders = {gpu.uuid: gpu.total for gpu in named_gpus(config.harvest_devices, "harvest_devices")}
+    store = store_settings(config, budget, lenders)
+    return ClusterSpec("gpu", len(gpus), budget, f"{len(gpus)} x {names}", store)
 
 
 def foresee_cluster(config: ClusterConfig) -> ClusterSpec | None:

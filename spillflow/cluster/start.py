@@ -9,7 +9,7 @@ from typing import Any
 import dask.config
 from distributed import LocalCluster
 
-from spillflow.cluster.devices import Gpu
+from spillflow.cluster.devices import Gpu, named_gpus
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.cluster.worker import GPU_ENVIRONMENT
 from spillflow.config.cluster import ClusterConfig
@@ -60,8 +60,13 @@ def _cuda_cluster(
     environment = {name: os.environ.get(name, value) for name, value in GPU_ENVIRONMENT.items()}
     # Devices are given by NVML's numbers, which are CUDA's only in this order.
     environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    if config.spill == "cudf":
+        # `enable_cudf_spill` would import cuDF into this process.
+        environment.update(CUDF_SPILL="on", CUDF_SPILL_DEVICE_LIMIT=str(spec.budget.device_limit))
+    lenders = [gpu.index for gpu in named_gpus(config.harvest_devices, "harvest_devices")]
+    kind = _seeing_also(LocalCUDACluster, lenders) if lenders else LocalCUDACluster
     with dask.config.set({"distributed.nanny.environ": environment}):
-        return LocalCUDACluster(
+        return kind(
             CUDA_VISIBLE_DEVICES=[gpu.index for gpu in gpus],
             rmm_pool_size=spec.budget.pool_size,
             rmm_maximum_pool_size=spec.budget.maximum_pool_size,
@@ -73,3 +78,17 @@ def _cuda_cluster(
             enable_infiniband=config.enable_infiniband or None,
             **options,
         )
+
+
+def _seeing_also(cluster_class: Any, lenders: Sequence[int]) -> Any:
+    """A cluster whose workers also see these GPUs, without any worker being started on them."""
+
+    def new_worker_spec(cluster: Any) -> dict[Any, Any]:
+        specs: dict[Any, Any] = cluster_class.new_worker_spec(cluster)
+        for spec in specs.values():
+            environment = spec["options"]["env"]
+            seen = [*environment["CUDA_VISIBLE_DEVICES"].split(","), *map(str, lenders)]
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(dict.fromkeys(seen))
+        return specs
+
+    return type(cluster_class.__name__, (cluster_class,), {"new_worker_spec": new_worker_spec})

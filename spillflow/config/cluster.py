@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, PositiveInt, model_validator
 
-from spillflow.config.base import Location, Model, SizeOrFraction
+from spillflow.config.base import Location, Model, Size, SizeOrFraction
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 
@@ -53,6 +53,31 @@ class ClusterConfig(Model):
     A fraction is of the machine's memory."""
     spill_directory: Location | None = None
     """Where workers spill to disk; by default under the system's temporary folder."""
+    spill: Literal["tiered", "dask", "cudf"] = "tiered"
+    """What spills on a GPU: Spillflow's [tiered store](memory.md), dask-cuda's own store, or
+    cuDF's own spilling. The keys from here to `multi_path_prefetch` are for the first."""
+    host_spill_limit: SizeOrFraction = 0.5
+    """Pinned host memory, past which data goes to disk. A fraction is of `memory_limit`."""
+    disk_spill_limit: Size | None = None
+    """The most that is spilled to disk; by default, until the disk is full."""
+    harvest_devices: list[int | str] = Field(default_factory=list)
+    """GPUs whose idle memory is used before the host's, named as in `gpus`. They need no worker."""
+    harvest_limit: SizeOrFraction | None = None
+    """The most that is borrowed from each of them. A fraction is of its memory."""
+    harvest_reserve: SizeOrFraction = 0.1
+    """What each of them keeps free. Under that, it gets back all that it has lent."""
+    write_back: bool = True
+    """Copy borrowed blocks on to the host in the background, so that dropping them is quick."""
+    pre_eviction: bool = True
+    """Keep a fifth of `device_memory_limit` free in the background, so that tasks rarely wait."""
+    large_transfers: bool = True
+    """Pack small buffers, and move them through pinned memory."""
+    parallel_fetch: bool = True
+    """Fetch a block that both a lender and the host have from the two at once."""
+    prefetch_depth: Size | Literal[0] = 256 * 2**20
+    """How much of the next tasks' input is brought back ahead of them; 0 is none."""
+    multi_path_prefetch: bool = True
+    """Meanwhile, move as much again from the host to a lender."""
     protocol: Literal["tcp", "ucx"] = "tcp"
     """How workers talk to each other. `ucx` needs the `distributed-ucxx` package."""
     enable_nvlink: bool = False
@@ -77,6 +102,8 @@ class ClusterConfig(Model):
             raise ValueError("`rmm_async` has no pool to size; cap it with `rmm_maximum_pool_size`")
         if self.rmm_managed_memory and self.enable_nvlink:
             raise ValueError("NVLink cannot carry managed memory; turn one of the two off")
+        if self.harvest_devices and self.spill != "tiered":
+            raise ValueError("`harvest_devices` needs `spill: tiered`")
         if (self.enable_nvlink or self.enable_infiniband) and self.protocol != "ucx":
             raise ValueError("NVLink and InfiniBand need `protocol: ucx`")
         return self

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -42,11 +43,11 @@ def _deliver(
         return [frames]
     width = -(-(stop - start) // _FAN_OUT)
     edges = [*range(start, stop, width), stop]
-    cuts = [executor.task("cut", partial(_cut, edges), frame) for frame in frames]
+    cuts = [executor.task("cut", partial(cut, edges), frame) for frame in frames]
     arrivals = []
     for index, (low, high) in enumerate(itertools.pairwise(edges)):
         # A task of its own for each piece, so that a piece moves and spills without the others.
-        pieces = [executor.task("piece", partial(_piece, index), cut) for cut in cuts]
+        pieces = [executor.task("piece", partial(_piece, index), each) for each in cuts]
         if high - low > 1:
             batch = -(-len(pieces) // (high - low))
             starts = range(0, len(pieces), batch)
@@ -55,16 +56,16 @@ def _deliver(
     return arrivals
 
 
-def _cut(edges: Sequence[int], backend: Backend, frame: Frame) -> Partials:
+def cut(edges: Sequence[int], backend: Backend, frame: Frame) -> Partials:
+    """The rows whose `TARGET` lies between each two neighbouring edges."""
     order = backend.sort_order([frame[TARGET]])
     below = backend.column(pa.array([edge - 1 for edge in edges], POSITION))
     bounds = backend.numbers.count_up_to(frame[TARGET].take(order), below).to_list()
     return Partials(frame.take(order.slice(*span)) for span in itertools.pairwise(bounds))
 
 
-def _piece(index: int, _: Backend, cut: Partials) -> Frame:
-    piece: Frame = cut.values[index]
-    return piece
+def _piece(index: int, _: Backend, pieces: Partials) -> Any:
+    return pieces.held[index]
 
 
 def _arrive(finish: Callable[[Frame], Frame], backend: Backend, *pieces: Frame) -> Frame:

@@ -13,6 +13,10 @@ from distributed import Client, as_completed, futures_of
 from spillflow.backend import BackendName, get_backend
 from spillflow.backend.notes import notes_for, take_counts, take_notes
 from spillflow.engine.progress import Progress
+from spillflow.memory.kept import installed, keep, scope, use
+from spillflow.memory.ledger import Usage, added_up
+from spillflow.memory.plugin import take_usage
+from spillflow.memory.pressure import with_room
 
 Task = Delayed
 
@@ -20,11 +24,21 @@ Task = Delayed
 def _run(name: BackendName, owner: str, function: Callable[..., Any], *inputs: Any) -> Any:
     backend = get_backend(name)
     backend.synchronize()
-    try:
-        with notes_for(owner):
-            return function(backend, *inputs)
-    finally:
-        backend.synchronize()
+
+    def attempt() -> Any:
+        try:
+            with notes_for(owner), scope():
+                return keep(function(backend, *map(use, inputs)))
+        finally:
+            backend.synchronize()
+
+    return with_room(attempt, _explain_lack_of_room)
+
+
+def _explain_lack_of_room() -> None:
+    """Raises if the store could still spill, but has nowhere left to spill to."""
+    if (store := installed()) is not None:
+        store.make_room(1)
 
 
 def _nothing(_: Any) -> None:
@@ -63,7 +77,8 @@ class Executor:
     def compute(self, tasks: Sequence[Task], label: str, watch: Sequence[Task] = ()) -> list[Any]:
         """Runs the tasks and brings their results to this process, so those must be small."""
         if self.client is None:
-            return list(compute(*tasks, scheduler=self._local_scheduler, optimize_graph=False))
+            results = compute(*tasks, scheduler=self._local_scheduler, optimize_graph=False)
+            return list(map(use, results))
         held = self.persist(tasks, label, watch)
         return list(self.client.gather([futures_of(task)[0] for task in held]))
 
@@ -90,6 +105,17 @@ class Executor:
             self.client.cancel(futures)
             raise
         return held[: len(tasks)]
+
+    def plain(self, task: Task) -> Task:
+        """The task's result as it is, for code that knows nothing of the workers' stores."""
+        made: Task = delayed(use)(task, dask_key_name=f"plain-{task.key}")
+        return made
+
+    def spill_usage(self) -> Usage:
+        """What the workers' stores have moved and held since the last call."""
+        if self.client is None:
+            return added_up([take_usage()])
+        return added_up(self.client.run(take_usage, on_error="ignore").values())
 
     def notes(self) -> list[str]:
         """What the tasks have remarked since the last call, each remark once."""

@@ -42,32 +42,34 @@ def by_range(
     """
     if count == 1:
         return exchange(executor, table.map(executor, "read", unchanged, columns), 1, finish)
-    samples = table.map(executor, "sample", _sample, list(order))
-    choose = executor.task("bounds", partial(_choose_bounds, order, count), *samples)
+    samples = table.map(executor, "sample", sample, list(order))
+    choose = executor.task("bounds", partial(choose_bounds, order, count), *samples)
     (bounds,) = executor.persist([choose], "Sampling keys", watch=samples)
-    routed = table.map(executor, "route", partial(_route, order), columns, bounds)
+    routed = table.map(executor, "route", partial(route, order), columns, bounds)
     return exchange(executor, routed, count, finish)
 
 
-def _sample(frame: Frame) -> Frame:
+def sample(frame: Frame) -> Frame:
+    """Evenly spaced rows, each with the number of rows that it stands for."""
     size = min(frame.rows, _SAMPLES)
     spaced = frame.backend.arange(0, size).arithmetic("*", frame.rows).arithmetic("//", size or 1)
     weights = frame.backend.full(frame.rows / (size or 1), size, pa.float64())
     return frame.take(spaced.cast_unchecked(POSITION)).assign({_WEIGHT: weights})
 
 
-def _choose_bounds(order: Order, count: int, backend: Backend, *samples: Frame) -> Frame:
-    sample = backend.concat(samples)
-    if not sample.rows:
-        return sample.select(order)
-    sample = sample.take(sort_order(sample, order))
-    share = sample[_WEIGHT].sum() / count
+def choose_bounds(order: Order, count: int, backend: Backend, *samples: Frame) -> Frame:
+    """The keys that cut the sampled rows into `count` ranges of similar size."""
+    rows = backend.concat(samples)
+    if not rows.rows:
+        return rows.select(order)
+    rows = rows.take(sort_order(rows, order))
+    share = rows[_WEIGHT].sum() / count
     marks = backend.arange(1, count - 1).cast(pa.float64()).arithmetic("*", share)
-    chosen = backend.numbers.count_up_to(sample[_WEIGHT].cumulative_sum(), marks)
-    return sample.select(order).take(chosen.clip(None, sample.rows - 1))
+    chosen = backend.numbers.count_up_to(rows[_WEIGHT].cumulative_sum(), marks)
+    return rows.select(order).take(chosen.clip(None, rows.rows - 1))
 
 
-def _route(order: Order, frame: Frame, bounds: Frame) -> Frame:
+def route(order: Order, frame: Frame, bounds: Frame) -> Frame:
     """A row's target is the number of bounds that sort before it, which a joint sort tells."""
     backend = frame.backend
     ranked = sort_order(backend.concat([bounds, frame.select(order)]), order)

@@ -7,6 +7,7 @@ from typing import Any
 
 from spillflow.backend import Backend, Frame, Resident
 from spillflow.engine.executor import Executor, Task
+from spillflow.memory.kept import Kept, briefly, keep, use
 
 _FAN_IN = 8
 
@@ -24,14 +25,22 @@ class Reduction(ABC):
 
 
 class Partials(Resident):
-    """One partial result for each reduction of a pass."""
+    """Several results of one task, such as one for each reduction. Each spills on its own."""
 
     def __init__(self, values: Iterable[Any]) -> None:
-        self.values = list(values)
+        self.held = [keep(value) for value in values]
+
+    def __getitem__(self, index: int) -> Any:
+        return use(self.held[index])
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+    def __sizeof__(self) -> int:
+        return sum(each.__sizeof__() for each in self.held if isinstance(each, Resident | Kept))
 
     def frames(self) -> Iterable[Frame]:
-        held = (value for value in self.values if isinstance(value, Resident))
-        return [frame for value in held for frame in value.frames()]
+        return [f for each in self.held if isinstance(each, Resident) for f in each.frames()]
 
 
 def reduce(
@@ -54,13 +63,19 @@ def reduce(
 
 
 def _merge(reduction: Reduction, index: int, bundles: Sequence[Partials]) -> Any:
-    values = [bundle.values[index] for bundle in bundles]
+    values = [bundle[index] for bundle in bundles]
     return values[0] if len(values) == 1 else reduction.merge(values)
 
 
 def _merge_all(reductions: Sequence[Reduction], _: Backend, *bundles: Partials) -> Partials:
-    return Partials(_merge(reduction, i, bundles) for i, reduction in enumerate(reductions))
+    merged = []
+    for i, reduction in enumerate(reductions):
+        with briefly():
+            merged.append(keep(_merge(reduction, i, bundles)))
+    return Partials(merged)
 
 
 def _finish_one(reduction: Reduction, index: int, backend: Backend, *bundles: Partials) -> Any:
-    return reduction.finish(backend, _merge(reduction, index, bundles))
+    with briefly():
+        merged = keep(_merge(reduction, index, bundles))
+    return reduction.finish(backend, use(merged))

@@ -1,18 +1,20 @@
 """What a pass over the data has learned."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from spillflow.backend import Frame, Resident
+from spillflow.memory.kept import Kept, briefly, keep, use
 
 _T = TypeVar("_T")
+_PIECE = "+"
 
 
 class Tables(Resident):
     """Named frames that stay on the workers, and the indexes that tasks build over them."""
 
-    def __init__(self, frames: Mapping[str, Frame] | None = None) -> None:
+    def __init__(self, frames: Mapping[str, Frame | Kept] | None = None) -> None:
         self.by_name = dict(frames or {})
         self._derived: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
@@ -21,10 +23,34 @@ class Tables(Resident):
         return Tables, (self.by_name,)
 
     def __getitem__(self, name: str) -> Frame:
-        return self.by_name[name]
+        frame: Frame = use(self.by_name[name])
+        return frame
+
+    def __sizeof__(self) -> int:
+        return sum(each.__sizeof__() for each in self.by_name.values())
+
+    @classmethod
+    def in_pieces(cls, name: str, pieces: Sequence[Frame | Kept]) -> "Tables":
+        """One table as several frames, one after the other, which spill on their own."""
+        return cls({f"{name}{_PIECE}{i}" if i else name: each for i, each in enumerate(pieces)})
+
+    @classmethod
+    def loaded(cls, names: Collection[str], load: Callable[[str], Frame]) -> "Tables":
+        """The tables of those names. If one is in pieces, only one is on the device at a time."""
+        if not any(_PIECE in name for name in names):
+            return cls({name: load(name) for name in names})
+        frames = {}
+        for name in names:
+            with briefly():
+                frames[name] = keep(load(name))
+        return cls(frames)
+
+    def pieces(self, name: str) -> list[str]:
+        """The names of a table's frames, in order."""
+        return [each for each in self.by_name if each.partition(_PIECE)[0] == name]
 
     def frames(self) -> Iterable[Frame]:
-        return self.by_name.values()
+        return [each for each in self.by_name.values() if isinstance(each, Frame)]
 
     def derived(self, key: Hashable, build: Callable[[], _T]) -> _T:
         """`build()`, called once on each worker. It is dropped when the tables move or spill."""
@@ -44,3 +70,6 @@ class State(Resident):
 
     def frames(self) -> Iterable[Frame]:
         return self.tables.frames()
+
+    def __sizeof__(self) -> int:
+        return self.tables.__sizeof__()

@@ -105,7 +105,7 @@ class Table:
         empty = executor.task("meta", partial(_empty_native, self.schema))
         (meta,) = executor.compute([empty], "Describing")
         tasks = self.map(executor, "partition", _to_native, self.schema.names)
-        return dd.from_delayed(tasks, meta=meta, verify_meta=False)
+        return dd.from_delayed(list(map(executor.plain, tasks)), meta=meta, verify_meta=False)
 
     @property
     def _stores_rows(self) -> bool:

@@ -1,11 +1,13 @@
 """Memory settings in bytes, from the config and from what the machine has free."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dask.utils import format_bytes
 
 from spillflow.config.cluster import ClusterConfig
 from spillflow.errors import ConfigError
+from spillflow.memory.settings import STORE_SWITCHES, StoreSettings
 
 _MIB = 2**20
 _POOL_SHARE = 0.8
@@ -87,3 +89,23 @@ def gpu_budget(
     part = max(16 * _MIB, min(_LARGEST_GPU_PART, room // threads))
     host_limit = _host_limit(config, workers, host_memory)
     return Budget(threads, host_limit, part, int(limit * _CACHED_SHARE), pool, maximum, limit)
+
+
+def store_settings(
+    config: ClusterConfig, budget: Budget, lenders: Mapping[str, int]
+) -> StoreSettings | None:
+    """The tiered store's settings, if it is used. `lenders` has each one's memory, by UUID."""
+    if config.spill != "tiered" or budget.device_limit is None:
+        return None
+    host_limit = _bytes(config.host_spill_limit, budget.host_limit) or 0
+    _at_most("host_spill_limit", host_limit, budget.host_limit, "`memory_limit`")
+    smallest = min(lenders.values(), default=0)
+    return StoreSettings(
+        budget.device_limit,
+        host_limit,
+        config.disk_spill_limit,
+        tuple(lenders),
+        _bytes(config.harvest_limit, smallest),
+        _bytes(config.harvest_reserve, smallest) or 0,
+        **config.model_dump(include=set(STORE_SWITCHES)),
+    )

@@ -10,8 +10,9 @@ from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.notes import task_counts
 from spillflow.backend.types import integer_range, type_name
 from spillflow.config.base import Location
+from spillflow.engine.shards import Shards, merge_sharded
 from spillflow.engine.state import State, Tables
-from spillflow.engine.statistics import count_values, merge_counts
+from spillflow.engine.statistics import count_values
 from spillflow.errors import ConfigError, InputError, suggest
 from spillflow.ops import vocabulary
 from spillflow.ops.base import FittedOperator, Group, Selection, grouped, register
@@ -121,22 +122,23 @@ class Categorify(FittedOperator):
             keys = keys if len(keys) == 1 else [frame.backend.concat_columns(keys)]
         return count_values(vocabulary.key_frame(keys))
 
-    def merge(self, partials: Sequence[Any]) -> Frame | None:
-        return None if partials[0] is None else merge_counts(partials)
+    def merge(self, partials: Sequence[Any]) -> Frame | Shards | None:
+        return None if partials[0] is None else merge_sharded(partials)
 
     def finish(
-        self, backend: Backend, columns: Sequence[ColumnSchema], merged: Frame | None
+        self, backend: Backend, columns: Sequence[ColumnSchema], merged: Frame | Shards | None
     ) -> State:
         name = self.name_sep.join(column.name for column in columns)
         if merged is None:
             kind = vocabulary.common_type([column.leaf_type for column in columns])
             kept = vocabulary.given(backend, name, (self.vocabs or {})[name], kind)
+            tables, size = Tables({vocabulary.VOCABULARY: kept}), kept.rows
         else:
             least = _for_column(self.freq_threshold, name)
-            kept = vocabulary.rank(merged, least, self._most_kept(name))
+            tables, size = vocabulary.rank(merged, least, self._most_kept(name))
         first_id = _FIRST_BUCKET + self._buckets(name)
-        params = {"name": name, "first_id": first_id, "cardinality": first_id + kept.rows}
-        return State(params, Tables({vocabulary.VOCABULARY: kept}))
+        params = {"name": name, "first_id": first_id, "cardinality": first_id + size}
+        return State(params, tables)
 
     def link(self, params: list[dict[str, Any]]) -> list[dict[str, Any]]:
         linked, offset = [], 0
@@ -156,11 +158,9 @@ class Categorify(FittedOperator):
 
     def invert(self, ids: Column, state: State) -> list[Column]:
         """The value that each id stands for, or a combo's values; null for a reserved id."""
-        known = state.tables[vocabulary.VOCABULARY]
         rows = ids.leaves().cast(pa.int64())
         rows = rows.arithmetic("-", state.params["offset"] + state.params["first_id"])
-        rows = rows.where(rows.compare(">=", 0) & rows.compare("<", known.rows))
-        values = ids.backend.take(vocabulary.keys_of(known), rows.cast_unchecked(pa.int32()))
+        values = vocabulary.values_at(state.tables, rows)
         return values if len(values) > 1 else [ids.map_leaves(lambda _: values[0])]
 
     def apply(self, frame: Frame, state: State) -> list[Column]:

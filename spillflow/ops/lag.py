@@ -83,7 +83,7 @@ class DifferenceLag(TableOperator):
         columns: Sequence[str],
         neighbours: Partials,
     ) -> Frame:
-        before, after = neighbours.values
+        before, after = neighbours[0], neighbours[1]
         rows = frame.backend.concat([before, frame.select(before.names), after])
         made = {}
         for label in outputs.keys() & set(columns):
@@ -121,7 +121,7 @@ def _ends(reach: int, frame: Frame) -> Partials:
 
 def _neighbours(reach: int, backend: Backend, *ends: Partials) -> Partials:
     """For each partition, the rows before and after it, which may lie several partitions away."""
-    heads, tails = zip(*(each.values for each in ends), strict=True)
+    heads, tails = zip(*((each[0], each[1]) for each in ends), strict=True)
     before, after = [heads[0].slice(0, 0)], [heads[0].slice(0, 0)]
     for tail, head in zip(tails[:-1], heads[:0:-1], strict=True):
         before.append(_tail(backend.concat([before[-1], tail]), reach))
@@ -130,5 +130,5 @@ def _neighbours(reach: int, backend: Backend, *ends: Partials) -> Partials:
 
 
 def _pick(index: int, _: Backend, neighbours: Partials) -> Partials:
-    picked: Partials = neighbours.values[index]
+    picked: Partials = neighbours[index]
     return picked

@@ -10,9 +10,12 @@ import pyarrow.parquet as pq
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.types import integer_range, type_name
+from spillflow.engine.ordering import sort_order
+from spillflow.engine.shards import Shards, sorted_pieces
 from spillflow.engine.state import Tables
 from spillflow.engine.statistics import COUNT
 from spillflow.errors import InputError
+from spillflow.memory.kept import briefly, keep, use
 
 VOCABULARY = "vocabulary"
 STORAGE_ARGUMENTS = ("out_path", "split_out", "split_every", "tree_width", "on_host", "cat_cache")
@@ -55,15 +58,34 @@ def common_type(kinds: Sequence[pa.DataType]) -> pa.DataType | None:
     return None
 
 
-def rank(counts: Frame, least_count: int, most_kept: int | None) -> Frame:
-    """The keys that are not null, by falling count and then by rising value."""
-    kept = any_valid(keys_of(counts))
-    if least_count > 1:
-        kept = kept & counts[COUNT].compare(">=", least_count)
-    counts = counts.filter(kept)
-    keys = keys_of(counts)
-    order = counts.backend.sort_order([counts[COUNT], *keys], [True] + [False] * len(keys))
-    return counts.take(order if most_kept is None else order.slice(0, most_kept))
+def rank(counts: Frame | Shards, least_count: int, most_kept: int | None) -> tuple[Tables, int]:
+    """The keys that are not null, by falling count and then by rising value, and their number."""
+
+    def wanted(frame: Frame) -> Frame:
+        kept = any_valid(keys_of(frame))
+        if least_count > 1:
+            kept = kept & frame[COUNT].compare(">=", least_count)
+        return frame.filter(kept)
+
+    if isinstance(counts, Frame):
+        counts = wanted(counts)
+        order = sort_order(counts, _ranking(counts))
+        ranked = counts.take(order if most_kept is None else order.slice(0, most_kept))
+        return Tables({VOCABULARY: ranked}), ranked.rows
+    pieces: list[Any] = []
+    size = 0
+    for piece in sorted_pieces(counts.held, wanted, _ranking(counts[0])):
+        with briefly():
+            frame = use(piece)
+            if most_kept is not None and size + frame.rows > most_kept:
+                piece = keep(frame := frame.slice(0, most_kept - size))
+        pieces += [piece] * (bool(frame.rows) or not pieces)
+        size += frame.rows
+    return Tables.in_pieces(VOCABULARY, pieces), size
+
+
+def _ranking(counts: Frame) -> dict[str, bool]:
+    return {COUNT: True} | {name: False for name in counts.names if name != COUNT}
 
 
 def given(backend: Backend, name: str, values: str | Sequence[Any], kind: pa.DataType) -> Frame:
@@ -92,7 +114,35 @@ def given(backend: Backend, name: str, values: str | Sequence[Any], kind: pa.Dat
 
 def find(tables: Tables, name: str, keys: Sequence[Column]) -> Column:
     """Each key's row in the vocabulary, or -1. Keys may be wider or narrower than when fitted."""
-    known = keys_of(tables[VOCABULARY])
+    pieces = tables.pieces(VOCABULARY)
+    if len(pieces) == 1:
+        return _find_in(keys_of(tables[VOCABULARY]), tables, name, keys)
+    found, start = keys[0].backend.full(-1, len(keys[0]), pa.int32()), 0
+    for piece in pieces:
+        with briefly():
+            # An index for every piece would not fit, so each is built for this probe alone.
+            rows = _find_in(keys_of(tables[piece]), Tables(), name, keys)
+            found = rows.arithmetic("+", start).where(rows.compare(">=", 0), found)
+            start += tables[piece].rows
+    return found
+
+
+def values_at(tables: Tables, rows: Column) -> list[Column]:
+    """The keys in those int64 rows of the vocabulary; null for a row that it does not have."""
+    values: list[Column] = []
+    for piece in tables.pieces(VOCABULARY):
+        with briefly():
+            known = tables[piece]
+            inside = rows.compare(">=", 0) & rows.compare("<", known.rows)
+            here = rows.backend.take(keys_of(known), rows.where(inside).cast_unchecked(pa.int32()))
+            values = (
+                [a.where(inside, b) for a, b in zip(here, values, strict=True)] if values else here
+            )
+            rows = rows.arithmetic("-", known.rows)
+    return values
+
+
+def _find_in(known: Sequence[Column], indexes: Tables, name: str, keys: Sequence[Column]) -> Column:
     kinds = []
     for key, fitted in zip(keys, known, strict=True):
         kind = common_type([key.type, fitted.type]) if len(fitted) else key.type
@@ -109,5 +159,5 @@ def find(tables: Tables, name: str, keys: Sequence[Column]) -> Column:
     def in_common_types(columns: Sequence[Column]) -> list[Column]:
         return [column.cast(kind) for column, kind in zip(columns, kinds, strict=True)]
 
-    lookup = tables.derived(tuple(kinds), lambda: backend.lookup(in_common_types(known)))
+    lookup = indexes.derived(tuple(kinds), lambda: backend.lookup(in_common_types(known)))
     return lookup.find(in_common_types(keys))

@@ -2,11 +2,15 @@
 
 import dataclasses
 import datetime as dt
+import functools
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
+
+from dask.utils import format_bytes
 
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.engine import Executor, Table
@@ -16,6 +20,8 @@ from spillflow.formats import schema_to_json
 from spillflow.io import Opened, list_files
 from spillflow.io.base import project
 from spillflow.io.files import shown
+from spillflow.memory.ledger import Usage
+from spillflow.memory.pressure import OutOfMemoryError
 from spillflow.pipeline.checkpoints import Checkpoints
 from spillflow.pipeline.increment import relative_to_output
 from spillflow.pipeline.plan import Plan, Work
@@ -37,6 +43,30 @@ from spillflow.report.progress import Reporter
 from spillflow.report.record import Record
 from spillflow.version import __version__
 from spillflow.workflow import fit, load_fitted, save_fitted
+
+_T = TypeVar("_T")
+_STAGES = ("ingest", "validate", "transform", "export")
+_MOST_SPLITS = 4
+
+
+def _splitting(stage: Callable[["Run"], _T]) -> Callable[["Run"], _T]:
+    """Has a stage that ran out of memory start over on partitions of half the size.
+
+    No result depends on partitioning, and the stages before it resume from their checkpoints.
+    """
+
+    @functools.wraps(stage)
+    def attempt(run: "Run") -> _T:
+        while True:
+            try:
+                return stage(run)
+            except OutOfMemoryError:
+                if not run.split_partitions():
+                    raise
+            for earlier in _STAGES[: _STAGES.index(stage.__name__)]:
+                getattr(run, earlier)()
+
+    return attempt
 
 
 class Run:
@@ -60,6 +90,9 @@ class Run:
         self.report: str | None = None
         self._warn(plan.warnings(work))
         self._record = Record(executor)
+        self._splits = 0
+        self.spill: Usage = {}
+        executor.spill_usage()
 
     @contextmanager
     def recorded(self) -> Iterator[None]:
@@ -73,6 +106,7 @@ class Run:
         finally:
             self._record.memory.stop()
 
+    @_splitting
     def ingest(self) -> None:
         """Confirms the schema, and decodes as much of the source as the workers can keep."""
         with self._stage("ingest"):
@@ -101,6 +135,7 @@ class Run:
             table = Table(project(schema, columns), opened.table.parts)
             self._table = table.cached(self.executor, "Reading")
 
+    @_splitting
     def validate(self) -> None:
         """Checks every row. Raises `QualityError` if the gate is closed."""
         with self._stage("validate"):
@@ -122,6 +157,7 @@ class Run:
             self._warn(self.gate.warnings())
             self._table = without(self._table, folder / NUMBERS)
 
+    @_splitting
     def transform(self) -> None:
         """Fits the steps, or loads their state. Rows are transformed as they are written."""
         with self._stage("transform"):
@@ -158,6 +194,7 @@ class Run:
         self.gate.enforce()
         self._warn(self.gate.warnings())
 
+    @_splitting
     def export(self) -> Manifest:
         """Has the workers write the rows, and publishes them."""
         plan, destination = self.plan, self.plan.destination
@@ -172,6 +209,7 @@ class Run:
                 layout = destination.layout(output.schema)
                 written = write_table(output, self.executor, folder, prefix, layout)
                 self._require_unchanged_inputs()
+            self.spill = self.executor.spill_usage()
             manifest = self._manifest(version, written)
             with self._record.stage("publish"):
                 destination.publish(manifest, self._side_files(manifest))
@@ -189,6 +227,21 @@ class Run:
         self.report = self._record.published(self, self._published, self._results())
         self.plan.destination.drop_checkpoints()
         self.plan.destination.prune()
+
+    def split_partitions(self) -> bool:
+        """Halves the partitions and drops what the workers hold, unless that has not helped."""
+        if self._splits == _MOST_SPLITS:
+            return False
+        self._splits += 1
+        scan, executor = self.plan.scan, self.executor
+        size = min(scan.source.part_size or executor.part_size, scan.decoded_bytes)
+        executor.part_size = max(1, size // 2)
+        executor.cache_size //= 2
+        scan.source = scan.source.model_copy(update={"part_size": None})
+        for held in ("_table", "_output"):
+            vars(self).pop(held, None)
+        self._warn([f"Memory ran out, so partitions were split to {format_bytes(size // 2)}."])
+        return True
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:
@@ -269,6 +322,7 @@ class Run:
             source_schema=schema_to_json(opened.source_schema),
             output_schema=schema_to_json(self._output.schema),
             timings=self.timings,
+            spill=self.spill,
             quality=[outcome.model_dump() for outcome in self.gate.outcomes],
             # Steps before a sort, join or shuffle have run in other tasks than those that write.
             unseen=_unseen_shares(self.executor.counts()) | _unseen_shares(written.counts),

@@ -74,6 +74,8 @@ class Manifest(BaseModel):
     output_schema: dict[str, Any]
     timings: dict[str, float]
     quality: list[dict[str, Any]] = []
+    spill: dict[str, dict[str, float]] = {}
+    """For each tier of the tiered store: `bytes_in`, `bytes_out`, `seconds` and `peak_bytes`."""
     unseen: dict[str, float] = {}
     notes: list[str] = []
 

@@ -164,15 +164,15 @@ class _All(Reduction):
 
 
 def _weigh(_: Backend, bundle: Partials) -> list[int]:
-    return [frame.__sizeof__() for frame in bundle.values[1:]]
+    return [each.__sizeof__() for each in bundle.held[1:]]
 
 
 def _merge_counts(place: int, _: Backend, *bundles: Partials) -> Frame:
-    return merge_counts([bundle.values[place] for bundle in bundles])
+    return merge_counts([bundle[place] for bundle in bundles])
 
 
 def _deal(place: int, count: int, _: Backend, bundle: Partials) -> Frame:
-    counts: Frame = bundle.values[place]
+    counts: Frame = bundle[place]
     return counts.assign({TARGET: hash_targets(keys_of(counts), count)})
 
 

@@ -11,7 +11,7 @@ from spillflow.report import memory
 from spillflow.report.memory import Samples
 
 _PANELS = (
-    (memory.GPU_RESERVED, memory.GPU_DATA),
+    (memory.GPU_RESERVED, memory.GPU_DATA, memory.PEER_SPILL),
     (memory.HOST, memory.HOST_DATA, memory.HOST_SPILL, memory.DISK_SPILL),
 )
 

@@ -15,9 +15,11 @@ from spillflow.backend import BackendName
 from spillflow.cluster.devices import visible_gpus
 from spillflow.engine import Executor
 from spillflow.errors import ConfigError
+from spillflow.memory.kept import installed
 
 GPU_RESERVED = "GPU memory, pool included"
 GPU_DATA = "Data on the GPU"
+PEER_SPILL = "Spilled to other GPUs"
 HOST = "Host memory"
 HOST_DATA = "Data on the host"
 HOST_SPILL = "Spilled to the host"
@@ -79,6 +81,16 @@ def store_usage(store: Any) -> dict[str, int]:
     return usage
 
 
+def tier_usage() -> dict[str, int]:
+    """The same for the tiered store, if this process has one."""
+    store = installed()
+    if store is None:
+        return {}
+    used = store.placement.used()
+    lent = {PEER_SPILL: used["peer"]} if store.settings.lenders else {}
+    return {GPU_DATA: store.device_used, HOST_SPILL: used["host"], DISK_SPILL: used["disk"], **lent}
+
+
 def _folder_size(folder: str) -> int:
     size = 0
     for root, _, names in os.walk(folder):
@@ -100,7 +112,8 @@ def _start(token: str, backend: BackendName, dask_worker: Any = None) -> None:
         usage = {HOST: process.memory_info().rss}
         if handle is not None:
             usage[GPU_RESERVED] = pynvml.nvmlDeviceGetMemoryInfo(handle).used
-        return usage | (store_usage(dask_worker.data) if dask_worker else {})
+        usage |= store_usage(dask_worker.data) if dask_worker else {}
+        return usage | tier_usage()
 
     sampler = Sampler(read)
     sampler.start()

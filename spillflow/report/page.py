@@ -8,8 +8,10 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 import jinja2
+from dask.utils import format_bytes
 
 from spillflow.config.secrets import redact
+from spillflow.memory.ledger import Usage
 from spillflow.quality.gate import GateReport
 from spillflow.quality.profile import Profile, figure
 from spillflow.report import charts
@@ -47,6 +49,7 @@ class RunFacts:
     spans: Sequence[Span]
     resumed: Sequence[str]
     memory: Sequence[Samples]
+    spill: Usage
     rows_in: int | None
     rows_set_aside: int | None
     rows_out: int | None
@@ -72,6 +75,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters.update(
         duration=charts.duration,
+        size=lambda value: format_bytes(int(value)),
         figure=lambda value: "" if value is None else figure(value),
         count=lambda value: "\N{EN DASH}" if value is None else f"{value:,}",
     )

@@ -109,6 +109,7 @@ class Record:
             spans=self._spans,
             resumed=run.resumed,
             memory=memory,
+            spill=run.spill,
             rows_in=self.rows_in,
             rows_set_aside=run.gate.quarantined + self.malformed if checked else None,
             rows_out=manifest.rows.written if manifest else None,

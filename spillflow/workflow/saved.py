@@ -15,6 +15,7 @@ from spillflow.engine import Executor, Table
 from spillflow.engine.state import State, Tables
 from spillflow.errors import ConfigError
 from spillflow.formats import SIDE_SUFFIX, read_versioned
+from spillflow.memory.kept import briefly
 from spillflow.ops.schema import Schema
 from spillflow.version import __version__
 from spillflow.workflow.fitted import Fitted
@@ -134,11 +135,12 @@ def match_saved(program: Program, folder: Path) -> dict[str, dict[str, Any]]:
 def _write_tables(folder: Path, key: str, backend: Backend, state: State) -> dict[str, str]:
     files = {name: f"{name}-{key}{SIDE_SUFFIX}" for name in state.tables.by_name}
     for name, file in files.items():
-        with open(folder / file, "wb") as sink:
+        with open(folder / file, "wb") as sink, briefly():
             backend.write_parquet(state.tables[name], sink, "snappy")
     return files
 
 
 def _read_tables(folder: Path, files: Mapping[str, str], backend: Backend) -> State:
-    frames = {name: backend.frame(pq.read_table(folder / file)) for name, file in files.items()}
-    return State({}, Tables(frames))
+    return State(
+        {}, Tables.loaded(files, lambda n: backend.frame(pq.read_table(folder / files[n])))
+    )

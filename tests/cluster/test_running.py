@@ -1,6 +1,7 @@
 """Real clusters: a LocalCUDACluster on the GPU, and a LocalCluster on the CPU."""
 
 import contextlib
+import dataclasses
 import os
 
 import numpy as np
@@ -8,10 +9,12 @@ import psutil
 import pytest
 from distributed import Client, futures_of
 
+from spillflow.backend import Frame
 from spillflow.cluster.provide import provide_cluster
 from spillflow.config.cluster import ClusterConfig
-from spillflow.engine import Executor
+from spillflow.engine import Executor, Table
 from spillflow.errors import ConfigError, InputError
+from spillflow.memory.kept import use
 from spillflow.report.progress import Reporter
 from tests.project import CATEGORIFY, NOT_NULL, Project, cluster_for
 from tests.servers import free_port
@@ -67,15 +70,11 @@ def test_a_cluster_gives_what_one_cpu_process_gives(workers, tmp_path):
 def test_partitions_stay_on_the_workers_as_native_frames(workers):
     table = partitioned({"x": range(100_000)}, 4).cached(workers, "")
     futures = futures_of([part.source for part in table.parts])
-    kinds = workers.client.gather(workers.client.map(lambda f: type(f).__module__, futures))
-    assert {kind.split(".")[0] for kind in kinds} == {
-        {"cpu": "pandas", "gpu": "cudf"}[workers.backend]
-    }
+    kinds = workers.client.gather(workers.client.map(lambda f: type(use(f)).__module__, futures))
+    native = {"cpu": "pandas", "gpu": "cudf"}[workers.backend]
+    assert {kind.split(".")[0] for kind in kinds} == {native}
     if workers.backend == "gpu":
-        spilled = workers.client.run(
-            lambda dask_worker: len(dask_worker.data.device_keys - dask_worker.data.device.keys())
-        )
-        assert sum(spilled.values()) >= 4
+        assert workers.spill_usage()["host"]["bytes_in"] >= 600_000
 
 
 def test_partitions_make_a_dask_collection(executor):
@@ -142,11 +141,45 @@ def test_each_allocator_runs_a_pipeline(tmp_path, settings, resource):
     def resources():
         import rmm
 
-        outer = rmm.mr.get_current_device_resource()
-        return type(outer).__name__, type(outer.get_upstream()).__name__
+        chain = [rmm.mr.get_current_device_resource()]
+        while hasattr(chain[-1], "get_upstream"):
+            chain.append(chain[-1].get_upstream())
+        return [type(each).__name__ for each in chain]
 
     with running(gpus=[0], **settings) as executor:
         project = Project(tmp_path, executor).configure(transform=[CATEGORIFY])
         project.add("a", c=["b", "a", "b"])
         assert (project.run().backend, project.column("c")) == ("gpu", [3, 4, 3])
         assert resource in next(iter(executor.client.run(resources).values()))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "settings", [{"spill": "dask"}, {"spill": "cudf"}, {"harvest_devices": [0]}], ids=str
+)
+def test_each_way_of_spilling_gives_the_same_rows(tmp_path, settings):
+    alone = busy_project(tmp_path / "alone", Executor("cpu"))
+    alone.run()
+    with running(**cluster_for("gpu"), device_memory_limit="100kB", **settings) as executor:
+        executor.cache_size = 10**9
+        spilling = busy_project(tmp_path / "spilling", executor)
+        spilling.configure(source={"part_size": "300kB"}).run()
+    assert_tables_equal(spilling.table(), alone.table(), 1e-12)
+    assert ("peer" in spilling.manifest()["spill"]) == ("harvest_devices" in settings)
+
+
+@pytest.mark.gpu
+def test_a_failed_allocation_spills(tmp_path):
+    """The store may hold the whole pool, so only RMM's callback can make room."""
+    sizes = {"rmm_maximum_pool_size": "256MiB", "device_memory_limit": "256MiB"}
+    with running(gpus=1, pre_eviction=False, **sizes) as executor:
+        executor.cache_size = 10**10
+        table = partitioned({"x": np.arange(1_000_000)}, 1)
+        table = Table(table.schema, [dataclasses.replace(table.parts[0], source=counting)] * 80)
+        totals = table.cached(executor, "").map(executor, "sum", lambda f: f["x"].sum(), ["x"])
+        assert executor.compute(totals, "") == [499_999_500_000] * 80
+        assert executor.spill_usage()["host"]["peak_bytes"] > 300e6
+
+
+def counting(backend, _):
+    return Frame(backend, {"x": backend.arange(0, 1_000_000)})

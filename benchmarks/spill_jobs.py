@@ -1,0 +1,86 @@
+"""The click-log job, and a sort of its data, on a GPU that is too small for them.
+
+    python benchmarks/spill_jobs.py CLICKS_PY FOLDER [JOB...]
+
+The arguments are those of yardstick.py. Times are from cluster up to published, on a new cluster
+for each job, without Prefect.
+"""
+
+import argparse
+import gc
+import resource
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from distributed import Client
+from yardstick import PIPELINE, call
+
+from spillflow.cluster.provide import provide_cluster
+from spillflow.config.load import load_pipeline
+from spillflow.pipeline.plan import make_plan
+from spillflow.pipeline.session import run_here
+
+CAP = {"cluster.rmm_maximum_pool_size": "8GB"}
+SORT = {**CAP, "validate": {}, "transform": [{"op": "sort", "by": ["C1"]}]}
+JOBS: dict[str, tuple[int, dict[str, Any]]] = {
+    "capped-2GB": (3, CAP),
+    "capped": (32, CAP),
+    "uncapped": (32, {}),
+    "host-capped": (32, {**CAP, "cluster.memory_limit": "8GB"}),
+    "sort": (32, SORT),
+    "sort-dask": (32, {**SORT, "cluster.spill": "dask"}),
+    "sort-cudf": (32, {**SORT, "cluster.spill": "cudf"}),
+}
+
+
+def run(files: list[Path], output: Path, settings: dict[str, Any]) -> str:
+    """Runs one job, and describes how it went."""
+    paths = {"source.path": list(map(str, files)), "export.path": str(output)}
+    loaded = load_pipeline(PIPELINE, overrides={**paths, **settings})
+    plan = make_plan(loaded)
+    plan.bind(plan.scan.schema)
+    with (
+        provide_cluster(loaded.config.cluster, 60, print) as provided,
+        Client(provided.target, set_as_default=False) as client,
+    ):
+        executor = provided.executor(client)
+        gc.freeze()
+        started = time.time()
+        summary = run_here(plan, executor, provided.spec)
+    manifest = plan.destination.current()
+    moved = {tier: round(counts["bytes_in"] / 1e9, 1) for tier, counts in manifest.spill.items()}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return (
+        f"{manifest.created.timestamp() - started:.1f} s {summary.timings}, GB moved into {moved}, "
+        f"this process's peak {peak:.0f} MiB {summary.warnings or ''}"
+    )
+
+
+def main() -> None:
+    """Prints a line for each job."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("clicks", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
+    arguments = parser.parse_args()
+    source = arguments.folder.absolute() / "clicks-int-32"
+    scratch = source.with_name("spill-out")
+    if not source.exists():
+        call(arguments.clicks, "make", source, 32)
+    for name in arguments.jobs:
+        count, settings = JOBS[name]
+        shutil.rmtree(scratch, ignore_errors=True)
+        try:
+            outcome = run(sorted(source.iterdir())[:count], scratch / "out", settings)
+            if name in ("capped", "host-capped"):
+                outcome += call(arguments.clicks, "digest", scratch / "out")
+        except Exception as error:
+            outcome = f"failed: {error!r}"
+        print(f"{name}: {outcome}", flush=True)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Counts and vocabularies larger than the device, which one task works through in pieces."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from dask.sizeof import sizeof
+
+from spillflow.backend import Column, Frame
+from spillflow.engine.exchange import TARGET, cut, hash_targets
+from spillflow.engine.ordering import Order, choose_bounds, route, sample, sort_order
+from spillflow.engine.reduce import Partials
+from spillflow.engine.statistics import COUNT, merge_counts
+from spillflow.memory.kept import briefly, keep, shard_size, use
+
+_SHARDS_MERGED_WHOLE = 4
+
+
+class Shards(Partials):
+    """Frames that have no key in common, each of which spills on its own."""
+
+
+def pieces_of(counts: Frame | Shards) -> list[Any]:
+    """Its frames, each of which must be passed through `use`."""
+    return counts.held if isinstance(counts, Shards) else [counts]
+
+
+def merge_sharded(parts: Sequence[Frame | Shards]) -> Frame | Shards:
+    """`merge_counts`, by hash and a shard at a time if the whole would crowd the device."""
+    pieces = [piece for part in parts for piece in pieces_of(part)]
+    size, total = shard_size(), sum(map(sizeof, pieces))
+    if size is None or total <= _SHARDS_MERGED_WHOLE * size:
+        return merge_counts([use(piece) for piece in pieces])
+    count = -(-total // size)
+
+    def by_hash(frame: Frame) -> Frame:
+        keys: list[Column] = [frame[name] for name in frame.names if name != COUNT]
+        return frame.assign({TARGET: hash_targets(keys, count)})
+
+    return Shards(_regroup(pieces, by_hash, count, merge_counts))
+
+
+def sorted_pieces(
+    pieces: Sequence[Any], prepare: Callable[[Frame], Frame], order: Order
+) -> list[Any]:
+    """The rows that `prepare` leaves, in order, cut into about as many frames as there were."""
+    samples = []
+    for piece in pieces:
+        with briefly():
+            samples.append(sample(prepare(use(piece)).select(order)))
+    backend = samples[0].backend
+    bounds = choose_bounds(order, len(pieces), backend, *samples)
+
+    def in_order(frames: Sequence[Frame]) -> Frame:
+        whole = backend.concat(frames)
+        return whole.take(sort_order(whole, order))
+
+    return list(_regroup(pieces, lambda f: route(order, prepare(f), bounds), len(pieces), in_order))
+
+
+def _regroup(
+    pieces: Iterable[Any],
+    aim: Callable[[Frame], Frame],
+    count: int,
+    finish: Callable[[Sequence[Frame]], Frame],
+) -> Iterator[Any]:
+    """`finish` of the rows that `aim` gives each `TARGET`, with few on the device at once."""
+    cuts = []
+    for piece in pieces:
+        with briefly():
+            frame = aim(use(piece))
+            cuts.append(cut(range(count + 1), frame.backend, frame).held)
+    del frame
+    for target in range(count):
+        with briefly():
+            arrived = [use(each[target]) for each in cuts]
+            done = keep(finish([f.select(n for n in f.names if n != TARGET) for f in arrived]))
+            del arrived
+        for each in cuts:
+            each[target] = None
+        yield done

@@ -1,0 +1,68 @@
+"""Gives each GPU worker a store, also those on other nodes and those that start later."""
+
+from typing import Any
+
+from distributed import Client, WorkerPlugin
+
+from spillflow.memory import kept
+from spillflow.memory.ledger import Usage
+from spillflow.memory.settings import StoreSettings
+from spillflow.memory.store import TieredStore
+
+_TASKS_AHEAD = 16
+
+
+class StorePlugin(WorkerPlugin):
+    """Installs the store, and tells it what the worker's next tasks will need."""
+
+    name = "spillflow-store"
+
+    def __init__(self, settings: StoreSettings) -> None:
+        self.settings = settings
+
+    def make_store(self, folder: str) -> TieredStore:
+        """A store on the worker's GPU, to which failed allocations turn."""
+        from spillflow.backend.gpu.spilling import gpu_store
+
+        return gpu_store(self.settings, folder)
+
+    def setup(self, worker: Any) -> None:
+        self._worker = worker
+        self._store = self.make_store(worker.local_directory)
+        self._store.start()
+        kept.install(self._store)
+
+    def teardown(self, worker: Any) -> None:
+        kept.install(None)
+
+    def transition(self, key: Any, start: Any, finish: Any, **kwargs: Any) -> None:
+        if finish != "executing" or not any(self._store.placement.used().values()):
+            return
+        data, ready = self._worker.data, self._worker.state.ready
+        # Looking a key up in dask-cuda's mapping could read from its disk, so only `others` is.
+        handles = getattr(data, "others", data)
+        needs = (each.key for task in ready.peekn(_TASKS_AHEAD) for each in task.dependencies)
+        values = (handles[each] for each in needs if each in handles)
+        entries = [value.entry for value in values if isinstance(value, kept.Kept)]
+        self._store.expect(list(dict.fromkeys(entries)))
+
+
+def _settings_here() -> StoreSettings | None:
+    store = kept.installed()
+    return store.settings if store else None
+
+
+def give_stores(client: Client, settings: StoreSettings | None) -> None:
+    """Has the workers use such stores, or none. Those that do already keep their pinned memory."""
+    if all(each == settings for each in client.run(_settings_here).values()):
+        return
+    if settings is None:
+        client.unregister_worker_plugin(StorePlugin.name)
+    else:
+        client.register_plugin(StorePlugin(settings))
+
+
+def take_usage() -> Usage:
+    """This worker's counts since the last call."""
+    store = kept.installed()
+    return {} if store is None else store.ledger.take()

@@ -1,0 +1,75 @@
+"""What a task does when the device has no memory left, even after spilling."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from spillflow.errors import SpillflowError
+
+_T = TypeVar("_T")
+
+
+class OutOfMemoryError(SpillflowError):
+    """A task did not fit, though it had its worker to itself."""
+
+
+class _Turns:
+    """Any number of tasks run together, or one runs alone. One that waits to be alone goes next."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._together = 0
+        self._wanting = 0
+        self._alone = threading.Lock()
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._wanting)
+            self._together += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._together -= 1
+                self._changed.notify_all()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with self._changed:
+            self._wanting += 1
+            self._changed.wait_for(lambda: not self._together)
+        try:
+            with self._alone:
+                yield
+        finally:
+            with self._changed:
+                self._wanting -= 1
+                self._changed.notify_all()
+
+
+_turns = _Turns()
+
+
+def with_room(attempt: Callable[[], _T], explain: Callable[[], None]) -> _T:
+    """Calls `attempt`, and if memory runs out, again once the worker's other tasks are done.
+
+    `explain` may raise the reason why nothing more could be spilled.
+    """
+    try:
+        with _turns.together():
+            return attempt()
+    except MemoryError:
+        pass  # leaving the handler frees the frames of the failed attempt
+    try:
+        with _turns.alone():
+            return attempt()
+    except MemoryError as error:
+        cause = str(error).rpartition(": ")[2]
+    explain()
+    raise OutOfMemoryError(
+        f"A task ran out of memory, even alone and after spilling ({cause}). Raise "
+        "`cluster.rmm_maximum_pool_size`, or lower `source.part_size` or "
+        "`cluster.device_memory_limit`."
+    )

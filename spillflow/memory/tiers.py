@@ -1,0 +1,147 @@
+"""The places to which device memory spills: a neighbour GPU, the host, and the disk."""
+
+import contextlib
+import ctypes
+import errno
+import itertools
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from spillflow.errors import SpillflowError
+from spillflow.memory.arena import PAGE, Arena, Slab
+from spillflow.memory.driver import Driver
+from spillflow.memory.spans import Span, copies, image_size, window
+
+_MIB = 2**20
+_SLAB = 128 * _MIB
+_DISK_CHUNK = 32 * _MIB
+
+
+class SpillDiskFullError(SpillflowError):
+    """There is nowhere left to spill to."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """One image in one tier."""
+
+    tier: "Tier"
+    spans: Sequence[Span]
+
+
+class Tier:
+    """Memory that the driver can address. A failed `put` changes nothing.
+
+    `put` and `read` block while bytes move, and may be called from several threads.
+    """
+
+    def __init__(self, name: str, driver: Driver, arena: Arena, lender: str | None = None) -> None:
+        self.name, self.driver, self.arena, self.lender = name, driver, arena, lender
+
+    def reserve(self, size: int) -> Block | None:
+        """An empty block, or `None` if the tier is full."""
+        spans = self.arena.allocate(size)
+        return None if spans is None else Block(self, spans)
+
+    def write(self, block: Block, sources: Sequence[Span]) -> None:
+        """Copies those parts of the image in."""
+        self.driver.copy({self.lender: copies(block.spans, sources)})
+
+    def read(self, block: Block, targets: Sequence[Span]) -> None:
+        """Copies those parts of the image out."""
+        self.driver.copy({None: copies(targets, block.spans)})
+
+    def free(self, block: Block) -> None:
+        """Gives the block's space back."""
+        self.arena.free(block.spans)
+
+
+def host_tier(driver: Driver, limit: int, pinned: bool) -> Tier:
+    """Host memory, which grows up to `limit` and is then reused."""
+    return Tier("host", driver, Arena(_SLAB, limit, lambda size: driver.host_memory(size, pinned)))
+
+
+def peer_tier(driver: Driver, lender: str, limit: int, reserve: int) -> Tier:
+    """Another GPU's idle memory, of which `reserve` bytes are always left free."""
+
+    def grow(size: int) -> Slab | None:
+        spare = driver.lender_free(lender) - reserve
+        return driver.lender_memory(lender, size) if spare >= size else None
+
+    return Tier("peer", driver, Arena(_SLAB, limit, grow), lender)
+
+
+class DiskTier(Tier):
+    """One file without a name, so that nothing is left of it however the process ends.
+
+    Its space goes back to the disk whenever its last block is freed.
+    """
+
+    def __init__(self, driver: Driver, folder: str, limit: int) -> None:
+        self.folder = folder
+        with tempfile.TemporaryFile(dir=folder) as file:
+            self._file = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._file)
+        self._slabs = itertools.count()
+        self._sizing = threading.Lock()
+        super().__init__("disk", driver, Arena(_SLAB, limit, self._grow))
+
+    def _grow(self, size: int) -> Slab:
+        return next(self._slabs) * size, None
+
+    def full(self, why: str) -> SpillDiskFullError:
+        """The error for when nothing more fits."""
+        return SpillDiskFullError(
+            f"The spill disk at {self.folder} is full ({why}). Free some space, or change "
+            "`cluster.spill_directory`, `disk_spill_limit` or `host_spill_limit`."
+        )
+
+    def _chunks(self, spans: Sequence[Span]) -> Iterator[list[Span]]:
+        """A host buffer, standing for one stretch of the image after another."""
+        start, stop = spans[0].offset, image_size(spans)
+        size = max(PAGE, min(_DISK_CHUNK, stop - start))
+        address, owner = self.driver.host_memory(size, pinned=False)
+        for offset in range(start, stop, size):
+            yield [Span(offset, address, min(size, stop - offset))]
+        del owner
+
+    def write(self, block: Block, sources: Sequence[Span]) -> None:
+        for chunk in self._chunks(sources):
+            self.driver.copy({None: copies(chunk, sources)})
+            for position, address, size in copies(block.spans, chunk):
+                data = _view(address, size)
+                try:
+                    while data:
+                        written = os.pwrite(self._file, data, position)
+                        data, position = data[written:], position + written
+                except OSError as error:
+                    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                        raise self.full(os.strerror(error.errno)) from None
+                    raise
+
+    def read(self, block: Block, targets: Sequence[Span]) -> None:
+        for chunk in self._chunks(targets):
+            for address, position, size in copies(chunk, block.spans):
+                os.preadv(self._file, [_view(address, size)], position)
+            offset, _, size = chunk[0]
+            self.driver.copy({None: copies(window(targets, offset, offset + size), chunk)})
+
+    def reserve(self, size: int) -> Block | None:
+        with self._sizing:
+            return super().reserve(size)
+
+    def free(self, block: Block) -> None:
+        with self._sizing:
+            super().free(block)
+            if self.arena.release():
+                self._slabs = itertools.count()
+                with contextlib.suppress(OSError):  # it must not hide why a write failed
+                    os.ftruncate(self._file, 0)
+
+
+def _view(address: int, size: int) -> memoryview:
+    return memoryview((ctypes.c_char * size).from_address(address)).cast("B")

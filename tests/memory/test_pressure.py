@@ -1,0 +1,155 @@
+"""Pipelines on a device that is far too small for them."""
+
+import json
+import threading
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from distributed import Client, LocalCluster
+
+from spillflow.engine import Executor
+from spillflow.memory import kept
+from spillflow.memory.plugin import give_stores
+from spillflow.memory.pressure import OutOfMemoryError, with_room
+from spillflow.memory.settings import StoreSettings
+from spillflow.ops import LogOp, vocabulary
+from spillflow.workflow import load_fitted, save_fitted
+from tests.memory.stand_in import StandInPlugin
+from tests.project import CATEGORIFY, NOT_NULL, Project
+from tests.support import assert_tables_equal, fit_steps, partitioned, run_steps
+
+MIB = 2**20
+
+
+@pytest.fixture(autouse=True)
+def _one_task_at_a_time(monkeypatch):
+    monkeypatch.setattr(Executor, "_local_scheduler", "sync")
+
+
+def skewed(text):
+    rng = np.random.default_rng(0)
+    values = pa.array(rng.zipf(1.05, 120_000) % 10**6, mask=rng.random(120_000) < 0.01)
+    return pa.table({"c": values.cast(pa.string()) if text else values})
+
+
+@pytest.mark.parametrize(
+    ("text", "options"), [(False, {}), (True, {"max_size": 30_000}), (False, {"freq_threshold": 2})]
+)
+def test_a_vocabulary_larger_than_the_device_is_sharded(
+    executor, make_store, tmp_path, text, options
+):
+    data, steps = skewed(text), [{**CATEGORIFY, **options}]
+    expected = run_steps(Executor("cpu"), steps, data)
+    store = make_store(executor.backend, device_limit=MIB + MIB // 2)
+    fitted = fit_steps(executor, steps, data, parts=10)
+    assert_tables_equal(fitted.transform(partitioned(data, 3)).to_arrow(executor), expected)
+    assert store.ledger.take()["host"]["bytes_in"] > 0
+
+    save_fitted(fitted, executor, tmp_path / "state")
+    assert len(list((tmp_path / "state").glob("vocabulary*"))) > 1
+    for _ in ("with a store", "without one"):
+        loaded = load_fitted(fitted.program, executor, tmp_path / "state")
+        assert_tables_equal(loaded.transform(partitioned(data)).to_arrow(executor), expected)
+        kept.install(None)
+
+    def inverse(backend, state):
+        rows = backend.column(expected["c"]).arithmetic("-", 3)
+        return vocabulary.values_at(state.tables, rows)[0].to_arrow()
+
+    (values,) = executor.compute([executor.task("inverse", inverse, *loaded.states.values())], "")
+    known = expected["c"].to_numpy() > 2
+    assert values.filter(known).equals(data["c"].filter(known))
+    assert values.null_count == (~known).sum()
+
+
+def test_a_pipeline_that_shuffles_gives_the_same_rows_and_reports_its_tiers(
+    project, make_store, tmp_path_factory
+):
+    def run(each):
+        rng = np.random.default_rng(0)
+        for part in range(6):
+            each.add(
+                part, x=rng.permutation(40_000) + 40_000 * part, c=rng.integers(0, 9000, 40_000)
+            )
+        unique = {"type": "expect_column_values_to_be_unique", "kwargs": {"column": "x"}}
+        each.configure(
+            source={"part_size": "700kB"},
+            validate={"expectations": [NOT_NULL, unique]},
+            transform=[CATEGORIFY, {"op": "sort", "by": ["c", "x"]}],
+        ).run()
+        return each.table()
+
+    expected = run(Project(tmp_path_factory.mktemp("roomy")))
+    make_store(
+        project.executor.backend, device_limit=2 * MIB, host_limit=2 * MIB, prefetch_depth=MIB
+    ).start()
+    project.executor.cache_size, project.executor.part_size = 2**30, 700_000
+    assert_tables_equal(run(project), expected)
+    spill = project.manifest()["spill"]
+    assert all(
+        spill[tier]["bytes_in"] and spill[tier]["seconds"] for tier in ("device", "host", "disk")
+    )
+    assert spill["host"]["peak_bytes"] <= 2 * MIB
+    assert "<td>disk</td>" in next(project.root.rglob("report.html")).read_text()
+
+
+def test_a_task_that_runs_out_of_memory_is_tried_again_alone():
+    other_running, may_finish, seen = threading.Event(), threading.Event(), []
+
+    def other():
+        other_running.set()
+        may_finish.wait()
+        seen.append("other done")
+
+    def attempt():
+        seen.append("attempt")
+        if len(seen) == 1:
+            threading.Timer(0.05, may_finish.set).start()
+            raise MemoryError
+        return "fits"
+
+    thread = threading.Thread(target=with_room, args=(other, print))
+    thread.start()
+    other_running.wait()
+    assert (with_room(attempt, print), seen) == ("fits", ["attempt", "other done", "attempt"])
+    thread.join()
+
+
+@pytest.mark.parametrize("most_rows", [3000, 0])
+def test_partitions_are_split_before_a_run_gives_up(project, monkeypatch, most_rows):
+    apply = LogOp.apply
+
+    def cramped(self, frame, state):
+        if frame.rows > most_rows:
+            raise MemoryError("std::bad_alloc: no room")
+        return apply(self, frame, state)
+
+    monkeypatch.setattr(LogOp, "apply", cramped)
+    project.configure(
+        validate={"on_failure": "quarantine", "expectations": [NOT_NULL]},
+        transform=[{"op": "log", "columns": "y"}],
+    ).add("a", x=[None, *range(10_000)], y=[0] * 10_001)
+    if most_rows:
+        assert "partitions were split" in json.dumps(project.run().warnings)
+        assert project.column("x") == list(range(10_000))
+    else:
+        with pytest.raises(OutOfMemoryError, match=r"\(no room\).*`cluster.rmm_maximum_pool_size`"):
+            project.run()
+        assert not project.output.exists()
+
+
+def test_workers_that_were_started_elsewhere_get_stores_and_trade_partitions(tmp_path):
+    steps = [CATEGORIFY, {"op": "sort", "by": ["c"]}]
+    data = skewed(text=False)
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=2, dashboard_address="127.0.0.1:0") as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        client.register_plugin(StandInPlugin(StoreSettings(MIB // 4, MIB, prefetch_depth=MIB)))
+        executor = Executor("cpu", client, part_size=200_000)
+        result = run_steps(executor, steps, data, parts=8)
+        assert executor.spill_usage()["host"]["bytes_out"] > 0
+        give_stores(client, None)
+        assert not any(client.run(lambda: bool(kept.installed())).values())
+    assert_tables_equal(result, run_steps(Executor("cpu"), steps, data))
