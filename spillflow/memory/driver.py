@@ -14,11 +14,12 @@ class Image:
     """An object taken apart: where its device bytes lie, and how to rebuild it around them.
 
     `rebuild` is given a buffer from `Driver.allocate` that holds the image. It keeps no reference
-    to the old device memory.
+    to the old device memory. `owners` keeps alive any that the object itself does not.
     """
 
     spans: Sequence[Span]
     rebuild: Callable[[Any], Any]
+    owners: Any = None
 
 
 class Driver(ABC):

@@ -39,8 +39,6 @@ class StandIn(Driver):
         Pickler(skeleton, 5, buffer_callback=buffers.append).dump(value)
         arrays = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
         spans = laid_out((array.ctypes.data, array.size) for array in arrays)
-        del arrays
-        self.taken_apart = buffers[:]  # what the spans point into may be a temporary copy
         buffers.clear()
 
         class Unpickler(pickle.Unpickler):
@@ -51,7 +49,7 @@ class StandIn(Driver):
             views = [buffer[span.offset : span.offset + span.size] for span in spans]
             return Unpickler(io.BytesIO(skeleton.getvalue()), buffers=views).load()
 
-        return Image(spans, rebuild)
+        return Image(spans, rebuild, arrays)
 
     def allocate(self, size):
         array = np.full(size, 0xAB, np.uint8)

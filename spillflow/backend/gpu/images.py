@@ -27,6 +27,7 @@ class _Pickler(pickle.Pickler):
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.buffers: list[tuple[int, int]] = []
         self.recipes: list[_Recipe] = []
+        self.owners: list[Any] = []
         self._seen: dict[int, int] = {}
 
     def persistent_id(self, value: Any) -> int | None:
@@ -53,6 +54,7 @@ class _Pickler(pickle.Pickler):
             index = self._add(memory.ptr, memory.size)
             return partial(_array, index, start, value.shape, value.dtype, value.strides)
         header, frames = value.device_serialize()
+        self.owners.append(frames)  # for a sliced frame, these are new copies
         parts = [
             self._add(frame.ptr, frame.size) if on_device else bytes(frame)
             for frame, on_device in zip(frames, header["is-cuda"], strict=True)
@@ -81,10 +83,7 @@ def _column(
     children: Sequence[_Recipe],
     views: _Views,
 ) -> plc.Column:
-    # An empty buffer has the null address, which a view of no bytes would not.
-    spans = (
-        None if index is None or not views[index].size else views[index] for index in (data, mask)
-    )
+    spans = (None if i is None or not views[i].size else views[i] for i in (data, mask))
     return plc.Column(kind, size, *spans, nulls, offset, [child(views) for child in children])
 
 
@@ -98,14 +97,8 @@ def _array(index: int, start: int, shape: Any, dtype: Any, strides: Any, views: 
 
 
 def _native_frame(header: dict[str, Any], parts: Sequence[int | bytes], views: _Views) -> Any:
-    import rmm
-
-    def frame(part: int | bytes) -> Any:
-        if isinstance(part, bytes):
-            return part
-        return views[part] if views[part].size else rmm.DeviceBuffer(size=0)
-
-    return cudf.DataFrame.device_deserialize(header, [frame(part) for part in parts])
+    frames = [part if isinstance(part, bytes) else views[part] for part in parts]
+    return cudf.DataFrame.device_deserialize(header, frames)
 
 
 class _Unpickler(pickle.Unpickler):
@@ -117,11 +110,24 @@ class _Unpickler(pickle.Unpickler):
         return self._make(index)
 
 
+class _Slice:
+    """Part of a device buffer. pylibcudf's own slices lack `strides`, on which cuDF insists."""
+
+    def __init__(self, buffer: Any, start: int, size: int) -> None:
+        self.buffer = buffer
+        self.__cuda_array_interface__ = {
+            "data": (buffer.ptr + start if size else 0, False),
+            "shape": (size,),
+            "strides": None,
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+
 def _rebuild(
     skeleton: bytes, recipes: Sequence[_Recipe], places: Sequence[tuple[int, int]], buffer: Any
 ) -> Any:
-    whole = plc.gpumemoryview(buffer)
-    views = [whole.byte_slice(slice(start, start + size)) for start, size in places]
+    views = [plc.gpumemoryview(_Slice(buffer, start, size)) for start, size in places]
     return _Unpickler(skeleton, recipes, views).load()
 
 
@@ -132,4 +138,5 @@ def take_apart(value: Any) -> Image:
     pickler.dump(value)
     spans = laid_out(pickler.buffers)
     places = [(span.offset, span.size) for span in spans]
-    return Image(spans, partial(_rebuild, skeleton.getvalue(), pickler.recipes, places))
+    rebuild = partial(_rebuild, skeleton.getvalue(), pickler.recipes, places)
+    return Image(spans, rebuild, pickler.owners)
