@@ -3,8 +3,9 @@
     python benchmarks/expectations.py CLICKS_PY FOLDER [--files 32] [--repeats 2] [--gpus N]
 
 The arguments and the data are those of yardstick.py. All runs share one cluster. Great
-Expectations gets the first file, in memory, with its hashing of the frame turned off, and its
-results must equal Spillflow's on that file.
+Expectations gets the first `--pandas-rows` rows, in memory, with its hashing of the frame turned
+off, and its results must equal Spillflow's on those rows. It runs in a process of its own while
+the cluster starts, and has ended before any run is timed.
 """
 
 import argparse
@@ -15,6 +16,8 @@ import subprocess
 import sys
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +27,13 @@ from distributed import Client
 from spillflow.cluster.provide import provide_cluster
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.load import load_pipeline
+from spillflow.config.validate import ValidateConfig
 from spillflow.engine import Executor
 from spillflow.pipeline.plan import Plan, make_plan
 from spillflow.pipeline.run import Run
 from spillflow.pipeline.session import exclusive
 from spillflow.quality.results import RESULTS_FILE
+from spillflow.quality.suite import compile_rules
 from spillflow.report.progress import Reporter
 
 PIPELINE = Path(__file__).with_name("yardstick.yaml")
@@ -75,8 +80,9 @@ def run_job(
     return run, seconds
 
 
-def on_pandas(file: Path, expectations: list[Any]) -> tuple[float, dict[int, Any]]:
-    """Great Expectations' rows a second, and its results by the expectation's position."""
+def on_pandas(file: Path) -> tuple[float, list[tuple[bool, int | None]]]:
+    """Great Expectations' rows a second, and each expectation's success and unexpected count."""
+    rules = compile_rules(ValidateConfig(expectations=EIGHTY), pq.read_schema(file))
     import great_expectations as gx
     from great_expectations.execution_engine import pandas_execution_engine
 
@@ -86,12 +92,13 @@ def on_pandas(file: Path, expectations: list[Any]) -> tuple[float, dict[int, Any
     asset = context.data_sources.add_pandas("frames").add_dataframe_asset("frame")
     frame = pq.read_table(file).to_pandas(ignore_metadata=True)
     batch = asset.add_batch_definition_whole_dataframe("whole").get_batch({"dataframe": frame})
-    placed = [each.copy(update={"meta": {"place": i}}) for i, each in enumerate(expectations)]
+    placed = [r.expectation.copy(update={"meta": {"place": i}}) for i, r in enumerate(rules)]
     suite, started = gx.ExpectationSuite("clicks", placed), time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
         results = batch.validate(suite, result_format="BASIC").results
     rate = len(frame) / (time.perf_counter() - started)
-    return rate, {result.expectation_config.meta["place"]: result for result in results}
+    results = sorted(results, key=lambda result: result.expectation_config.meta["place"])
+    return rate, [(each.success, each.result.get("unexpected_count")) for each in results]
 
 
 def main() -> None:
@@ -102,6 +109,7 @@ def main() -> None:
     parser.add_argument("--files", type=int, default=32)
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--gpus", type=int, default=1)
+    parser.add_argument("--pandas-rows", type=int, default=1_000_000)
     arguments = parser.parse_args()
 
     folder = arguments.folder.absolute()
@@ -109,12 +117,17 @@ def main() -> None:
     if not source.exists():
         make = [sys.executable, arguments.clicks, "make", source, arguments.files, "int"]
         subprocess.run(list(map(str, make)), check=True)
-    first = min(source.glob("*.parquet"))
+    first = folder / "expectations-first.parquet"
+    head = pq.read_table(min(source.glob("*.parquet")))[: arguments.pandas_rows]
+    pq.write_table(head, first)
     base = {"source.path": str(source), "export.path": str(scratch / "out")}
     base["cluster.gpus"] = arguments.gpus
     config = load_pipeline(PIPELINE, overrides=base).config
 
+    pool = ProcessPoolExecutor(1, get_context("spawn"))
+    peer = pool.submit(on_pandas, first)
     with (
+        pool,
         provide_cluster(config.cluster, config.run.lock_timeout, print) as provided,
         Client(provided.target) as client,
     ):
@@ -126,9 +139,14 @@ def main() -> None:
             checks = {"expectations": expectations, "profile": bool(expectations)}
             return run_job({**base, "validate": checks, **more}, executor, provided.spec, whole)
 
-        run, _ = job(EIGHTY, **{"source.path": str(first)})
-        expectations = [rule.expectation for rule in run.work.rules]
-        ours = json.loads((scratch / "out" / "_spillflow" / RESULTS_FILE).read_text())["results"]
+        job(EIGHTY, **{"source.path": str(first)})
+        results = json.loads((scratch / "out" / "_spillflow" / RESULTS_FILE).read_text())["results"]
+        ours = [(each["success"], each["result"].get("unexpected_count")) for each in results]
+        rate, theirs = peer.result()
+        first.unlink()
+        if ours != theirs:
+            sys.exit(f"The results differ:\n{ours}\n{theirs}")
+        print(f"Great Expectations on pandas, {len(head):,} rows: {rate:,.0f} rows a second")
         gate, checked, unchecked = [], [], []
         for _ in range(arguments.repeats):
             unchecked.append(round(job([])[1], 2))
@@ -144,17 +162,11 @@ def main() -> None:
         statistics.median(gate),
         statistics.median(checked) - statistics.median(unchecked),
     )
-    print(f"{len(expectations)} expectations and the profile, on {rows:,} rows")
+    print(f"{len(ours)} expectations and the profile, on {rows:,} rows")
     print(f"  validate stage: {stage:.2f} s (runs {gate}), {rows / stage:,.0f} rows a second")
+    print(f"  {rows / stage / rate:,.0f} times Great Expectations' rate")
     print(f"  added to the job: {added:.2f} s (with {checked}, without {unchecked})")
     print(f"median, z-score, increasing, distinct count and unique: {across:.2f} s", flush=True)
-    rate, theirs = on_pandas(first, expectations)
-    print(f"Great Expectations on pandas: {rate:,.0f} rows a second ({rows / stage / rate:,.0f}x)")
-    for place, own in enumerate(ours):
-        other = theirs[place]
-        counts = (result.get("unexpected_count") for result in (own["result"], other.result))
-        if own["success"] != other.success or len(set(counts)) > 1:
-            sys.exit(f"The results differ: {own} and {other}")
 
 
 if __name__ == "__main__":
