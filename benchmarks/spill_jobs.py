@@ -74,11 +74,12 @@ def main() -> None:
         shutil.rmtree(scratch, ignore_errors=True)
         try:
             outcome = run(sorted(source.iterdir())[:count], scratch / "out", settings)
-            if name in ("capped", "host-capped"):
-                outcome += call(arguments.clicks, "digest", scratch / "out")
         except Exception as error:
-            outcome = f"failed: {error!r}"
+            print(f"{name}: failed: {error!r}", flush=True)
+            continue
         print(f"{name}: {outcome}", flush=True)
+        if name in ("capped", "host-capped"):
+            print(f"{name}: {call(arguments.clicks, 'digest', scratch / 'out')}", flush=True)
     shutil.rmtree(scratch, ignore_errors=True)
 
 

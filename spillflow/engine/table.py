@@ -80,7 +80,7 @@ class Table:
     def cached(self, executor: Executor, label: str) -> "Table":
         """Decodes, and keeps on the workers, as many partitions as `executor.cache_size` allows.
 
-        The others are read again in each pass, which is quicker than spilling them.
+        The others are read again in each pass, and so need no host memory.
         """
         room, tasks = executor.cache_size, {}
         for i, part in enumerate(self.parts):

@@ -1,14 +1,17 @@
 import contextlib
+import dataclasses
 import sys
 import threading
 import types
 
+import msgpack
 import pytest
+from pydantic import TypeAdapter
 
 from spillflow.cluster import devices
 from spillflow.cluster.claim import claim_gpus
 from spillflow.cluster.devices import wanted_gpus
-from spillflow.cluster.spec import foresee_cluster, size_cluster
+from spillflow.cluster.spec import ClusterSpec, foresee_cluster, size_cluster
 from spillflow.cluster.start import start_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.errors import ConfigError, SpillflowError
@@ -148,3 +151,11 @@ def test_a_run_is_sent_to_the_warm_cluster_that_holds_its_gpus(three_gpus):
             assert (everything.address, spare.address) == ("tcp://127.0.0.1:1", None)
     with claim("auto") as later:
         assert (later.address, len(later.gpus)) == (None, 3)
+
+
+def test_a_gpu_cluster_s_spec_survives_the_scheduler_s_metadata(three_gpus):
+    config = ClusterConfig(harvest_devices=[2], host_spill_limit="1GiB", prefetch_depth=0)
+    spec = size_cluster(config, three_gpus[:1])
+    assert (spec.store.lenders, spec.store.host_limit) == (("GPU-2abc",), GIB)
+    sent = msgpack.loads(msgpack.dumps(dataclasses.asdict(spec)))
+    assert TypeAdapter(ClusterSpec).validate_python(sent) == spec
