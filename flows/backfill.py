@@ -14,8 +14,8 @@ from spillflow.flows.notify import notify_of_failure, require_block
 from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
 from spillflow.pipeline.backfill import BackfillSummary, backfill_dates, label_of
-from spillflow.pipeline.plan import Idle, make_plan
-from spillflow.pipeline.session import settle
+from spillflow.pipeline.plan import Idle
+from spillflow.pipeline.session import plan_patiently, settle
 from spillflow.report.summary import Summary
 from spillflow.tasks.artifacts import show_facts
 from spillflow.tasks.reporting import flow_reporter
@@ -70,7 +70,7 @@ def backfill(
             reporter.say(f"Backfilling {label}")
             reporter.span(i / len(dates), (i + 1) / len(dates))
             try:
-                plan = make_plan(load(date=moment), force=force)
+                plan = plan_patiently(load(date=moment), reporter, force=force)
                 if isinstance(plan, Idle):
                     summary = settle(plan, reporter)
                 else:

@@ -11,8 +11,8 @@ from spillflow.config.parameters import parse_date, with_gpus
 from spillflow.flows.notify import notify_of_failure, require_block
 from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
-from spillflow.pipeline.plan import Idle, make_plan
-from spillflow.pipeline.session import settle
+from spillflow.pipeline.plan import Idle
+from spillflow.pipeline.session import plan_patiently, settle
 from spillflow.report.summary import Summary
 from spillflow.tasks.artifacts import show_summary
 from spillflow.tasks.reporting import flow_reporter
@@ -57,7 +57,7 @@ def pipeline(
             read_secret=read_secret,
         )
         require_block(loaded)
-        plan = make_plan(loaded, force=force, refit=refit)
+        plan = plan_patiently(loaded, reporter, force=force, refit=refit)
         if isinstance(plan, Idle):
             summary = settle(plan, reporter)
         else:

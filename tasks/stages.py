@@ -16,7 +16,7 @@ from prefect.client.schemas.objects import State, TaskRun
 from spillflow.config.operations import RunConfig
 from spillflow.config.secrets import without_secrets
 from spillflow.pipeline.run import Run
-from spillflow.pipeline.transient import is_transient
+from spillflow.pipeline.transient import delays, is_transient
 from spillflow.publish.manifest import Manifest
 
 
@@ -60,7 +60,8 @@ STAGES: tuple[Task[[Run], Any], ...] = (ingest, validate, transform, export)
 
 def configured(stage: Task[[Run], Any], config: RunConfig, suffix: str) -> Task[[Run], Any]:
     """`stage` with the pipeline's retries, under a name that ends in `suffix`."""
-    delays = [config.retry_delay * 2**attempt for attempt in range(config.retries)]
     return stage.with_options(
-        task_run_name=stage.name + suffix, retries=config.retries, retry_delay_seconds=delays or 0
+        task_run_name=stage.name + suffix,
+        retries=config.retries,
+        retry_delay_seconds=delays(config) or 0,
     )

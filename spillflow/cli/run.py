@@ -18,14 +18,14 @@ def register(commands: options.Commands) -> None:
 def run(arguments: argparse.Namespace) -> None:
     """Plans before Prefect is even imported, so that a mistake costs no server and no cluster."""
     from spillflow.cli.logs import show_logs
-    from spillflow.pipeline.plan import Idle, make_plan
-    from spillflow.pipeline.session import settle
+    from spillflow.pipeline.plan import Idle
+    from spillflow.pipeline.session import plan_patiently, settle
     from spillflow.report.progress import Reporter
 
     loaded = options.load(arguments)
-    plan = make_plan(loaded, force=arguments.force, refit=arguments.refit)
+    show_logs()
+    plan = plan_patiently(loaded, Reporter(), force=arguments.force, refit=arguments.refit)
     if isinstance(plan, Idle):
-        show_logs()
         summary = settle(plan, Reporter())
     else:
         plan.bind(plan.scan.schema)

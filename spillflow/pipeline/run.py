@@ -27,7 +27,7 @@ from spillflow.pipeline.increment import relative_to_output
 from spillflow.pipeline.plan import Plan, Work
 from spillflow.pipeline.pushdown import columns_to_read, predicates_to_push
 from spillflow.pipeline.shared import require_shared
-from spillflow.publish.destination import files_under, link_or_copy
+from spillflow.publish.destination import Destination, files_under, link_or_copy
 from spillflow.publish.manifest import (
     MALFORMED_FOLDER,
     STATE_FOLDER,
@@ -86,6 +86,7 @@ class Run:
         self._further: dict[str, Opened] = {}
         self._table: Table
         self._output: Table
+        self._offered: Manifest | None = None
         self._published: Manifest | None = None
         self.report: str | None = None
         self._warn(plan.warnings(work))
@@ -198,6 +199,11 @@ class Run:
     def export(self) -> Manifest:
         """Has the workers write the rows, and publishes them."""
         plan, destination = self.plan, self.plan.destination
+        if self._offered is not None and _is_current(self._offered, destination):
+            # The last attempt failed only after its commit, and rows must not go in twice.
+            destination.tidy()
+            self._published = self._offered
+            return self._offered
         known = [*destination.earlier(), *filter(None, [plan.current])]
         version = new_version(max((manifest.number for manifest in known), default=0) + 1)
         try:
@@ -210,7 +216,7 @@ class Run:
                 written = write_table(output, self.executor, folder, prefix, layout)
                 self._require_unchanged_inputs()
             self.spill = self.executor.spill_usage()
-            manifest = self._manifest(version, written)
+            manifest = self._offered = self._manifest(version, written)
             with self._record.stage("publish"):
                 destination.publish(manifest, self._side_files(manifest))
             self._published = manifest
@@ -353,6 +359,11 @@ class Run:
         return side
 
 
+def _is_current(manifest: Manifest, destination: Destination) -> bool:
+    current = destination.current()
+    return current is not None and current.version == manifest.version
+
+
 def _unseen_shares(counts: Counter[tuple[str, ...]]) -> dict[str, float]:
-    names = (key[1] for key in counts if key[0] == "values")
+    names = (key[1] for key, count in counts.items() if key[0] == "values" and count)
     return {name: counts["unseen", name] / counts["values", name] for name in sorted(names)}

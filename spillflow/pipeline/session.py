@@ -3,14 +3,25 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from spillflow.cluster.spec import ClusterSpec
+from spillflow.config.load import Pipeline
 from spillflow.engine import Executor
 from spillflow.errors import SpillflowError, causes
 from spillflow.pipeline.plan import Idle, Plan, Work, make_plan
 from spillflow.pipeline.run import Run
+from spillflow.pipeline.transient import retrying
 from spillflow.report.progress import Reporter
 from spillflow.report.summary import Summary
+
+
+def plan_patiently(
+    pipeline: Pipeline, reporter: Reporter, *, force: bool = False, refit: bool = False
+) -> Plan | Idle:
+    """`make_plan`, tried again after a transient error."""
+    attempt = partial(make_plan, pipeline, force=force, refit=refit)
+    return retrying(attempt, pipeline.config.run, reporter.warn)
 
 
 def settle(idle: Idle, reporter: Reporter) -> Summary:

@@ -1,11 +1,16 @@
 """Telling the failures that may pass from those that would only happen again."""
 
 import errno
+import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from distributed import KilledWorker
 
+from spillflow.config.operations import RunConfig
 from spillflow.errors import ConfigError, QualityError, causes
 
+_T = TypeVar("_T")
 _ERRNOS = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.EHOSTUNREACH}
 # botocore's and aiohttp's connection errors are not built on Python's own.
 _NAMES = {
@@ -22,6 +27,24 @@ _BUSY_SERVER = (429, 500, 502, 503, 504)
 def is_transient(error: BaseException) -> bool:
     """Whether a dropped connection, a busy or flaky store, or a lost worker lies behind it."""
     return not isinstance(error, ConfigError | QualityError) and any(map(_passes, causes(error)))
+
+
+def delays(config: RunConfig) -> list[float]:
+    """The wait before each retry."""
+    return [config.retry_delay * 2**attempt for attempt in range(config.retries)]
+
+
+def retrying(action: Callable[[], _T], config: RunConfig, warn: Callable[[str], None]) -> _T:
+    """For work outside the stage tasks, which Prefect does not retry: listing and sampling."""
+    for delay in delays(config):
+        try:
+            return action()
+        except Exception as error:
+            if not is_transient(error):
+                raise
+            warn(f"Trying again in {delay:g} s, after: {error}")
+        time.sleep(delay)
+    return action()
 
 
 def _passes(error: BaseException) -> bool:

@@ -1,6 +1,7 @@
 import datetime as dt
 import shutil
 
+import pyarrow as pa
 import pytest
 
 from spillflow.errors import ConfigError, InputError, MissingInputError
@@ -161,3 +162,8 @@ def test_late_data_fails_or_is_skipped(cpu_project):
         cpu_project.run()
     assert cpu_project.configure(source={"on_missing": "skip"}).run().status == "skipped"
     assert not cpu_project.output.exists()
+
+
+def test_an_append_with_only_nulls_has_no_unseen_share(appending):
+    appending.add("b", x=[3], c=pa.nulls(1, pa.string()))
+    assert appending.run().unseen == {}

@@ -1,13 +1,16 @@
 import errno
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from distributed import KilledWorker
 
+from spillflow.config.load import load_pipeline
 from spillflow.errors import ConfigError, InputError, QualityError
-from spillflow.pipeline import run
-from spillflow.pipeline.session import run_here
+from spillflow.pipeline import plan, run
+from spillflow.pipeline.session import exclusive, plan_patiently, run_here
 from spillflow.pipeline.transient import is_transient
+from spillflow.report.progress import Reporter
 from tests.project import CATEGORIFY, NOT_NULL
 
 
@@ -105,3 +108,38 @@ def caused_by(cause):
 )
 def test_only_transient_errors_are_worth_a_retry(error, expected):
     assert is_transient(error) == expected
+
+
+def test_planning_is_retried_with_doubling_waits(cpu_project, monkeypatch):
+    cpu_project.add("a", x=[1])
+    failures, waits, listing = [TimeoutError(), ConnectionResetError()], [], plan.list_files
+
+    def flaky(source):
+        if failures:
+            raise failures.pop()
+        return listing(source)
+
+    monkeypatch.setattr(plan, "list_files", flaky)
+    monkeypatch.setattr("spillflow.pipeline.transient.time", SimpleNamespace(sleep=waits.append))
+    assert plan_patiently(load_pipeline(cpu_project.file), Reporter()).scan.rows == 1
+    assert waits == [5, 10]
+
+
+def test_an_export_that_is_retried_after_its_commit_publishes_once(cpu_project, monkeypatch):
+    cpu_project.configure(export={"mode": "append"}).add("a", x=[1])
+    made = cpu_project.plan()
+    publish = made.destination.publish
+
+    def publish_and_lose_the_answer(*arguments):
+        publish(*arguments)
+        raise ConnectionResetError
+
+    monkeypatch.setattr(made.destination, "publish", publish_and_lose_the_answer)
+    work = made.bind(made.scan.schema)
+    with exclusive(made, work, cpu_project.executor, made.cluster, Reporter()) as running:
+        for stage in (running.ingest, running.validate, running.transform):
+            stage()
+        with pytest.raises(ConnectionResetError):
+            running.export()
+        assert running.export().number == 1
+    assert cpu_project.column("x") == [1]
