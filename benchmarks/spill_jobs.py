@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from distributed import Client
-from yardstick import PIPELINE, call
+from harness import call
+from yardstick import PIPELINE
 
 from spillflow.cluster.provide import provide_cluster
 from spillflow.config.load import load_pipeline
