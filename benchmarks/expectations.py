@@ -69,8 +69,9 @@ def run_job(
     """The run, and its seconds until published; or, unless `whole`, until validated."""
     plan = make_plan(load_pipeline(PIPELINE, overrides=settings))
     assert isinstance(plan, Plan)
-    work, started = plan.bind(plan.scan.schema), time.perf_counter()
-    with exclusive(plan, work, executor, cluster, Reporter()) as run:
+    plan.check()
+    started = time.perf_counter()
+    with exclusive(plan, executor, cluster, Reporter()) as run:
         assert isinstance(run, Run)
         for stage in (run.ingest, run.validate, run.transform, run.export)[: 4 if whole else 2]:
             stage()

@@ -41,7 +41,7 @@ def run(files: list[Path], output: Path, settings: dict[str, Any]) -> str:
     paths = {"source.path": list(map(str, files)), "export.path": str(output)}
     loaded = load_pipeline(PIPELINE, overrides={**paths, **settings})
     plan = make_plan(loaded)
-    plan.bind(plan.scan.schema)
+    plan.check()
     with (
         provide_cluster(loaded.config.cluster, 60, print) as provided,
         Client(provided.target, set_as_default=False) as client,

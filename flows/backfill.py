@@ -74,9 +74,9 @@ def backfill(
                 if isinstance(plan, Idle):
                     summary = settle(plan, reporter)
                 else:
-                    work = plan.bind(plan.scan.schema)
+                    plan.check()
                     summary = run_stages(
-                        plan, work, executor, cluster, reporter, force=force, suffix=f" {label}"
+                        plan, executor, cluster, reporter, force=force, suffix=f" {label}"
                     )
             except Exception as error:
                 reason = redact(str(error) if isinstance(error, SpillflowError) else repr(error))

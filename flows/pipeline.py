@@ -61,13 +61,11 @@ def pipeline(
         if isinstance(plan, Idle):
             summary = settle(plan, reporter)
         else:
-            work = plan.bind(plan.scan.schema)
+            plan.check()
             started = time.perf_counter()
             with on_cluster(loaded, reporter) as (executor, cluster):
                 start_up = round(time.perf_counter() - started, 3)
-                summary = run_stages(
-                    plan, work, executor, cluster, reporter, force=force, refit=refit
-                )
+                summary = run_stages(plan, executor, cluster, reporter, force=force, refit=refit)
             summary.timings = {"cluster": start_up, **summary.timings}
         show_summary(summary)
         get_run_logger().info(str(summary))

@@ -4,7 +4,7 @@ import time
 
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.engine import Executor
-from spillflow.pipeline.plan import Idle, Plan, Work
+from spillflow.pipeline.plan import Idle, Plan
 from spillflow.pipeline.session import exclusive
 from spillflow.report.summary import Summary
 from spillflow.tasks.artifacts import show_quality
@@ -14,7 +14,6 @@ from spillflow.tasks.stages import STAGES, configured
 
 def run_stages(
     plan: Plan,
-    work: Work,
     executor: Executor,
     cluster: ClusterSpec,
     reporter: FlowReporter,
@@ -25,7 +24,7 @@ def run_stages(
 ) -> Summary:
     """Takes the output's lock, and goes from ingest to export. `suffix` ends each task's name."""
     started = time.perf_counter()
-    with exclusive(plan, work, executor, cluster, reporter, force=force, refit=refit) as run:
+    with exclusive(plan, executor, cluster, reporter, force=force, refit=refit) as run:
         if isinstance(run, Idle):
             return Summary.of_idle(run)
         try:

@@ -15,7 +15,7 @@ from prefect.client.schemas.objects import State, TaskRun
 
 from spillflow.config.operations import RunConfig
 from spillflow.config.secrets import without_secrets
-from spillflow.pipeline.run import Run
+from spillflow.pipeline.lifecycle import BaseRun
 from spillflow.pipeline.transient import delays, is_transient
 from spillflow.publish.manifest import Manifest
 
@@ -29,36 +29,36 @@ _stage = task(cache_policy=NO_CACHE, persist_result=False, retry_condition_fn=_w
 
 @_stage
 @without_secrets()
-def ingest(run: Run) -> None:
+def ingest(run: BaseRun) -> None:
     """Reads the source into partitions on the workers."""
     run.ingest()
 
 
 @_stage
 @without_secrets()
-def validate(run: Run) -> None:
+def validate(run: BaseRun) -> None:
     """Checks every row against the expectations."""
     run.validate()
 
 
 @_stage
 @without_secrets()
-def transform(run: Run) -> None:
+def transform(run: BaseRun) -> None:
     """Fits the steps."""
     run.transform()
 
 
 @_stage
 @without_secrets()
-def export(run: Run) -> Manifest:
+def export(run: BaseRun) -> Manifest:
     """Transforms and writes the rows, and publishes them."""
     return run.export()
 
 
-STAGES: tuple[Task[[Run], Any], ...] = (ingest, validate, transform, export)
+STAGES: tuple[Task[[BaseRun], Any], ...] = (ingest, validate, transform, export)
 
 
-def configured(stage: Task[[Run], Any], config: RunConfig, suffix: str) -> Task[[Run], Any]:
+def configured(stage: Task[[BaseRun], Any], config: RunConfig, suffix: str) -> Task[[BaseRun], Any]:
     """`stage` with the pipeline's retries, under a name that ends in `suffix`."""
     return stage.with_options(
         task_run_name=stage.name + suffix,

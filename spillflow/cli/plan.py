@@ -22,4 +22,4 @@ def _plan(arguments: argparse.Namespace) -> None:
     if isinstance(plan, Idle):
         print(Summary.of_idle(plan), *(f"  Warning   {w}" for w in plan.warnings), sep="\n")
     else:
-        print(describe_plan(plan, plan.bind(plan.scan.schema)))
+        print(describe_plan(plan))

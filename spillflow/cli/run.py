@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     if isinstance(plan, Idle):
         summary = settle(plan, Reporter())
     else:
-        plan.bind(plan.scan.schema)
+        plan.check()
         from spillflow.cli.server import ensure_server
         from spillflow.flows.pipeline import pipeline
 

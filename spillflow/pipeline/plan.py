@@ -1,9 +1,7 @@
 """Everything that can be known of a run, and refused, before a cluster starts."""
 
 import dataclasses
-import hashlib
-import json
-import os
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,18 +9,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from spillflow.cluster.spec import ClusterSpec, foresee_cluster
-from spillflow.config.base import is_url
+from spillflow.cluster.spec import foresee_cluster
 from spillflow.config.export import ExportConfig
 from spillflow.config.load import Pipeline
 from spillflow.config.pipeline import PipelineConfig
 from spillflow.errors import ConfigError, MissingInputError, at
 from spillflow.formats import schema_from_json
 from spillflow.io import Scan, list_files, scan
-from spillflow.io.files import root_of, shown
-from spillflow.pipeline.increment import Increment, plan_increment
+from spillflow.pipeline.base import BasePlan, Idle, digest, refuse_overlap
+from spillflow.pipeline.increment import plan_increment
 from spillflow.publish.choose import destination_for, existing_output
-from spillflow.publish.destination import PATH_KEY, Destination
+from spillflow.publish.destination import Destination
 from spillflow.publish.manifest import STATE_FOLDER, Manifest
 from spillflow.quality.drift import Drift, compile_drift
 from spillflow.quality.sources import named_texts, require_modules_from_file
@@ -30,6 +27,8 @@ from spillflow.quality.suite import Rule, compile_rules
 from spillflow.version import __version__
 from spillflow.workflow import Program, compile_steps
 from spillflow.workflow.saved import with_saved
+
+__all__ = ["Idle", "Plan", "Work", "make_plan"]
 
 # What these say does not change the rows of the output.
 _NOT_IN_THE_RECIPE: dict[str, Any] = {
@@ -51,28 +50,11 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Idle:
-    """A run with nothing to do: its output is `up to date`, or it is `skipped` for want of data."""
+class Plan(BasePlan):
+    """A run over tables. `state` is the folder of fitted state to apply instead of fitting."""
 
-    pipeline: Pipeline
-    destination: Destination
-    status: str
-    reason: str
-    warnings: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A run that has work. `state` is the folder of fitted state to apply instead of fitting."""
-
-    pipeline: Pipeline
-    destination: Destination
-    current: Manifest | None
-    increment: Increment
-    recipe: str
     scan: Scan
     state: Path | None
-    cluster: ClusterSpec | None
     further: Mapping[str, Scan] = dataclasses.field(default_factory=dict)
 
     @property
@@ -82,10 +64,19 @@ class Plan:
 
     @property
     def fingerprint(self) -> str:
-        """Changes with the data, the config, the release or the version built upon."""
-        files = [dataclasses.astuple(file) for file in self.increment.files]
-        parent = self.current.version if self.current else None
-        return _digest([self.recipe, files, parent, self.state is None])
+        return digest([super().fingerprint, self.state is None])
+
+    @property
+    def decoded_bytes(self) -> int:
+        return self.scan.decoded_bytes
+
+    @functools.cached_property
+    def work(self) -> Work:
+        """The work, bound to the schema that the scan found."""
+        return self.bind(self.scan.schema)
+
+    def check(self) -> None:
+        _ = self.work
 
     def bind(self, schema: pa.Schema, further: Mapping[str, pa.Schema] | None = None) -> Work:
         """Checks the steps, the export and the expectations against the source's columns."""
@@ -124,7 +115,7 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
         require_modules_from_file(pipeline.layers)
         cluster = foresee_cluster(config.cluster)
         destination = destination_for(config.export)
-        _refuse_overlap(config.source.paths, destination)
+        refuse_overlap(config.source.paths, destination)
         try:
             listed = list_files(config.source)
         except MissingInputError as error:
@@ -139,8 +130,7 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
             config, listed, destination, current, recipe, force=force, refit=refit
         )
         if current is not None and not increment.files:
-            reason = f"Version {current.number} has these inputs already; --force runs again."
-            return Idle(pipeline, destination, "up to date", reason, increment.warnings)
+            return Idle.up_to_date(pipeline, destination, current, increment)
         if donor is None and current is not None and increment.reuses_state:
             donor = destination, current
         state = donor[0].side_folder(donor[1]) / STATE_FOLDER if donor else None
@@ -149,7 +139,7 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
         if current is not None and (appending or not (refit or _reshaped(config, current))):
             previous = schema_from_json(current.source_schema)
         found = scan(config.source, increment.files, previous, appending)
-    return Plan(pipeline, destination, current, increment, recipe, found, state, cluster, further)
+    return Plan(pipeline, destination, current, increment, recipe, cluster, found, state, further)
 
 
 def _scan_further(config: PipelineConfig, destination: Destination) -> dict[str, Scan]:
@@ -158,7 +148,7 @@ def _scan_further(config: PipelineConfig, destination: Destination) -> dict[str,
         if source.on_missing != "fail" or source.on_malformed != "fail":
             problem = "Only `source` can skip a run or quarantine rows. Remove that setting."
             raise ConfigError(problem, ("sources", name))
-        _refuse_overlap(source.paths, destination)
+        refuse_overlap(source.paths, destination)
         try:
             scans[name] = scan(source)
         except ConfigError as error:
@@ -200,37 +190,7 @@ def _recipe(config: PipelineConfig, donor_version: str | None, further: Mapping[
     stamps += [(file.size, file.stamp) for each in further.values() for file in each.files]
     text = named_texts(config.validation)
     settings = config.model_dump(mode="json", exclude=_NOT_IN_THE_RECIPE, exclude_defaults=True)
-    return _digest([__version__, settings, stamps, text, donor_version])
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _refuse_overlap(patterns: Sequence[str], destination: Destination) -> None:
-    output = destination.path + "/"
-    for pattern in patterns:
-        root = root_of(pattern)
-        below = pattern[len(root) :].strip("/")
-        root = (root if is_url(root) else os.path.realpath(root)).rstrip("/") + "/"
-        if root.startswith(output) or (
-            output.startswith(root) and _reaches(below, output[len(root) :])
-        ):
-            raise ConfigError(
-                f"{destination.path} overlaps the source {shown(pattern)}, so the pipeline would "
-                "read or replace its own files. Choose a path outside the source.",
-                PATH_KEY,
-            )
-
-
-def _reaches(glob: str, folder: str) -> bool:
-    """Whether `glob`, in which a matched folder is read whole, could match inside `folder`."""
-    for wanted, name in zip(glob.split("/") if glob else (), folder.split("/")[:-1], strict=False):
-        if wanted == "**":
-            return True
-        if not Path(name).match(wanted):
-            return False
-    return True
+    return digest([__version__, settings, stamps, text, donor_version])
 
 
 def _require_same_shape(export: ExportConfig, schema: pa.Schema, current: Manifest) -> None:

@@ -9,7 +9,8 @@ from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.load import Pipeline
 from spillflow.engine import Executor
 from spillflow.errors import SpillflowError, causes
-from spillflow.pipeline.plan import Idle, Plan, Work, make_plan
+from spillflow.pipeline.lifecycle import BaseRun
+from spillflow.pipeline.plan import Idle, Plan, make_plan
 from spillflow.pipeline.run import Run
 from spillflow.pipeline.transient import retrying
 from spillflow.report.progress import Reporter
@@ -38,14 +39,13 @@ def settle(idle: Idle, reporter: Reporter) -> Summary:
 @contextmanager
 def exclusive(
     plan: Plan,
-    work: Work,
     executor: Executor,
     cluster: ClusterSpec,
     reporter: Reporter,
     *,
     force: bool = False,
     refit: bool = False,
-) -> Iterator[Run | Idle]:
+) -> Iterator[BaseRun | Idle]:
     """Locks the output, and plans again if another run has published to it meanwhile.
 
     Every run takes its cluster before its output, so that no two wait for each other.
@@ -59,8 +59,8 @@ def exclusive(
             if isinstance(again, Idle):
                 yield again
                 return
-            plan, work = again, again.bind(again.scan.schema)
-        run = Run(plan, work, executor, cluster, reporter)
+            plan = again
+        run = Run(plan, executor, cluster, reporter)
         with run.recorded():
             yield run
 
@@ -86,7 +86,8 @@ def run_here(
     reporter = reporter or Reporter()
     if isinstance(plan, Idle):
         return settle(plan, reporter)
-    with exclusive(plan, plan.bind(plan.scan.schema), executor, cluster, reporter) as run:
+    plan.check()
+    with exclusive(plan, executor, cluster, reporter) as run:
         if isinstance(run, Idle):
             return Summary.of_idle(run)
         run.ingest()

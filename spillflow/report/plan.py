@@ -3,12 +3,12 @@
 from dask.utils import format_bytes
 
 from spillflow.backend.types import type_name
-from spillflow.pipeline.plan import Plan, Work
+from spillflow.pipeline.plan import Plan
 
 
-def describe_plan(plan: Plan, work: Work) -> str:
+def describe_plan(plan: Plan) -> str:
     """What `run` would do, from the same objects that it would do it with."""
-    config, scan, export = plan.config, plan.scan, plan.config.export
+    config, scan, work, export = plan.config, plan.scan, plan.work, plan.config.export
     joined = f"joins the scheduler at {config.cluster.address}"
     checks = [*(rule.describe() for rule in work.rules), *(drift.label for drift in work.drifts)]
     sections = {

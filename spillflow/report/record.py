@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from spillflow.config.secrets import redact
 from spillflow.engine import Executor
 from spillflow.errors import ConfigError, SpillflowError
-from spillflow.io.files import shown
 from spillflow.publish.destination import files_under, link_or_copy
 from spillflow.publish.manifest import MALFORMED_FOLDER, Manifest
 from spillflow.quality.data_docs import DATA_DOCS_FOLDER, build_data_docs
@@ -21,10 +20,10 @@ from spillflow.quality.gate import QUARANTINE_FOLDER
 from spillflow.quality.profile import PROFILE_FILE, Profile
 from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE
 from spillflow.report.memory import MemoryWatch
-from spillflow.report.page import Node, RunFacts, Span, render_report
+from spillflow.report.page import RunFacts, Span, render_report
 
 if TYPE_CHECKING:
-    from spillflow.pipeline.run import Run
+    from spillflow.pipeline.lifecycle import BaseRun
 
 REPORT_FILE = "report.html"
 FAILED_FOLDER = "failed"
@@ -40,7 +39,7 @@ class Record:
     def __init__(self, executor: Executor) -> None:
         self._spans: list[Span] = []
         self._started, self._origin = dt.datetime.now(dt.UTC), time.perf_counter()
-        self.memory = MemoryWatch(executor)
+        self._memory = MemoryWatch(executor)
         self.rows_in: int | None = None
         self.malformed = 0
 
@@ -54,7 +53,13 @@ class Record:
         finally:
             self._spans.append(Span(name, start, time.perf_counter() - self._origin, failed))
 
-    def published(self, run: Run, manifest: Manifest, results: Mapping[str, Path]) -> str | None:
+    def stop(self) -> None:
+        """Stops watching the workers."""
+        self._memory.stop()
+
+    def published(
+        self, run: BaseRun, manifest: Manifest, results: Mapping[str, Path]
+    ) -> str | None:
         """Adds the reports to the published version, and gives the place of the main one.
 
         `results` are the run's side files.
@@ -67,7 +72,7 @@ class Record:
             return f"{destination.attach(manifest, files_under(folder))}/{REPORT_FILE}"
         return None
 
-    def failed(self, run: Run, error: Exception, results: Mapping[str, Path]) -> None:
+    def failed(self, run: BaseRun, error: Exception, results: Mapping[str, Path]) -> None:
         """Leaves the results and reports beside the output, and has `error` say where."""
         folder = run.plan.destination.home / FAILED_FOLDER
         with _warning_instead_of_error(run):
@@ -84,14 +89,14 @@ class Record:
 
     def _write(
         self,
-        run: Run,
+        run: BaseRun,
         folder: Path,
         results: Mapping[str, Path],
         manifest: Manifest | None,
         error: str | None,
     ) -> None:
-        memory = self.memory.stop()
-        name, site = run.plan.config.name, folder / DATA_DOCS_FOLDER
+        memory = self._memory.stop()
+        name, site = run.plan.pipeline.config.name, folder / DATA_DOCS_FOLDER
         folder.mkdir(parents=True, exist_ok=True)
         titles = {RESULTS_FILE: name, OUTPUT_RESULTS_FILE: f"{name} output"}
         if suites := {title: results[file] for file, title in titles.items() if file in results}:
@@ -105,7 +110,7 @@ class Record:
             cluster=run.cluster.describe(),
             version=manifest.number if manifest else None,
             error=error,
-            nodes=list(_nodes(run)),
+            nodes=list(run.nodes()),
             spans=self._spans,
             resumed=run.resumed,
             memory=memory,
@@ -122,7 +127,7 @@ class Record:
 
 
 @contextmanager
-def _warning_instead_of_error(run: Run) -> Iterator[None]:
+def _warning_instead_of_error(run: BaseRun) -> Iterator[None]:
     """A report must neither fail a run that has published, nor hide why one has not."""
     try:
         yield
@@ -138,35 +143,3 @@ def _append(error: Exception, line: str) -> None:
         error.args = (f"{error}\n{line}",)
     else:
         error.add_note(line)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _last_names(paths: Sequence[str]) -> str:
-    return ", ".join(shown(path).rstrip("/").rpartition("/")[2] for path in paths)
-
-
-def _nodes(run: Run) -> Iterator[Node]:
-    plan, work = run.plan, run.work
-    config, scan = plan.config, plan.scan
-    files = _counted(len(scan.files), f"{scan.format} file")
-    size = f"{files}, {_counted(len(scan.schema), 'column')}"
-    yield Node("ingest", _last_names(config.source.paths), size)
-    of_output = sum(rule.of_output for rule in work.rules)
-    checks = len(work.rules) - of_output + len(work.drifts)
-    mode = f"on failure: {config.validation.on_failure}" if checks else ""
-    yield Node("validate", _counted(checks, "expectation"), mode)
-    if run.gate.quarantined:
-        yield Node("validate", "quarantine", f"{_counted(run.gate.quarantined, 'row')} set aside")
-    for line in work.program.describe() or ["no steps"]:
-        op, _, columns = line.partition(": ")
-        yield Node("transform", op, columns)
-    for name, further in plan.further.items():
-        yield Node("transform", f"with {name}", _counted(len(further.files), "further file"))
-    if of_output:
-        yield Node("transform", _counted(of_output, "expectation"), "of the output")
-    columns = _counted(len(work.program.schema), "column")
-    detail = f"{config.export.mode}, {config.export.format}, {columns}"
-    yield Node("export", _last_names([config.export.path]), detail)

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from spillflow.publish.manifest import SIDE_FOLDER, Manifest, RowCounts
 
 if TYPE_CHECKING:
+    from spillflow.pipeline.lifecycle import BaseRun
     from spillflow.pipeline.plan import Idle
-    from spillflow.pipeline.run import Run
 
 _MOST_UNSEEN_SHOWN = 5
 
@@ -47,7 +47,7 @@ class Summary(BaseModel):
         )
 
     @classmethod
-    def of_run(cls, run: Run, manifest: Manifest) -> Summary:
+    def of_run(cls, run: BaseRun, manifest: Manifest) -> Summary:
         """For a run that published `manifest`."""
         return cls(
             name=manifest.name,

@@ -135,8 +135,7 @@ def test_an_export_that_is_retried_after_its_commit_publishes_once(cpu_project, 
         raise ConnectionResetError
 
     monkeypatch.setattr(made.destination, "publish", publish_and_lose_the_answer)
-    work = made.bind(made.scan.schema)
-    with exclusive(made, work, cpu_project.executor, made.cluster, Reporter()) as running:
+    with exclusive(made, cpu_project.executor, made.cluster, Reporter()) as running:
         for stage in (running.ingest, running.validate, running.transform):
             stage()
         with pytest.raises(ConnectionResetError):

@@ -53,7 +53,7 @@ def test_a_layout_that_cannot_work_is_refused_when_planning(cpu_project, export,
 
     def plan():
         made = cpu_project.plan()
-        made.bind(made.scan.schema)
+        made.check()
 
     with pytest.raises(ConfigError, match=message):
         plan()

@@ -62,7 +62,7 @@ def test_suite_parameters(rows):
 def test_a_column_that_a_stored_suite_misses_fails_it(rows):
     write_suite(rows, expect("column_values_to_not_be_null", "gone"))
     plan = rows.plan({"suite": "suite.json"})
-    assert "(gone): will fail" in describe_plan(plan, plan.bind(plan.scan.schema))
+    assert "(gone): will fail" in describe_plan(plan)
     with pytest.raises(QualityError, match="No column is named `gone`"):
         rows.run({"suite": "suite.json", "on_failure": "quarantine"})
     assert rows.run({"suite": "suite.json", "on_failure": "warn"}).expectations_failed == 1

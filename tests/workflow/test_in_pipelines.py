@@ -77,7 +77,7 @@ def test_unused_columns_are_read_only_for_the_gate(project):
 def test_an_append_warns_of_whole_table_steps(project):
     project.configure(transform=[{"op": "deduplicate"}], export={"mode": "append"})
     plan = project.plan()
-    (warning,) = plan.warnings(plan.bind(plan.scan.schema))
+    (warning,) = plan.warnings(plan.work)
     assert warning.startswith("transform.0 (deduplicate) sees only this run's rows")
 
 
@@ -127,7 +127,7 @@ def test_a_python_step_runs_a_function_from_beside_the_file(project):
     write_function(project, "return frame.assign(y=frame['x'] * by)")
     project.configure(transform=[{**PYTHON, "kwargs": {"by": 3}}])
     plan = project.plan()
-    plan.bind(plan.scan.schema)
+    plan.check()
     assert "own_steps" not in sys.modules
     project.run()
     assert project.table()["y"].equals(pa.chunked_array([[3, 6, 3]], pa.int16()))

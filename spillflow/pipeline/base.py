@@ -1,0 +1,100 @@
+"""What the plans of every kind of pipeline have in common."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spillflow.cluster.spec import ClusterSpec
+from spillflow.config.base import is_url
+from spillflow.config.load import Pipeline
+from spillflow.errors import ConfigError
+from spillflow.io.files import root_of, shown
+from spillflow.pipeline.increment import Increment
+from spillflow.publish.destination import PATH_KEY, Destination
+from spillflow.publish.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Idle:
+    """A run with nothing to do: its output is `up to date`, or it is `skipped` for want of data."""
+
+    pipeline: Pipeline
+    destination: Destination
+    status: str
+    reason: str
+    warnings: Sequence[str] = ()
+
+    @classmethod
+    def up_to_date(
+        cls, pipeline: Pipeline, destination: Destination, current: Manifest, increment: Increment
+    ) -> Idle:
+        """For an output that has these inputs already."""
+        reason = f"Version {current.number} has these inputs already; --force runs again."
+        return cls(pipeline, destination, "up to date", reason, increment.warnings)
+
+
+@dataclass(frozen=True)
+class BasePlan(ABC):
+    """A run that has work. `recipe` stands for everything but the data that decides the output."""
+
+    pipeline: Pipeline
+    destination: Destination
+    current: Manifest | None
+    increment: Increment
+    recipe: str
+    cluster: ClusterSpec | None
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the data, the config, the release or the version built upon."""
+        files = [dataclasses.astuple(file) for file in self.increment.files]
+        return digest([self.recipe, files, self.current.version if self.current else None])
+
+    @property
+    @abstractmethod
+    def decoded_bytes(self) -> int:
+        """About how much memory the input would take."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raises `ConfigError` if the steps, expectations or export do not fit the source."""
+
+
+def digest(value: Any) -> str:
+    """A short hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def refuse_overlap(patterns: Sequence[str], destination: Destination) -> None:
+    """Raises if the output is among the files that these paths or globs name."""
+    output = destination.path + "/"
+    for pattern in patterns:
+        root = root_of(pattern)
+        below = pattern[len(root) :].strip("/")
+        root = (root if is_url(root) else os.path.realpath(root)).rstrip("/") + "/"
+        if root.startswith(output) or (
+            output.startswith(root) and _reaches(below, output[len(root) :])
+        ):
+            raise ConfigError(
+                f"{destination.path} overlaps the source {shown(pattern)}, so the pipeline would "
+                "read or replace its own files. Choose a path outside the source.",
+                PATH_KEY,
+            )
+
+
+def _reaches(glob: str, folder: str) -> bool:
+    """Whether `glob`, in which a matched folder is read whole, could match inside `folder`."""
+    for wanted, name in zip(glob.split("/") if glob else (), folder.split("/")[:-1], strict=False):
+        if wanted == "**":
+            return True
+        if not Path(name).match(wanted):
+            return False
+    return True

@@ -1,0 +1,40 @@
+"""A pipeline as the boxes of the report's graph."""
+
+from collections.abc import Iterator, Sequence
+
+from spillflow.io.files import shown
+from spillflow.pipeline.plan import Plan, Work
+from spillflow.quality.gate import GateReport
+from spillflow.report.page import Node
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _last_names(paths: Sequence[str]) -> str:
+    return ", ".join(shown(path).rstrip("/").rpartition("/")[2] for path in paths)
+
+
+def table_nodes(plan: Plan, work: Work, gate: GateReport) -> Iterator[Node]:
+    """The graph of a pipeline over tables."""
+    config, scan = plan.config, plan.scan
+    files = _counted(len(scan.files), f"{scan.format} file")
+    size = f"{files}, {_counted(len(scan.schema), 'column')}"
+    yield Node("ingest", _last_names(config.source.paths), size)
+    of_output = sum(rule.of_output for rule in work.rules)
+    checks = len(work.rules) - of_output + len(work.drifts)
+    mode = f"on failure: {config.validation.on_failure}" if checks else ""
+    yield Node("validate", _counted(checks, "expectation"), mode)
+    if gate.quarantined:
+        yield Node("validate", "quarantine", f"{_counted(gate.quarantined, 'row')} set aside")
+    for line in work.program.describe() or ["no steps"]:
+        op, _, columns = line.partition(": ")
+        yield Node("transform", op, columns)
+    for name, further in plan.further.items():
+        yield Node("transform", f"with {name}", _counted(len(further.files), "further file"))
+    if of_output:
+        yield Node("transform", _counted(of_output, "expectation"), "of the output")
+    columns = _counted(len(work.program.schema), "column")
+    detail = f"{config.export.mode}, {config.export.format}, {columns}"
+    yield Node("export", _last_names([config.export.path]), detail)
