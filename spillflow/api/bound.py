@@ -93,7 +93,7 @@ def _typed(table: Table, schema: Schema) -> Table:
     }
     if not kinds:
         return table
-    fields = [(field.name, kinds.get(field.name, field.type)) for field in table.schema]
+    fields = [field.with_type(kinds.get(field.name, field.type)) for field in table.schema]
     return Mapped(pa.schema(fields), table.parts, table, partial(_cast, kinds), [])
 
 

@@ -41,7 +41,7 @@ def running(client: Client | None, cpu: bool | None, part_size: int | None) -> I
         "cpu" if cpu else spec.backend,
         client,
         part_size=part_size or spec.budget.part_size,
-        cache_size=spec.budget.cache_size,
+        cache_size=spec.budget.cache_size * spec.workers,
     )
     with remarks_as_warnings(executor):
         yield executor

@@ -34,6 +34,7 @@ from spillflow.ops.hashing import HashBucket, HashedCross
 from spillflow.ops.join import Join, JoinExternal
 from spillflow.ops.lag import DifferenceLag
 from spillflow.ops.lists import Explode, ListSlice, Split
+from spillflow.ops.networks import BFS, ConnectedComponents, Louvain, PageRank
 from spillflow.ops.numeric import Clip, FillMissing, LogOp, Normalize
 from spillflow.ops.ranges import Bucketize, FillMedian, NormalizeMinMax, ReduceDtypeSize
 from spillflow.ops.rows import Deduplicate, Dropna, Filter, Sort, TrainValidSplit
@@ -41,6 +42,7 @@ from spillflow.ops.schema import get_embedding_sizes
 from spillflow.ops.similarity import ColumnSimilarity
 
 __all__ = [
+    "BFS",
     "REGISTRY",
     "AddMetadata",
     "AddProperties",
@@ -52,6 +54,7 @@ __all__ = [
     "Categorify",
     "Clip",
     "ColumnSimilarity",
+    "ConnectedComponents",
     "DataStats",
     "Deduplicate",
     "Derive",
@@ -73,9 +76,11 @@ __all__ = [
     "LambdaOp",
     "ListSlice",
     "LogOp",
+    "Louvain",
     "Normalize",
     "NormalizeMinMax",
     "Operator",
+    "PageRank",
     "Python",
     "ReduceDtypeSize",
     "Rename",

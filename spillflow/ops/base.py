@@ -243,6 +243,11 @@ class TableOperator(BaseOperator):
     """Whether its result for a row depends on other rows."""
 
     @property
+    def carries_columns(self) -> bool:
+        """`carries`, for an operator whose options decide that."""
+        return self.carries
+
+    @property
     def keeps_rows(self) -> bool:
         """Whether it can give each row once, in order, so that other branches may be aligned."""
         return False

@@ -192,7 +192,7 @@ class Builder:
             if self._split_stage is not None:
                 raise ConfigError("The rows are split already.")
             return made[operator.name]
-        if operator.carries or current is None:
+        if operator.carries_columns or current is None:
             return current
         keys = {value.column.name: value.column for value in inputs if value.key == current.key}
         return next(
@@ -215,7 +215,7 @@ class Builder:
     def _require_carried(self, values: Iterable[Value], stage: int) -> None:
         for value in values:
             for barrier in self.barriers[value.stage : stage]:
-                if not barrier.operator.carries:
+                if not barrier.operator.carries_columns:
                     raise ConfigError(
                         f"`{value.column.name.removeprefix(EXTRA)}` is from before "
                         f"`{barrier.operator.op}`, which has other rows. Take it from that step."
@@ -227,7 +227,7 @@ class Builder:
 
 def refuse_overwriting(operator: TableOperator, made: Scope, scope: Scope) -> None:
     """Raises if a barrier's outputs would displace columns that go along with them."""
-    if operator.carries and not operator.overwrites:
+    if operator.carries_columns and not operator.overwrites:
         for name in made.keys() & scope.keys():
             raise _second_column(name)
 

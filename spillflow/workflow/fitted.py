@@ -1,7 +1,7 @@
 """A program with its state, and the tables that it makes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -67,10 +67,10 @@ class Fitted:
         while len(entries) <= stage:
             if executor is None:
                 raise TypeError("A program with table-wide steps needs an executor.")
-            entries.append(self._cross(entries[-1], executor, fitting))
+            entries.append(self._cross(entries[0], entries[-1], executor, fitting))
         return entries[stage]
 
-    def _cross(self, entry: Entry, executor: Executor, fitting: bool) -> Entry:
+    def _cross(self, first: Entry, entry: Entry, executor: Executor, fitting: bool) -> Entry:
         barrier = self.program.barriers[entry.stage]
         wanted = self.program.demands(fitting)[entry.stage + 1].entering
         columns = {value.column.name: value for value in barrier.inputs}
@@ -89,7 +89,8 @@ class Fitted:
             self.further,
             barrier.one_to_one,
         )
-        result = barrier.operator.run(self._computed(entry, columns), job)
+        table = self._computed(entry, columns)
+        result = barrier.operator.run(_with_metadata(table, columns, first), job)
         return Entry(entry.stage + 1, result, carried | {v.key: v.column.name for v in adds})
 
     def _computed(self, entry: Entry, values: Mapping[str, Value]) -> Table:
@@ -105,6 +106,14 @@ class Fitted:
         demand = self.program.demand(entry.stage, wanted)
         evaluator = Evaluator(demand, wanted, entry.names, self.params, self.states, with_rows)
         return evaluator, [self.states[key] for key in evaluator.resident]
+
+
+def _with_metadata(table: Table, values: Mapping[str, Value], first: Entry) -> Table:
+    """What the source says of a column holds for as long as no step has changed its values."""
+    said = {field.name: field.metadata for field in first.table.schema if field.metadata}
+    by_key = {key: said[name] for key, name in first.names.items() if name in said}
+    fields = [f.with_metadata(by_key.get(values[f.name].key, {})) for f in table.schema]
+    return replace(table, schema=pa.schema(fields)) if by_key else table
 
 
 @dataclass(frozen=True)

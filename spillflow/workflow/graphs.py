@@ -182,6 +182,7 @@ class _Walk:
     ) -> _Columns:
         builder, step = self._builder, len(self._seen)
         selection, behind = columns.selection, columns.behind
+        extends = operator.extends
         visible = {**builder.sources, **near, **columns.values}
         if isinstance(operator, SchemaOperator):
             kept = builder.relabel(step, operator, selection, columns.values)
@@ -191,13 +192,14 @@ class _Walk:
             made = builder.bar(step, operator, selection, visible)
             refuse_overwriting(operator, made, columns.values)
             behind |= {len(builder.barriers) - 1}
+            extends = extends and operator.carries_columns
         else:
             assert isinstance(operator, Operator)
             extra = builder.dependencies(operator, visible)
             extra += [value for each in needed for value in each.values.values()]
             stage = max(behind, default=-1) + 1
             made = builder.bind(step, operator, selection, columns.values, extra, stage)
-        passed = {name: columns.values[name] for name in flat(selection) if operator.extends}
+        passed = {name: columns.values[name] for name in flat(selection) if extends}
         return _Columns.of({**passed, **made}, behind)
 
 

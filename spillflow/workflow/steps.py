@@ -64,7 +64,7 @@ def _apply(
     if isinstance(operator, TableOperator):
         made = builder.bar(index, operator, selection, scope)
         refuse_overwriting(operator, made, scope)
-        return {**scope, **made} if operator.carries else made
+        return {**scope, **made} if operator.carries_columns else made
     assert isinstance(operator, Operator)
     extra = builder.dependencies(operator, scope)
     return {

@@ -1,0 +1,112 @@
+"""Graph kernels on the GPU; see `graph.cu`."""
+
+import functools
+import importlib.util
+from importlib import resources
+from typing import Any
+
+import cupy
+import numpy as np
+import pyarrow as pa
+import pylibcudf as plc
+
+from spillflow.backend.column import Column
+from spillflow.backend.gpu.column import GpuColumn, device_of
+from spillflow.backend.gpu.interop import PER_THREAD, device_type
+from spillflow.backend.graph import NO_MINIMUM, Fold, GraphKernels
+from spillflow.errors import ConfigError
+
+_THREADS_PER_BLOCK = 256
+_LANES = 4
+_INT32 = pa.int32()
+_MOST_LEVELS = 100
+_LEAST_GAIN = 1e-7
+
+
+@functools.cache
+def _kernel(name: str) -> Any:
+    source = resources.files(__package__).joinpath("graph.cu").read_text()
+    options = (f"-DLANES={_LANES}", f"-DNO_MINIMUM={NO_MINIMUM}")
+    return cupy.RawModule(code=source, options=options).get_function(name)
+
+
+def _launch(name: str, threads: int, *arguments: Any) -> None:
+    if threads:
+        blocks = -(-threads // _THREADS_PER_BLOCK)
+        stream = cupy.cuda.Stream.ptds if PER_THREAD else cupy.cuda.Stream.null
+        _kernel(name)((blocks,), (_THREADS_PER_BLOCK,), arguments, stream=stream)
+
+
+def _address(column: Column | None) -> np.uint64:
+    data = None if column is None else device_of(column).data()
+    return np.uint64(0 if data is None else data.ptr)
+
+
+def as_cupy(column: Column) -> Any:
+    """A view of a column of numbers that has values and no nulls."""
+    dtype = np.dtype(column.type.to_pandas_dtype())
+    size = len(column) * dtype.itemsize
+    memory = cupy.cuda.UnownedMemory(int(_address(column)), size, column, 0)
+    return cupy.ndarray((len(column),), dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+
+def _copied(numbers: Any) -> Column:
+    return GpuColumn(plc.Column.from_cuda_array_interface(numbers).copy(), _INT32)
+
+
+class GpuGraphKernels(GraphKernels):
+    """Kernels of our own, and cuGraph's Louvain."""
+
+    louvain_bytes = 64
+
+    def fold(self, how: Fold, offsets: Column, values: Column, positions: Column | None) -> Column:
+        runs, unmasked = len(offsets) - 1, plc.types.MaskState.UNALLOCATED
+        blank = plc.column_factories.make_numeric_column(device_type(values.type), runs, unmasked)
+        results = GpuColumn(blank, values.type)
+        rest = map(_address, (values, positions, results))
+        _launch(f"fold_{how}", runs * _LANES, _address(offsets), np.int64(runs), *rest)
+        return results
+
+    def tally(self, positions: Column, size: int) -> Column:
+        counts, count = positions.backend.full(0, size, _INT32), len(positions)
+        _launch("tally", count, _address(positions), np.int64(count), _address(counts))
+        return counts
+
+    def require_louvain(self) -> None:
+        if importlib.util.find_spec("pylibcugraph") is None:
+            raise ConfigError(
+                "On a GPU, `louvain` needs cuGraph on the workers: pip install "
+                "'spillflow[cugraph-cu13]' (or -cu12). Or run on the CPU, with `--gpus 0`."
+            )
+
+    def louvain(self, sources: Column, targets: Column, size: int, resolution: float) -> Column:
+        import pylibcugraph
+
+        backend = sources.backend
+        vertices = backend.arange(0, size).cast_unchecked(_INT32)
+        weights = backend.full(1.0, len(sources), pa.float64())
+        # cuGraph works on a stream of its own, so the whole device is waited for on both sides.
+        cupy.cuda.runtime.deviceSynchronize()
+        handle = pylibcugraph.ResourceHandle()
+        try:
+            graph = pylibcugraph.SGGraph(
+                handle,
+                pylibcugraph.GraphProperties(is_symmetric=True, is_multigraph=False),
+                as_cupy(sources),
+                as_cupy(targets),
+                weight_array=as_cupy(weights),
+                renumber=True,
+                vertices_array=as_cupy(vertices),
+            )
+            order, labels, _ = pylibcugraph.louvain(
+                handle, graph, _MOST_LEVELS, _LEAST_GAIN, resolution, False
+            )
+        except RuntimeError as error:
+            # Its C layer reports a failed allocation as an unknown error.
+            if "bad_alloc" in str(error) or "out_of_memory" in str(error):
+                raise MemoryError(str(error)) from error
+            raise
+        cupy.cuda.runtime.deviceSynchronize()
+        found = _copied(labels).take(backend.sort_order([_copied(order)]))
+        backend.synchronize()
+        return found

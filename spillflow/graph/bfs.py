@@ -1,0 +1,56 @@
+"""Breadth-first search, one level in each round."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from spillflow.backend import Backend, Column, Frame
+from spillflow.backend.graph import NO_MINIMUM
+from spillflow.engine import Task
+from spillflow.engine.state import Tables
+from spillflow.errors import InputError
+from spillflow.graph.build import Graph
+from spillflow.graph.rounds import VALUE, Rule, State, iterate
+from spillflow.graph.vertices import VERTEX
+
+# So that one more than it is still an int32.
+_UNREACHED = NO_MINIMUM - 1
+
+
+@dataclass(frozen=True)
+class _Spreading(Rule):
+    how = "min"
+
+    max_depth: int | None
+
+    def update(self, vectors: Frame, received: Column) -> tuple[Column, float]:
+        offered = received.clip(None, _UNREACHED).arithmetic("+", 1)
+        nearer = offered.compare("<", vectors[VALUE])
+        return offered.where(nearer, vectors[VALUE]), nearer.sum()
+
+    def is_done(self, rounds: int, change: float) -> bool:
+        return not change or rounds == self.max_depth
+
+
+def bfs(graph: Graph, starts: pa.Array, max_depth: int | None) -> Task:
+    """A task for each vertex's distance from the nearest of `starts`, as `VALUE`."""
+    first = graph.executor.task("start", partial(_start, starts), graph.vertices)
+    state, _ = iterate(graph, _Spreading(max_depth), first, "Searching")
+    return graph.executor.task("distances", _distances, state)
+
+
+def _start(starts: pa.Array, backend: Backend, vertices: Tables) -> State:
+    ids = vertices[VERTEX][VERTEX]
+    chosen = ids.is_in(starts)
+    found = set(ids.filter(chosen).to_list())
+    for start in starts.to_pylist():
+        if start not in found:
+            raise InputError(f"`start` is {start!r}, which is no vertex of the graph.")
+    distances = backend.full(0, len(ids), pa.int32()).where(chosen, _UNREACHED)
+    return State(Frame(backend, {VALUE: distances}))
+
+
+def _distances(backend: Backend, state: State) -> Frame:
+    found = state.vectors[VALUE]
+    return Frame(backend, {VALUE: found.cast(pa.int64()).where(found.compare("<", _UNREACHED))})

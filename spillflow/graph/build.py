@@ -1,0 +1,104 @@
+"""From a table of edges to blocks that the workers hold."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from spillflow.backend import Backend, Frame
+from spillflow.backend.rows import POSITION
+from spillflow.engine import Executor, Task
+from spillflow.engine.derived import unchanged
+from spillflow.engine.exchange import TARGET, exchange
+from spillflow.engine.state import Tables
+from spillflow.engine.statistics import COUNT, count_values
+from spillflow.graph.blocks import Block, packed, targets_of
+from spillflow.graph.lanes import Lanes
+from spillflow.graph.vertices import EdgeList, Ends, count_vertices, directory, numbers_of
+
+_EDGE = "edge"
+# Sorting a block takes several times the eight bytes of a packed edge.
+_BYTES_PER_EDGE = 16
+_MOST_BLOCK_EDGES = 2**28
+_LEAST_EDGES_TO_SHARE = 2**18
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A graph on the workers. `vertices` gives its `directory`, and each of `blocks` a `Block`.
+
+    `size` counts vertices, and `edges` the distinct edges, an undirected one in both directions.
+    """
+
+    executor: Executor
+    lanes: Lanes
+    vertices: Task
+    blocks: Sequence[Task]
+    size: int
+    edges: int
+    nbytes: int
+
+
+def build(executor: Executor, edges: EdgeList) -> Graph:
+    """Reads the edges twice: for the vertices, and to send each edge to its block."""
+    lanes, counted = Lanes(executor), count_vertices(executor, edges)
+    choose = partial(_choose_bounds, len(edges.table.parts), len(lanes), executor.part_size)
+    vertices, chosen = executor.persist(
+        [executor.task("directory", directory, counted), executor.task("bounds", choose, counted)],
+        "Finding vertices",
+    )
+    (bounds,) = executor.compute([chosen], "")
+    if not bounds[-1]:
+        return Graph(executor, lanes, vertices, [], 0, 0, 0)
+    route = partial(_route, edges.ends, bounds)
+    routed = edges.table.map(executor, "route", route, edges.ends.columns, vertices)
+    blocks = []
+    arrivals = exchange(executor, routed, len(bounds) - 1, unchanged)
+    for index, (span, arrived) in enumerate(zip(itertools.pairwise(bounds), arrivals, strict=True)):
+        with lanes.of(index):
+            blocks.append(executor.task("block", partial(_block, *span), arrived))
+    weights = [executor.task("weigh", _weigh, block) for block in blocks]
+    held = executor.persist([*blocks, *weights], "Grouping edges")
+    count, nbytes = map(sum, zip(*executor.compute(held[len(blocks) :], ""), strict=True))
+    return Graph(executor, lanes, vertices, held[: len(blocks)], bounds[-1], count, nbytes)
+
+
+def _choose_bounds(
+    parts: int, lanes: int, part_size: int, backend: Backend, counted: Frame
+) -> list[int]:
+    """The vertex numbers at which blocks of about equal size start, and the last one stops."""
+    if not counted.rows:
+        return [0]
+    # However many rows lead to a vertex, each partition sends at most one edge from each other.
+    weights = counted[COUNT].clip(None, counted.rows * parts).arithmetic("+", 1)
+    total = weights.sum()
+    most = max(1, min(part_size // _BYTES_PER_EDGE, _MOST_BLOCK_EDGES))
+    count = max(parts, -(-total // most))
+    if count > 1 or total >= _LEAST_EDGES_TO_SHARE:
+        count = -(-count // lanes) * lanes
+    marks = pa.array([total * i // count for i in range(count)], pa.int64())
+    starts = backend.numbers.count_up_to(weights.cumulative_sum(), backend.column(marks))
+    return sorted({*starts.to_list(), counted.rows})
+
+
+def _route(ends: Ends, bounds: Sequence[int], frame: Frame, vertices: Tables) -> Frame:
+    backend = frame.backend
+    sources, targets = (numbers_of(vertices, ids) for ids in ends.of(frame))
+    edges = packed(sources, targets)
+    if not ends.directed:
+        edges = backend.concat_columns([edges, packed(targets, sources)])
+    del sources, targets
+    edges = count_values(Frame(backend, {_EDGE: edges}))[_EDGE]
+    stops = backend.column(pa.array(bounds[1:], POSITION))
+    blocks = backend.numbers.count_up_to(stops, targets_of(edges))
+    return Frame(backend, {_EDGE: edges, TARGET: blocks})
+
+
+def _block(first: int, stop: int, _: Backend, arrived: Frame) -> Block:
+    return Block(first, stop, arrived[_EDGE])
+
+
+def _weigh(_: Backend, block: Block) -> tuple[int, int]:
+    return len(block.sources), block.__sizeof__()

@@ -1,0 +1,69 @@
+"""Louvain communities, from a library that needs the whole graph on one worker."""
+
+from functools import partial
+
+from dask.utils import format_bytes
+
+from spillflow.backend import Backend, Frame
+from spillflow.backend.graph import graph_kernels
+from spillflow.backend.rows import positions
+from spillflow.engine import Executor, Task
+from spillflow.engine.state import Tables
+from spillflow.errors import InputError
+from spillflow.graph.blocks import Block
+from spillflow.graph.build import Graph
+from spillflow.graph.components import lowest_by_label
+from spillflow.graph.rounds import VALUE
+from spillflow.graph.vertices import VERTEX
+from spillflow.memory.pressure import OutOfMemoryError
+
+_MOST_EDGES = 2**31 - 1
+# A worker's cache may take under half of its memory, and spills to make way for a task.
+_ROOM_PER_CACHE = 2
+
+
+def require_library(executor: Executor) -> int:
+    """Raises if the workers lack the library. Gives the bytes that it needs for an edge."""
+    return int(executor.compute([executor.task("library", _allowance)], "")[0])
+
+
+def louvain(graph: Graph, resolution: float, allowance: int) -> Task:
+    """A task for the lowest id in each vertex's community, as `VALUE`. Edges lead both ways."""
+    executor, need = graph.executor, (graph.size + graph.edges) * allowance
+    room = _ROOM_PER_CACHE * executor.cache_size // graph.lanes.workers
+    if graph.edges > _MOST_EDGES:
+        raise _too_large(graph, f"and takes at most {_MOST_EDGES // 2:,} edges")
+    if room and need > room:
+        reason = f"where it would take about {format_bytes(need)} of {format_bytes(room)}"
+        raise _too_large(graph, reason)
+    find = partial(_communities, resolution)
+    task = executor.task("louvain", find, graph.vertices, *graph.blocks)
+    try:
+        return executor.persist([task], "Finding communities")[0]
+    except OutOfMemoryError as error:
+        raise _too_large(graph, "whose memory ran out") from error
+
+
+def _too_large(graph: Graph, reason: str) -> InputError:
+    return InputError(
+        f"The graph, with {graph.size:,} vertices and about {graph.edges // 2:,} edges, is too "
+        f"large for `louvain`, which needs all of it on one worker, {reason}. Filter the edges, "
+        "or use a worker with more memory. `connected_components` has no such limit."
+    )
+
+
+def _allowance(backend: Backend) -> int:
+    kernels = graph_kernels(backend)
+    kernels.require_louvain()
+    return kernels.louvain_bytes
+
+
+def _communities(resolution: float, backend: Backend, vertices: Tables, *blocks: Block) -> Frame:
+    ids = vertices[VERTEX][VERTEX]
+    sources = backend.concat_columns([block.sources for block in blocks])
+    targets = backend.concat_columns([block.targets() for block in blocks])
+    sources, targets = backend.filter([sources, targets], sources.compare("!=", targets))
+    if len(sources):
+        labels = graph_kernels(backend).louvain(sources, targets, len(ids), resolution)
+        ids = ids.take(lowest_by_label(labels, positions(backend, len(ids))))
+    return Frame(backend, {VALUE: ids})

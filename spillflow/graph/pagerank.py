@@ -1,0 +1,87 @@
+"""PageRank by power iteration."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from spillflow.backend import Backend, Column, Frame
+from spillflow.backend.graph import graph_kernels
+from spillflow.engine import Task
+from spillflow.errors import SpillflowError
+from spillflow.graph.blocks import Block
+from spillflow.graph.build import Graph
+from spillflow.graph.rounds import VALUE, Rule, State, iterate
+
+_DEGREE = "degree"
+
+
+@dataclass(frozen=True)
+class Ranking(Rule):
+    """Stops after `most_rounds`, or once all ranks together change by less than a `tolerance`."""
+
+    how = "sum"
+
+    damping: float
+    most_rounds: int
+    tolerance: float | None
+
+    def message(self, vectors: Frame) -> Column:
+        return vectors[VALUE].arithmetic("/", vectors[_DEGREE])
+
+    def update(self, vectors: Frame, received: Column) -> tuple[Column, float]:
+        # Ranks add up to 1, so what no edge carried is the jumps' and the dangling vertices' part.
+        even_share = (1 - self.damping * received.sum()) / vectors.rows
+        ranks = received.arithmetic("*", self.damping).arithmetic("+", even_share)
+        if self.tolerance is None:
+            return ranks, 0.0
+        return ranks, ranks.arithmetic("-", vectors[VALUE]).function("abs").sum()
+
+    def is_done(self, rounds: int, change: float) -> bool:
+        return rounds >= self.most_rounds or change < (self.tolerance or 0)
+
+
+def pagerank(graph: Graph, rule: Ranking) -> Task:
+    """A task for each vertex's rank, as `VALUE`."""
+    state, status = iterate(graph, rule, even_ranks(graph), "PageRank")
+    if rule.tolerance is not None and status.change >= rule.tolerance:
+        raise SpillflowError(
+            f"PageRank did not converge: in iteration {status.rounds:,} the ranks still changed by "
+            f"{status.change:.3g}, and `tolerance` is {rule.tolerance:g}. Raise that or "
+            "`max_iterations`, or set `iterations`."
+        )
+    return graph.executor.task("ranks", _ranks, state)
+
+
+def even_ranks(graph: Graph) -> Task:
+    """A task for the first state. Each lane adds up its own blocks' edges out of each vertex."""
+    executor, sums = graph.executor, dict[int, list[Task]]()
+    for index, block in enumerate(graph.blocks):
+        lane, count = index % len(graph.lanes), partial(_count, graph.size)
+        with graph.lanes.of(index):
+            sums[lane] = [executor.task("degrees", count, block, *sums.get(lane, ()))]
+    with graph.lanes.of(0):
+        return executor.task("start", _start, *(task for (task,) in sums.values()))
+
+
+def _count(size: int, backend: Backend, block: Block, *before: Frame) -> Frame:
+    own = Frame(backend, {_DEGREE: graph_kernels(backend).tally(block.sources, size)})
+    return Frame(backend, {_DEGREE: _total(own, *before)})
+
+
+def _total(first: Frame, *rest: Frame) -> Column:
+    degrees = first[_DEGREE]
+    for each in rest:
+        degrees = degrees.arithmetic("+", each[_DEGREE])
+    return degrees
+
+
+def _start(backend: Backend, *counts: Frame) -> State:
+    # No edge carries the message of a vertex without any, so any divisor but zero will do.
+    degrees = _total(*counts).clip(1, None).cast(pa.float64())
+    ranks = backend.full(1 / len(degrees), len(degrees), pa.float64())
+    return State(Frame(backend, {VALUE: ranks, _DEGREE: degrees}))
+
+
+def _ranks(_: Backend, state: State) -> Frame:
+    return state.vectors.select([VALUE])

@@ -1,0 +1,131 @@
+"""Finding a graph's vertices, and their numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from spillflow.backend import Backend, Column, Frame
+from spillflow.engine import Executor, Table, Task
+from spillflow.engine.exchange import TARGET, exchange, hash_targets
+from spillflow.engine.state import Tables
+from spillflow.engine.statistics import COUNT, count_values, merge_counts
+from spillflow.errors import InputError
+from spillflow.sql.casts import convert
+
+VERTEX = "vertex"
+MOST_VERTICES = 2**31 - 2
+_PARTS_PER_BUCKET = 2
+
+
+@dataclass(frozen=True)
+class Ends:
+    """How rows are read as edges. `kind` is the type of the ids."""
+
+    source: str
+    target: str
+    kind: pa.DataType
+    directed: bool
+    skip_nulls: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns to read."""
+        return [self.source, self.target]
+
+    def of(self, frame: Frame) -> list[Column]:
+        """The ids of each edge's source and target."""
+        return ids_of(frame, self.columns, self.kind, self.skip_nulls)
+
+
+@dataclass(frozen=True)
+class EdgeList:
+    """A table of edges, and the vertices that exist even without one.
+
+    Those are the ids from 1 to `declared`, and those in a column of the table in `listed`.
+    """
+
+    table: Table
+    ends: Ends
+    declared: int = 0
+    listed: tuple[Table, str] | None = None
+
+
+def ids_of(frame: Frame, names: Sequence[str], kind: pa.DataType, skip_nulls: bool) -> list[Column]:
+    """Those columns as ids of one type, none of which is null."""
+    for name in names:
+        if frame[name].null_count:
+            if not skip_nulls:
+                raise InputError(
+                    f"`{name}` has nulls, which name no vertex. Set `null_ids: skip` to leave "
+                    "those rows out of the graph."
+                )
+            frame = frame.filter(frame[name].is_valid())
+    return [convert(frame[name], kind) for name in names]
+
+
+def count_vertices(executor: Executor, edges: EdgeList) -> Task:
+    """A task for the ids in order as `VERTEX`, and as `COUNT` how many rows lead to each."""
+    ends, count = edges.ends, -(-len(edges.table.parts) // _PARTS_PER_BUCKET)
+    if edges.declared > MOST_VERTICES:
+        raise _too_many(edges.declared)
+    seen = edges.table.map(executor, "vertices", partial(_in_edges, ends, count), ends.columns)
+    if edges.listed is not None:
+        table, name = edges.listed
+        seen += table.map(executor, "vertices", partial(_listed, ends, count), [name])
+    if edges.declared:
+        seen.append(executor.task("vertices", partial(_declared, ends, edges.declared, count)))
+    return executor.task("number", _in_order, *exchange(executor, seen, count, _merged))
+
+
+def directory(_: Backend, counted: Frame) -> Tables:
+    """The function of a task that keeps the ids, for `numbers_of`."""
+    return Tables({VERTEX: counted.select([VERTEX])})
+
+
+def numbers_of(vertices: Tables, ids: Column) -> Column:
+    """Each id's int32 number, or -1 if it is no vertex."""
+    known = vertices[VERTEX][VERTEX]
+    if not len(known) or not len(ids):
+        return ids.backend.full(-1, len(ids), pa.int32())
+    return vertices.derived("index", lambda: ids.backend.lookup([known])).find([ids])
+
+
+def _counted(ids: Column, arrivals: bool) -> Frame:
+    counts = count_values(Frame(ids.backend, {VERTEX: ids}))
+    return counts if arrivals else counts.assign({COUNT: counts[COUNT].arithmetic("*", 0)})
+
+
+def _aimed(counts: Frame, buckets: int) -> Frame:
+    return counts.assign({TARGET: hash_targets([counts[VERTEX]], buckets)})
+
+
+def _in_edges(ends: Ends, buckets: int, frame: Frame) -> Frame:
+    sources, targets = ends.of(frame)
+    counts = merge_counts([_counted(sources, not ends.directed), _counted(targets, True)])
+    return _aimed(counts, buckets)
+
+
+def _listed(ends: Ends, buckets: int, frame: Frame) -> Frame:
+    (ids,) = ids_of(frame, frame.names, ends.kind, ends.skip_nulls)
+    return _aimed(_counted(ids, False), buckets)
+
+
+def _declared(ends: Ends, size: int, buckets: int, backend: Backend) -> Frame:
+    return _aimed(_counted(convert(backend.arange(1, size), ends.kind), False), buckets)
+
+
+def _merged(counts: Frame) -> Frame:
+    return merge_counts([counts])
+
+
+def _in_order(backend: Backend, *buckets: Frame) -> Frame:
+    if (size := sum(bucket.rows for bucket in buckets)) > MOST_VERTICES:
+        raise _too_many(size)
+    counts = backend.concat(buckets)
+    return counts.take(backend.sort_order([counts[VERTEX]]))
+
+
+def _too_many(size: int) -> InputError:
+    return InputError(f"The graph has {size:,} vertices. The limit is {MOST_VERTICES:,}.")

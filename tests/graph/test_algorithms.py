@@ -1,0 +1,146 @@
+"""The graph steps, against answers worked out by hand and by SciPy."""
+
+import itertools
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from spillflow.backend.graph import NO_MINIMUM, graph_kernels
+from spillflow.errors import InputError, SpillflowError
+from tests.graph.support import Oracle, random_edges
+from tests.support import assert_tables_equal, run_steps
+
+# a -> b -> c -> a, c -> d, and apart from those x -> y. One edge is there twice.
+SMALL = {"src": list("cabxca"), "dst": list("abcydb")}
+STEPS = [
+    {"op": "pagerank", "iterations": 6},
+    {"op": "bfs", "start": 0},
+    {"op": "connected_components"},
+]
+
+
+def run(executor, edges, parts=1, **step):
+    return run_steps(executor, [step], edges, parts=parts)
+
+
+def test_kernels(backend):
+    def column(*values, kind="int32"):
+        return backend.column(pa.array(values, kind))
+
+    kernels, offsets = graph_kernels(backend), column(0, 0, 2, 2, 9, 9)
+    positions, floats = column(2, 1, *[0, 1, 2] * 2, 0), column(1, 10, 100, kind="float64")
+    assert kernels.fold("sum", offsets, floats, positions).to_list() == [0, 110, 0, 223, 0]
+    lowest = kernels.fold("min", column(0, 2, 2, 3), column(7, 5, 6), None)
+    assert lowest.to_list() == [5, NO_MINIMUM, 6]
+    assert kernels.fold("sum", column(0), floats, column()).to_list() == []
+    assert kernels.tally(positions, 4).to_list() == [3, 3, 3, 0]
+
+
+def test_one_iteration_of_pagerank(executor):
+    result = run(executor, SMALL, op="pagerank", iterations=1, damping=0.5)
+    # Each gets 1/12 from jumps, and 1/36 from the dangling d and y.
+    ranks = [1 / 9 + received / 12 for received in (0.5, 1, 1, 0.5, 0, 1)]
+    assert_tables_equal(result, {"vertex": list("abcdxy"), "pagerank": ranks}, 1e-15)
+
+
+@pytest.mark.parametrize(
+    ("options", "distances"),
+    [
+        ({"start": "b"}, [2, 0, 1, 2, None, None]),
+        ({"start": "d"}, [None, None, None, 0, None, None]),
+        ({"start": "d", "directed": False}, [2, 2, 1, 0, None, None]),
+        ({"start": ["a", "x"], "max_depth": 2}, [0, 1, 2, None, 0, 1]),
+    ],
+)
+def test_bfs(executor, options, distances):
+    result = run(executor, SMALL, op="bfs", **options)
+    assert_tables_equal(result, {"vertex": list("abcdxy"), "distance": distances})
+
+
+@pytest.mark.parametrize(("seed", "directed"), [(1, True), (2, False), (3, True)])
+def test_equal_to_scipy(executor, seed, directed):
+    edges = random_edges(seed)
+    if seed == 3:
+        edges = edges.cast(pa.schema({"src": pa.string(), "dst": pa.string()}))
+    executor.cache_size = 2**20
+    oracle, start = Oracle(edges, directed), edges["src"][0].as_py()
+    ranks = run(executor, edges, 3, op="pagerank", directed=directed, tolerance=1e-13)
+    assert ranks["vertex"].to_pylist() == oracle.ids.tolist()
+    np.testing.assert_allclose(ranks["pagerank"], oracle.pagerank(), rtol=1e-9)
+    found = run(executor, edges, 3, op="bfs", directed=directed, start=start)
+    assert found["distance"].to_pylist() == oracle.distances(start)
+    found = run(executor, edges, 3, op="connected_components", directed=directed)
+    assert found["component"].to_pylist() == oracle.components()
+
+
+@pytest.mark.parametrize("step", [*STEPS, {"op": "louvain"}], ids=lambda step: step["op"])
+def test_partitions_and_row_order_change_no_bit(executor, step):
+    if step["op"] == "louvain" and executor.backend == "gpu":
+        pytest.importorskip("pylibcugraph")
+    edges = random_edges(4)
+    edges = pa.concat_tables([edges, pa.table({"src": [0], "dst": edges["src"][:1]})])
+    whole = run(executor, edges, **step)
+    executor.part_size = 2**12
+    assert run(executor, edges[::-1], 5, **step).equals(whole)
+
+
+def test_a_long_path(executor):
+    order = np.random.default_rng(5).permutation(200)
+    edges = {"src": order[:-1], "dst": order[1:]}
+    found = run(executor, edges, op="bfs", start=int(order[0]))
+    assert found["distance"].to_pylist() == np.argsort(order).tolist()
+    assert set(run(executor, edges, 2, op="connected_components")["component"].to_pylist()) == {0}
+
+
+def test_ids_of_different_widths_and_at_their_limits(executor):
+    edges = {"src": pa.array([-128, 5], pa.int8()), "dst": [2**63 - 1, -(2**63)]}
+    expected = {"vertex": [-(2**63), -128, 5, 2**63 - 1], "component": [-(2**63), -128] * 2}
+    assert_tables_equal(run(executor, edges, 4, op="connected_components"), expected)
+
+
+@pytest.mark.parametrize("step", STEPS, ids=lambda step: step["op"])
+def test_no_edges_give_no_rows(executor, step):
+    steps = [{"op": "filter", "where": "src < 0"}, step]
+    assert run_steps(executor, steps, {"src": [1], "dst": [2]}).num_rows == 0
+
+
+def test_null_ids(executor):
+    edges = {"src": [1, None, 4], "dst": [2, 3, None]}
+    with pytest.raises(InputError, match=r"`src` has nulls.*null_ids: skip"):
+        run(executor, edges, op="pagerank")
+    found = run(executor, edges, op="connected_components", null_ids="skip")
+    assert found.to_pydict() == {"vertex": [1, 2], "component": [1, 1]}
+
+
+def test_failures_name_their_cause(executor):
+    with pytest.raises(InputError, match="`start` is 'q', which is no vertex"):
+        run(executor, SMALL, op="bfs", start=["a", "q"])
+    with pytest.raises(SpillflowError, match="did not converge: in iteration 3 "):
+        run(executor, SMALL, op="pagerank", max_iterations=3)
+
+
+class TestLouvain:
+    @pytest.fixture(autouse=True)
+    def _library(self, executor):
+        if executor.backend == "gpu":
+            pytest.importorskip("pylibcugraph")
+
+    def test_cliques_in_a_ring(self, executor):
+        cliques = [range(first, first + 5) for first in range(0, 20, 5)]
+        pairs = [pair for each in cliques for pair in itertools.combinations(each, 2)]
+        pairs += [(4, 5), (9, 10), (14, 15), (19, 0), (77, 77)]
+        edges = dict(zip(["src", "dst"], zip(*pairs, strict=True), strict=True))
+        found = run(executor, edges, 2, op="louvain")
+        assert found["community"].to_pylist() == [*(v // 5 * 5 for v in range(20)), 77]
+        coarse = run(executor, edges, op="louvain", resolution=0.01)
+        assert len(coarse["community"].unique()) < 5
+
+    def test_loops_alone_join_nothing(self, executor):
+        found = run(executor, {"src": ["a", "b"], "dst": ["a", "b"]}, op="louvain")
+        assert found["community"].to_pylist() == ["a", "b"]
+
+    def test_a_graph_too_large_is_refused(self, executor):
+        executor.cache_size = 2**12
+        with pytest.raises(InputError, match=r"too large for `louvain`.* of 8.00 kiB"):
+            run(executor, random_edges(1), op="louvain")
