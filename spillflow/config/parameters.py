@@ -24,6 +24,11 @@ def with_gpus(overrides: Mapping[str, Any] | None, gpus: Any) -> dict[str, Any]:
     return {**(overrides or {}), **({} if gpus is None else {"cluster.gpus": gpus})}
 
 
+def on_top(overrides: Mapping[str, Any] | None, more: Mapping[str, Any]) -> dict[str, Any]:
+    """Overrides apply in order, so those of `more` go last even where a key is there already."""
+    return {**{key: value for key, value in (overrides or {}).items() if key not in more}, **more}
+
+
 def parse_date(text: str) -> dt.datetime:
     """A day, which stands for its start, or a time. It has a zone only if the text does."""
     try:
