@@ -8,6 +8,7 @@ import pytest
 
 from spillflow import telemetry
 from spillflow.backend import get_backend
+from spillflow.cluster import devices
 from spillflow.engine import Executor
 from tests.project import Project
 from tests.servers import prefect_server, s3_server
@@ -69,6 +70,17 @@ def _own_locks_and_cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.getbasetemp()
     monkeypatch.setenv("SPILLFLOW_LOCK_DIR", str(folder / "locks"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+
+
+@pytest.fixture
+def three_gpus(monkeypatch, tmp_path):
+    """Stands in for NVML on a machine with three GPUs."""
+    gpus = [devices.Gpu(i, f"GPU-{i}abc", "Stand-in", 80 * 2**30, 60 * 2**30) for i in range(3)]
+    monkeypatch.setattr(devices, "installed_gpus", lambda: gpus)
+    monkeypatch.setattr(devices, "has_rapids", lambda: True)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("SPILLFLOW_LOCK_DIR", str(tmp_path / "locks"))
+    return gpus
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ _COMMANDS = (
     "serve",
     "deploy",
     "backfill",
+    "scale",
     "cluster",
     "rollback",
 )

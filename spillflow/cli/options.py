@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
@@ -11,10 +12,12 @@ if TYPE_CHECKING:
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
-    """`--profile`, `--gpus` and `--set`."""
+def add_settings(parser: argparse.ArgumentParser, gpus: bool = True) -> None:
+    """`--profile`, `--set` and, unless the command has its own, `--gpus`."""
     parser.add_argument("--profile", help="settings that go under the file's own, such as cpu")
-    parser.add_argument("--gpus", metavar="N", help="a count (0 is the CPU), auto, or a list: 0,2")
+    if gpus:
+        kinds = "a count (0 is the CPU), auto, or a list: 0,2"
+        parser.add_argument("--gpus", metavar="N", help=kinds)
     parser.add_argument(
         "--set",
         action="append",
@@ -44,7 +47,7 @@ def overrides_of(arguments: argparse.Namespace) -> dict[str, Any]:
     from spillflow.config.parameters import parse_assignments, with_gpus
     from spillflow.config.yaml_file import parse_value
 
-    gpus = arguments.gpus
+    gpus = getattr(arguments, "gpus", None)
     if gpus is not None:
         gpus = parse_value(f"[{gpus}]" if "," in gpus and "[" not in gpus else gpus)
     return with_gpus(parse_assignments(arguments.set), gpus)
@@ -57,17 +60,20 @@ def choices(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def load(
-    arguments: argparse.Namespace, file: str | None = None, credentials: bool = True
+    arguments: argparse.Namespace,
+    file: str | None = None,
+    credentials: bool = True,
+    more: Mapping[str, Any] | None = None,
 ) -> Pipeline:
-    """The pipeline that the arguments name."""
+    """The pipeline that the arguments name, with `more` overrides on top of theirs."""
     from spillflow.config.load import load_pipeline
-    from spillflow.config.parameters import parse_date
+    from spillflow.config.parameters import on_top, parse_date
 
     date = getattr(arguments, "date", None)
     return load_pipeline(
         file or arguments.file,
         profile=arguments.profile,
-        overrides=overrides_of(arguments),
+        overrides=on_top(overrides_of(arguments), more or {}),
         date=parse_date(date) if date else None,
         read_secret=_read_secret,
         credentials=credentials,
