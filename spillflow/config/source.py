@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from spillflow.config.base import Location, Model, Size
 from spillflow.config.source_types import parse_type
 
-FormatName = Literal["parquet", "csv", "tsv", "jsonl", "orc", "arrow"]
+FormatName = Literal["parquet", "csv", "tsv", "jsonl", "orc", "arrow", "edges", "mtx"]
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -21,7 +21,8 @@ class SourceConfig(Model):
     with `_` or `.` are skipped, and folders named `key=value` become columns."""
 
     format: FormatName | None = None
-    """The files' format. Text may be compressed with gzip, zstd, bzip2 or xz."""
+    """The files' format; `edges` is an edge list, and `mtx` Matrix Market. Text may be compressed
+    with gzip, zstd, bzip2 or xz."""
 
     part_size: Size | None = None
     """The decoded size that a partition aims for. By default it follows the workers' memory."""

@@ -15,6 +15,8 @@ from spillflow.io.columnar.parquet import Parquet
 from spillflow.io.columnar.scan import ColumnarScan
 from spillflow.io.files import SourceFile, Storage, list_files, shown
 from spillflow.io.text.csv_syntax import CsvSyntax
+from spillflow.io.text.edge_headers import BANNER, is_snap
+from spillflow.io.text.edge_syntax import EdgeSyntax, MatrixMarketSyntax
 from spillflow.io.text.encoding import read_head
 from spillflow.io.text.json_syntax import JsonSyntax
 from spillflow.io.text.scan import TextScan
@@ -24,6 +26,8 @@ _TEXT: dict[str, type[CsvSyntax | JsonSyntax]] = {
     "csv": CsvSyntax,
     "tsv": CsvSyntax,
     "jsonl": JsonSyntax,
+    "edges": EdgeSyntax,
+    "mtx": MatrixMarketSyntax,
 }
 _COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 _EXTENSIONS = {
@@ -31,6 +35,8 @@ _EXTENSIONS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".psv"], "csv"),
     **dict.fromkeys([".jsonl", ".ndjson", ".json", ".jsn"], "jsonl"),
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
+    **dict.fromkeys([".edges", ".edgelist", ".e"], "edges"),
+    ".mtx": "mtx",
     ".orc": "orc",
 }
 _MAGIC = {
@@ -93,5 +99,10 @@ def _detect(source: SourceConfig, storage: Storage, files: Sequence[SourceFile])
         return "orc"
     if named:
         return named
-    opening = read_head(storage, first, source.encoding).text.lstrip()[:64].replace(" ", "")
+    text = read_head(storage, first, source.encoding).text
+    if text[: len(BANNER)].lower() == BANNER:
+        return "mtx"
+    if is_snap(text):
+        return "edges"
+    opening = text.lstrip()[:64].replace(" ", "")
     return "jsonl" if opening.startswith(('{"', "{}", '[{"', "[\n{", "{\n")) else "csv"

@@ -1,8 +1,9 @@
 """Checking and decoding one block of CSV, on a worker."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from spillflow.io.text.dialect import Dialect
 from spillflow.io.text.encoding import is_utf8
 from spillflow.io.text.records import Records, on_host
 from spillflow.io.text.syntax import Checked, Checker, Decoder, Flaw
+from spillflow.io.text.words import Words
 from spillflow.io.values.guess import Evidence, Guesser, example
 from spillflow.io.values.reading import Reading
 
@@ -47,7 +49,8 @@ class Rows:
     ) -> None:
         self._backend, self._data, self._dialect, self._rules = backend, data, dialect, rules
         self._problems: dict[int, tuple[str, str]] = {}
-        self.records = records = Records(backend, data, dialect.punctuation)
+        grammar = Words if dialect.punctuation.comments else Records
+        self.records = records = grammar(backend, data, dialect.punctuation)
         self._good = records.widths.compare("==", len(dialect.names))
         if not trusted:
             self._find_bad_bytes()
@@ -127,7 +130,7 @@ class Rows:
     def _find_ragged_rows(self) -> None:
         records, kernels = self.records, parsing_kernels(self._backend)
         expected = len(self._dialect.names)
-        ragged = records.widths.compare("!=", expected)
+        ragged = records.widths.compare("!=", expected) & records.widths.compare(">", 0)
         if not ragged.sum():
             return
         filled = kernels.byte_lengths(kernels.strip(records.raw(ragged), " \t\r\n")).compare(">", 0)
@@ -147,20 +150,34 @@ class Rows:
 
     def _find_bad_values(self) -> None:
         known = len(self._problems)
+        for index, limit in enumerate(self._dialect.limits):
+            values = self.text(index)
+            numbers = self._backend.text.to_integers(values)
+            fits = (numbers.compare(">=", 1) & numbers.compare("<=", limit)).fill_null(False)
+            self._refuse(values, ~fits, partial(_outside, self._dialect.names[index], limit), "")
         for index, name in enumerate(self._dialect.names):
             if (reading := self._rules.declared.get(name)) is None:
                 continue
             values = self._rules.guesser.tidy(self.text(index))
-            misfits = ~reading.fits(values)
-            if misfits.sum():
-                numbers = parsing_kernels(self._backend).positions(self._good).filter(misfits)
-                for record, value in zip(
-                    numbers.to_list(), values.filter(misfits).to_list(), strict=True
-                ):
-                    self._problems.setdefault(record, (misfit(name, value, reading), TYPE_ADVICE))
+            reason = partial(misfit, name, reading=reading)
+            self._refuse(values, ~reading.fits(values), reason, TYPE_ADVICE)
         if len(self._problems) > known:
             self._reject()
             self._first_fields = self.records.first_fields.filter(self._good)
+
+    def _refuse(
+        self, values: Column, misfits: Column, reason: Callable[[str], str], advice: str
+    ) -> None:
+        if misfits.sum():
+            numbers = parsing_kernels(self._backend).positions(self._good).filter(misfits)
+            for record, value in zip(
+                numbers.to_list(), values.filter(misfits).to_list(), strict=True
+            ):
+                self._problems.setdefault(record, (reason(value), advice))
+
+
+def _outside(name: str, limit: int, value: str) -> str:
+    return f"has {example(value)} for `{name}`, which is an index from 1 to {limit:,}"
 
 
 def misfit(name: str, value: str, reading: Reading) -> str:

@@ -36,12 +36,14 @@ class Dialect:
 
     `names` has one name for each field of a row; the last `spare` of them had none in the file,
     and are columns only if they hold values. If `all_quoted`, then `""` is how null is written.
+    The first fields are integers from 1 up to their `limits`.
     """
 
     punctuation: Punctuation
     names: tuple[str, ...]
     spare: int = 0
     all_quoted: bool = False
+    limits: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

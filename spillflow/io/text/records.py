@@ -21,11 +21,15 @@ _INT32 = pa.int32()
 
 @dataclass(frozen=True)
 class Punctuation:
-    """The characters that shape a CSV file. An empty `quote` means that nothing is quoted."""
+    """The characters that shape a CSV file. An empty `quote` means that nothing is quoted.
+
+    With `comments`, the signs that start one, the grammar is that of `words.Words`.
+    """
 
     delimiter: str = ","
     quote: str = '"'
     trim: bool = False
+    comments: str = ""
 
 
 def on_host(column: Column) -> NDArray[Any]:

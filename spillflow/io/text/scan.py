@@ -68,6 +68,8 @@ class TextScan(Scan):
             checked = self._checker.check(cpu, data, span.text.layout)
             if checked.flaws and source.on_malformed == "fail":
                 raise _malformed(span.text, span.text.lines_before + 1, checked.flaws[0])
+            if span.stop - span.start <= _SAMPLE_BYTES:
+                syntax.confirm_rows(span.text, len(checked.row_starts) + len(checked.flaws))
             self._samples.append((span, checked))
         self._typing = syntax.typing([(span.text, c.evidence) for span, c in self._samples])
         self.schema, self.guesses = self._settle(self._typing)
@@ -95,7 +97,8 @@ class TextScan(Scan):
         if not len(schema):
             raise InputError(f"{shown(self.files[0].path)} is empty: it has no columns to read.")
         schemas.require_declared_columns(self.source, types, self._previous)
-        return schema, [*self._syntax.guesses, *typing.guesses, *guessed, *changed]
+        guesses = [*self._syntax.guesses, *typing.guesses, *guessed, *changed]
+        return self._syntax.annotated(schema), guesses
 
     def _decode_samples(self) -> pa.Table:
         folders = self._folders.values(self.schema)
@@ -139,6 +142,7 @@ class TextScan(Scan):
         found = blocks.survey(executor, self._storage, self._checker, self._syntax.files, size)
         owner = uuid.uuid4().hex
         malformed = self._handle_flaws(executor, found, quarantine, owner)
+        self._confirm_rows(found)
         typing = self._syntax.typing([(b.spans[0].text, b.evidence) for b in found if any(b.rows)])
         whole, guesses = self._settle(typing)
         schema, folders = project(whole, columns), self._folders.values(whole)
@@ -191,6 +195,15 @@ class TextScan(Scan):
         )
         table = Table(schema, parts or [Part(reader([]), 0, 0, 0)])
         return Opened(table, file_rows, whole, malformed, guesses)
+
+    def _confirm_rows(self, found: Sequence[Block]) -> None:
+        counts = [0] * len(self.files)
+        for block in found:
+            counts[block.spans[0].text.index] += block.flaws
+            for span, rows in zip(block.spans, block.rows, strict=True):
+                counts[span.text.index] += rows
+        for text in self._syntax.files:
+            self._syntax.confirm_rows(text, counts[text.index])
 
     def _scale(self, schema: pa.Schema) -> tuple[int, float]:
         """The decoded bytes of those columns for each row, and for each byte of text."""

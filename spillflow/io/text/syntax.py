@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
 from spillflow.backend import Backend, Column, Frame
 from spillflow.io.text.records import Punctuation
 from spillflow.io.text.window import Container
@@ -99,6 +101,13 @@ class Syntax(ABC):
     @abstractmethod
     def typing(self, evidence: Sequence[tuple[TextFile, Any]]) -> Typing:
         """Settles the types by the evidence of some blocks."""
+
+    def confirm_rows(self, text: TextFile, rows: int) -> None:  # noqa: B027
+        """Raises if the whole file has that many rows, good or malformed, and says otherwise."""
+
+    def annotated(self, schema: pa.Schema) -> pa.Schema:
+        """The schema, with what the files say of their columns as metadata."""
+        return schema
 
     def is_plain(self, evidence: Any, typing: Typing) -> bool:
         """Whether a block with that evidence, and no flaws, can take the fast path."""
