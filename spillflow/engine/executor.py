@@ -3,7 +3,8 @@
 import functools
 import uuid
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from dask.base import compute, persist
@@ -11,6 +12,7 @@ from dask.delayed import Delayed, delayed
 from distributed import Client, as_completed, futures_of
 
 from spillflow.backend import BackendName, get_backend
+from spillflow.backend.clock import Phase, clocked, phase, take_seconds
 from spillflow.backend.notes import notes_for, take_counts, take_notes
 from spillflow.engine.progress import Progress
 from spillflow.memory.kept import installed, keep, scope, use
@@ -19,18 +21,29 @@ from spillflow.memory.plugin import take_usage
 from spillflow.memory.pressure import with_room
 
 Task = Delayed
+SECONDS_TO_ANSWER = 10
+"""How long a report waits for workers that may be lost."""
 
 
-def _run(name: BackendName, owner: str, function: Callable[..., Any], *inputs: Any) -> Any:
+def _run(
+    name: BackendName,
+    owner: str,
+    timing: tuple[str | None, Phase],
+    function: Callable[..., Any],
+    *inputs: Any,
+) -> Any:
     backend = get_backend(name)
     backend.synchronize()
 
     def attempt() -> Any:
-        try:
-            with notes_for(owner), scope():
-                return keep(function(backend, *map(use, inputs)))
-        finally:
-            backend.synchronize()
+        with clocked(*timing):
+            try:
+                with notes_for(owner), scope():
+                    with phase("load"):
+                        fetched = list(map(use, inputs))
+                    return keep(function(backend, *fetched))
+            finally:
+                backend.synchronize()
 
     return with_room(attempt, _explain_lack_of_room)
 
@@ -67,12 +80,35 @@ class Executor:
         self.cache_size = cache_size
         self.progress = progress or Progress()
         self._id = uuid.uuid4().hex
+        self._timer: str | None = None
+        self._usual: Phase = "compute"
 
     def task(self, name: str, function: Callable[..., Any], *inputs: Task) -> Task:
         """A lazy call of `function(backend, *inputs)`. Bind any other argument with `partial`."""
-        call = delayed(functools.partial(_run, self.backend, self._id, function), name=name)
-        made: Task = call(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
+        run = functools.partial(_run, self.backend, self._id, (self._timer, self._usual), function)
+        made: Task = delayed(run, name=name)(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
         return made
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """The time of the tasks that are made in this block counts as loading."""
+        before, self._usual = self._usual, "load"
+        try:
+            yield
+        finally:
+            self._usual = before
+
+    def start_timing(self) -> None:
+        """Has the workers keep the times of the tasks that are made from now on."""
+        self._timer = uuid.uuid4().hex
+
+    def stop_timing(self) -> dict[str, dict[str, float]]:
+        """Each worker's seconds in each phase, summed over its threads, by its address."""
+        timer, self._timer = self._timer or "", None
+        if self.client is None:
+            return {"this process": take_seconds(timer)}
+        options: dict[str, Any] = {"on_error": "ignore", "callback_timeout": SECONDS_TO_ANSWER}
+        return dict(sorted(self.client.run(take_seconds, timer, **options).items()))
 
     def compute(self, tasks: Sequence[Task], label: str, watch: Sequence[Task] = ()) -> list[Any]:
         """Runs the tasks and brings their results to this process, so those must be small."""

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from spillflow.backend import Backend, Frame
+from spillflow.backend.clock import phase
 from spillflow.engine.executor import Executor, Task
 
 ROW = "__spillflow_row__"
@@ -133,7 +134,8 @@ def _load(
     if reader is None:
         frame, inputs = backend.from_native(inputs[0], stored), inputs[1:]
     else:
-        frame = reader(backend, stored.names)
+        with phase("load"):
+            frame = reader(backend, stored.names)
     if (keep or ROW in columns) and ROW not in frame.columns:
         frame = frame.assign({ROW: backend.arange(first_row, frame.rows)})
     return function((keep(frame) if keep else frame).select(columns), *inputs)

@@ -78,7 +78,7 @@ class BaseRun(ABC):
         self._checkpoints = Checkpoints(plan.destination.checkpoints, plan.fingerprint)
         self._offered: Manifest | None = None
         self._published: Manifest | None = None
-        self._record = Record(executor)
+        self.record = Record(executor)
         self._splits = 0
         executor.spill_usage()
 
@@ -89,10 +89,10 @@ class BaseRun(ABC):
             yield
         except Exception as error:
             if self._published is None:
-                self._record.failed(self, error, self._results())
+                self.record.failed(self, error, self._results())
             raise
         finally:
-            self._record.stop()
+            self.record.stop()
 
     @abstractmethod
     def ingest(self) -> None:
@@ -122,7 +122,7 @@ class BaseRun(ABC):
                 written = self._write(version)
             self.spill = self.executor.spill_usage()
             manifest = self._offered = self._manifest(version, written)
-            with self._record.stage("publish"):
+            with self.record.stage("publish"):
                 destination.publish(manifest, self._side_files(manifest))
             self._published = manifest
         except Exception:
@@ -133,9 +133,9 @@ class BaseRun(ABC):
     def finish(self) -> None:
         """After publishing: frees the workers, reports, and deletes what is no longer needed."""
         assert self._published is not None
-        self._record.stop()
+        self.record.stop()
         self._drop_data()
-        self.report = self._record.published(self, self._published, self._results())
+        self.report = self.record.published(self, self._published, self._results())
         self.plan.destination.drop_checkpoints()
         self.plan.destination.prune()
 
@@ -172,7 +172,7 @@ class BaseRun(ABC):
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:
         started = time.perf_counter()
-        with self._record.stage(name):
+        with self.record.stage(name):
             yield
         self._warn(self.executor.notes())
         self.timings[name] = round(time.perf_counter() - started, 3)

@@ -50,7 +50,7 @@ class Run(BaseRun):
     @splitting
     def ingest(self) -> None:
         """Confirms the schema, and decodes as much of the source as the workers can keep."""
-        with self._stage("ingest"):
+        with self._stage("ingest"), self.executor.loading():
             plan, folder = self.plan, self._begin_ingest()
             scan, config = plan.scan, plan.config
             # A guessed schema may yet gain columns, so it is narrowed only once it is confirmed.
@@ -61,8 +61,8 @@ class Run(BaseRun):
                 predicates_to_push(config, self.work, scan.schema),
             )
             self._further = {name: each.open(self.executor) for name, each in plan.further.items()}
-            self._record.rows_in = sum(opened.file_rows) + opened.malformed_rows
-            self._record.malformed = opened.malformed_rows
+            self.record.rows_in = sum(opened.file_rows) + opened.malformed_rows
+            self.record.malformed = opened.malformed_rows
             for guess in opened.guesses:
                 self.reporter.say(guess)
             schema = opened.source_schema

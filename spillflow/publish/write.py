@@ -15,6 +15,7 @@ import pyarrow.csv
 
 from spillflow.backend import Backend, Frame
 from spillflow.backend.base import Compression
+from spillflow.backend.clock import phase
 from spillflow.backend.notes import note, task_counts
 from spillflow.backend.types import type_name
 from spillflow.config.base import is_url
@@ -118,7 +119,7 @@ def _write_file(
     frame: Frame, folder: str, partition: hive.Partition, name: str, layout: Layout
 ) -> FileRecord:
     relative = hive.folder_of(partition) + name + layout.suffix
-    with _create(f"{folder}/{relative}", layout.storage_options) as sink:
+    with phase("unload"), _create(f"{folder}/{relative}", layout.storage_options) as sink:
         _encode(frame, sink, layout)
         size = sink.tell()
     return FileRecord(path=relative, rows=frame.rows, size=size, partition=partition)

@@ -14,6 +14,7 @@ import pynvml
 from spillflow.backend import BackendName
 from spillflow.cluster.devices import visible_gpus
 from spillflow.engine import Executor
+from spillflow.engine.executor import SECONDS_TO_ANSWER
 from spillflow.errors import ConfigError
 from spillflow.memory.kept import installed
 
@@ -30,7 +31,6 @@ Samples = list[tuple[float, dict[str, int]]]
 
 _FIRST_INTERVAL = 0.1
 _MOST_SAMPLES = 600
-_SECONDS_TO_ANSWER = 10
 
 
 class Sampler:
@@ -145,6 +145,6 @@ class MemoryWatch:
             return []
         # A lost cluster is for the stages to report. The report then says that it has no samples.
         with contextlib.suppress(OSError, RuntimeError):
-            options: dict[str, Any] = {"on_error": "ignore", "callback_timeout": _SECONDS_TO_ANSWER}
+            options: dict[str, Any] = {"on_error": "ignore", "callback_timeout": SECONDS_TO_ANSWER}
             return list(self._client.run(function, self._token, *arguments, **options).values())
         return []

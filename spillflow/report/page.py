@@ -2,7 +2,7 @@
 
 import datetime as dt
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from spillflow.quality.gate import GateReport
 from spillflow.quality.profile import Profile, figure
 from spillflow.report import charts
 from spillflow.report.memory import Samples
+from spillflow.report.traffic import Traffic
 from spillflow.version import __version__
 
 
@@ -50,6 +51,8 @@ class RunFacts:
     resumed: Sequence[str]
     memory: Sequence[Samples]
     spill: Usage
+    workers: Mapping[str, Mapping[str, float]]
+    traffic: Traffic | None
     rows_in: int | None
     rows_set_aside: int | None
     rows_out: int | None

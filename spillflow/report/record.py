@@ -6,7 +6,7 @@ import datetime as dt
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ from spillflow.quality.profile import PROFILE_FILE, Profile
 from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE
 from spillflow.report.memory import MemoryWatch
 from spillflow.report.page import RunFacts, Span, render_report
+from spillflow.report.traffic import Traffic, TrafficMeter
 
 if TYPE_CHECKING:
     from spillflow.pipeline.lifecycle import BaseRun
@@ -39,7 +40,12 @@ class Record:
     def __init__(self, executor: Executor) -> None:
         self._spans: list[Span] = []
         self._started, self._origin = dt.datetime.now(dt.UTC), time.perf_counter()
+        self._meter = TrafficMeter(executor)
         self._memory = MemoryWatch(executor)
+        self._timed: Executor | None = executor
+        executor.start_timing()
+        self.workers: dict[str, dict[str, float]] = {}
+        self.traffic: Traffic | None = None
         self.rows_in: int | None = None
         self.malformed = 0
 
@@ -54,8 +60,13 @@ class Record:
             self._spans.append(Span(name, start, time.perf_counter() - self._origin, failed))
 
     def stop(self) -> None:
-        """Stops watching the workers."""
-        self._memory.stop()
+        """Stops watching the workers, and takes their figures."""
+        executor, self._timed = self._timed, None
+        if executor is not None:
+            self.traffic = self._meter.stop()
+            self._memory.stop()
+            with suppress(OSError, RuntimeError):  # a lost cluster is for the stages to report
+                self.workers = executor.stop_timing()
 
     def published(
         self, run: BaseRun, manifest: Manifest, results: Mapping[str, Path]
@@ -95,7 +106,7 @@ class Record:
         manifest: Manifest | None,
         error: str | None,
     ) -> None:
-        memory = self._memory.stop()
+        self.stop()
         name, site = run.plan.pipeline.config.name, folder / DATA_DOCS_FOLDER
         folder.mkdir(parents=True, exist_ok=True)
         titles = {RESULTS_FILE: name, OUTPUT_RESULTS_FILE: f"{name} output"}
@@ -113,7 +124,9 @@ class Record:
             nodes=list(run.nodes()),
             spans=self._spans,
             resumed=run.resumed,
-            memory=memory,
+            memory=self._memory.stop(),
+            workers=self.workers,
+            traffic=self.traffic,
             spill=run.spill,
             rows_in=self.rows_in,
             rows_set_aside=run.gate.quarantined + self.malformed if checked else None,

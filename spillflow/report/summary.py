@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from spillflow.publish.manifest import SIDE_FOLDER, Manifest, RowCounts
+from spillflow.report.traffic import Traffic
 
 if TYPE_CHECKING:
     from spillflow.pipeline.lifecycle import BaseRun
@@ -28,6 +29,9 @@ class Summary(BaseModel):
     rows: RowCounts = RowCounts()
     timings: dict[str, float] = {}
     """Seconds for each stage, for starting the `cluster`, and from then until published: `work`."""
+    workers: dict[str, dict[str, float]] = {}
+    """Each worker's seconds to `load`, `compute` and `unload`, summed over its threads."""
+    traffic: Traffic | None = None
     resumed: list[str] = []
     expectations: int = 0
     expectations_failed: int = 0
@@ -58,6 +62,8 @@ class Summary(BaseModel):
             cluster=run.cluster.remark,
             rows=manifest.rows,
             timings=run.timings,
+            workers=run.record.workers,
+            traffic=run.record.traffic,
             resumed=run.resumed,
             expectations=len(run.gate.outcomes),
             expectations_failed=sum(not outcome.success for outcome in run.gate.outcomes),
