@@ -14,6 +14,9 @@ deployments:
     parameters: {config: conf/pipelines/flights.yaml}
     schedules:
       - {cron: "0 6 * * *", timezone: America/New_York}
+  - <<: *example
+    name: matrix
+    parameters: {config: conf/pipelines/matrix.yaml}
   # These read data that is not shipped: give its path in `overrides`.
   - <<: *example
     name: clicks

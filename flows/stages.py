@@ -4,7 +4,7 @@ import time
 
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.engine import Executor
-from spillflow.pipeline.plan import Idle, Plan
+from spillflow.pipeline.plan import AnyPlan, Idle
 from spillflow.pipeline.session import exclusive
 from spillflow.report.summary import Summary
 from spillflow.tasks.artifacts import show_quality
@@ -13,7 +13,7 @@ from spillflow.tasks.stages import STAGES, configured
 
 
 def run_stages(
-    plan: Plan,
+    plan: AnyPlan,
     executor: Executor,
     cluster: ClusterSpec,
     reporter: FlowReporter,

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from spillflow.config.cluster import ClusterConfig
 from spillflow.config.layers import Layers, merge_layers
+from spillflow.config.matrix import MatrixConfig
 from spillflow.config.operations import ScheduleConfig
 from spillflow.config.pipeline import PipelineConfig
 from spillflow.config.problems import explain
@@ -26,7 +27,7 @@ class Pipeline:
     """A pipeline's config for one run. `date` is what `{{ date }}` stood for."""
 
     path: Path
-    config: PipelineConfig
+    config: PipelineConfig | MatrixConfig
     date: dt.datetime
     layers: Layers
 
@@ -63,14 +64,26 @@ def load_pipeline(
     # Prefect's times are pendulum's, whose arithmetic goes wrong in a zone that is not its own.
     date = dt.datetime.fromisoformat(date.isoformat())
     date = date.astimezone(zone) if date.tzinfo else date.replace(tzinfo=zone)
+    model = _model_of(values, layers)
     try:
         values = resolve_secrets(values, read_secret, credentials)
         context = {"base": str(path.absolute().parent), "date": date}
-        return Pipeline(path, PipelineConfig.model_validate(values, context=context), date, layers)
+        return Pipeline(path, model.model_validate(values, context=context), date, layers)
     except ValidationError as error:
-        raise layers.locate(*explain(error, PipelineConfig, values)) from None
+        raise layers.locate(*explain(error, model, values)) from None
     except ConfigError as error:
         raise layers.locate(error) from None
+
+
+def _model_of(values: Mapping[str, Any], layers: Layers) -> type[PipelineConfig | MatrixConfig]:
+    source, steps = values.get("source"), values.get("transform")
+    if isinstance(source, dict) and "arrays" in source:
+        return MatrixConfig
+    for i, step in enumerate(steps if isinstance(steps, list) else ()):
+        if isinstance(step, dict) and step.get("op") == "matrix":
+            problem = "`matrix` needs arrays, as in `source: {arrays: {A: {table: data.parquet}}}`."
+            raise layers.locate(ConfigError(problem, ("transform", i, "op")))
+    return PipelineConfig
 
 
 def load_cluster(

@@ -13,11 +13,25 @@ from spillflow.config.transform import StepConfig
 from spillflow.config.validate import ValidateConfig
 
 
-class PipelineConfig(Model):
-    """A pipeline. Only `source` and `export` are required."""
+class BaseConfig(Model):
+    """The keys that every pipeline has."""
 
     name: Annotated[str, Field(pattern=r"^[^/%&><\x00-\x1f]+$")] = "pipeline"
     """Names runs and the deployment; by default, the file's name."""
+    cluster: ClusterConfig = Field(default_factory=ClusterConfig)
+    """Where to run."""
+    schedule: ScheduleConfig = Field(default_factory=ScheduleConfig)
+    """When a deployment runs."""
+    notify: Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9-]+$")] | None = None
+    """A Prefect notification block, as `type/name`, that hears of failures, crashes and failed
+    gates: `slack-webhook/data-alerts`, for example."""
+    run: RunConfig = Field(default_factory=RunConfig)
+    """Retries and time-outs."""
+
+
+class PipelineConfig(BaseConfig):
+    """A pipeline over tables. Only `source` and `export` are required."""
+
     source: SourceConfig
     """What to read."""
     sources: dict[str, SourceConfig] = Field(default_factory=dict)
@@ -30,12 +44,3 @@ class PipelineConfig(Model):
     """Another pipeline's `export.path`, whose fitted state is applied instead of fitting."""
     export: ExportConfig
     """Where to publish."""
-    cluster: ClusterConfig = Field(default_factory=ClusterConfig)
-    """Where to run."""
-    schedule: ScheduleConfig = Field(default_factory=ScheduleConfig)
-    """When a deployment runs."""
-    notify: Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9-]+$")] | None = None
-    """A Prefect notification block, as `type/name`, that hears of failures, crashes and failed
-    gates: `slack-webhook/data-alerts`, for example."""
-    run: RunConfig = Field(default_factory=RunConfig)
-    """Retries and time-outs."""

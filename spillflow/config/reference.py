@@ -3,13 +3,14 @@
 import inspect
 import json
 import typing
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from spillflow.config.pipeline import PipelineConfig
+from spillflow.config.matrix import MatrixConfig
+from spillflow.config.pipeline import BaseConfig, PipelineConfig
 
 _INTRODUCTION = """\
 # Config reference
@@ -52,10 +53,12 @@ def _choices(annotation: Any) -> Iterator[str]:
             yield from _choices(argument)
 
 
-def table_of(model: type[BaseModel]) -> str:
+def table_of(model: type[BaseModel], leaving_out: Collection[str] = ()) -> str:
     """A model's keys, defaults and meanings, as a Markdown table."""
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
     for name, field in model.model_fields.items():
+        if name in leaving_out:
+            continue
         choices = ", ".join(_choices(field.annotation))
         meaning = " ".join(
             [*(field.description or "").split(), *filter(None, [choices and f"One of {choices}."])]
@@ -64,20 +67,26 @@ def table_of(model: type[BaseModel]) -> str:
     return "\n".join(rows)
 
 
-def _sections(title: str, model: type[BaseModel], seen: set[type[BaseModel]]) -> Iterator[str]:
+def _sections(
+    title: str, model: type[BaseModel], seen: set[type[BaseModel]], top: str, prefix: str = ""
+) -> Iterator[str]:
     fields = {field.alias or name: field for name, field in model.model_fields.items()}
-    heading = f"## `{title}`" if title else "## Top level"
-    yield "\n\n".join([heading, inspect.cleandoc(model.__doc__ or ""), table_of(model)])
+    heading = f"## {prefix}`{title}`" if title else f"## {top}"
+    known = BaseConfig.model_fields if model is MatrixConfig else ()
+    yield "\n\n".join([heading, inspect.cleandoc(model.__doc__ or ""), table_of(model, known)])
     for key, field in fields.items():
         for inner in _models_in(field.annotation):
             if inner not in seen:
                 seen.add(inner)
-                yield from _sections(f"{title}.{key}".lstrip("."), inner, seen)
+                yield from _sections(f"{title}.{key}".lstrip("."), inner, seen, top, prefix)
 
 
 def render() -> str:
     """The whole page."""
-    return "\n\n".join([_INTRODUCTION, *_sections("", PipelineConfig, set())]) + "\n"
+    seen: set[type[BaseModel]] = set()
+    tables = list(_sections("", PipelineConfig, seen, "Top level"))
+    arrays = _sections("", MatrixConfig, seen, "Pipelines over arrays", "Arrays: ")
+    return "\n\n".join([_INTRODUCTION, *tables, *arrays]) + "\n"
 
 
 if __name__ == "__main__":

@@ -14,8 +14,9 @@ from spillflow.report.summary import Summary
 
 
 def is_dated(pipeline: Pipeline, section: str) -> bool:
-    """Whether the path of `source` or `export` changes with the date."""
-    return has_date(str(pipeline.layers.values[section]["path"]))
+    """Whether a path of `source` or `export` changes with the date."""
+    values = pipeline.layers.values[section]
+    return has_date(str(values.get("arrays") or values["path"]))
 
 
 def backfill_dates(pipeline: Pipeline, start: str, end: str, every: str) -> list[dt.datetime]:

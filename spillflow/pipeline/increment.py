@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from spillflow.config.base import is_url
 from spillflow.config.pipeline import PipelineConfig
+from spillflow.config.source import SourceConfig
 from spillflow.errors import InputError, MissingInputError
 from spillflow.io import SourceFile, list_files
 from spillflow.io.files import in_parallel, shown
@@ -59,6 +60,21 @@ def relative_to_output(path: str, destination: Destination) -> str | None:
     return os.path.relpath(path, destination.config.path)
 
 
+def plan_overwrite(
+    listed: Sequence[SourceFile],
+    destination: Destination,
+    current: Manifest | None,
+    recipe: str,
+    again: bool,
+) -> Increment:
+    """All of the files, or none if the output is what they would give and is not wanted `again`."""
+    if current is None or again or destination.missing_files(current):
+        return Increment(listed)
+    published = _Published(destination, current, listed)
+    same = published.holds(recipe) and [file for file, _ in published.pairs] == list(listed)
+    return Increment(() if same else listed)
+
+
 def plan_increment(
     config: PipelineConfig,
     listed: Sequence[SourceFile],
@@ -70,17 +86,12 @@ def plan_increment(
     refit: bool,
 ) -> Increment:
     """`recipe` stands for everything but the data that decides the output."""
-    if current is None:
-        return Increment(listed)
-    published = _Published(config, destination, current, listed)
-    lost = destination.missing_files(current)
-    unchanged = all(published.holds(file, recipe) for file in listed)
-    if config.export.mode == "overwrite":
-        same = unchanged and published.in_order == list(listed)
-        return Increment(() if same and not (force or refit or lost) else listed)
+    if current is None or config.export.mode == "overwrite":
+        return plan_overwrite(listed, destination, current, recipe, force or refit)
+    published = _Rereadable(config.source, destination, current, listed)
     if refit:
         return Increment(published.with_listed(current.inputs))
-    if lost:
+    if lost := destination.missing_files(current):
         raise InputError(
             f"{destination.path} has lost {_some(lost)}. Restore an earlier version with "
             "`spillflow rollback`, or rebuild from all inputs with --refit."
@@ -89,7 +100,7 @@ def plan_increment(
     reread = {record.version for file, record in published.pairs if file is not None}
     if config.export.mode == "replace_partitions":
         others = [record for file, record in published.pairs if file is None]
-        files = () if unchanged and not force else listed
+        files = () if published.holds(recipe) and not force else listed
         return Increment(files, others, current.files, True, reread_versions=reread)
     redone = reread if force else set()
     return Increment(
@@ -105,13 +116,9 @@ class _Published:
     """The published inputs, each paired with the listed file that it is, if any."""
 
     def __init__(
-        self,
-        config: PipelineConfig,
-        destination: Destination,
-        current: Manifest,
-        listed: Sequence[SourceFile],
+        self, destination: Destination, current: Manifest, listed: Sequence[SourceFile]
     ) -> None:
-        self._source, self._listed, self._output = config.source, listed, destination.config.path
+        self._listed = listed
         by_path = {shown(file.path): file for file in listed}
         by_relative = {relative_to_output(file.path, destination) or "": file for file in listed}
         self.pairs = [
@@ -119,13 +126,28 @@ class _Published:
             for record in current.inputs
         ]
         self._records = {file: record for file, record in self.pairs if file is not None}
-        self.in_order = [file for file, _ in self.pairs]
 
-    def holds(self, file: SourceFile, recipe: str) -> bool:
-        """Whether running `recipe` on `file` would give what is published already."""
-        record = self._records.get(file)
-        fresh = record is not None and not record.superseded and record.recipe == recipe
-        return fresh and record is not None and not _changed(file, record)
+    def holds(self, recipe: str) -> bool:
+        """Whether running `recipe` on the listed files would give what is published already."""
+        pairs = ((file, self._records.get(file)) for file in self._listed)
+        return all(
+            record and not (record.superseded or record.recipe != recipe or _changed(file, record))
+            for file, record in pairs
+        )
+
+
+class _Rereadable(_Published):
+    """The inputs of an incremental output, which may be needed again when no longer listed."""
+
+    def __init__(
+        self,
+        source: SourceConfig,
+        destination: Destination,
+        current: Manifest,
+        listed: Sequence[SourceFile],
+    ) -> None:
+        super().__init__(destination, current, listed)
+        self._source, self._output = source, destination.config.path
 
     def with_listed(self, records: Sequence[InputRecord]) -> list[SourceFile]:
         """The files of `records`, to be read again, and then the listed files that are new."""

@@ -13,10 +13,9 @@ from typing import Any, TypeVar
 from dask.utils import format_bytes
 
 from spillflow.cluster.spec import ClusterSpec
-from spillflow.config.source import SourceConfig
 from spillflow.engine import Executor
 from spillflow.errors import InputError
-from spillflow.io import SourceFile, list_files
+from spillflow.io import SourceFile
 from spillflow.io.files import shown
 from spillflow.memory.ledger import Usage
 from spillflow.memory.pressure import OutOfMemoryError
@@ -250,9 +249,9 @@ class BaseRun(ABC):
         return self._results()
 
 
-def require_unchanged(files: Iterable[SourceFile], sources: Iterable[SourceConfig]) -> None:
-    """Raises if the sources now list any of these files with another size or stamp."""
-    now = {file.path: file for source in sources for file in list_files(source)}
+def require_unchanged(files: Iterable[SourceFile], listed_now: Iterable[SourceFile]) -> None:
+    """Raises if any of these files is now listed with another size or stamp."""
+    now = {file.path: file for file in listed_now}
     for file in files:
         if now.get(file.path, file) != file:
             raise InputError(f"{shown(file.path)} changed during the run. Run it again.")

@@ -12,12 +12,14 @@ import pyarrow as pa
 from spillflow.cluster.spec import foresee_cluster
 from spillflow.config.export import ExportConfig
 from spillflow.config.load import Pipeline
+from spillflow.config.matrix import MatrixConfig
 from spillflow.config.pipeline import PipelineConfig
 from spillflow.errors import ConfigError, MissingInputError, at
 from spillflow.formats import schema_from_json
 from spillflow.io import Scan, list_files, scan
 from spillflow.pipeline.base import BasePlan, Idle, digest, refuse_overlap
 from spillflow.pipeline.increment import plan_increment
+from spillflow.pipeline.matrix_plan import MatrixPlan, plan_matrices
 from spillflow.publish.choose import destination_for, existing_output
 from spillflow.publish.destination import Destination
 from spillflow.publish.manifest import STATE_FOLDER, Manifest
@@ -28,7 +30,7 @@ from spillflow.version import __version__
 from spillflow.workflow import Program, compile_steps
 from spillflow.workflow.saved import with_saved
 
-__all__ = ["Idle", "Plan", "Work", "make_plan"]
+__all__ = ["AnyPlan", "Idle", "Plan", "Work", "make_plan"]
 
 # What these say does not change the rows of the output.
 _NOT_IN_THE_RECIPE: dict[str, Any] = {
@@ -53,14 +55,10 @@ class Work:
 class Plan(BasePlan):
     """A run over tables. `state` is the folder of fitted state to apply instead of fitting."""
 
+    config: PipelineConfig
     scan: Scan
     state: Path | None
     further: Mapping[str, Scan] = dataclasses.field(default_factory=dict)
-
-    @property
-    def config(self) -> PipelineConfig:
-        """The pipeline's config."""
-        return self.pipeline.config
 
     @property
     def fingerprint(self) -> str:
@@ -108,9 +106,15 @@ class Plan(BasePlan):
         return warnings + list(filter(None, [self.destination.caveat()]))
 
 
-def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -> Plan | Idle:
+AnyPlan = Plan | MatrixPlan
+
+
+def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -> AnyPlan | Idle:
     """Reads config, metadata and samples. `force` reruns what is done; `refit` rebuilds all."""
     config = pipeline.config
+    if isinstance(config, MatrixConfig):
+        with pipeline.located():
+            return plan_matrices(pipeline, config, force or refit)
     with pipeline.located():
         require_modules_from_file(pipeline.layers)
         cluster = foresee_cluster(config.cluster)
@@ -139,7 +143,8 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
         if current is not None and (appending or not (refit or _reshaped(config, current))):
             previous = schema_from_json(current.source_schema)
         found = scan(config.source, increment.files, previous, appending)
-    return Plan(pipeline, destination, current, increment, recipe, cluster, found, state, further)
+    common = pipeline, destination, current, increment, recipe, cluster
+    return Plan(*common, config, found, state, further)
 
 
 def _scan_further(config: PipelineConfig, destination: Destination) -> dict[str, Scan]:
@@ -160,6 +165,8 @@ def _scan_further(config: PipelineConfig, destination: Destination) -> dict[str,
 def _reshaped(config: PipelineConfig, current: Manifest) -> bool:
     """Whether the config has changed what the columns are called, rather than the data."""
     before = current.config["source"]
+    if current.arrays:
+        return True
     keys = ("format", "encoding", "delimiter", "skip_lines", "header", "names", "trim")
     return any(getattr(config.source, key) != before.get(key) for key in keys)
 

@@ -9,7 +9,7 @@ from spillflow.cluster.spec import ClusterSpec
 from spillflow.engine import Executor, Table
 from spillflow.engine.shuffle import shuffled
 from spillflow.formats import schema_to_json
-from spillflow.io import Opened
+from spillflow.io import Opened, list_files
 from spillflow.io.base import project
 from spillflow.io.files import shown
 from spillflow.pipeline.lifecycle import BaseRun, require_unchanged, splitting
@@ -143,7 +143,8 @@ class Run(BaseRun):
         """Partitions that were not kept are read in each pass, and must have been the same."""
         sources = [self.plan.config.source, *self.plan.config.sources.values()]
         further = (file for each in self.plan.further.values() for file in each.files)
-        require_unchanged([*self.plan.increment.files, *further], sources)
+        now = (file for source in sources for file in list_files(source))
+        require_unchanged([*self.plan.increment.files, *further], now)
 
     def _manifest(self, version: str, written: Written) -> Manifest:
         plan, opened = self.plan, self._opened

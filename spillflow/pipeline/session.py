@@ -10,7 +10,8 @@ from spillflow.config.load import Pipeline
 from spillflow.engine import Executor
 from spillflow.errors import SpillflowError, causes
 from spillflow.pipeline.lifecycle import BaseRun
-from spillflow.pipeline.plan import Idle, Plan, make_plan
+from spillflow.pipeline.matrix_run import MatrixRun
+from spillflow.pipeline.plan import AnyPlan, Idle, Plan, make_plan
 from spillflow.pipeline.run import Run
 from spillflow.pipeline.transient import retrying
 from spillflow.report.progress import Reporter
@@ -19,7 +20,7 @@ from spillflow.report.summary import Summary
 
 def plan_patiently(
     pipeline: Pipeline, reporter: Reporter, *, force: bool = False, refit: bool = False
-) -> Plan | Idle:
+) -> AnyPlan | Idle:
     """`make_plan`, tried again after a transient error."""
     attempt = partial(make_plan, pipeline, force=force, refit=refit)
     return retrying(attempt, pipeline.config.run, reporter.warn)
@@ -38,7 +39,7 @@ def settle(idle: Idle, reporter: Reporter) -> Summary:
 
 @contextmanager
 def exclusive(
-    plan: Plan,
+    plan: AnyPlan,
     executor: Executor,
     cluster: ClusterSpec,
     reporter: Reporter,
@@ -60,7 +61,8 @@ def exclusive(
                 yield again
                 return
             plan = again
-        run = Run(plan, executor, cluster, reporter)
+        means = executor, cluster, reporter
+        run = Run(plan, *means) if isinstance(plan, Plan) else MatrixRun(plan, *means)
         with run.recorded():
             yield run
 
@@ -80,7 +82,7 @@ def _full_disk_explained() -> Iterator[None]:
 
 
 def run_here(
-    plan: Plan | Idle, executor: Executor, cluster: ClusterSpec, reporter: Reporter | None = None
+    plan: AnyPlan | Idle, executor: Executor, cluster: ClusterSpec, reporter: Reporter | None = None
 ) -> Summary:
     """All four stages, without Prefect."""
     reporter = reporter or Reporter()

@@ -7,14 +7,18 @@ import fsspec
 
 from spillflow.config.base import is_url
 from spillflow.config.export import ExportConfig
+from spillflow.config.matrix import ArrayExport
 from spillflow.errors import ConfigError
 from spillflow.publish.destination import Destination
 from spillflow.publish.folder import Folder
 from spillflow.publish.store import Store
 
 
-def destination_for(config: ExportConfig) -> Destination:
+def destination_for(config: ExportConfig | ArrayExport) -> Destination:
     """Touches nothing yet."""
+    if isinstance(config, ArrayExport):
+        keys = {"path", "keep_versions", "work_directory"}
+        return Folder(ExportConfig(**config.model_dump(include=keys)))
     if config.format != "delta":
         return Store(config) if is_url(config.path) else Folder(config)
     if importlib.util.find_spec("deltalake") is None:

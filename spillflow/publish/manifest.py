@@ -72,6 +72,8 @@ class Manifest(BaseModel):
     rows: RowCounts
     source_schema: dict[str, Any]
     output_schema: dict[str, Any]
+    arrays: dict[str, dict[str, Any]] = {}
+    """The `shape` and `dtype` of each array, in an output of arrays. Its schemas are empty."""
     timings: dict[str, float]
     quality: list[dict[str, Any]] = []
     spill: dict[str, dict[str, float]] = {}

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from spillflow.io.files import shown
+from spillflow.matrix.program import Program
+from spillflow.pipeline.matrix_plan import MatrixPlan
 from spillflow.pipeline.plan import Plan, Work
 from spillflow.quality.gate import GateReport
 from spillflow.report.page import Node
@@ -38,3 +40,20 @@ def table_nodes(plan: Plan, work: Work, gate: GateReport) -> Iterator[Node]:
     columns = _counted(len(work.program.schema), "column")
     detail = f"{config.export.mode}, {config.export.format}, {columns}"
     yield Node("export", _last_names([config.export.path]), detail)
+
+
+def matrix_nodes(plan: MatrixPlan, program: Program) -> Iterator[Node]:
+    """The graph of a pipeline over arrays."""
+    gate, export = plan.config.validation, plan.config.export
+    for name, source in plan.sources.items():
+        yield Node("ingest", name, f"{source.spec}, {source.kind}")
+    mode = f"on failure: {gate.on_failure}" if gate.checks else ""
+    yield Node("validate", _counted(len(gate.checks), "check"), mode)
+    for each in program.assignments:
+        yield Node("transform", "matrix", each.describe())
+    if not program.assignments:
+        yield Node("transform", "no steps", "")
+    if gate.output.checks:
+        yield Node("transform", _counted(len(gate.output.checks), "check"), "of the output")
+    files = ", ".join(f"{name}.{export.format}" for name in program.exported)
+    yield Node("export", _last_names([export.path]), files)

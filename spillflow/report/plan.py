@@ -3,16 +3,41 @@
 from dask.utils import format_bytes
 
 from spillflow.backend.types import type_name
-from spillflow.pipeline.plan import Plan
+from spillflow.matrix.checks import labels
+from spillflow.pipeline.matrix_plan import MatrixPlan
+from spillflow.pipeline.plan import AnyPlan, Plan
 
 
-def describe_plan(plan: Plan) -> str:
+def describe_plan(plan: AnyPlan) -> str:
     """What `run` would do, from the same objects that it would do it with."""
+    joined = f"joins the scheduler at {plan.config.cluster.address}"
+    sections = {"Cluster": [plan.cluster.describe() if plan.cluster else joined]}
+    sections |= _of_tables(plan) if isinstance(plan, Plan) else _of_arrays(plan)
+    lines = [plan.config.name]
+    for title, entries in sections.items():
+        lines += [f"  {'' if i else title:<11}{entry}" for i, entry in enumerate(entries)]
+    return "\n".join(lines)
+
+
+def _of_arrays(plan: MatrixPlan) -> dict[str, list[str]]:
+    program, gate, export = plan.program, plan.config.validation, plan.config.export
+    checks = [label for each in gate.checks for label in labels(each)]
+    checks += [label for each in gate.output.checks for label in labels(each, of_output=True)]
+    return {
+        "Ingest": [f"{name}: {each.spec}, {each.kind}" for name, each in plan.sources.items()],
+        "Validate": [f"on failure: {gate.on_failure}", *checks] if checks else ["no checks"],
+        "Transform": [each.describe() for each in program.assignments] or ["no steps"],
+        "Export": [
+            f"overwrite {plan.destination.path}",
+            *(f"{name}.{export.format}: {program.results[name]}" for name in program.exported),
+        ],
+    }
+
+
+def _of_tables(plan: Plan) -> dict[str, list[str]]:
     config, scan, work, export = plan.config, plan.scan, plan.work, plan.config.export
-    joined = f"joins the scheduler at {config.cluster.address}"
     checks = [*(rule.describe() for rule in work.rules), *(drift.label for drift in work.drifts)]
     sections = {
-        "Cluster": [plan.cluster.describe() if plan.cluster else joined],
         "Ingest": [_source(plan), *scan.guesses],
         "Validate": checks or ["no expectations"],
         "Transform": work.program.describe() or ["no steps"],
@@ -28,10 +53,7 @@ def describe_plan(plan: Plan) -> str:
         sections["Transform"].append(f"Nothing is fitted: the state is that in {plan.state}.")
     if export.partition_by:
         sections["Export"].append(f"partitioned by {', '.join(export.partition_by)}")
-    lines = [config.name]
-    for title, entries in sections.items():
-        lines += [f"  {'' if i else title:<11}{entry}" for i, entry in enumerate(entries)]
-    return "\n".join(lines)
+    return sections
 
 
 def _source(plan: Plan) -> str:

@@ -1,0 +1,111 @@
+"""CuPy arrays in RMM's pool, which cross to and from the host through pinned buffers."""
+
+import functools
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import cupy
+import numpy as np
+
+from spillflow.backend.arrays import Array, Arrays, Formula, Transfer, bytes_of
+from spillflow.backend.formula_source import statements
+from spillflow.backend.frame import Frame
+from spillflow.backend.gpu.interop import PER_THREAD
+
+_STAGE_BYTES = 16 * 2**20
+_STREAM = cupy.cuda.Stream.ptds if PER_THREAD else cupy.cuda.Stream.null
+_runtime = cupy.cuda.runtime
+_local = threading.local()
+
+
+class _Stage:
+    """A pinned buffer, and the event that ends the last copy to or from it."""
+
+    def __init__(self) -> None:
+        self._memory = cupy.cuda.alloc_pinned_memory(_STAGE_BYTES)
+        self._bytes = np.frombuffer(self._memory, np.uint8, _STAGE_BYTES).data
+        self._copied = cupy.cuda.Event(block=True, disable_timing=True)
+
+    def ready(self, size: int) -> memoryview:
+        self._copied.synchronize()
+        return self._bytes[:size]
+
+    def send(self, address: int, size: int) -> None:
+        self._copy(address, self._memory.ptr, size, _runtime.memcpyHostToDevice)
+
+    def receive(self, address: int, size: int) -> None:
+        self._copy(self._memory.ptr, address, size, _runtime.memcpyDeviceToHost)
+
+    def _copy(self, target: int, source: int, size: int, kind: int) -> None:
+        _runtime.memcpyAsync(target, source, size, kind, _STREAM.ptr)
+        self._copied.record(_STREAM)
+
+
+def _pieces(array: Array) -> list[tuple[_Stage, int, int]]:
+    """Offsets and sizes, on this thread's two stages in turn: one copies while the other waits."""
+    if not hasattr(_local, "stages"):
+        _local.stages = _Stage(), _Stage()
+    return [
+        (_local.stages[i % 2], offset, min(_STAGE_BYTES, array.nbytes - offset))
+        for i, offset in enumerate(range(0, array.nbytes, _STAGE_BYTES))
+    ]
+
+
+@functools.lru_cache(maxsize=256)
+def _kernel(inputs: tuple[str, ...], output: str, source: str) -> Any:
+    parameters = ", ".join(f"{kind} x{i}" for i, kind in enumerate(inputs))
+    return cupy.ElementwiseKernel(parameters, f"{output} out", source, "spillflow_formula")
+
+
+class GpuArrays(Arrays):
+    """Each thread has its own stream, so one block's transfers overlap another's kernels."""
+
+    xp = cupy
+    thin = 4
+
+    def working(self) -> AbstractContextManager[Any]:
+        stream: AbstractContextManager[Any] = _STREAM
+        return stream
+
+    def load(self, shape: tuple[int, ...], dtype: np.dtype[Any], fill: Transfer) -> Array:
+        made = cupy.empty(shape, dtype)
+        for stage, offset, size in _pieces(made):
+            fill(offset, stage.ready(size))
+            stage.send(made.data.ptr + offset, size)
+        return made
+
+    def unload(self, array: Array, save: Transfer) -> None:
+        pieces = _pieces(array)
+        for arriving, arrived in zip([*pieces, None], [None, *pieces], strict=True):
+            if arriving:
+                stage, offset, size = arriving
+                stage.receive(array.data.ptr + offset, size)
+            if arrived:
+                stage, offset, size = arrived
+                save(offset, stage.ready(size))
+
+    def put(self, host: np.ndarray[Any, Any]) -> Array:
+        def fill(offset: int, piece: memoryview) -> None:
+            np.copyto(np.asarray(piece), bytes_of(host)[offset : offset + len(piece)])
+
+        return self.load(host.shape, host.dtype, fill)
+
+    def fetch(self, array: Array) -> np.ndarray[Any, Any]:
+        host = np.empty(array.shape, array.dtype)
+
+        def save(offset: int, piece: memoryview) -> None:
+            np.copyto(np.asarray(bytes_of(host)[offset : offset + len(piece)]), piece)
+
+        self.unload(array, save)
+        return host
+
+    def from_frame(self, frame: Frame) -> Array:
+        return cupy.array(frame.backend.to_native(frame).to_cupy(), order="C")
+
+    def elementwise(
+        self, formula: Formula, operands: Sequence[Array], dtype: np.dtype[Any]
+    ) -> Array:
+        source = statements(formula, "float" if dtype == np.float32 else "double")
+        return _kernel(tuple(each.dtype.name for each in operands), dtype.name, source)(*operands)
