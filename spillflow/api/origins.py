@@ -1,5 +1,6 @@
 """Where a dataset's rows come from: files, a frame in memory, or a Dask collection."""
 
+import dataclasses
 import hashlib
 import itertools
 import json
@@ -58,6 +59,24 @@ class Files(Origin):
         files = [(os.path.basename(f.path), f.size, f.stamp) for f in self._scan.files]
         unrelated = {"path", "part_size", "on_missing"}
         return digest(files, self._scan.source.model_dump(mode="json", exclude=unrelated))
+
+
+class WithMetadata(Origin):
+    """Stored rows, with the metadata that their columns had in `described`."""
+
+    def __init__(self, rows: Origin, described: pa.Schema) -> None:
+        self._rows, self._metadata = rows, {field.name: field.metadata for field in described}
+        self.schema = self._marked(rows.schema)
+
+    def _marked(self, schema: pa.Schema) -> pa.Schema:
+        return pa.schema([f.with_metadata(self._metadata.get(f.name) or {}) for f in schema])
+
+    def open(self, executor: Executor, columns: Sequence[str] | None) -> Table:
+        table = self._rows.open(executor, columns)
+        return dataclasses.replace(table, schema=self._marked(table.schema))
+
+    def fingerprint(self) -> str:
+        return self._rows.fingerprint()
 
 
 def is_frame(value: Any) -> bool:

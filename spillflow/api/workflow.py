@@ -1,6 +1,7 @@
 """Workflows: a graph of operators, and what it has learned."""
 
 import copy
+import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -13,7 +14,7 @@ from spillflow.api.bound import Transformed, open_all
 from spillflow.api.dataset import Dataset
 from spillflow.api.inverse import Decoded
 from spillflow.api.learned import Learned
-from spillflow.api.origins import Origin, is_cudf, is_frame
+from spillflow.api.origins import Origin, WithMetadata, is_cudf, is_frame
 from spillflow.api.output import replacing
 from spillflow.api.runtime import remarks_as_warnings
 from spillflow.backend import get_backend
@@ -21,6 +22,7 @@ from spillflow.config.base import is_url
 from spillflow.engine import Executor
 from spillflow.engine.derived import gather
 from spillflow.errors import ConfigError, suggest
+from spillflow.formats import schema_from_json, schema_to_json
 from spillflow.ops import BaseOperator, DataStats, LambdaOp
 from spillflow.ops.graph import Node
 from spillflow.ops.options import importable_name
@@ -32,6 +34,7 @@ from spillflow.workflow.program import Recipe
 from spillflow.workflow.saved import load_program
 
 _SOURCES_FOLDER = "sources"
+_SCHEMA_FILE = "_schema.json"
 
 
 class Workflow:
@@ -222,6 +225,9 @@ class Workflow:
         with replacing(os.fspath(path)) as folder:
             for name, source in self._sources.items():
                 source.to_parquet(Path(folder, _SOURCES_FOLDER, name))
+                if any(field.metadata for field in source.origin.schema):
+                    described = json.dumps(schema_to_json(source.origin.schema))
+                    Path(folder, _SOURCES_FOLDER, name, _SCHEMA_FILE).write_text(described)
             fitted = self._learned.on(executor, program)
             save_fitted(fitted, executor, Path(folder), self._learned.fingerprint)
 
@@ -249,11 +255,19 @@ class Workflow:
                 raise ConfigError(
                     f"The steps use the source `{name}`. Pass `sources={{{name!r}: ...}}`."
                 )
-            workflow._sources[name] = Dataset.of(saved if given is None else given)
+            workflow._sources[name] = _saved_source(saved) if given is None else Dataset.of(given)
         executor = Executor("cpu")
         fitted = load_fitted(program, executor, folder)
         workflow._adopt(program, Learned.of(fitted, executor, fingerprint))
         return workflow
+
+
+def _saved_source(folder: Path) -> Dataset:
+    rows = Dataset.of(folder)
+    if not (folder / _SCHEMA_FILE).exists():
+        return rows
+    described = schema_from_json(json.loads((folder / _SCHEMA_FILE).read_text()))
+    return Dataset(WithMetadata(rows.origin, described))
 
 
 def _not_fitted(operator: BaseOperator) -> ConfigError:
