@@ -1,11 +1,13 @@
 """The few kernels on which the graph steps are built, once for both backends."""
 
 import functools
+import importlib.util
 from abc import ABC, abstractmethod
-from typing import ClassVar, Literal
+from typing import Literal
 
-from spillflow.backend.base import Backend
+from spillflow.backend.base import Backend, BackendName
 from spillflow.backend.column import Column
+from spillflow.errors import ConfigError
 
 Fold = Literal["sum", "min"]
 """`sum` is of float64 values, and `min` of int32 ones."""
@@ -13,12 +15,12 @@ Fold = Literal["sum", "min"]
 NO_MINIMUM = 2**31 - 1
 """The `min` of no values."""
 
+LOUVAIN_BYTES: dict[BackendName, int] = {"cpu": 128, "gpu": 64}
+"""An allowance for what `louvain` allocates for each vertex, and each direction of an edge."""
+
 
 class GraphKernels(ABC):
     """No column has nulls. Offsets, positions and vertex numbers are int32."""
-
-    louvain_bytes: ClassVar[int]
-    """An allowance for what `louvain` allocates for each vertex, and each direction of an edge."""
 
     @abstractmethod
     def fold(self, how: Fold, offsets: Column, values: Column, positions: Column | None) -> Column:
@@ -32,15 +34,22 @@ class GraphKernels(ABC):
         """How often each number below `size` occurs, as int32."""
 
     @abstractmethod
-    def require_louvain(self) -> None:
-        """Raises `ConfigError` unless the library behind `louvain` is installed."""
-
-    @abstractmethod
     def louvain(self, sources: Column, targets: Column, size: int, resolution: float) -> Column:
         """An int32 label for each of `size` vertices, the same within a community.
 
         There is at least one edge, each is given once in both directions, and none is a loop.
         """
+
+
+def require_louvain(name: BackendName) -> None:
+    """Raises unless the library behind that backend's `louvain` is installed. Imports nothing."""
+    if name == "cpu" and importlib.util.find_spec("sknetwork") is None:
+        raise ConfigError("`louvain` needs scikit-network: pip install scikit-network")
+    if name == "gpu" and importlib.util.find_spec("pylibcugraph") is None:
+        raise ConfigError(
+            "On a GPU, `louvain` needs cuGraph: pip install 'spillflow[cugraph-cu13]' (or -cu12). "
+            "Or run on the CPU, with `--gpus 0`."
+        )
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from functools import partial
 from dask.utils import format_bytes
 
 from spillflow.backend import Backend, Frame
-from spillflow.backend.graph import graph_kernels
+from spillflow.backend.graph import LOUVAIN_BYTES, graph_kernels, require_louvain
 from spillflow.backend.rows import positions
 from spillflow.engine import Executor, Task
 from spillflow.engine.state import Tables
@@ -22,14 +22,15 @@ _MOST_EDGES = 2**31 - 1
 _ROOM_PER_CACHE = 2
 
 
-def require_library(executor: Executor) -> int:
-    """Raises if the workers lack the library. Gives the bytes that it needs for an edge."""
-    return int(executor.compute([executor.task("library", _allowance)], "")[0])
+def require_library(executor: Executor) -> None:
+    """Raises if the workers lack the library."""
+    executor.compute([executor.task("library", _require_library)], "")
 
 
-def louvain(graph: Graph, resolution: float, allowance: int) -> Task:
+def louvain(graph: Graph, resolution: float) -> Task:
     """A task for the lowest id in each vertex's community, as `VALUE`. Edges lead both ways."""
-    executor, need = graph.executor, (graph.size + graph.edges) * allowance
+    executor = graph.executor
+    need = (graph.size + graph.edges) * LOUVAIN_BYTES[executor.backend]
     room = _ROOM_PER_CACHE * executor.cache_size // graph.lanes.workers
     if graph.edges > _MOST_EDGES:
         raise _too_large(graph, f"and takes at most {_MOST_EDGES // 2:,} edges")
@@ -52,10 +53,8 @@ def _too_large(graph: Graph, reason: str) -> InputError:
     )
 
 
-def _allowance(backend: Backend) -> int:
-    kernels = graph_kernels(backend)
-    kernels.require_louvain()
-    return kernels.louvain_bytes
+def _require_library(backend: Backend) -> None:
+    require_louvain(backend.name)
 
 
 def _communities(resolution: float, backend: Backend, vertices: Tables, *blocks: Block) -> Frame:

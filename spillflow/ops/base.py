@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 import pyarrow as pa
 from pydantic import ConfigDict, PrivateAttr, model_validator
 
-from spillflow.backend import Backend, Column, Frame
+from spillflow.backend import Backend, BackendName, Column, Frame
 from spillflow.config.base import Model
 from spillflow.engine import Executor, Table
 from spillflow.engine.state import State
@@ -122,6 +122,9 @@ class BaseOperator(Model):
     def in_sequence(self) -> Sequence["BaseOperator"]:
         """The operators that do this one's work, each seeing the outputs of those before it."""
         return [self]
+
+    def require_installed(self, backend: BackendName) -> None:
+        """Raises `ConfigError` if this machine lacks a library that it needs on that backend."""
 
     def files(self) -> list[str]:
         """The files that the options name. A change to one is a change to the pipeline."""

@@ -8,6 +8,8 @@ from typing import Annotated, ClassVar, Literal, Self
 import pyarrow as pa
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from spillflow.backend import BackendName
+from spillflow.backend.graph import require_louvain
 from spillflow.backend.types import scalar, type_name
 from spillflow.engine import Executor, Table, Task
 from spillflow.errors import ConfigError, InputError, at
@@ -255,4 +257,8 @@ class Louvain(GraphOperator):
     """Higher values give more, smaller communities."""
 
     def solver(self, executor: Executor, ids: pa.DataType) -> Callable[[Graph], Task]:
-        return partial(louvain, resolution=self.resolution, allowance=require_library(executor))
+        require_library(executor)
+        return partial(louvain, resolution=self.resolution)
+
+    def require_installed(self, backend: BackendName) -> None:
+        require_louvain(backend)

@@ -118,6 +118,10 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
     with pipeline.located():
         require_modules_from_file(pipeline.layers)
         cluster = foresee_cluster(config.cluster)
+        for index, step in enumerate(config.transform):
+            if cluster is not None:
+                with at("transform", index):
+                    step.operator.require_installed(cluster.backend)
         destination = destination_for(config.export)
         refuse_overlap(config.source.paths, destination)
         try:

@@ -1,6 +1,5 @@
 """Graph kernels on the CPU."""
 
-import importlib.util
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from numpy.typing import NDArray
 from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
 from spillflow.backend.graph import NO_MINIMUM, Fold, GraphKernels
-from spillflow.errors import ConfigError
 
 _FOLDS: dict[Fold, tuple[np.ufunc, int]] = {"sum": (np.add, 0), "min": (np.minimum, NO_MINIMUM)}
 # Louvain's result depends on the order in which it visits vertices, so the best of a few is kept.
@@ -26,8 +24,6 @@ def _array(column: Column) -> NDArray[Any]:
 class CpuGraphKernels(GraphKernels):
     """NumPy's kernels, and scikit-network's Louvain."""
 
-    louvain_bytes = 128
-
     def fold(self, how: Fold, offsets: Column, values: Column, positions: Column | None) -> Column:
         function, identity = _FOLDS[how]
         edges, items = _array(offsets), _array(values)
@@ -41,10 +37,6 @@ class CpuGraphKernels(GraphKernels):
 
     def tally(self, positions: Column, size: int) -> Column:
         return CpuColumn(pa.array(np.bincount(_array(positions), minlength=size), pa.int32()))
-
-    def require_louvain(self) -> None:
-        if importlib.util.find_spec("sknetwork") is None:
-            raise ConfigError("`louvain` needs scikit-network: pip install scikit-network")
 
     def louvain(self, sources: Column, targets: Column, size: int, resolution: float) -> Column:
         from scipy.sparse import csr_matrix

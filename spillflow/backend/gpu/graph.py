@@ -1,7 +1,6 @@
 """Graph kernels on the GPU; see `graph.cu`."""
 
 import functools
-import importlib.util
 from importlib import resources
 from typing import Any
 
@@ -14,7 +13,6 @@ from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of
 from spillflow.backend.gpu.interop import PER_THREAD, device_type
 from spillflow.backend.graph import NO_MINIMUM, Fold, GraphKernels
-from spillflow.errors import ConfigError
 
 _THREADS_PER_BLOCK = 256
 _LANES = 4
@@ -57,8 +55,6 @@ def _copied(numbers: Any) -> Column:
 class GpuGraphKernels(GraphKernels):
     """Kernels of our own, and cuGraph's Louvain."""
 
-    louvain_bytes = 64
-
     def fold(self, how: Fold, offsets: Column, values: Column, positions: Column | None) -> Column:
         runs, unmasked = len(offsets) - 1, plc.types.MaskState.UNALLOCATED
         blank = plc.column_factories.make_numeric_column(device_type(values.type), runs, unmasked)
@@ -71,13 +67,6 @@ class GpuGraphKernels(GraphKernels):
         counts, count = positions.backend.full(0, size, _INT32), len(positions)
         _launch("tally", count, _address(positions), np.int64(count), _address(counts))
         return counts
-
-    def require_louvain(self) -> None:
-        if importlib.util.find_spec("pylibcugraph") is None:
-            raise ConfigError(
-                "On a GPU, `louvain` needs cuGraph on the workers: pip install "
-                "'spillflow[cugraph-cu13]' (or -cu12). Or run on the CPU, with `--gpus 0`."
-            )
 
     def louvain(self, sources: Column, targets: Column, size: int, resolution: float) -> Column:
         import pylibcugraph
