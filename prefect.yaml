@@ -17,6 +17,9 @@ deployments:
   - <<: *example
     name: matrix
     parameters: {config: conf/pipelines/matrix.yaml}
+  - <<: *example
+    name: airports
+    parameters: {config: conf/pipelines/airports.yaml}
   # These read data that is not shipped: give its path in `overrides`.
   - <<: *example
     name: clicks
