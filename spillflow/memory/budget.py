@@ -65,6 +65,11 @@ def cpu_budget(config: ClusterConfig, workers: int, cores: int, host_memory: int
     return Budget(threads, limit, max(_MIB, part), cache)
 
 
+def capacity_of(free: int, pool: int | None) -> int:
+    """What a worker with no maximum is expected to allocate at most, aligned for RMM."""
+    return _bytes(max(int(free * _USABLE_SHARE), pool or 0), free) or 0
+
+
 def gpu_budget(
     config: ClusterConfig, workers: int, cores: int, host_memory: int, free: int
 ) -> Budget:
