@@ -17,10 +17,13 @@ _GPU_PACKAGES = ("cudf-cu12", "cudf-cu13", "cudf", "dask-cuda")
 def register(commands: options.Commands) -> None:
     """Adds the command."""
     parser = commands.add_parser("doctor", help="show what this machine offers")
+    parser.add_argument(
+        "--links", action="store_true", help="also time copies between the GPUs and to the host"
+    )
     parser.set_defaults(handler=_doctor)
 
 
-def _doctor(_: argparse.Namespace) -> int:
+def _doctor(arguments: argparse.Namespace) -> int:
     from spillflow.cluster.spec import foresee_cluster
     from spillflow.config.cluster import ClusterConfig
 
@@ -33,6 +36,11 @@ def _doctor(_: argparse.Namespace) -> int:
         return 1
     assert spec is not None
     print(f"{'Default':<10}{spec.describe()}")
+    if arguments.links:
+        from spillflow.cluster.links.report import link_report
+
+        for block in link_report():
+            print(f"\n{block}", flush=True)
     return 0
 
 

@@ -1,0 +1,1 @@
+"""How the GPUs are connected, how fast that is, and what to set because of it."""
