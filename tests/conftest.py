@@ -1,16 +1,22 @@
 """Backends as fixtures, so that one test body runs on the CPU and on the GPU."""
 
+import contextlib
+import inspect
+import os
 import uuid
 from pathlib import Path
 
 import fsspec
 import pytest
+from distributed import Client
 
 from spillflow import telemetry
 from spillflow.backend import get_backend
 from spillflow.cluster import devices
+from spillflow.cluster.provide import provide_cluster
+from spillflow.config.cluster import ClusterConfig
 from spillflow.engine import Executor
-from tests.project import Project
+from tests.project import WORKERS_PER_GPU, Project, cluster_for
 from tests.servers import prefect_server, s3_server
 from tests.support import has_gpu
 
@@ -21,6 +27,20 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-gpu", action="store_true", help="fail, rather than skip, where there is no GPU"
     )
+    parser.addoption(
+        "--workers-per-gpu",
+        type=int,
+        default=1,
+        metavar="N",
+        help="run tasks on N workers that share one GPU, or for the CPU half on N CPU workers",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "in_process: needs its tasks to run in the test's process")
+    if config.getoption("--workers-per-gpu") < 1:
+        raise pytest.UsageError("--workers-per-gpu should be 1 or more")
+    os.environ[WORKERS_PER_GPU] = str(config.getoption("--workers-per-gpu"))
 
 
 def pytest_runtest_setup(item):
@@ -43,14 +63,37 @@ def backend(backend_name):
     return get_backend(backend_name)
 
 
+@pytest.fixture(scope="session")
+def several_workers(backend_name, pytestconfig, tmp_path_factory):
+    """The client of the cluster that `--workers-per-gpu` asks for, if it does."""
+    count = pytestconfig.getoption("--workers-per-gpu")
+    if count == 1:
+        yield None
+        return
+    config = ClusterConfig(**cluster_for(backend_name), cpu_workers=count)
+    with contextlib.ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            # Tests that start clusters of their own must not queue behind this one.
+            patch.setenv("SPILLFLOW_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+            provided = stack.enter_context(provide_cluster(config, 60, print))
+        client = stack.enter_context(Client(provided.target, set_as_default=False))
+        provided.executor(client)
+        assert len(client.nthreads()) == count
+        yield client
+
+
 @pytest.fixture
-def executor(backend_name):
-    """Runs tasks in this process.
+def executor(backend_name, several_workers, request):
+    """Runs tasks in this process, or on the workers of `--workers-per-gpu`.
+
+    A patch would not reach those, so a test that takes `monkeypatch` stays in this process.
 
     Work that leaves the GPU for the host leaves a note, and a note that the test did not take
     with `executor.notes()` fails it.
     """
-    made = Executor(backend_name)
+    patches = "monkeypatch" in inspect.signature(request.function).parameters
+    here = patches or request.node.get_closest_marker("in_process")
+    made = Executor(backend_name, None if here else several_workers)
     yield made
     assert made.notes() == []
 

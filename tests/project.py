@@ -18,13 +18,17 @@ from spillflow.pipeline.plan import make_plan
 from spillflow.pipeline.session import run_here
 
 REPOSITORY = Path(__file__).parents[1]
+WORKERS_PER_GPU = "SPILLFLOW_TEST_WORKERS_PER_GPU"
 NOT_NULL = {"type": "expect_column_values_to_not_be_null", "kwargs": {"column": "x"}}
 CATEGORIFY = {"op": "categorify", "columns": ["c"]}
 
 
 def cluster_for(backend_name):
     """A `cluster` section for that backend, small enough for tests to share one GPU."""
-    return {"gpus": 1, "rmm_maximum_pool_size": "2GB"} if backend_name == "gpu" else {"gpus": 0}
+    if backend_name != "gpu":
+        return {"gpus": 0}
+    sharing = int(os.environ.get(WORKERS_PER_GPU, 1))
+    return {"gpus": 1, "rmm_maximum_pool_size": "2GB", "workers_per_gpu": sharing}
 
 
 def environment(**more):

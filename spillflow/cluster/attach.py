@@ -1,6 +1,7 @@
 """Joining a cluster that is running already."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -104,11 +105,15 @@ def _foreign_spec(workers: list[dict[str, Any]], address: str) -> ClusterSpec:
         budget = cpu_budget(ClusterConfig(threads_per_worker=threads), 1, threads, host_limit)
         return ClusterSpec("cpu", len(workers), budget, f"the cluster at {address} has no GPU")
     gpu = min((worker["gpu"] for worker in workers), key=lambda gpu: gpu["total"])
-    limit = min(gpu["limit"], int(gpu["total"] * 0.8)) if gpu["limit"] else None
+    on_each = Counter(worker["gpu"]["uuid"] for worker in workers)
+    sharing = max(on_each.values())
+    share = gpu["total"] // sharing
+    limit = min(gpu["limit"], int(share * 0.8)) if gpu["limit"] else None
     as_started = ClusterConfig(threads_per_worker=threads, device_memory_limit=limit)
-    budget = gpu_budget(as_started, 1, threads, host_limit, gpu["total"])
+    budget = gpu_budget(as_started, 1, threads, host_limit, share)
     budget = dataclasses.replace(budget, pool_size=None, device_limit=gpu["limit"])
-    return ClusterSpec("gpu", len(workers), budget, f"{len(workers)} x {gpu['name']} at {address}")
+    remark = f"{len(on_each)} x {gpu['name']} at {address}"
+    return ClusterSpec("gpu", len(workers), budget, remark, workers_per_gpu=sharing)
 
 
 def _refuse_conflicts(
@@ -117,7 +122,8 @@ def _refuse_conflicts(
     """A running cluster cannot change, so each setting that a run makes must hold already."""
     on_gpus = spec.backend == "gpu"
     actual = {
-        "gpus": spec.workers if on_gpus else 0,
+        "gpus": spec.workers // spec.workers_per_gpu if on_gpus else 0,
+        "workers_per_gpu": spec.workers_per_gpu if on_gpus else config.workers_per_gpu,
         "cpu_workers": None if on_gpus else spec.workers,
         "threads_per_worker": spec.budget.threads,
     }

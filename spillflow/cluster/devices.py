@@ -10,6 +10,8 @@ import pynvml
 from spillflow.config.cluster import ClusterConfig
 from spillflow.errors import ConfigError
 
+SHARING_VARIABLE = "SPILLFLOW_WORKERS_ON_GPU"
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -73,6 +75,11 @@ def visible_gpus() -> list[Gpu]:
             break
         visible += matches
     return visible
+
+
+def workers_on_own_gpu() -> int:
+    """On a worker, how many of the cluster's workers its GPU has."""
+    return int(os.environ.get(SHARING_VARIABLE, 1))
 
 
 def has_rapids() -> bool:

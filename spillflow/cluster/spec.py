@@ -1,5 +1,6 @@
 """What a cluster is made of: worked out before it starts, or asked of one that runs."""
 
+import dataclasses
 import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,10 +13,11 @@ from spillflow.backend import BackendName
 from spillflow.cluster.devices import Gpu, Wanted, named_gpus, wanted_gpus
 from spillflow.config.cluster import ClusterConfig
 from spillflow.errors import ConfigError
-from spillflow.memory.budget import Budget, cpu_budget, gpu_budget, store_settings
+from spillflow.memory.budget import Budget, capacity_of, cpu_budget, gpu_budget, store_settings
 from spillflow.memory.settings import StoreSettings
 
 _CORES_FOR_A_CPU_WORKER = 8
+_LEAST_SHARE = 2**30  # each worker has a CUDA context and kernels of its own
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class ClusterSpec:
     budget: Budget
     remark: str
     store: StoreSettings | None = None
+    workers_per_gpu: int = 1
 
     def describe(self) -> str:
         """One line for the log."""
@@ -46,12 +49,36 @@ def size_cluster(config: ClusterConfig, gpus: Sequence[Gpu], reason: str = "") -
         workers = config.cpu_workers or max(1, CPU_COUNT // _CORES_FOR_A_CPU_WORKER)
         budget = cpu_budget(config, workers, CPU_COUNT, MEMORY_LIMIT)
         return ClusterSpec("cpu", workers, budget, reason)
-    free = min(gpu.free for gpu in gpus)
-    budget = gpu_budget(config, len(gpus), CPU_COUNT, MEMORY_LIMIT, free)
+    sharing = config.workers_per_gpu
+    workers = len(gpus) * sharing
+    budget = _share_of_gpu(config, workers, min(gpu.free for gpu in gpus))
     names = ", ".join(dict.fromkeys(gpu.name for gpu in gpus))
     lenders = {gpu.uuid: gpu.total for gpu in named_gpus(config.harvest_devices, "harvest_devices")}
     store = store_settings(config, budget, lenders)
-    return ClusterSpec("gpu", len(gpus), budget, f"{len(gpus)} x {names}", store)
+    remark = f"{len(gpus)} x {names}" + f", {sharing} workers on each" * (sharing > 1)
+    return ClusterSpec("gpu", workers, budget, remark, store, sharing)
+
+
+def _share_of_gpu(config: ClusterConfig, workers: int, free: int) -> Budget:
+    sharing = config.workers_per_gpu
+    if sharing == 1:
+        return gpu_budget(config, workers, CPU_COUNT, MEMORY_LIMIT, free)
+    share = free // sharing
+    if share < _LEAST_SHARE:
+        raise ConfigError(
+            f"Leaves each worker {format_bytes(share)} of its GPU, and a worker needs "
+            f"{format_bytes(_LEAST_SHARE)}. Lower it.",
+            ("cluster", "workers_per_gpu"),
+        )
+    try:
+        budget = gpu_budget(config, workers, CPU_COUNT, MEMORY_LIMIT, share)
+    except ConfigError as error:
+        shared = f"Sizes are for each of the {sharing} workers on a GPU, out of its own share."
+        raise ConfigError(f"{error.problem} {shared}", error.key) from None
+    if budget.maximum_pool_size is not None or config.rmm_managed_memory:
+        return budget
+    # Without a cap, one worker's allocator would grow into the others' shares.
+    return dataclasses.replace(budget, maximum_pool_size=capacity_of(share, budget.pool_size))
 
 
 def foresee_cluster(config: ClusterConfig) -> ClusterSpec | None:

@@ -9,7 +9,7 @@ from typing import Any
 import dask.config
 from distributed import LocalCluster
 
-from spillflow.cluster.devices import Gpu, named_gpus
+from spillflow.cluster.devices import SHARING_VARIABLE, Gpu, named_gpus
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.cluster.worker import GPU_ENVIRONMENT
 from spillflow.config.cluster import ClusterConfig
@@ -65,6 +65,9 @@ def _cuda_cluster(
         environment.update(CUDF_SPILL="on", CUDF_SPILL_DEVICE_LIMIT=str(spec.budget.device_limit))
     lenders = [gpu.index for gpu in named_gpus(config.harvest_devices, "harvest_devices")]
     kind = _seeing_also(LocalCUDACluster, lenders) if lenders else LocalCUDACluster
+    if spec.workers_per_gpu > 1:
+        kind = _sharing(kind, spec.workers_per_gpu)
+        environment[SHARING_VARIABLE] = str(spec.workers_per_gpu)
     with dask.config.set({"distributed.nanny.environ": environment}):
         return kind(
             CUDA_VISIBLE_DEVICES=[gpu.index for gpu in gpus],
@@ -78,6 +81,24 @@ def _cuda_cluster(
             enable_infiniband=config.enable_infiniband or None,
             **options,
         )
+
+
+def _sharing(cluster_class: Any, workers: int) -> Any:
+    """A cluster that starts so many workers on each GPU.
+
+    dask-cuda names a worker after its GPU, and gives the first GPU that no worker is named after.
+    So the first of each GPU's workers keeps that name, and the others take numbers beyond them.
+    """
+
+    def new_worker_spec(cluster: Any) -> dict[Any, Any]:
+        stride = max(cluster.cuda_visible_devices) + 1
+        return {
+            device + turn * stride: spec
+            for turn in range(workers)
+            for device, spec in cluster_class.new_worker_spec(cluster).items()
+        }
+
+    return type(cluster_class.__name__, (cluster_class,), {"new_worker_spec": new_worker_spec})
 
 
 def _seeing_also(cluster_class: Any, lenders: Sequence[int]) -> Any:

@@ -41,7 +41,12 @@ def describe_worker(dask_worker: Any) -> dict[str, Any]:
 
         gpu = visible_gpus()[0]
         limit = getattr(getattr(dask_worker.data, "device_buffer", None), "n", None)
-        description["gpu"] = {"name": gpu.name, "total": gpu.total, "limit": limit}
+        description["gpu"] = {
+            "uuid": gpu.uuid,
+            "name": gpu.name,
+            "total": gpu.total,
+            "limit": limit,
+        }
     return description
 
 

@@ -33,6 +33,9 @@ class ClusterConfig(Model):
     gpus: Gpus = "auto"
     """`auto` takes every GPU, or the CPU if there is none. A count must be met; 0 is the CPU.
     A list gives UUIDs, or positions among the devices that `CUDA_VISIBLE_DEVICES` shows."""
+    workers_per_gpu: PositiveInt = 1
+    """Worker processes on each GPU. Each gets an equal share of its free memory, and fractions
+    are of that share."""
     cpu_workers: PositiveInt | None = None
     """Worker processes on the CPU; by default one for every 8 cores."""
     threads_per_worker: PositiveInt | None = None

@@ -12,7 +12,7 @@ import psutil
 import pynvml
 
 from spillflow.backend import BackendName
-from spillflow.cluster.devices import visible_gpus
+from spillflow.cluster.devices import visible_gpus, workers_on_own_gpu
 from spillflow.engine import Executor
 from spillflow.engine.executor import SECONDS_TO_ANSWER
 from spillflow.errors import ConfigError
@@ -111,7 +111,9 @@ def _start(token: str, backend: BackendName, dask_worker: Any = None) -> None:
     def read() -> dict[str, int]:
         usage = {HOST: process.memory_info().rss}
         if handle is not None:
-            usage[GPU_RESERVED] = pynvml.nvmlDeviceGetMemoryInfo(handle).used
+            # NVML tells of the whole GPU, and the report adds the workers up.
+            used = pynvml.nvmlDeviceGetMemoryInfo(handle).used
+            usage[GPU_RESERVED] = used // workers_on_own_gpu()
         usage |= store_usage(dask_worker.data) if dask_worker else {}
         return usage | tier_usage()
 
