@@ -251,6 +251,11 @@ class TableOperator(BaseOperator):
         return self.carries
 
     @property
+    def reads_other_rows(self) -> bool:
+        """`whole_table`, for an operator whose options decide that."""
+        return self.whole_table
+
+    @property
     def keeps_rows(self) -> bool:
         """Whether it can give each row once, in order, so that other branches may be aligned."""
         return False

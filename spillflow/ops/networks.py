@@ -94,6 +94,10 @@ class GraphOperator(TableOperator):
         return self.join_to is not None
 
     @property
+    def reads_other_rows(self) -> bool:
+        return self.edges is None
+
+    @property
     def keeps_rows(self) -> bool:
         return self.join_to is not None
 

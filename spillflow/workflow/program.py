@@ -144,7 +144,7 @@ class Program:
     @property
     def whole_table_steps(self) -> list[str]:
         """Labels of the steps whose result for a row depends on other rows."""
-        whole = (barrier for barrier in self.barriers if barrier.operator.whole_table)
+        whole = (barrier for barrier in self.barriers if barrier.operator.reads_other_rows)
         return [f"transform.{barrier.step} ({barrier.operator.op})" for barrier in whole]
 
     def refined(self, params: Params) -> "Program":

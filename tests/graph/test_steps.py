@@ -55,6 +55,12 @@ def test_edges_and_vertices_from_further_sources(executor):
     assert found["component"].to_pylist() == [1, 5, None, None, 1]
 
 
+def test_only_a_graph_of_the_rows_themselves_is_partial_in_an_append():
+    steps = [{"op": "pagerank", "edges": "links", "join_to": "src"}, {"op": "louvain"}]
+    program = compile_steps(parse_steps(steps), LINKS.schema, {"links": LINKS.schema})
+    assert program.whole_table_steps == ["transform.1 (louvain)"]
+
+
 def test_the_gate_and_the_matrix_both_shape_the_graph(project):
     write(project.root / "data" / "g.mtx", BANNER + "symmetric\n5 5 3\n2 1\n3 2\n4 3\n")
     below_four = {"column": "src", "max_value": 3}
