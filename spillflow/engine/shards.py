@@ -1,7 +1,7 @@
-"""Counts and vocabularies larger than the device, which one task works through in pieces."""
+"""Tables of distinct keys larger than the device, which one task works through in pieces."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from dask.sizeof import sizeof
 
@@ -12,6 +12,7 @@ from spillflow.engine.reduce import Partials
 from spillflow.engine.statistics import COUNT, merge_counts
 from spillflow.memory.kept import briefly, keep, shard_size, use
 
+_T = TypeVar("_T")
 _SHARDS_MERGED_WHOLE = 4
 
 
@@ -24,29 +25,51 @@ def pieces_of(counts: Frame | Shards) -> list[Any]:
     return counts.held if isinstance(counts, Shards) else [counts]
 
 
-def merge_sharded(parts: Sequence[Frame | Shards]) -> Frame | Shards:
-    """`merge_counts`, by hash and a shard at a time if the whole would crowd the device."""
-    pieces = [piece for part in parts for piece in pieces_of(part)]
+def each_piece(pieces: Iterable[Any], function: Callable[[Frame], _T]) -> list[_T]:
+    """`function` of each frame, with one on the device at a time. It must `keep` what is large."""
+    results = []
+    for piece in pieces:
+        with briefly():
+            results.append(function(use(piece)))
+    return results
+
+
+def _shards_for(pieces: Sequence[Any]) -> int:
     size, total = shard_size(), sum(map(sizeof, pieces))
-    if size is None or total <= _SHARDS_MERGED_WHOLE * size:
-        return merge_counts([use(piece) for piece in pieces])
-    count = -(-total // size)
+    return 1 if size is None or total <= _SHARDS_MERGED_WHOLE * size else -(-total // size)
+
+
+def merge_sharded(
+    parts: Sequence[Frame | Shards],
+    merge: Callable[[Sequence[Frame]], Frame] = merge_counts,
+    is_key: Callable[[str], bool] = lambda name: name != COUNT,
+) -> Frame | Shards:
+    """`merge` of the parts, by hash and a shard at a time if the whole would crowd the device."""
+    pieces = [piece for part in parts for piece in pieces_of(part)]
+    if (count := _shards_for(pieces)) == 1:
+        return merge([use(piece) for piece in pieces])
 
     def by_hash(frame: Frame) -> Frame:
-        keys: list[Column] = [frame[name] for name in frame.names if name != COUNT]
+        keys: list[Column] = [frame[name] for name in frame.names if is_key(name)]
         return frame.assign({TARGET: hash_targets(keys, count)})
 
-    return Shards(_regroup(pieces, by_hash, count, merge_counts))
+    return Shards(_regroup(pieces, by_hash, count, merge))
+
+
+def gathered(parts: Sequence[Frame | Shards]) -> Frame | Shards:
+    """Parts that have no key in common, as one frame unless that would crowd the device."""
+    pieces = [piece for part in parts for piece in pieces_of(part)]
+    if _shards_for(pieces) > 1:
+        return Shards(pieces)
+    frames: list[Frame] = [use(piece) for piece in pieces]
+    return frames[0].backend.concat(frames)
 
 
 def sorted_pieces(
     pieces: Sequence[Any], prepare: Callable[[Frame], Frame], order: Order
 ) -> list[Any]:
     """The rows that `prepare` leaves, in order, cut into about as many frames as there were."""
-    samples = []
-    for piece in pieces:
-        with briefly():
-            samples.append(sample(prepare(use(piece)).select(order)))
+    samples = each_piece(pieces, lambda frame: sample(prepare(frame).select(order)))
     backend = samples[0].backend
     bounds = choose_bounds(order, len(pieces), backend, *samples)
 

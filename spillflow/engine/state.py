@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from spillflow.backend import Frame, Resident
+from spillflow.backend import Column, Frame, Resident
+from spillflow.backend.rows import POSITION
 from spillflow.memory.kept import Kept, briefly, keep, use
 
 _T = TypeVar("_T")
@@ -35,6 +36,12 @@ class Tables(Resident):
         return cls({f"{name}{_PIECE}{i}" if i else name: each for i, each in enumerate(pieces)})
 
     @classmethod
+    def joined(cls, parts: Sequence[Mapping[str, Frame | Kept]]) -> "Tables":
+        """Several tables, of each of which every part has one piece."""
+        tables = (cls.in_pieces(name, [part[name] for part in parts]) for name in parts[0])
+        return cls({name: piece for each in tables for name, piece in each.by_name.items()})
+
+    @classmethod
     def loaded(cls, names: Collection[str], load: Callable[[str], Frame]) -> "Tables":
         """The tables of those names. If one is in pieces, only one is on the device at a time."""
         if not any(_PIECE in name for name in names):
@@ -48,6 +55,18 @@ class Tables(Resident):
     def pieces(self, name: str) -> list[str]:
         """The names of a table's frames, in order."""
         return [each for each in self.by_name if each.partition(_PIECE)[0] == name]
+
+    def take(self, name: str, rows: Column) -> Frame:
+        """Those rows of a table, counted through its pieces; null for a row that it lacks."""
+        taken: dict[str, Column] = {}
+        for piece in self.pieces(name):
+            with briefly():
+                frame = self[piece]
+                inside = rows.compare(">=", 0) & rows.compare("<", frame.rows)
+                here = frame.take(rows.where(inside).cast_unchecked(POSITION)).columns
+                taken = {n: here[n].where(inside, c) for n, c in taken.items()} or dict(here)
+                rows = rows.arithmetic("-", frame.rows)
+        return Frame(rows.backend, taken, len(rows))
 
     def frames(self) -> Iterable[Frame]:
         return [each for each in self.by_name.values() if isinstance(each, Frame)]

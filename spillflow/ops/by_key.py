@@ -1,6 +1,6 @@
 """Operators that attach what the fitted rows tell of each row's key."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import pyarrow as pa
@@ -11,9 +11,11 @@ from spillflow.backend.rows import POSITION, positions
 from spillflow.backend.types import type_name
 from spillflow.config.source_types import parse_type
 from spillflow.engine import ROW
+from spillflow.engine.shards import Shards, each_piece, merge_sharded, pieces_of
 from spillflow.engine.shuffle import draw
 from spillflow.engine.state import State, Tables
 from spillflow.errors import ConfigError, InputError
+from spillflow.memory.kept import keep
 from spillflow.ops import summaries, vocabulary
 from spillflow.ops.base import FittedOperator, Group, Selection, grouped, register, split_extra
 from spillflow.ops.options import FloatName, Names, one_or_more
@@ -33,8 +35,25 @@ class _ByKey(FittedOperator):
     def groups(self, selection: Selection) -> list[Group]:
         return grouped(selection)
 
-    def merge(self, partials: Sequence[Any]) -> Frame | None:
-        return None if partials[0] is None else summaries.merge(partials)
+    def merge(self, partials: Sequence[Any]) -> Frame | Shards | None:
+        return None if partials[0] is None else merge_sharded(partials, summaries.merge, _is_key)
+
+
+def _is_key(name: str) -> bool:
+    return " of " not in name and name != _FOLD
+
+
+def _tables(merged: Frame | Shards, make: Callable[[Frame], Mapping[str, Frame]]) -> Tables:
+    """The tables that `make` gives of a summary, or of each of its shards."""
+    if isinstance(merged, Frame):
+        return Tables(make(merged))
+    return Tables.joined(
+        each_piece(merged.held, lambda shard: {n: keep(f) for n, f in make(shard).items()})
+    )
+
+
+def _rows_of(tables: Tables, name: str, rows: Column) -> Frame:
+    return tables[name].take(rows) if len(tables.pieces(name)) == 1 else tables.take(name, rows)
 
 
 def _planned(columns: Sequence[ColumnSchema]) -> tuple[list[str], list[ColumnSchema]]:
@@ -109,25 +128,32 @@ class JoinGroupby(_ByKey):
         wanted = {name: (column, self._of_values) for name, column in values.items()}
         return summaries.summarize(vocabulary.key_frame(keys), wanted)
 
-    def finish(self, backend: Backend, columns: Sequence[ColumnSchema], merged: Frame) -> State:
+    def finish(
+        self, backend: Backend, columns: Sequence[ColumnSchema], merged: Frame | Shards
+    ) -> State:
         names, values = _planned(columns)
-        keys, summary = _in_key_order(merged)
-        found = [summary[summaries.SIZE]] if "count" in self.stats else []
-        for column in values:
-            for which in self._of_values:
-                result = summaries.statistic(summary, column.name, which)
-                found.append(result.fill_null(0) if which == "sum" else result)
-        pairs = zip(self.output_columns(columns), found, strict=True)
-        table = Frame(backend, {output.name: each.cast(output.type) for output, each in pairs})
-        types = {name: type_name(column.type) for name, column in table.columns.items()}
-        params = {"name": self.name_sep.join(names), "types": types}
-        return State(params, Tables({VOCABULARY: keys, _VALUES: table}))
+        outputs = self.output_columns(columns)
+
+        def tables_of(shard: Frame) -> dict[str, Frame]:
+            keys, summary = _in_key_order(shard)
+            found = [summary[summaries.SIZE]] if "count" in self.stats else []
+            for column in values:
+                for which in self._of_values:
+                    result = summaries.statistic(summary, column.name, which)
+                    found.append(result.fill_null(0) if which == "sum" else result)
+            pairs = zip(outputs, found, strict=True)
+            table = Frame(backend, {output.name: each.cast(output.type) for output, each in pairs})
+            return {VOCABULARY: keys, _VALUES: table}
+
+        tables = _tables(merged, tables_of)
+        types = {name: type_name(each.type) for name, each in tables[_VALUES].columns.items()}
+        return State({"name": self.name_sep.join(names), "types": types}, tables)
 
     def refine(self, output: ColumnSchema, params: Mapping[str, Any]) -> ColumnSchema:
         return ColumnSchema(output.name, parse_type(params["types"][output.name]))
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        return list(state.tables[_VALUES].take(_find(frame, state)).columns.values())
+        return list(_rows_of(state.tables, _VALUES, _find(frame, state)).columns.values())
 
 
 def _type_of(statistic: str, kind: pa.DataType) -> pa.DataType:
@@ -212,29 +238,33 @@ class TargetEncoding(_ByKey):
         return summaries.summarize(by_fold, {n: (c, ["mean"]) for n, c in targets.items()})
 
     def finish(
-        self, backend: Backend, columns: Sequence[ColumnSchema], merged: Frame | None
+        self, backend: Backend, columns: Sequence[ColumnSchema], merged: Frame | Shards | None
     ) -> State:
         if merged is None:
             return State({})
         names, targets = _planned(columns)
-        keys, whole = _in_key_order(summaries.merge([merged.select(_but(merged, _FOLD))]))
-        whole_by_fold, own = self._by_fold(keys, whole, merged)
-        means, values, folds = {}, {}, {}
-        for target, output in zip(targets, self.output_columns(columns), strict=True):
-            labels = f"total of {target.name}", f"count of {target.name}"
-            total, count = (whole[label].cast(_FLOAT).fill_null(0) for label in labels)
-            means[output.name] = mean = self._mean(target.name, total, count)
-            values[output.name] = self._smoothed(total, count, mean).cast(output.type)
-            others = (
-                whole_by_fold[label].fill_null(0).arithmetic("-", own[label].fill_null(0))
-                for label in labels
-            )
-            total, count = (each.cast(_FLOAT) for each in others)
-            folds[output.name] = self._smoothed(total, count, mean).cast(output.type)
-        tables = {VOCABULARY: keys, _VALUES: Frame(backend, values)}
-        if self._folds > 1:
-            tables[_FOLDS] = Frame(backend, folds)
-        return State({"name": self.name_sep.join(names), "means": means}, Tables(tables))
+        pairs = list(zip(targets, self.output_columns(columns), strict=True))
+        means = {output.name: self._mean(target.name, merged) for target, output in pairs}
+
+        def tables_of(shard: Frame) -> dict[str, Frame]:
+            keys, whole = _in_key_order(summaries.merge([shard.select(_but(shard, _FOLD))]))
+            whole_by_fold, own = self._by_fold(keys, whole, shard)
+            values, folds = {}, {}
+            for target, output in pairs:
+                labels, mean = _labels(target.name), means[output.name]
+                total, count = (whole[label].cast(_FLOAT).fill_null(0) for label in labels)
+                values[output.name] = self._smoothed(total, count, mean).cast(output.type)
+                others = (
+                    whole_by_fold[label].fill_null(0).arithmetic("-", own[label].fill_null(0))
+                    for label in labels
+                )
+                total, count = (each.cast(_FLOAT) for each in others)
+                folds[output.name] = self._smoothed(total, count, mean).cast(output.type)
+            tables = {VOCABULARY: keys, _VALUES: Frame(backend, values)}
+            return tables | ({_FOLDS: Frame(backend, folds)} if self._folds > 1 else {})
+
+        params = {"name": self.name_sep.join(names), "means": means}
+        return State(params, _tables(merged, tables_of))
 
     def _by_fold(self, keys: Frame, whole: Frame, by_fold: Frame) -> tuple[Frame, Frame]:
         """A row for each key and fold: the key's summary, and that of the fold alone."""
@@ -247,12 +277,19 @@ class TargetEncoding(_ByKey):
         wanted = [*keys.take(key_of).columns.values(), place.arithmetic("%", self._folds)]
         return whole.take(key_of), by_fold.take(index.find(wanted))
 
-    def _mean(self, target: str, total: Column, count: Column) -> float:
+    def _mean(self, target: str, merged: Frame | Shards) -> float:
         given = self.target_mean
         mean = given.get(target) if isinstance(given, dict) else given
-        if mean is None and not count.sum():
+        if mean is not None:
+            return float(mean)
+
+        def sums(shard: Frame) -> list[float]:
+            return [shard[label].cast(_FLOAT).fill_null(0).sum() for label in _labels(target)]
+
+        total, count = map(sum, zip(*each_piece(pieces_of(merged), sums), strict=True))
+        if not count:
             raise InputError(f"The target `{target}` has no values to take a mean of.")
-        return float(total.sum() / count.sum() if mean is None else mean)
+        return float(total / count)
 
     def _smoothed(self, total: Column, count: Column, mean: float) -> Column:
         weight = count.arithmetic("+", self.p_smooth)
@@ -263,13 +300,20 @@ class TargetEncoding(_ByKey):
         if "means" not in state.params:
             return [self._fold(frame[ROW]).cast_unchecked(pa.uint8())]
         found = _find(frame, state)
-        values = state.tables[_VALUES].take(found).columns
+        values = _rows_of(state.tables, _VALUES, found).columns
         if self._folds > 1 and frame[ROW].null_count < frame.rows:
-            places = found.arithmetic("*", self._folds).arithmetic("+", self._fold(frame[ROW]))
-            out_of_fold = state.tables[_FOLDS].take(places)
+            # All pieces together may have more rows than an int32 counts.
+            found = found.cast(pa.int64()) if len(state.tables.pieces(_FOLDS)) > 1 else found
+            folds = self._fold(frame[ROW]).cast(found.type)
+            places = found.arithmetic("*", self._folds).arithmetic("+", folds)
+            out_of_fold = _rows_of(state.tables, _FOLDS, places)
             fitted_on = frame[ROW].is_valid()
             values = {name: out_of_fold[name].where(fitted_on, c) for name, c in values.items()}
         return [column.fill_null(state.params["means"][name]) for name, column in values.items()]
+
+
+def _labels(target: str) -> tuple[str, str]:
+    return f"total of {target}", f"count of {target}"
 
 
 def _but(frame: Frame, name: str) -> list[str]:

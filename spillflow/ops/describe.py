@@ -9,8 +9,9 @@ from pydantic import PrivateAttr
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.types import is_number, type_name
+from spillflow.engine.shards import Shards, each_piece, merge_sharded, pieces_of
 from spillflow.engine.state import State, Tables
-from spillflow.engine.statistics import Moments, count_values, merge_counts
+from spillflow.engine.statistics import Moments, count_values
 from spillflow.ops import vocabulary
 from spillflow.ops.base import FittedOperator, only, register
 from spillflow.ops.ranges import Range, merge_ranges
@@ -95,10 +96,10 @@ class DataStats(_Observer):
             "range": merge_ranges(each("range")),
             "moments": Moments.merge(each("moments")),
         }
-        names = partials[0].tables.by_name
-        return State(
-            params, Tables({n: merge_counts([p.tables[n] for p in partials]) for n in names})
-        )
+        if not partials[0].tables.by_name:
+            return State(params)
+        counts = merge_sharded([Shards(part.tables.by_name.values()) for part in partials])
+        return State(params, Tables.in_pieces("counts", pieces_of(counts)))
 
     def finish(self, backend: Backend, columns: Sequence[ColumnSchema], merged: State) -> State:
         found, moments = merged.params, merged.params["moments"]
@@ -114,5 +115,6 @@ class DataStats(_Observer):
             "dtype": type_name(columns[0].type),
         }
         if merged.tables.by_name:
-            figures["cardinality"] = merged.tables["counts"].rows
+            pieces = merged.tables.by_name.values()
+            figures["cardinality"] = sum(each_piece(pieces, lambda counts: counts.rows))
         return State({"figures": figures})

@@ -1,5 +1,6 @@
 """Operators that work from where values lie: their range, their median, or given boundaries."""
 
+import bisect
 import dataclasses
 import itertools
 import math
@@ -12,9 +13,11 @@ from pydantic import field_serializer
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.types import integer_range, leaf_type, with_leaf_type
+from spillflow.engine.shards import Shards, each_piece, merge_sharded, sorted_pieces
 from spillflow.engine.state import State
-from spillflow.engine.statistics import COUNT, count_values, merge_counts
+from spillflow.engine.statistics import COUNT, count_values
 from spillflow.errors import ConfigError, InputError
+from spillflow.memory.kept import use
 from spillflow.ops import vocabulary
 from spillflow.ops.base import FittedOperator, Operator, only, register
 from spillflow.ops.numeric import fill, filled_columns
@@ -99,17 +102,21 @@ class FillMedian(FittedOperator):
         values = vocabulary.as_key(only(frame).leaves())
         return count_values(vocabulary.key_frame([values.filter(values.is_valid())]))
 
-    def merge(self, partials: Sequence[Frame]) -> Frame:
-        return merge_counts(partials)
+    def merge(self, partials: Sequence[Frame | Shards]) -> Frame | Shards:
+        return merge_sharded(partials)
 
-    def finish(self, backend: Backend, columns: Sequence[ColumnSchema], merged: Frame) -> State:
-        if not merged.rows:
+    def finish(
+        self, backend: Backend, columns: Sequence[ColumnSchema], merged: Frame | Shards
+    ) -> State:
+        if isinstance(merged, Shards):
+            pieces = sorted_pieces(merged.held, lambda frame: frame, {"value": False})
+        else:
+            pieces = [merged.take(backend.sort_order([merged["value"]])) if merged.rows else merged]
+        sizes = each_piece(pieces, lambda counts: counts[COUNT].sum() if counts.rows else 0)
+        if not (total := sum(sizes)):
             return State({"median": None})
-        counts = merged.take(backend.sort_order([merged["value"]]))
-        total, kind = counts[COUNT].sum(), counts["value"].type
-        middle = backend.column(pa.array([(total - 1) // 2, total // 2]))
-        places = backend.numbers.count_up_to(counts[COUNT].cumulative_sum(), middle)
-        low, high = counts["value"].take(places).to_list()
+        middle = [_at_rank(pieces, sizes, rank) for rank in ((total - 1) // 2, total // 2)]
+        kind, (low, high) = middle[0].type, (each.to_list()[0] for each in middle)
         if pa.types.is_floating(kind):
             return State({"median": low if low == high else low / 2 + high / 2})
         if pa.types.is_decimal(kind):
@@ -127,6 +134,16 @@ class FillMedian(FittedOperator):
         elif pa.types.is_integer(kind) and median is not None:
             median = math.floor(median)
         return fill(column, median, self.add_binary_cols)
+
+
+def _at_rank(pieces: Sequence[Any], sizes: Sequence[int], rank: int) -> Column:
+    """The one value at that rank, from 0, given sorted counts and the total of each piece."""
+    starts = [0, *itertools.accumulate(sizes)]
+    index = bisect.bisect_right(starts, rank) - 1
+    counts: Frame = use(pieces[index])
+    backend = counts.backend
+    within = backend.column(pa.array([rank - starts[index]]))
+    return counts["value"].take(backend.numbers.count_up_to(counts[COUNT].cumulative_sum(), within))
 
 
 @register

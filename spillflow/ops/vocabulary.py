@@ -129,17 +129,7 @@ def find(tables: Tables, name: str, keys: Sequence[Column]) -> Column:
 
 def values_at(tables: Tables, rows: Column) -> list[Column]:
     """The keys in those int64 rows of the vocabulary; null for a row that it does not have."""
-    values: list[Column] = []
-    for piece in tables.pieces(VOCABULARY):
-        with briefly():
-            known = tables[piece]
-            inside = rows.compare(">=", 0) & rows.compare("<", known.rows)
-            here = rows.backend.take(keys_of(known), rows.where(inside).cast_unchecked(pa.int32()))
-            values = (
-                [a.where(inside, b) for a, b in zip(here, values, strict=True)] if values else here
-            )
-            rows = rows.arithmetic("-", known.rows)
-    return values
+    return keys_of(tables.take(VOCABULARY, rows))
 
 
 def _find_in(known: Sequence[Column], indexes: Tables, name: str, keys: Sequence[Column]) -> Column:

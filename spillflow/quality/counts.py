@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
+from spillflow.engine.shards import Shards, each_piece, gathered, pieces_of
 from spillflow.engine.state import State, Tables
 from spillflow.engine.statistics import COUNT
 from spillflow.quality.base import EXAMPLES, CountsQuestion
@@ -141,8 +142,10 @@ class Repeated(CountsQuestion):
         keys = counts.select(name for name in counts.names if name != COUNT)
         return keys.filter(counts[COUNT].compare(">", 1))
 
-    def merge(self, partials: Sequence[Frame]) -> Frame:
-        return partials[0].backend.concat(partials)
+    def merge(self, partials: Sequence[Frame | Shards]) -> Frame | Shards:
+        return gathered(partials)
 
-    def finish(self, backend: Backend, merged: Frame) -> State:
-        return State({"size": merged.rows}, Tables({"keys": merged}))
+    def finish(self, backend: Backend, merged: Frame | Shards) -> State:
+        pieces = pieces_of(merged)
+        size = sum(each_piece(pieces, lambda keys: keys.rows))
+        return State({"size": size}, Tables.in_pieces("keys", pieces))

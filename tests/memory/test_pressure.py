@@ -8,7 +8,8 @@ import pyarrow as pa
 import pytest
 from distributed import Client, LocalCluster
 
-from spillflow.engine import Executor
+from spillflow.engine import Executor, shards
+from spillflow.engine.state import Tables
 from spillflow.memory import kept
 from spillflow.memory.plugin import give_stores
 from spillflow.memory.pressure import OutOfMemoryError, with_room
@@ -61,6 +62,59 @@ def test_a_vocabulary_larger_than_the_device_is_sharded(
     known = expected["c"].to_numpy() > 2
     assert values.filter(known).equals(data["c"].filter(known))
     assert values.null_count == (~known).sum()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"op": "fill_median"},
+        {"op": "data_stats"},
+        {"op": "target_encoding", "target": "y"},
+        {"op": "join_groupby", "cont_cols": ["y"], "stats": ["count", "std", "max"]},
+    ],
+    ids=lambda step: step["op"],
+)
+def test_statistics_by_key_larger_than_the_device_are_sharded(
+    executor, make_store, tmp_path, monkeypatch, step
+):
+    data = skewed(text=False).append_column("y", pa.array(np.arange(120_000) % 7))
+    steps, roomy = [{**step, "columns": ["c"]}], Executor("cpu")
+    whole = fit_steps(roomy, steps, data)
+    expected = whole.transform(partitioned(data)).to_arrow(roomy)
+    regroup, counts = shards._regroup, []
+    monkeypatch.setattr(shards, "_regroup", lambda *a: counts.append(a[2]) or regroup(*a))
+    make_store(executor.backend, device_limit=MIB + MIB // 2)
+    fitted = fit_steps(executor, steps, data, parts=10)
+    assert max(counts) > 4
+    assert_tables_equal(fitted.transform(partitioned(data, 3)).to_arrow(executor), expected)
+    if step["op"] == "data_stats":
+        (found,), (wanted,) = fitted.params.values(), whole.params.values()
+        assert found["figures"] == pytest.approx(wanted["figures"])
+
+    save_fitted(fitted, executor, tmp_path / "state")
+    kept.install(None)
+    loaded = load_fitted(fitted.program, executor, tmp_path / "state")
+    assert_tables_equal(loaded.transform(partitioned(data)).to_arrow(executor), expected)
+
+
+def test_repeated_values_larger_than_the_device_are_probed_in_pieces(
+    project, make_store, monkeypatch
+):
+    values = np.random.default_rng(0).integers(0, 200_000, 240_000)
+    for i, part in enumerate(np.split(values, 6)):
+        project.add(i, x=part)
+    unique = {"type": "expect_column_values_to_be_unique", "kwargs": {"column": "x"}}
+    project.configure(
+        source={"part_size": "330kB"},
+        validate={"on_failure": "quarantine", "expectations": [unique]},
+    )
+    in_pieces, counts = Tables.in_pieces, []
+    monkeypatch.setattr(Tables, "in_pieces", lambda *a: counts.append(len(a[1])) or in_pieces(*a))
+    make_store(project.executor.backend, device_limit=MIB + MIB // 2)
+    project.executor.part_size = 330_000
+    project.run()
+    assert max(counts) > 1
+    assert project.column("x") == values[np.bincount(values)[values] == 1].tolist()
 
 
 def test_a_pipeline_that_shuffles_gives_the_same_rows_and_reports_its_tiers(

@@ -11,6 +11,7 @@ import pyarrow as pa
 from spillflow.backend import Column
 from spillflow.backend.column import Comparison
 from spillflow.errors import ConfigError
+from spillflow.memory.kept import briefly
 from spillflow.quality.base import RowsQuestion, Steps, Verdict, ask, evaluates
 from spillflow.quality.counts import Repeated, key_frame, keys_of
 from spillflow.quality.rows import ColumnsCheck, Count, RowCheck, spread_over
@@ -50,9 +51,18 @@ class Unique(_Learning):
     def breaks(self, view: View) -> Column | None:
         if self.learned is None:
             return None
-        tables = view.held[self.learned].tables
-        lookup = tables.derived("index", lambda: view.backend.lookup(keys_of(tables["keys"])))
-        return lookup.find(keys_of(key_frame(view, self.scope.columns))).compare(">=", 0)
+        tables, backend = view.held[self.learned].tables, view.backend
+        keys = keys_of(key_frame(view, self.scope.columns))
+        if len(tables.by_name) == 1:
+            lookup = tables.derived("index", lambda: backend.lookup(keys_of(tables["keys"])))
+            return lookup.find(keys).compare(">=", 0)
+        # An index for every piece would not fit, so each is built for this probe alone.
+        found = backend.full(False, view.rows, pa.bool_())
+        for name in tables.by_name:
+            with briefly():
+                if (piece := tables[name]).rows:
+                    found = found | backend.lookup(keys_of(piece)).find(keys).compare(">=", 0)
+        return found
 
 
 @evaluates("expect_compound_columns_to_be_unique")
