@@ -74,7 +74,13 @@ class Prefect:
         self.url, self.env = url, env
 
     def request(self, method, path, body=None):
-        response = httpx.request(method, self.url + path, json=body, trust_env=False, timeout=60)
+        options = {"json": body, "trust_env": False, "timeout": 60}
+        for pause in (0, 1, 2, 4, 8):
+            time.sleep(pause)
+            response = httpx.request(method, self.url + path, **options)
+            # While its SQLite database is locked, the server asks its clients to try again.
+            if response.status_code != httpx.codes.SERVICE_UNAVAILABLE:
+                break
         return response.raise_for_status().json() if response.content else None
 
     def get(self, path):
