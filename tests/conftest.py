@@ -86,13 +86,13 @@ def several_workers(backend_name, pytestconfig, tmp_path_factory):
 def executor(backend_name, several_workers, request):
     """Runs tasks in this process, or on the workers of `--workers-per-gpu`.
 
-    A patch would not reach those, so a test that takes `monkeypatch` stays in this process.
+    A patch or a store that is made here would not reach those, so tests that take one stay here.
 
     Work that leaves the GPU for the host leaves a note, and a note that the test did not take
     with `executor.notes()` fails it.
     """
-    patches = "monkeypatch" in inspect.signature(request.function).parameters
-    here = patches or request.node.get_closest_marker("in_process")
+    local = {"monkeypatch", "make_store"} & inspect.signature(request.function).parameters.keys()
+    here = local or request.node.get_closest_marker("in_process")
     made = Executor(backend_name, None if here else several_workers)
     yield made
     assert made.notes() == []

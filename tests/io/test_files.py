@@ -61,6 +61,7 @@ def test_files_that_are_not_one_table_are_refused(tmp_path, name, content, words
         scanned(tmp_path)
 
 
+@pytest.mark.in_process
 def test_urls_are_read_through_fsspec(executor, tmp_path):
     data, root = pa.table({"n": range(500)}), f"memory://{uuid.uuid4().hex}"
     parquet = write_parquet(tmp_path / "a", data, row_group_size=100).read_bytes()
