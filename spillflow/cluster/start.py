@@ -11,7 +11,7 @@ from distributed import LocalCluster
 
 from spillflow.cluster.devices import SHARING_VARIABLE, Gpu, named_gpus
 from spillflow.cluster.spec import ClusterSpec
-from spillflow.cluster.worker import GPU_ENVIRONMENT
+from spillflow.cluster.worker import CPU_ENVIRONMENT, GPU_ENVIRONMENT
 from spillflow.config.cluster import ClusterConfig
 from spillflow.errors import ConfigError, SpillflowError, causes
 
@@ -44,7 +44,7 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
             if spec.backend == "gpu":
                 cluster = _cuda_cluster(config, spec, gpus, options)
             else:
-                cluster = LocalCluster(processes=True, **options)
+                cluster = LocalCluster(processes=True, env=_unless_set(CPU_ENVIRONMENT), **options)
         except (RuntimeError, OSError) as error:
             *_, cause = causes(error)
             raise SpillflowError(f"The cluster did not start: {cause}") from error
@@ -52,12 +52,16 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
             yield cluster
 
 
+def _unless_set(defaults: dict[str, str]) -> dict[str, str]:
+    return {name: os.environ.get(name, value) for name, value in defaults.items()}
+
+
 def _cuda_cluster(
     config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu], options: dict[str, Any]
 ) -> Any:
     from dask_cuda import LocalCUDACluster
 
-    environment = {name: os.environ.get(name, value) for name, value in GPU_ENVIRONMENT.items()}
+    environment = _unless_set(GPU_ENVIRONMENT)
     # Devices are given by NVML's numbers, which are CUDA's only in this order.
     environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     if config.spill == "cudf":

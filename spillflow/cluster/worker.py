@@ -18,6 +18,12 @@ GPU_ENVIRONMENT = {
 }
 """Defaults for GPU workers. A variable that is set already wins."""
 
+CPU_ENVIRONMENT = {
+    # Buffers from another worker arrive at any offset, and Arrow would warn of each in a join.
+    "ACERO_ALIGNMENT_HANDLING": "reallocate",
+}
+"""The same for CPU workers."""
+
 _TASK_MODULES = (
     "spillflow.io",
     "spillflow.publish.write",
