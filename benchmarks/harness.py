@@ -58,13 +58,17 @@ def positive(text: str) -> int:
 
 
 def parse(
-    parser: argparse.ArgumentParser, peers: Sequence[str], cpu_peer: str
+    parser: argparse.ArgumentParser, peers: Sequence[str], cpu_peer: str, alone_on_gpu: bool = False
 ) -> argparse.Namespace:
-    """Adds the options that every comparison has, and applies them. The first peer is the GPU's."""
+    """Adds the options that every comparison has, and applies them.
+
+    By default the first peer runs beside the GPU backend, unless that is `alone_on_gpu`.
+    """
+    gpu_peers = [] if alone_on_gpu else [peers[0]]
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("folder", type=Path, help="for the data and outputs, such as /dev/shm")
     parser.add_argument("--repeats", type=positive, default=3)
-    parser.add_argument("--peers", nargs="*", choices=peers, help=f"default: {peers[0]}")
+    parser.add_argument("--peers", nargs="*", choices=peers, help=f"default: {gpu_peers}")
     parser.add_argument("--cpu", action="store_true", help=f"the CPU backend, beside {cpu_peer}")
     parser.add_argument("--cores", type=positive, help="confine every process to so many cores")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for each process")
@@ -74,7 +78,7 @@ def parse(
     arguments.folder = arguments.folder.absolute()
     arguments.set.insert(0, f"cluster.gpus={0 if arguments.cpu else 1}")
     if arguments.peers is None:
-        arguments.peers = [cpu_peer if arguments.cpu else peers[0]]
+        arguments.peers = [cpu_peer] if arguments.cpu else gpu_peers
     if arguments.cores:
         cores = sorted(os.sched_getaffinity(0))
         if arguments.cores > len(cores):
