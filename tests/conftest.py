@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import logging
 import os
 import uuid
 from pathlib import Path
@@ -71,11 +72,15 @@ def several_workers(backend_name, pytestconfig, tmp_path_factory):
         yield None
         return
     config = ClusterConfig(**cluster_for(backend_name), cpu_workers=count)
+    levels = {handler: handler.level for handler in logging.getLogger().handlers}
     with contextlib.ExitStack() as stack:
         with pytest.MonkeyPatch.context() as patch:
             # Tests that start clusters of their own must not queue behind this one.
             patch.setenv("SPILLFLOW_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
             provided = stack.enter_context(provide_cluster(config, 60, print))
+        # A cluster silences the handlers on Dask's logger, and those of `caplog` are among them.
+        for handler, level in levels.items():
+            handler.setLevel(level)
         client = stack.enter_context(Client(provided.target, set_as_default=False))
         provided.executor(client)
         assert len(client.nthreads()) == count
