@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from spillflow.backend.base import ROW_GROUP_ROWS, Aggregation, Backend, Compression, Lookup
 from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
+from spillflow.backend.cpu.integers import packed_order, tally
 from spillflow.backend.cpu.lookup import CpuLookup
 from spillflow.backend.cpu.numbers import CpuNumbers
 from spillflow.backend.cpu.summary import summarize
@@ -65,6 +66,9 @@ class CpuBackend(Backend):
     def sort_order(
         self, keys: Sequence[Column], descending: Sequence[bool] | None = None
     ) -> Column:
+        packed = packed_order(list(map(values_of, keys)), descending or [False] * len(keys))
+        if packed is not None:
+            return CpuColumn(pa.array(packed))
         arrays, orders = {}, []
         for i, key in enumerate(keys):
             order = "descending" if descending and descending[i] else "ascending"
@@ -77,6 +81,12 @@ class CpuBackend(Backend):
         return CpuColumn(pc.sort_indices(pa.table(arrays), orders).cast(pa.int32()))
 
     def aggregate(self, keys: Frame, values: Mapping[str, tuple[Column, Aggregation]]) -> Frame:
+        if len(keys.columns) == len(values) == 1:
+            ((key_name, key),), ((name, (column, how)),) = keys.columns.items(), values.items()
+            adds = how == "sum" and column.type == pa.int64() and not column.null_count
+            if pa.types.is_integer(key.type) and (adds or how == "size"):
+                distinct, totals = tally(values_of(key), values_of(column) if adds else None)
+                return Frame(self, {key_name: CpuColumn(distinct), name: CpuColumn(totals)})
         key_arrays = _numbered(list(keys.columns.values()), "key")
         value_arrays = _numbered([column for column, _ in values.values()], "value")
         requests = [

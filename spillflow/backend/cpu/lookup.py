@@ -25,12 +25,22 @@ class _Positions:
             self._index.get_indexer(np.zeros(1, self._index.dtype))
 
     def of(self, values: pa.Array) -> pa.Array:
+        if self._index is None and len(values) < len(self._distinct):
+            return self._by_scanning(values)
         if self._index is None:
             return pc.index_in(values, self._distinct).fill_null(-1)
         found = self._index.get_indexer(values.fill_null(0).to_numpy()).astype(np.int32)
         if values.null_count:
             found[values.is_null().to_numpy(zero_copy_only=False)] = -1
         return pa.array(found)
+
+    def _by_scanning(self, values: pa.Array) -> pa.Array:
+        """Builds the hash table over the smaller side."""
+        encoded = values.dictionary_encode(null_encoding="encode")
+        codes = pc.index_in(self._distinct, encoded.dictionary)
+        places = np.full(len(encoded.dictionary), -1, np.int32)
+        places[codes.drop_null().to_numpy()] = pc.indices_nonzero(codes.is_valid()).to_numpy()
+        return pa.array(places).take(encoded.indices)
 
 
 def _pairs(first: pa.Array, second: pa.Array) -> pa.Array:
