@@ -1,9 +1,9 @@
 """`spillflow run`."""
 
 import argparse
-import gc
 
 from spillflow.cli import options
+from spillflow.startup import loading_libraries
 
 
 def register(commands: options.Commands) -> None:
@@ -17,10 +17,11 @@ def register(commands: options.Commands) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     """Plans before Prefect is even imported, so that a mistake costs no server and no cluster."""
-    from spillflow.cli.logs import show_logs
-    from spillflow.pipeline.plan import Idle
-    from spillflow.pipeline.session import plan_patiently, settle
-    from spillflow.report.progress import Reporter
+    with loading_libraries():
+        from spillflow.cli.logs import show_logs
+        from spillflow.pipeline.plan import Idle
+        from spillflow.pipeline.session import plan_patiently, settle
+        from spillflow.report.progress import Reporter
 
     loaded = options.load(arguments)
     show_logs()
@@ -28,13 +29,12 @@ def run(arguments: argparse.Namespace) -> None:
     if isinstance(plan, Idle):
         summary = settle(plan, Reporter())
     else:
-        plan.check()
-        from spillflow.cli.server import ensure_server
-        from spillflow.flows.pipeline import pipeline
+        with loading_libraries():
+            plan.check()  # imports Great Expectations
+            from spillflow.cli.server import ensure_server
+            from spillflow.flows.pipeline import pipeline
 
-        ensure_server()
-        # Full collections would visit every object of the libraries, while the scheduler waits.
-        gc.freeze()
+            ensure_server()
         summary = pipeline(
             config=str(loaded.path.absolute()),
             profile=arguments.profile,

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from spillflow.backend import BackendName, get_backend
+from spillflow.startup import loading_libraries
 from spillflow.version import __version__
 
 GPU_ENVIRONMENT = {
@@ -60,12 +61,12 @@ def prepare_worker(name: BackendName) -> None:
     """Pays the costs of first use, which a task would pay while the other threads wait."""
     if name in _prepared:
         return
-    for module in (*_TASK_MODULES, "spillflow.workflow"):
-        importlib.import_module(module)
+    with loading_libraries():
+        for module in (*_TASK_MODULES, "spillflow.workflow"):
+            importlib.import_module(module)
     if name == "gpu":
         _load_kernels()
-    # The libraries' objects live as long as the worker, and each full collection would visit them.
-    gc.freeze()
+        gc.freeze()
     _prepared.add(name)
 
 

@@ -1,0 +1,22 @@
+"""Keeping the garbage collector out of a process's start."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def loading_libraries() -> Iterator[None]:
+    """No collection runs in this block, and no later one visits what it made.
+
+    Libraries' objects live as long as the process, and each full collection would go through all
+    of them while every thread waits.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        if was_enabled:
+            gc.enable()
