@@ -19,6 +19,11 @@ _DASK_SETTINGS = {
     # The sampling profiler takes the interpreter lock from the worker's threads.
     "distributed.worker.profile.enabled": False,
 }
+# Under Dask's threshold of 64 kB, every temporary column is mapped anew, page by page.
+_CPU_ALLOCATOR = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 * 2**20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 * 2**20,
+}
 
 
 @contextmanager
@@ -44,7 +49,9 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
             if spec.backend == "gpu":
                 cluster = _cuda_cluster(config, spec, gpus, options)
             else:
-                cluster = LocalCluster(processes=True, env=_unless_set(CPU_ENVIRONMENT), **options)
+                with dask.config.set(_CPU_ALLOCATOR):
+                    environment = _unless_set(CPU_ENVIRONMENT)
+                    cluster = LocalCluster(processes=True, env=environment, **options)
         except (RuntimeError, OSError) as error:
             *_, cause = causes(error)
             raise SpillflowError(f"The cluster did not start: {cause}") from error

@@ -17,22 +17,22 @@ def _distances(values: _Array, descending: bool) -> tuple[_Array, int]:
 
 
 def packed_order(keys: Sequence[pa.Array], descending: Sequence[bool]) -> _Array | None:
-    """The stable order of integer keys without nulls, if they fit one word with a position."""
+    """The stable order of integer keys without nulls, if each fits one word with a position."""
     rows = len(keys[0])
     if not rows or any(key.null_count or not pa.types.is_integer(key.type) for key in keys):
         return None
-    used = position_bits = (rows - 1).bit_length()
-    words = np.arange(rows, dtype=np.uint64)
+    position_bits, order = (rows - 1).bit_length(), None
     for key, down in zip(keys[::-1], descending[::-1], strict=True):
-        distances, bits = _distances(key.to_numpy(), down)
-        if used + bits > 64:
+        words, bits = _distances(key.to_numpy(), down)
+        if position_bits + bits > 64:
             return None
-        distances <<= np.uint64(used)
-        words |= distances
-        used += bits
-    words.sort()
-    words &= np.uint64(2**position_bits - 1)
-    return words.astype(np.int32)
+        words = words if order is None else words.take(order)
+        words <<= np.uint64(position_bits)
+        words |= np.arange(rows, dtype=np.uint64)
+        words.sort()
+        words &= np.uint64(2**position_bits - 1)
+        order = words.astype(np.int32) if order is None else order.take(words.view(np.int64))
+    return order
 
 
 def tally(key: pa.Array, weights: pa.Array | None) -> tuple[pa.Array, pa.Array]:
