@@ -16,6 +16,7 @@ from spillflow.memory.pressure import OutOfMemoryError, with_room
 from spillflow.memory.settings import StoreSettings
 from spillflow.ops import LogOp, vocabulary
 from spillflow.workflow import load_fitted, save_fitted
+from tests.matrix.conftest import Matrices
 from tests.memory.stand_in import StandInPlugin
 from tests.project import CATEGORIFY, NOT_NULL, Project
 from tests.support import assert_tables_equal, fit_steps, partitioned, run_steps
@@ -146,6 +147,18 @@ def test_a_pipeline_that_shuffles_gives_the_same_rows_and_reports_its_tiers(
     )
     assert spill["host"]["peak_bytes"] <= 2 * MIB
     assert "<td>disk</td>" in next(project.root.rglob("report.html")).read_text()
+
+
+def test_arrays_larger_than_the_device_spill_between_iterations(executor, make_store, tmp_path):
+    a, b = np.random.default_rng(0).random((2, 8192, 64))
+    project = Matrices(tmp_path, executor).arrays(A=a, B=b).configure(source={"part_size": "1MB"})
+    make_store(executor.backend, device_limit=2 * MIB, host_limit=4 * MIB)
+    executor.cache_size = 2**30
+    project.assign("B", "A + B / mean(B, axis=0)", iterations=3).run()
+    for _ in range(3):
+        b = a + b / b.mean(axis=0)
+    np.testing.assert_allclose(project.result("B"), b, rtol=1e-12)
+    assert all(project.manifest()["spill"][tier]["bytes_out"] for tier in ("host", "disk"))
 
 
 def test_a_task_that_runs_out_of_memory_is_tried_again_alone():
