@@ -24,6 +24,8 @@ def table_nodes(plan: Plan, work: Work, gate: GateReport) -> Iterator[Node]:
     files = _counted(len(scan.files), f"{scan.format} file")
     size = f"{files}, {_counted(len(scan.schema), 'column')}"
     yield Node("ingest", _last_names(config.source.paths), size)
+    for name, further in plan.further.items():
+        yield Node("ingest", name, _counted(len(further.files), f"{further.format} file"))
     of_output = sum(rule.of_output for rule in work.rules)
     checks = len(work.rules) - of_output + len(work.drifts)
     mode = f"on failure: {config.validation.on_failure}" if checks else ""
@@ -33,8 +35,6 @@ def table_nodes(plan: Plan, work: Work, gate: GateReport) -> Iterator[Node]:
     for line in work.program.describe() or ["no steps"]:
         op, _, columns = line.partition(": ")
         yield Node("transform", op, columns)
-    for name, further in plan.further.items():
-        yield Node("transform", f"with {name}", _counted(len(further.files), "further file"))
     if of_output:
         yield Node("transform", _counted(of_output, "expectation"), "of the output")
     columns = _counted(len(work.program.schema), "column")
