@@ -29,6 +29,11 @@ class BaseConfig(Model):
     """Retries and time-outs."""
 
 
+def is_operational(key: object) -> bool:
+    """Whether a top-level key says how a pipeline is run. Those are listed after the others."""
+    return key in BaseConfig.model_fields and key != "name"
+
+
 class PipelineConfig(BaseConfig):
     """A pipeline over tables. Only `source` and `export` are required."""
 

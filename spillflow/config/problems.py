@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from spillflow.config.pipeline import is_operational
 from spillflow.config.transform import Step, StepKeys
 from spillflow.errors import ConfigError, Key, suggest
 from spillflow.ops import REGISTRY
@@ -23,7 +24,8 @@ _EXPECTED = {
 def explain(error: ValidationError, model: type[BaseModel], values: Any) -> list[ConfigError]:
     """One error for each place that is wrong."""
     by_key: dict[Key, list[ErrorDetails]] = {}
-    for detail in error.errors(include_url=False):
+    found = error.errors(include_url=False)
+    for detail in sorted(found, key=lambda each: any(map(is_operational, each["loc"][:1]))):
         by_key.setdefault(_place(detail, values), []).append(detail)
     # Where one branch of a union got further into the value, the others' complaints are noise.
     for key in list(by_key):

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from spillflow.config.matrix import MatrixConfig
-from spillflow.config.pipeline import BaseConfig, PipelineConfig
+from spillflow.config.pipeline import BaseConfig, PipelineConfig, is_operational
 
 _INTRODUCTION = """\
 # Config reference
@@ -53,10 +53,15 @@ def _choices(annotation: Any) -> Iterator[str]:
             yield from _choices(argument)
 
 
+def _fields(model: type[BaseModel]) -> list[tuple[str, FieldInfo]]:
+    top = issubclass(model, BaseConfig)
+    return sorted(model.model_fields.items(), key=lambda item: top and is_operational(item[0]))
+
+
 def table_of(model: type[BaseModel], leaving_out: Collection[str] = ()) -> str:
     """A model's keys, defaults and meanings, as a Markdown table."""
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
-    for name, field in model.model_fields.items():
+    for name, field in _fields(model):
         if name in leaving_out:
             continue
         choices = ", ".join(_choices(field.annotation))
@@ -70,7 +75,7 @@ def table_of(model: type[BaseModel], leaving_out: Collection[str] = ()) -> str:
 def _sections(
     title: str, model: type[BaseModel], seen: set[type[BaseModel]], top: str, prefix: str = ""
 ) -> Iterator[str]:
-    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    fields = {field.alias or name: field for name, field in _fields(model)}
     heading = f"## {prefix}`{title}`" if title else f"## {top}"
     known = BaseConfig.model_fields if model is MatrixConfig else ()
     yield "\n\n".join([heading, inspect.cleandoc(model.__doc__ or ""), table_of(model, known)])
