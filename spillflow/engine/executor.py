@@ -1,6 +1,7 @@
 """Tasks, and where they run."""
 
 import functools
+import pickle
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from spillflow.backend import BackendName, get_backend
 from spillflow.backend.clock import Phase, clocked, phase, take_seconds
 from spillflow.backend.notes import notes_for, take_counts, take_notes
 from spillflow.engine.progress import Progress
+from spillflow.errors import SpillflowError
 from spillflow.memory.kept import installed, keep, scope, use
 from spillflow.memory.ledger import Usage, added_up
 from spillflow.memory.plugin import take_usage
@@ -45,7 +47,25 @@ def _run(
             finally:
                 backend.synchronize()
 
-    return with_room(attempt, _explain_lack_of_room)
+    try:
+        return with_room(attempt, _explain_lack_of_room)
+    except SpillflowError as error:
+        _cut_unsendable_links(error)
+        raise
+
+
+def _cut_unsendable_links(error: BaseException) -> None:
+    """Dask sends a bare `Exception` in place of one whose chain of causes cannot be pickled."""
+    if error.__suppress_context__:
+        error.__context__ = None
+    for link in ("__cause__", "__context__"):
+        if (earlier := getattr(error, link)) is not None:
+            try:
+                pickle.loads(pickle.dumps(earlier))
+            except Exception:
+                setattr(error, link, None)
+            else:
+                _cut_unsendable_links(earlier)
 
 
 def _explain_lack_of_room() -> None:

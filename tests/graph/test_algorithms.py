@@ -140,6 +140,7 @@ class TestLouvain:
         found = run(executor, {"src": ["a", "b"], "dst": ["a", "b"]}, op="louvain")
         assert found["community"].to_pylist() == ["a", "b"]
 
+    @pytest.mark.in_process
     def test_a_graph_too_large_is_refused(self, executor):
         executor.cache_size = 2**12
         with pytest.raises(InputError, match=r"too large for `louvain`.* of 8.00 kiB"):

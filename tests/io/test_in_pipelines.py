@@ -105,6 +105,7 @@ def filtered(project):
     return project.configure(transform=steps)
 
 
+@pytest.mark.in_process
 def test_a_run_reads_only_the_columns_and_row_groups_that_it_needs(filtered, reads):
     filtered.run()
     assert filtered.column("n") == [25, 26, 27, 28, 29]

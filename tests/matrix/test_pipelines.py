@@ -48,6 +48,7 @@ def reads(monkeypatch):
     return counts
 
 
+@pytest.mark.in_process
 def test_the_update_streams_each_row_once_however_often_it_is_repeated(project, random, reads):
     arrays = tall(random)
     summary = project.arrays(**arrays).assign("B", UPDATE, iterations=10).run()
@@ -60,6 +61,7 @@ def test_the_update_streams_each_row_once_however_often_it_is_repeated(project, 
 
 
 @pytest.mark.parametrize(("room", "passes"), [(10**6, 1), (0, 20)])
+@pytest.mark.in_process
 def test_gradient_descent_keeps_its_matrix_if_it_fits(project, random, reads, room, passes):
     a, y, w = random((60, 4)), random(60), np.zeros(4)
     project.executor.cache_size = room
@@ -71,6 +73,7 @@ def test_gradient_descent_keeps_its_matrix_if_it_fits(project, random, reads, ro
     assert reads["A"] == 60 * passes
 
 
+@pytest.mark.in_process
 def test_each_iteration_sees_the_sums_of_the_last(project, random, reads):
     a, b = random((40, 3)), np.float32(random((40, 3)))
     project.arrays(A=a, B=b).assign("B", "B / sum(B, axis=0) + mean(A)", iterations=4)
