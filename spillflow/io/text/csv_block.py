@@ -130,7 +130,9 @@ class Rows:
     def _find_ragged_rows(self) -> None:
         records, kernels = self.records, parsing_kernels(self._backend)
         expected = len(self._dialect.names)
-        ragged = records.widths.compare("!=", expected) & records.widths.compare(">", 0)
+        ragged = records.widths.compare("!=", expected)
+        if self._dialect.punctuation.comments:
+            ragged = ragged & records.widths.compare(">", 0)
         if not ragged.sum():
             return
         filled = kernels.byte_lengths(kernels.strip(records.raw(ragged), " \t\r\n")).compare(">", 0)
