@@ -31,6 +31,7 @@ from spillflow.graph.blocks import Block
 from spillflow.graph.build import Graph, build
 from spillflow.graph.pagerank import Ranking, even_ranks
 from spillflow.graph.rounds import VALUE, State, iterate
+from spillflow.graph.senders import SENDER
 from spillflow.graph.vertices import EdgeList, Ends
 
 DAMPING = 0.85
@@ -40,6 +41,7 @@ DRAW, DRAWS_PER_HASH = 2**16, 4
 # Where the chances of the four quadrants end: 0.57, 0.19, 0.19 and 0.05.
 A, B, C = (int(share * DRAW) for share in (0.57, 0.76, 0.95))
 SCATTER = 0x9E3779B1  # odd, so multiplying by it permutes the ids
+RESIDENT_SHARE = 0.35  # of the GPU; the rest is left for cuGraph
 PEER_TOLERANCE = 1e-3  # cuGraph computes in float32
 
 
@@ -86,10 +88,14 @@ def with_cugraph(sources: Column, targets: Column, _: int) -> Callable[[int], Ca
     """Runs so many iterations, and gives what fetches the ranks."""
     import cupy
     import pylibcugraph
+    import rmm
 
     from spillflow.backend.gpu.graph import as_cupy
 
     cupy.cuda.runtime.deviceSynchronize()
+    # It needs several unbroken gigabytes at once, which a pool that has been in use may lack.
+    free = cupy.cuda.runtime.memGetInfo()[0] * 9 // 10 // 256 * 256
+    rmm.mr.set_current_device_resource(rmm.mr.PoolMemoryResource(rmm.mr.CudaMemoryResource(), free))
     handle, properties = pylibcugraph.ResourceHandle(), pylibcugraph.GraphProperties()
     ends = as_cupy(sources), as_cupy(targets)
     graph = pylibcugraph.SGGraph(handle, properties, *ends, store_transposed=True, renumber=True)
@@ -125,9 +131,11 @@ def with_scipy(sources: Column, targets: Column, size: int) -> Callable[[int], C
     return run
 
 
-def peer(repeats: int, backend: Backend, state: State, *blocks: Block) -> tuple[float, float]:
+def peer(
+    repeats: int, backend: Backend, state: State, order: Frame, *blocks: Block
+) -> tuple[float, float]:
     """On the worker: the peer's seconds for an iteration, and how far its ranks are from ours."""
-    sources = backend.concat_columns([block.sources for block in blocks])
+    sources = backend.concat_columns([order[SENDER].take(block.sources) for block in blocks])
     targets = backend.concat_columns([block.targets() for block in blocks])
     prepare = with_cugraph if backend.name == "gpu" else with_scipy
     seconds, _, fetch = per_iteration(prepare(sources, targets, state.vectors.rows), repeats)
@@ -155,7 +163,7 @@ def measure(name: str, graph: Graph, repeats: int) -> str:
         flush=True,
     )
     if name == "resident":
-        task = executor.task("peer", partial(peer, repeats), state, *graph.blocks)
+        task = executor.task("peer", partial(peer, repeats), state, graph.senders, *graph.blocks)
         ((theirs, gap),) = executor.compute([task], "")
         library = "cuGraph" if executor.backend == "gpu" else "SciPy"
         print(
@@ -204,7 +212,11 @@ def main() -> int:
     jobs = (
         {"resident": {**cpu, "cpu_workers": 1}, "shared": {**cpu, "cpu_workers": 2}}
         if arguments.cpu
-        else {"resident": {"gpus": 1}, "tiered": capped, "stock": {**capped, "spill": "dask"}}
+        else {
+            "resident": {"gpus": 1, "rmm_maximum_pool_size": RESIDENT_SHARE},
+            "tiered": capped,
+            "stock": {**capped, "spill": "dask"},
+        }
     )
     if unknown := set(arguments.jobs) - set(jobs):
         parser.error(f"there is no job {', '.join(unknown)}; choose from {', '.join(jobs)}")

@@ -24,15 +24,14 @@ from spillflow.memory import kept
 from spillflow.memory.settings import StoreSettings
 
 MB, GB = 10**6, 10**9
-COLUMNS = 40
 BLOCK, BLOCKS = 8 * MB, 250
 REPEATS = 3
 
 
-def frame_of(size: int) -> Frame:
+def frame_of(size: int, columns: int) -> Frame:
     """A frame of about that many bytes."""
     backend = get_backend("gpu")
-    return Frame(backend, {str(i): backend.arange(i, size // COLUMNS // 8) for i in range(COLUMNS)})
+    return Frame(backend, {str(i): backend.arange(i, size // columns // 8) for i in range(columns)})
 
 
 def timed(action: Callable[[], Any]) -> tuple[float, Any]:
@@ -53,7 +52,7 @@ def new_store(device_limit: int, **settings: Any) -> Any:
 
 def bandwidth() -> None:
     """A 2 GB cuDF frame, to the host and back. The first round warms the pinned pool."""
-    store, native = new_store(8 * GB), get_backend("gpu").to_native(frame_of(2 * GB))
+    store, native = new_store(8 * GB), get_backend("gpu").to_native(frame_of(2 * GB, 40))
     rounds: dict[str, list[tuple[float, float]]] = {"tiered": [], "dask": []}
     for _ in range(1 + REPEATS):
         with kept.scope():
@@ -75,7 +74,7 @@ def rewrite(**settings: Any) -> float:
     blocks = []
     for _ in range(BLOCKS):
         with kept.scope():
-            blocks.append(kept.keep(frame_of(BLOCK)))
+            blocks.append(kept.keep(frame_of(BLOCK, 4)))
 
     def one_pass() -> None:
         for i in range(BLOCKS):

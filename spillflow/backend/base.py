@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, ClassVar, Literal
 
 import pyarrow as pa
@@ -75,6 +76,10 @@ class Backend(ABC):
             return frames[0]
         columns = {name: self.concat_columns([f[name] for f in frames]) for name in frames[0].names}
         return Frame(self, columns, sum(frame.rows for frame in frames))
+
+    def pieces(self, frame: Frame, order: Column, bounds: Sequence[int]) -> Iterator[Frame]:
+        """The rows in `order`, a permutation, cut at `bounds` into frames that share no memory."""
+        return (frame.take(order.slice(*span)) for span in itertools.pairwise(bounds))
 
     # Several columns at once
 

@@ -41,7 +41,7 @@ def _deliver(
 ) -> list[Sequence[Task]]:
     if stop - start == 1:
         return [frames]
-    width = -(-(stop - start) // _FAN_OUT)
+    width = -(-(stop - start) // _fan_out(stop - start))
     edges = [*range(start, stop, width), stop]
     cuts = [executor.task("cut", partial(cut, edges), frame) for frame in frames]
     arrivals = []
@@ -56,12 +56,18 @@ def _deliver(
     return arrivals
 
 
+def _fan_out(count: int) -> int:
+    """The fewest pieces in each round that reach `count` partitions in the fewest rounds."""
+    rounds = next(n for n in itertools.count(1) if count <= _FAN_OUT**n)
+    return next(pieces for pieces in itertools.count(2) if count <= pieces**rounds)
+
+
 def cut(edges: Sequence[int], backend: Backend, frame: Frame) -> Partials:
     """The rows whose `TARGET` lies between each two neighbouring edges."""
     order = backend.sort_order([frame[TARGET]])
     below = backend.column(pa.array([edge - 1 for edge in edges], POSITION))
     bounds = backend.numbers.count_up_to(frame[TARGET].take(order), below).to_list()
-    return Partials(frame.take(order.slice(*span)) for span in itertools.pairwise(bounds))
+    return Partials(backend.pieces(frame, order, bounds))
 
 
 def _piece(index: int, _: Backend, pieces: Partials) -> Any:

@@ -37,8 +37,9 @@ def _offsets(lengths: Column) -> Column:
 class Block(Resident):
     """The edges into the vertices from `first` on, at four bytes each.
 
-    `pieces` cuts `sources` into short runs with one target, and `rows` says which pieces are
-    each vertex's. Both are offsets. Neither depends on where the block's range starts or stops.
+    `sources` are places in the order of the messages. `pieces` cuts them into short runs with one
+    target, and `rows` says which pieces are each vertex's. Both are offsets. Neither depends on
+    where the block's range starts or stops.
     """
 
     def __init__(self, first: int, stop: int, edges: Column) -> None:

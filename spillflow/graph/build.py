@@ -1,9 +1,10 @@
 """From a table of edges to blocks that the workers hold."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,6 +17,7 @@ from spillflow.engine.state import Tables
 from spillflow.engine.statistics import COUNT, count_values
 from spillflow.graph.blocks import Block, packed, targets_of
 from spillflow.graph.lanes import Lanes
+from spillflow.graph.senders import PLACE, places, senders
 from spillflow.graph.vertices import EdgeList, Ends, count_vertices, directory, numbers_of
 
 _EDGE = "edge"
@@ -29,12 +31,14 @@ _LEAST_EDGES_TO_SHARE = 2**18
 class Graph:
     """A graph on the workers. `vertices` gives its `directory`, and each of `blocks` a `Block`.
 
+    `senders` gives the order of the messages, by whose places blocks know their edges' sources.
     `size` counts vertices, and `edges` the distinct edges, an undirected one in both directions.
     """
 
     executor: Executor
     lanes: Lanes
     vertices: Task
+    senders: Task
     blocks: Sequence[Task]
     size: int
     edges: int
@@ -45,15 +49,20 @@ def build(executor: Executor, edges: EdgeList) -> Graph:
     """Reads the edges twice: for the vertices, and to send each edge to its block."""
     lanes, counted = Lanes(executor), count_vertices(executor, edges)
     choose = partial(_choose_bounds, len(edges.table.parts), len(lanes), executor.part_size)
-    vertices, chosen = executor.persist(
-        [executor.task("directory", directory, counted), executor.task("bounds", choose, counted)],
-        "Finding vertices",
+    functions: dict[str, Callable[..., Any]] = {
+        "directory": directory,
+        "senders": senders,
+        "bounds": choose,
+    }
+    vertices, order, chosen = executor.persist(
+        [executor.task(name, each, counted) for name, each in functions.items()], "Finding vertices"
     )
     (bounds,) = executor.compute([chosen], "")
     if not bounds[-1]:
-        return Graph(executor, lanes, vertices, [], 0, 0, 0)
+        return Graph(executor, lanes, vertices, order, [], 0, 0, 0)
     route = partial(_route, edges.ends, bounds)
-    routed = edges.table.map(executor, "route", route, edges.ends.columns, vertices)
+    placed = executor.task("places", places, order)
+    routed = edges.table.map(executor, "route", route, edges.ends.columns, vertices, placed)
     blocks = []
     arrivals = exchange(executor, routed, len(bounds) - 1, unchanged)
     for index, (span, arrived) in enumerate(zip(itertools.pairwise(bounds), arrivals, strict=True)):
@@ -62,7 +71,7 @@ def build(executor: Executor, edges: EdgeList) -> Graph:
     weights = [executor.task("weigh", _weigh, block) for block in blocks]
     held = executor.persist([*blocks, *weights], "Grouping edges")
     count, nbytes = map(sum, zip(*executor.compute(held[len(blocks) :], ""), strict=True))
-    return Graph(executor, lanes, vertices, held[: len(blocks)], bounds[-1], count, nbytes)
+    return Graph(executor, lanes, vertices, order, held[: len(blocks)], bounds[-1], count, nbytes)
 
 
 def _choose_bounds(
@@ -83,12 +92,14 @@ def _choose_bounds(
     return sorted({*starts.to_list(), counted.rows})
 
 
-def _route(ends: Ends, bounds: Sequence[int], frame: Frame, vertices: Tables) -> Frame:
+def _route(
+    ends: Ends, bounds: Sequence[int], frame: Frame, vertices: Tables, placed: Frame
+) -> Frame:
     backend = frame.backend
     sources, targets = (numbers_of(vertices, ids) for ids in ends.of(frame))
-    edges = packed(sources, targets)
+    edges = packed(placed[PLACE].take(sources), targets)
     if not ends.directed:
-        edges = backend.concat_columns([edges, packed(targets, sources)])
+        edges = backend.concat_columns([edges, packed(placed[PLACE].take(targets), sources)])
     del sources, targets
     edges = count_values(Frame(backend, {_EDGE: edges}))[_EDGE]
     stops = backend.column(pa.array(bounds[1:], POSITION))

@@ -14,6 +14,7 @@ from spillflow.graph.blocks import Block
 from spillflow.graph.build import Graph
 from spillflow.graph.components import lowest_by_label
 from spillflow.graph.rounds import VALUE
+from spillflow.graph.senders import SENDER
 from spillflow.graph.vertices import VERTEX
 from spillflow.memory.pressure import OutOfMemoryError
 
@@ -38,7 +39,7 @@ def louvain(graph: Graph, resolution: float) -> Task:
         reason = f"where it would take about {format_bytes(need)} of {format_bytes(room)}"
         raise _too_large(graph, reason)
     find = partial(_communities, resolution)
-    task = executor.task("louvain", find, graph.vertices, *graph.blocks)
+    task = executor.task("louvain", find, graph.vertices, graph.senders, *graph.blocks)
     try:
         return executor.persist([task], "Finding communities")[0]
     except OutOfMemoryError as error:
@@ -57,9 +58,11 @@ def _require_library(backend: Backend) -> None:
     require_louvain(backend.name)
 
 
-def _communities(resolution: float, backend: Backend, vertices: Tables, *blocks: Block) -> Frame:
+def _communities(
+    resolution: float, backend: Backend, vertices: Tables, order: Frame, *blocks: Block
+) -> Frame:
     ids = vertices[VERTEX][VERTEX]
-    sources = backend.concat_columns([block.sources for block in blocks])
+    sources = backend.concat_columns([order[SENDER].take(block.sources) for block in blocks])
     targets = backend.concat_columns([block.targets() for block in blocks])
     sources, targets = backend.filter([sources, targets], sources.compare("!=", targets))
     if len(sources):

@@ -12,6 +12,7 @@ from spillflow.errors import SpillflowError
 from spillflow.graph.blocks import Block
 from spillflow.graph.build import Graph
 from spillflow.graph.rounds import VALUE, Rule, State, iterate
+from spillflow.graph.senders import PLACE, places
 
 _DEGREE = "degree"
 
@@ -61,7 +62,7 @@ def even_ranks(graph: Graph) -> Task:
         with graph.lanes.of(index):
             sums[lane] = [executor.task("degrees", count, block, *sums.get(lane, ()))]
     with graph.lanes.of(0):
-        return executor.task("start", _start, *(task for (task,) in sums.values()))
+        return executor.task("start", _start, graph.senders, *(task for (task,) in sums.values()))
 
 
 def _count(size: int, backend: Backend, block: Block, *before: Frame) -> Frame:
@@ -76,9 +77,9 @@ def _total(first: Frame, *rest: Frame) -> Column:
     return degrees
 
 
-def _start(backend: Backend, *counts: Frame) -> State:
+def _start(backend: Backend, order: Frame, *counts: Frame) -> State:
     # No edge carries the message of a vertex without any, so any divisor but zero will do.
-    degrees = _total(*counts).clip(1, None).cast(pa.float64())
+    degrees = _total(*counts).take(places(backend, order)[PLACE]).clip(1, None).cast(pa.float64())
     ranks = backend.full(1 / len(degrees), len(degrees), pa.float64())
     return State(Frame(backend, {VALUE: ranks, _DEGREE: degrees}))
 

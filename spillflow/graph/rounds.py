@@ -11,6 +11,7 @@ from spillflow.backend.graph import Fold
 from spillflow.engine import Task
 from spillflow.graph.blocks import Block
 from spillflow.graph.build import Graph
+from spillflow.graph.senders import SENDER
 
 VALUE = "value"
 """The column of a state that becomes the result."""
@@ -73,13 +74,15 @@ def iterate(graph: Graph, rule: Rule, state: Task, label: str) -> tuple[Task, St
 def _in_one_task(graph: Graph, rule: Rule, state: Task, _: int) -> Task:
     """Where one worker holds all blocks at once, Dask would take longer than a round does."""
     with graph.lanes.of(0):
-        return graph.executor.task("rounds", partial(_run_rounds, rule), state, *graph.blocks)
+        return graph.executor.task(
+            "rounds", partial(_run_rounds, rule), state, graph.senders, *graph.blocks
+        )
 
 
 def _over_blocks(graph: Graph, rule: Rule, state: Task, rounds: int) -> Task:
     """A task for each block, so that blocks can spill, and each worker takes its own."""
     executor, pulled = graph.executor, []
-    message = executor.task("message", partial(_message, rule), state)
+    message = executor.task("message", partial(_message, rule), state, graph.senders)
     # Rounds go up and down the blocks by turns, and so start with those that have not spilled.
     direction = 1 if rounds % 2 else -1
     for index, block in enumerate(graph.blocks):
@@ -89,9 +92,9 @@ def _over_blocks(graph: Graph, rule: Rule, state: Task, rounds: int) -> Task:
         return executor.task("update", partial(_update, rule), state, *pulled)
 
 
-def _run_rounds(rule: Rule, backend: Backend, state: State, *blocks: Block) -> State:
+def _run_rounds(rule: Rule, backend: Backend, state: State, order: Frame, *blocks: Block) -> State:
     for _ in range(_ROUNDS_PER_TASK):
-        message = _message(rule, backend, state)
+        message = _message(rule, backend, state, order)
         state = _update(
             rule, backend, state, *(_pull(rule.how, backend, b, message) for b in blocks)
         )
@@ -100,8 +103,8 @@ def _run_rounds(rule: Rule, backend: Backend, state: State, *blocks: Block) -> S
     return state
 
 
-def _message(rule: Rule, backend: Backend, state: State) -> Frame:
-    return Frame(backend, {VALUE: rule.message(state.vectors)})
+def _message(rule: Rule, backend: Backend, state: State, order: Frame) -> Frame:
+    return Frame(backend, {VALUE: rule.message(state.vectors).take(order[SENDER])})
 
 
 def _pull(how: Fold, backend: Backend, block: Block, message: Frame) -> Frame:

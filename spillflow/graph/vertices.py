@@ -7,14 +7,16 @@ from functools import partial
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
+from spillflow.backend.base import Aggregation
 from spillflow.engine import Executor, Table, Task
 from spillflow.engine.exchange import TARGET, exchange, hash_targets
 from spillflow.engine.state import Tables
-from spillflow.engine.statistics import COUNT, count_values, merge_counts
+from spillflow.engine.statistics import COUNT, count_values
 from spillflow.errors import InputError
 from spillflow.sql.casts import convert
 
 VERTEX = "vertex"
+LEAVING = "leaving"
 MOST_VERTICES = 2**31 - 2
 _PARTS_PER_BUCKET = 2
 
@@ -66,7 +68,7 @@ def ids_of(frame: Frame, names: Sequence[str], kind: pa.DataType, skip_nulls: bo
 
 
 def count_vertices(executor: Executor, edges: EdgeList) -> Task:
-    """A task for the ids in order as `VERTEX`, and as `COUNT` how many rows lead to each."""
+    """A task for the ids in order as `VERTEX`, with the rows into (`COUNT`) and `LEAVING` each."""
     ends, count = edges.ends, -(-len(edges.table.parts) // _PARTS_PER_BUCKET)
     if edges.declared > MOST_VERTICES:
         raise _too_many(edges.declared)
@@ -92,9 +94,10 @@ def numbers_of(vertices: Tables, ids: Column) -> Column:
     return vertices.derived("index", lambda: ids.backend.lookup([known])).find([ids])
 
 
-def _counted(ids: Column, arrivals: bool) -> Frame:
+def _counted(ids: Column, arriving: bool = False, leaving: bool = False) -> Frame:
     counts = count_values(Frame(ids.backend, {VERTEX: ids}))
-    return counts if arrivals else counts.assign({COUNT: counts[COUNT].arithmetic("*", 0)})
+    own, none = counts[COUNT], ids.backend.full(0, counts.rows, pa.int64())
+    return counts.assign({COUNT: own if arriving else none, LEAVING: own if leaving else none})
 
 
 def _aimed(counts: Frame, buckets: int) -> Frame:
@@ -103,21 +106,22 @@ def _aimed(counts: Frame, buckets: int) -> Frame:
 
 def _in_edges(ends: Ends, buckets: int, frame: Frame) -> Frame:
     sources, targets = ends.of(frame)
-    counts = merge_counts([_counted(sources, not ends.directed), _counted(targets, True)])
-    return _aimed(counts, buckets)
+    both = _counted(sources, not ends.directed, True), _counted(targets, True, not ends.directed)
+    return _aimed(_merged(frame.backend.concat(both)), buckets)
 
 
 def _listed(ends: Ends, buckets: int, frame: Frame) -> Frame:
     (ids,) = ids_of(frame, frame.names, ends.kind, ends.skip_nulls)
-    return _aimed(_counted(ids, False), buckets)
+    return _aimed(_counted(ids), buckets)
 
 
 def _declared(ends: Ends, size: int, buckets: int, backend: Backend) -> Frame:
-    return _aimed(_counted(convert(backend.arange(1, size), ends.kind), False), buckets)
+    return _aimed(_counted(convert(backend.arange(1, size), ends.kind)), buckets)
 
 
 def _merged(counts: Frame) -> Frame:
-    return merge_counts([counts])
+    sums: dict[str, tuple[Column, Aggregation]] = {n: (counts[n], "sum") for n in (COUNT, LEAVING)}
+    return counts.backend.aggregate(counts.select([VERTEX]), sums)
 
 
 def _in_order(backend: Backend, *buckets: Frame) -> Frame:

@@ -1,5 +1,6 @@
 import datetime as dt
 import math
+import pickle
 import random
 from decimal import Decimal
 
@@ -187,3 +188,21 @@ def test_dask_weighs_frames_so_that_it_can_spill_them(backend):
     frame = backend.frame(pa.table({"x": range(100_000)}))
     for held in (frame, backend.to_native(frame)):
         assert sizeof(held) == pytest.approx(800_000, rel=0.05)
+
+
+def test_pieces_keep_every_type_and_can_be_sent(backend):
+    rows = pa.table(
+        {
+            "number": [1.5, None, 3.0, 4.0, 5.0],
+            "text": ["a", "", None, "dd", None],
+            "lists": [[["x"]], None, [], [[None, "y"], []], [None]],
+            "struct": [{"n": 1}, None, {"n": None}, {"n": 4}, {"n": 5}],
+            "nothing": pa.nulls(5),
+        }
+    )
+    order, bounds = pa.array([4, 2, 0, 3, 1], pa.int32()), [0, 2, 2, 3, 5]
+    pieces = list(backend.pieces(backend.frame(rows), backend.column(order), bounds))
+    assert [piece.rows for piece in pieces] == [2, 0, 1, 2]
+    assert_tables_equal(pieces[-1].to_arrow(), rows.take([3, 1]))
+    for each in (pieces, pickle.loads(pickle.dumps(pieces))):
+        assert_tables_equal(backend.concat(each).to_arrow(), rows.take(order))

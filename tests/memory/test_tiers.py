@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from distributed.protocol import deserialize, serialize
 
+from spillflow.backend.rows import positions
 from spillflow.cluster.devices import visible_gpus
 from spillflow.engine.reduce import Partials
 from spillflow.memory.arena import PAGE, Arena
@@ -76,6 +77,14 @@ def test_a_frame_comes_back_the_same(store, backend, native):
         store.make_room(2**40)
     usage = store.ledger.take()[store.tier]
     assert usage["bytes_out"] == 2 * usage["bytes_in"], "an unchanged copy is written only once"
+
+
+def test_pieces_of_a_frame_come_back_the_same(store, backend):
+    table = varied()
+    pieces = backend.pieces(backend.frame(table), positions(backend, ROWS), [0, ROWS // 2, ROWS])
+    handles = [spilled(store, piece) for piece in pieces]
+    assert [handle.entry.value for handle in handles] == [None, None]
+    assert_tables_equal(backend.concat(list(map(use, handles))).to_arrow(), table)
 
 
 def test_an_array_larger_than_any_buffer_on_the_way_comes_back_the_same(store, backend_name):

@@ -12,10 +12,9 @@ import numpy as np
 from spillflow.backend.arrays import Array, Arrays, Formula, Transfer, bytes_of
 from spillflow.backend.formula_source import statements
 from spillflow.backend.frame import Frame
-from spillflow.backend.gpu.interop import PER_THREAD
+from spillflow.backend.gpu.interop import CUPY_STREAM
 
 _STAGE_BYTES = 16 * 2**20
-_STREAM = cupy.cuda.Stream.ptds if PER_THREAD else cupy.cuda.Stream.null
 _runtime = cupy.cuda.runtime
 _local = threading.local()
 
@@ -39,8 +38,8 @@ class _Stage:
         self._copy(self._memory.ptr, address, size, _runtime.memcpyDeviceToHost)
 
     def _copy(self, target: int, source: int, size: int, kind: int) -> None:
-        _runtime.memcpyAsync(target, source, size, kind, _STREAM.ptr)
-        self._copied.record(_STREAM)
+        _runtime.memcpyAsync(target, source, size, kind, CUPY_STREAM.ptr)
+        self._copied.record(CUPY_STREAM)
 
 
 def _pieces(array: Array) -> list[tuple[_Stage, int, int]]:
@@ -66,7 +65,7 @@ class GpuArrays(Arrays):
     thin = 4
 
     def working(self) -> AbstractContextManager[Any]:
-        stream: AbstractContextManager[Any] = _STREAM
+        stream: AbstractContextManager[Any] = CUPY_STREAM
         return stream
 
     def load(self, shape: tuple[int, ...], dtype: np.dtype[Any], fill: Transfer) -> Array:

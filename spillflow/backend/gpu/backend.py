@@ -1,6 +1,6 @@
 """The GPU backend's work across columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import cudf
@@ -18,6 +18,7 @@ from spillflow.backend.gpu.column import GpuColumn, device_of, sum_type, upload
 from spillflow.backend.gpu.interop import conform, device_scalar, device_type, synchronize
 from spillflow.backend.gpu.lookup import build_lookup
 from spillflow.backend.gpu.numbers import GpuNumbers
+from spillflow.backend.gpu.packed import packed_pieces
 from spillflow.backend.gpu.summary import summarize
 from spillflow.backend.gpu.text import GpuText
 from spillflow.backend.notes import note
@@ -99,6 +100,23 @@ class GpuBackend(Backend):
     def concat_columns(self, columns: Sequence[Column]) -> Column:
         joined = plc.concatenate.concatenate([device_of(column) for column in columns])
         return GpuColumn(joined, columns[0].type)
+
+    def concat(self, frames: Sequence[Frame]) -> Frame:
+        first = frames[0]
+        if len(frames) == 1 or not first.columns:
+            return super().concat(frames)
+        joined = plc.concatenate.concatenate([_table([f[n] for n in first.names]) for f in frames])
+        columns = _typed_like(list(first.columns.values()), joined)
+        return Frame(self, dict(zip(first.names, columns, strict=True)))
+
+    def pieces(self, frame: Frame, order: Column, bounds: Sequence[int]) -> Iterator[Frame]:
+        if not frame.rows:
+            return super().pieces(frame, order, bounds)
+        columns, unchecked = list(frame.columns.values()), plc.copying.OutOfBoundsPolicy.DONT_CHECK
+        taken = _typed_like(
+            columns, plc.copying.gather(_table(columns), device_of(order), unchecked)
+        )
+        return packed_pieces(frame.assign(dict(zip(frame.names, taken, strict=True))), bounds)
 
     def take(self, columns: Sequence[Column], positions: Column) -> list[Column]:
         if not columns:

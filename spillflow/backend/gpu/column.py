@@ -6,7 +6,7 @@ nulls and integer types as Arrow does, and holds the interpreter lock for far le
 
 from __future__ import annotations
 
-import math
+import threading
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,18 @@ from spillflow.backend import get_backend
 from spillflow.backend.base import Backend
 from spillflow.backend.column import Arithmetic, Column, Comparison, Function
 from spillflow.backend.cpu.column import search_on_host
-from spillflow.backend.gpu.interop import arrow_metadata, conform, device_scalar, device_type
+from spillflow.backend.gpu.chain import MOST_STEPS, Chain, encode_step
+from spillflow.backend.gpu.interop import (
+    arrow_metadata,
+    conform,
+    device_scalar,
+    device_type,
+    stretch,
+    synchronize,
+)
 from spillflow.backend.notes import note
 from spillflow.backend.regex import for_cudf
 from spillflow.backend.storage import from_storage, storage_type, to_storage
-from spillflow.backend.types import integer_range
 
 _Binary = plc.binaryop.BinaryOperator
 _OPERATORS = {
@@ -39,6 +46,7 @@ _OPERATORS = {
     ">=": _Binary.GREATER_EQUAL,
 }
 _BOOL = pa.bool_()
+_shared_chains = threading.RLock()
 
 
 def device_of(column: Column) -> plc.Column:
@@ -83,13 +91,47 @@ def sum_type(kind: pa.DataType) -> pa.DataType:
 
 
 class GpuColumn(Column):
-    """A libcudf column that starts at offset 0, and the Arrow type that it stands for."""
+    """A libcudf column that starts at offset 0, and the Arrow type that it stands for.
 
-    __slots__ = ("device", "type")
+    Until its values are needed, it may be only the `Chain` that will give them.
+    """
 
-    def __init__(self, device: plc.Column, kind: pa.DataType) -> None:
-        self.device = device
+    __slots__ = ("_held", "type")
+
+    def __init__(self, device: plc.Column | Chain, kind: pa.DataType) -> None:
+        self._held = device
         self.type = kind
+
+    @property
+    def device(self) -> plc.Column:
+        """The values, for kernels on the calling thread's stream."""
+        held = self._held
+        if not isinstance(held, Chain):
+            return held
+        if held.since is stretch():
+            self._held = held.run(self.type)
+            return self._held
+        # Other threads may have this column by now, and their streams do not wait for ours.
+        with _shared_chains:
+            if self._held is held:
+                synchronize()
+                result = held.run(self.type)
+                synchronize()
+                self._held = result
+        return self._held
+
+    def _then(self, operation: str, operand: Any = 0, to: pa.DataType = None) -> GpuColumn | None:
+        """This column with one more step put off, if that step can be."""
+        to = self.type if to is None else to
+        if not len(self) or (step := encode_step(operation, operand, self.type, to)) is None:
+            return None
+        chain = self._held
+        if not isinstance(chain, Chain) or len(chain.steps) == MOST_STEPS:
+            chain = Chain(self.device, self.type, None)
+        filled = chain.filled or operation == "fill"
+        return GpuColumn(
+            Chain(chain.source, chain.kind, stretch(), (*chain.steps, step), filled), to
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.to_arrow(),)
@@ -115,11 +157,11 @@ class GpuColumn(Column):
         return get_backend("gpu")
 
     def __len__(self) -> int:
-        return int(self.device.size())
+        return int(self._held.size())
 
     @property
     def null_count(self) -> int:
-        return int(self.device.null_count())
+        return int(self._held.null_count())
 
     @property
     def nbytes(self) -> int:
@@ -142,7 +184,9 @@ class GpuColumn(Column):
             return self
         if pa.types.is_nested(self.type):
             return self.where(self.is_valid(), value)
-        return self._like(plc.replace.replace_nulls(self.device, self._operand(value)))
+        return self._then("fill", value) or self._like(
+            plc.replace.replace_nulls(self.device, self._operand(value))
+        )
 
     def with_nulls_of(self, other: Column) -> Column:
         if not other.null_count:
@@ -157,17 +201,19 @@ class GpuColumn(Column):
         return self._like(self.device.with_mask(*plc.transform.nans_to_nulls(self.device)))
 
     def cast_unchecked(self, to: pa.DataType) -> Column:
-        return GpuColumn(conform(self.device, to), to)
+        if to == self.type:
+            return self
+        return self._then("cast", to=to) or GpuColumn(conform(self.device, to), to)
 
     def arithmetic(self, op: Arithmetic, other: Any) -> Column:
-        return self._binary(_OPERATORS[op], other, self.type)
+        return self._then(op, other) or self._binary(_OPERATORS[op], other, self.type)
 
     def compare(self, op: Comparison, other: Any) -> Column:
         return self._binary(_OPERATORS[op], other, _BOOL)
 
     def function(self, name: Function) -> Column:
         operator = plc.unary.UnaryOperator[name.upper()]
-        return self._like(plc.unary.unary_operation(self.device, operator))
+        return self._then(name) or self._like(plc.unary.unary_operation(self.device, operator))
 
     def __and__(self, other: Column) -> Column:
         nulls = self.null_count or other.null_count
@@ -189,16 +235,9 @@ class GpuColumn(Column):
         return self._like(chosen)
 
     def clip(self, lowest: Any, highest: Any) -> Column:
-        ends: tuple[float, float]
-        if pa.types.is_integer(self.type):
-            ends = integer_range(self.type)
-        elif pa.types.is_floating(self.type):
-            ends = (-math.inf, math.inf)
-        else:
-            return super().clip(lowest, highest)
-        low = self._operand(ends[0] if lowest is None else lowest)
-        high = self._operand(ends[1] if highest is None else highest)
-        return self._like(plc.replace.clamp(self.device, low, high))
+        raised = self if lowest is None else self._then("at least", lowest)
+        clipped = raised if highest is None else raised and raised._then("at most", highest)
+        return clipped or super().clip(lowest, highest)
 
     def is_in(self, values: pa.Array) -> Column:
         if not len(values) or not len(self):

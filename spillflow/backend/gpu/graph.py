@@ -1,7 +1,5 @@
 """Graph kernels on the GPU; see `graph.cu`."""
 
-import functools
-from importlib import resources
 from typing import Any
 
 import cupy
@@ -11,33 +9,16 @@ import pylibcudf as plc
 
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of
-from spillflow.backend.gpu.interop import PER_THREAD, device_type
-from spillflow.backend.graph import NO_MINIMUM, Fold, GraphKernels
+from spillflow.backend.gpu.kernels import blank, launch, values_at
+from spillflow.backend.graph import Fold, GraphKernels
 
-_THREADS_PER_BLOCK = 256
-_LANES = 4
 _INT32 = pa.int32()
 _MOST_LEVELS = 100
 _LEAST_GAIN = 1e-7
 
 
-@functools.cache
-def _kernel(name: str) -> Any:
-    source = resources.files(__package__).joinpath("graph.cu").read_text()
-    options = (f"-DLANES={_LANES}", f"-DNO_MINIMUM={NO_MINIMUM}")
-    return cupy.RawModule(code=source, options=options).get_function(name)
-
-
-def _launch(name: str, threads: int, *arguments: Any) -> None:
-    if threads:
-        blocks = -(-threads // _THREADS_PER_BLOCK)
-        stream = cupy.cuda.Stream.ptds if PER_THREAD else cupy.cuda.Stream.null
-        _kernel(name)((blocks,), (_THREADS_PER_BLOCK,), arguments, stream=stream)
-
-
 def _address(column: Column | None) -> np.uint64:
-    data = None if column is None else device_of(column).data()
-    return np.uint64(0 if data is None else data.ptr)
+    return values_at(None if column is None else device_of(column))
 
 
 def as_cupy(column: Column) -> Any:
@@ -56,16 +37,15 @@ class GpuGraphKernels(GraphKernels):
     """Kernels of our own, and cuGraph's Louvain."""
 
     def fold(self, how: Fold, offsets: Column, values: Column, positions: Column | None) -> Column:
-        runs, unmasked = len(offsets) - 1, plc.types.MaskState.UNALLOCATED
-        blank = plc.column_factories.make_numeric_column(device_type(values.type), runs, unmasked)
-        results = GpuColumn(blank, values.type)
+        runs = len(offsets) - 1
+        results = GpuColumn(blank(values.type, runs), values.type)
         rest = map(_address, (values, positions, results))
-        _launch(f"fold_{how}", runs * _LANES, _address(offsets), np.int64(runs), *rest)
+        launch("graph.cu", f"fold_{how}", runs, _address(offsets), np.int64(runs), *rest)
         return results
 
     def tally(self, positions: Column, size: int) -> Column:
         counts, count = positions.backend.full(0, size, _INT32), len(positions)
-        _launch("tally", count, _address(positions), np.int64(count), _address(counts))
+        launch("graph.cu", "tally", count, _address(positions), np.int64(count), _address(counts))
         return counts
 
     def louvain(self, sources: Column, targets: Column, size: int, resolution: float) -> Column:

@@ -12,6 +12,7 @@ import cupy
 import pylibcudf as plc
 
 from spillflow.backend.gpu.column import GpuColumn
+from spillflow.backend.gpu.packed import PackedFrame
 from spillflow.memory.driver import Image
 from spillflow.memory.kept import Kept
 from spillflow.memory.spans import laid_out
@@ -31,7 +32,7 @@ class _Pickler(pickle.Pickler):
         self._seen: dict[int, int] = {}
 
     def persistent_id(self, value: Any) -> int | None:
-        if not isinstance(value, GpuColumn | cudf.DataFrame | cupy.ndarray | Kept):
+        if not isinstance(value, GpuColumn | PackedFrame | cudf.DataFrame | cupy.ndarray | Kept):
             return None
         if id(value) not in self._seen:
             self._seen[id(value)] = len(self.recipes)
@@ -47,6 +48,9 @@ class _Pickler(pickle.Pickler):
             return partial(_same, value)
         if isinstance(value, GpuColumn):
             return partial(_typed_column, self._column(value.device), value.type)
+        if isinstance(value, PackedFrame):
+            index = self._add(value.buffer.ptr, value.buffer.size)
+            return partial(_packed, value.types, value.rows, value.layout, index)
         if isinstance(value, cupy.ndarray):
             # A strided view is spilled with the whole of its buffer.
             memory = value.data.mem
@@ -89,6 +93,10 @@ def _column(
 
 def _typed_column(device: _Recipe, kind: Any, views: _Views) -> GpuColumn:
     return GpuColumn(device(views), kind)
+
+
+def _packed(types: Any, rows: int, layout: bytes, index: int, views: _Views) -> PackedFrame:
+    return PackedFrame(types, rows, layout, views[index])
 
 
 def _array(index: int, start: int, shape: Any, dtype: Any, strides: Any, views: _Views) -> Any:

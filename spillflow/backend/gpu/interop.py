@@ -1,6 +1,7 @@
 """Arrow types and Python values in pylibcudf's terms, and this thread's CUDA stream."""
 
 import functools
+import threading
 from typing import Any
 
 import cupy
@@ -13,7 +14,10 @@ from spillflow.backend.types import scalar
 
 # Each thread's own stream under CUDF_PER_THREAD_STREAM=1, and otherwise the default one.
 STREAM = plc.utils.CUDF_DEFAULT_STREAM
-PER_THREAD = STREAM is PER_THREAD_DEFAULT_STREAM
+CUPY_STREAM = (
+    cupy.cuda.Stream.ptds if STREAM is PER_THREAD_DEFAULT_STREAM else cupy.cuda.Stream.null
+)
+_local = threading.local()
 
 
 def synchronize() -> None:
@@ -21,7 +25,13 @@ def synchronize() -> None:
 
     CUDA's runtime also gives a new thread its context here, which RMM's calls to the driver need.
     """
-    (cupy.cuda.Stream.ptds if PER_THREAD else cupy.cuda.Stream.null).synchronize()
+    CUPY_STREAM.synchronize()
+    _local.stretch = object()
+
+
+def stretch() -> object:
+    """Stands for this thread's work since it last waited. No other thread has its results yet."""
+    return _local.__dict__.setdefault("stretch", object())
 
 
 @functools.cache

@@ -1,11 +1,7 @@
 """Finding keys on the GPU. cuDF's joins would build their hash table again for each partition."""
 
-import functools
 from collections.abc import Sequence
-from importlib import resources
-from typing import Any
 
-import cupy
 import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
@@ -13,9 +9,9 @@ import pylibcudf as plc
 from spillflow.backend.base import Lookup
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of
-from spillflow.backend.gpu.interop import PER_THREAD, device_scalar, device_type
+from spillflow.backend.gpu.interop import device_scalar, device_type
+from spillflow.backend.gpu.kernels import blank, launch, mask_at, values_at
 
-_THREADS_PER_BLOCK = 256
 _POSITION = pa.int32()
 
 
@@ -28,16 +24,6 @@ def build_lookup(keys: Sequence[Column]) -> Lookup:
     if len(hashes) and plc.reduce.distinct_count(hashes.device, include, valid) == len(hashes):
         return HashedLookup(keys, hashes)
     return JoinLookup(keys)
-
-
-@functools.cache
-def _kernel(name: str) -> Any:
-    source = resources.files(__package__).joinpath("lookup.cu").read_text()
-    return cupy.RawModule(code=source).get_function(name)
-
-
-def _address(span: Any) -> np.uint64:
-    return np.uint64(0 if span is None else span.ptr)
 
 
 def _table(keys: Sequence[Column]) -> plc.Table:
@@ -62,27 +48,14 @@ class BitsLookup(Lookup):
         self._launch("build", self._indexed)
 
     def _launch(self, name: str, keys: plc.Column, *more: np.uint64) -> None:
-        if not keys.size():
-            return
-        arguments = (
-            _address(keys.data()),
-            _address(keys.null_mask() if keys.null_count() else None),
-            np.int32(plc.types.size_of(keys.type())),
-            np.int64(keys.size()),
-            _address(self._slots.data()),
-            np.uint64(self._last_slot),
-            *more,
-        )
-        blocks = -(-keys.size() // _THREADS_PER_BLOCK)
-        stream = cupy.cuda.Stream.ptds if PER_THREAD else cupy.cuda.Stream.null
-        _kernel(name)((blocks,), (_THREADS_PER_BLOCK,), arguments, stream=stream)
+        rows, width = keys.size(), np.int32(plc.types.size_of(keys.type()))
+        given = values_at(keys), mask_at(keys), width, np.int64(rows)
+        table = values_at(self._slots), np.uint64(self._last_slot)
+        launch("lookup.cu", name, rows, *given, *table, *more)
 
     def find(self, keys: Sequence[Column]) -> Column:
-        probes = device_of(keys[0])
-        found = plc.column_factories.make_numeric_column(
-            device_type(_POSITION), probes.size(), plc.types.MaskState.UNALLOCATED
-        )
-        self._launch("find", probes, _address(self._indexed.data()), _address(found.data()))
+        found = blank(_POSITION, len(keys[0]))
+        self._launch("find", device_of(keys[0]), values_at(self._indexed), values_at(found))
         return GpuColumn(found, _POSITION)
 
 

@@ -2,32 +2,29 @@
 
 import functools
 import re
-from importlib import resources
 from typing import Any
 
-import cupy
 import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
 
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of, upload
-from spillflow.backend.gpu.interop import PER_THREAD, STREAM, conform, device_scalar, device_type
+from spillflow.backend.gpu.interop import STREAM, conform, device_scalar, device_type
+from spillflow.backend.gpu.kernels import blank, launch, values_at
 from spillflow.backend.notes import note
 from spillflow.backend.parsing import ParsingKernels
 from spillflow.backend.powers import powers_of_ten
 
-_THREADS_PER_BLOCK = 256
 _BOOL, _INT32, _STRING = pa.bool_(), pa.int32(), pa.string()
 _strings = plc.strings
 
 
 @functools.cache
-def _float_parser() -> tuple[Any, Column]:
-    source = resources.files(__package__).joinpath("floats.cu").read_text()
-    powers = upload(pa.array(powers_of_ten(), pa.uint64()))
+def _powers() -> plc.Column:
+    powers = upload(pa.array(powers_of_ten(), pa.uint64())).device
     STREAM.synchronize()
-    return cupy.RawModule(code=source).get_function("parse"), powers
+    return powers
 
 
 def _program(pattern: str) -> Any:
@@ -37,16 +34,6 @@ def _program(pattern: str) -> Any:
 
 def _sequence(count: int, first: int, step: int) -> plc.Column:
     return plc.filling.sequence(count, device_scalar(first, _INT32), device_scalar(step, _INT32))
-
-
-def _address(column: plc.Column) -> np.uint64:
-    data = column.data()
-    return np.uint64(0 if data is None else data.ptr)
-
-
-def _blank(kind: pa.DataType, rows: int) -> plc.Column:
-    unmasked = plc.types.MaskState.UNALLOCATED
-    return plc.column_factories.make_numeric_column(device_type(kind), rows, unmasked)
 
 
 def _has_no_values(text: Column) -> bool:
@@ -115,17 +102,11 @@ class GpuParsing(ParsingKernels):
         return GpuColumn(convert(device_of(text), device_type(kind)), kind)
 
     def _parse_floats(self, text: Column) -> Column:
-        kernel, powers = _float_parser()
         device, rows, kind = device_of(text), len(text), pa.float64()
         offsets = conform(device.child(0), _INT32)
-        values, unsure = _blank(kind, rows), GpuColumn(_blank(_BOOL, rows), _BOOL)
-        inputs = (_address(device), _address(offsets), np.int64(rows), _address(device_of(powers)))
-        kernel(
-            (-(-rows // _THREADS_PER_BLOCK),),
-            (_THREADS_PER_BLOCK,),
-            (*inputs, _address(values), _address(unsure.device)),
-            stream=cupy.cuda.Stream.ptds if PER_THREAD else cupy.cuda.Stream.null,
-        )
+        values, unsure = blank(kind, rows), GpuColumn(blank(_BOOL, rows), _BOOL)
+        inputs = values_at(device), values_at(offsets), np.int64(rows), values_at(_powers())
+        launch("floats.cu", "parse", rows, *inputs, values_at(values), values_at(unsure.device))
         if unsure.sum():
             note("A few numbers that lie almost halfway between floats were rounded on the host.")
             settled = upload(text.filter(unsure).to_arrow().cast(kind)).device

@@ -5,7 +5,6 @@ import mmap
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from importlib import resources
 from typing import Any
 
 import cudf
@@ -19,6 +18,7 @@ from dask_cuda.is_spillable_object import is_spillable_object
 from spillflow.backend import Resident, get_backend
 from spillflow.backend.gpu import images
 from spillflow.backend.gpu.interop import STREAM, synchronize
+from spillflow.backend.gpu.kernels import THREADS_PER_BLOCK, kernel
 from spillflow.errors import ConfigError, SpillflowError
 from spillflow.memory.arena import Slab
 from spillflow.memory.driver import Driver, Image
@@ -29,7 +29,6 @@ from spillflow.memory.store import TieredStore
 
 _runtime = cupy.cuda.runtime
 _PORTABLE = 1  # cudaHostRegisterPortable: pinned for every device
-_THREADS_PER_BLOCK = 256
 _BLOCKS_PER_COPY = 8
 _MOST_GATHERED = 4096
 
@@ -70,8 +69,7 @@ class CudaDriver(Driver):
                 with contextlib.suppress(_runtime.CUDARuntimeError):  # UCX may have done it
                     _runtime.deviceEnablePeerAccess(device)
         self._local = threading.local()
-        source = resources.files(__package__).joinpath("gather.cu").read_text()
-        self._gather = cupy.RawModule(code=source).get_function("gather")
+        self._gather = kernel("gather.cu", "gather")
         self._table = self.allocate(_MOST_GATHERED * 3 * 8)
         self._table_lock = threading.Lock()
 
@@ -156,7 +154,7 @@ class CudaDriver(Driver):
                 kind = _runtime.memcpyHostToDevice
                 _runtime.memcpyAsync(table, rows.ctypes.data, rows.nbytes, kind, stream.ptr)
                 grid = (len(rows), _BLOCKS_PER_COPY)
-                self._gather(grid, (_THREADS_PER_BLOCK,), (np.uint64(table),), stream=stream)
+                self._gather(grid, (THREADS_PER_BLOCK,), (np.uint64(table),), stream=stream)
                 stream.synchronize()
 
     def synchronize(self) -> None:

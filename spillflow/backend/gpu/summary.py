@@ -7,20 +7,18 @@ import functools
 import math
 import struct
 from collections.abc import Sequence
-from importlib import resources
 from typing import Any
 
-import cupy
 import numpy as np
 import pyarrow as pa
 import rmm
 
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import device_of
-from spillflow.backend.gpu.interop import PER_THREAD, STREAM
+from spillflow.backend.gpu.interop import CUPY_STREAM, STREAM
+from spillflow.backend.gpu.kernels import THREADS_PER_BLOCK, kernel, mask_at, values_at
 from spillflow.backend.summary import Summary, is_measurable
 
-_THREADS_PER_BLOCK = 256
 _BLOCKS_PER_COLUMN = 64
 _COLUMNS_PER_LAUNCH = 1024
 _TOP_BIT = 1 << 63
@@ -59,27 +57,20 @@ def _kind(kind: pa.DataType) -> str:
     return f"{'f' if pa.types.is_floating(kind) else 'u' if unsigned else 'i'}{kind.bit_width}"
 
 
-@functools.cache
-def _kernel() -> Any:
-    source = resources.files(__package__).joinpath("summary.cu").read_text()
-    return cupy.RawModule(code=source).get_function("summarize")
-
-
 def _launch(columns: Sequence[Column], kinds: Sequence[str]) -> np.ndarray[Any, Any]:
     """A row of tallies for each column."""
     sources = b""
     for column, kind in zip(columns, kinds, strict=True):
         device = device_of(column)
-        mask = device.null_mask().ptr if device.null_count() else 0
-        sources += _SOURCE.pack(device.data().ptr, mask, device.size(), _KINDS.index(kind))
+        sources += _SOURCE.pack(values_at(device), mask_at(device), len(column), _KINDS.index(kind))
     # The copy may be asynchronous, so these bytes must live until the stream has been waited for.
     staged = sources + bytes(len(columns) * _BLOCKS_PER_COLUMN * _TALLY.itemsize)
     buffer = rmm.DeviceBuffer.to_device(staged, STREAM)
-    _kernel()(
+    kernel("summary.cu", "summarize")(
         (_BLOCKS_PER_COLUMN, len(columns)),
-        (_THREADS_PER_BLOCK,),
+        (THREADS_PER_BLOCK,),
         (np.uint64(buffer.ptr), np.uint64(buffer.ptr + len(sources))),
-        stream=cupy.cuda.Stream.ptds if PER_THREAD else cupy.cuda.Stream.null,
+        stream=CUPY_STREAM,
     )
     copied = buffer.tobytes(STREAM)
     STREAM.synchronize()
