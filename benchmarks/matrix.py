@@ -3,8 +3,8 @@
     python benchmarks/matrix.py FOLDER [--rows 1600000] [--jobs pass resident capped]
     python benchmarks/matrix.py FOLDER --cpu --rows 100000
 
-`pass` is one iteration from file to file. `resident` is the cost of each further iteration, beside
-the device's copy bandwidth. `capped` is `pass` in a 4 GB pool. FOLDER should be in memory.
+`pass` is one iteration from file to file. `resident` is an iteration on arrays that the device
+holds, beside its copy bandwidth. `capped` is `pass` in a 4 GB pool. FOLDER should be in memory.
 """
 
 import argparse
@@ -83,8 +83,10 @@ def verdict(source: Path, output: Path, iterations: int = 1) -> str:
     return "agrees with NumPy"
 
 
-def run(source: Path, iterations: int, settings: list[str], arguments: argparse.Namespace) -> float:
-    """One checked run. Prints where its time and bytes went, and gives its seconds of work."""
+def run(
+    source: Path, iterations: int, settings: list[str], arguments: argparse.Namespace
+) -> dict[str, float]:
+    """One checked run. Prints where its time and bytes went, and gives its stages' seconds."""
     with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
         every = [f"export.path={scratch}/out", f"transform.0.iterations={iterations}", *settings]
         flags = [word for setting in [*every, *arguments.set] for word in ("--set", setting)]
@@ -92,17 +94,21 @@ def run(source: Path, iterations: int, settings: list[str], arguments: argparse.
         summary = json.loads(call(*command, timeout=arguments.timeout))
         facts = {key: summary[key] for key in ("timings", "workers", "traffic", "warnings")}
         agreement = verdict(source, Path(scratch, "out"), iterations)
-    print(f"  {iterations} iterations {settings or ''}: {facts}, {agreement}", flush=True)
-    return float(summary["timings"]["work"])
+    print(f"  {iterations} iterations: {facts}, {agreement}", flush=True)
+    return dict(summary["timings"])
 
 
 def resident(source: Path, library: str, arguments: argparse.Namespace) -> None:
-    """Subtracts a run of one iteration from a run of many."""
-    more = arguments.iterations
-    seconds = statistics.median(
-        (run(source, 1 + more, [], arguments) - run(source, 1, [], arguments)) / more
-        for _ in range(arguments.repeats)
-    )
+    """With checks on both sides the workers hold the arrays, so `transform` touches no file.
+
+    Its time still includes the check of the result.
+    """
+    checks = [{"array": name, "finite": True} for name in "ABD"]
+    gate = f"validate={json.dumps({'checks': checks, 'output': {'checks': checks[1:2]}})}"
+    stages = [
+        run(source, arguments.iterations, [gate], arguments) for _ in range(arguments.repeats)
+    ]
+    seconds = statistics.median(each["transform"] for each in stages) / arguments.iterations
     rate = arguments.rows * (3 * COLUMNS + 2) * 8 / seconds  # A, B and D are read, and B written
     copy = float(call(__file__, "copy", library))
     print(
@@ -131,7 +137,7 @@ def main() -> bool:
         if "resident" in arguments.jobs:
             resident(source, "numpy" if arguments.cpu else "cupy", arguments)
         if "capped" in arguments.jobs and not arguments.cpu:
-            seconds = run(source, 1, ["cluster.rmm_maximum_pool_size=4GB"], arguments)
+            seconds = run(source, 1, ["cluster.rmm_maximum_pool_size=4GB"], arguments)["work"]
             print(f"== in a 4 GB pool: {seconds:.2f} s")
     return agreed
 

@@ -10,12 +10,13 @@ import argparse
 import gc
 import resource
 import shutil
+import signal
 import time
 from pathlib import Path
 from typing import Any
 
 from distributed import Client
-from harness import call
+from harness import call, positive
 from yardstick import PIPELINE
 
 from spillflow.cluster.provide import provide_cluster
@@ -36,7 +37,12 @@ JOBS: dict[str, tuple[int, dict[str, Any]]] = {
 }
 
 
-def run(files: list[Path], output: Path, settings: dict[str, Any]) -> str:
+def give_up(*_: object) -> None:
+    """Ends a job's time, with an error that nothing on the way takes for one worth a retry."""
+    raise KeyboardInterrupt
+
+
+def run(files: list[Path], output: Path, settings: dict[str, Any], timeout: int) -> str:
     """Runs one job, and describes how it went."""
     paths = {"source.path": list(map(str, files)), "export.path": str(output)}
     loaded = load_pipeline(PIPELINE, overrides={**paths, **settings})
@@ -49,7 +55,16 @@ def run(files: list[Path], output: Path, settings: dict[str, Any]) -> str:
         executor = provided.executor(client)
         gc.freeze()
         started = time.time()
-        summary = run_here(plan, executor, provided.spec)
+        signal.signal(signal.SIGALRM, give_up)
+        signal.alarm(timeout)
+        try:
+            summary = run_here(plan, executor, provided.spec)
+        except KeyboardInterrupt:
+            if time.time() - started < timeout:
+                raise
+            raise TimeoutError(f"not done after {timeout} s") from None
+        finally:
+            signal.alarm(0)
     manifest = plan.destination.current()
     moved = {tier: round(counts["bytes_in"] / 1e9, 1) for tier, counts in manifest.spill.items()}
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
@@ -65,6 +80,7 @@ def main() -> None:
     parser.add_argument("clicks", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
+    parser.add_argument("--timeout", type=positive, default=600, help="seconds for each job")
     arguments = parser.parse_args()
     source = arguments.folder.absolute() / "clicks-int-32"
     scratch = source.with_name("spill-out")
@@ -74,7 +90,9 @@ def main() -> None:
         count, settings = JOBS[name]
         shutil.rmtree(scratch, ignore_errors=True)
         try:
-            outcome = run(sorted(source.iterdir())[:count], scratch / "out", settings)
+            outcome = run(
+                sorted(source.iterdir())[:count], scratch / "out", settings, arguments.timeout
+            )
         except Exception as error:
             print(f"{name}: failed: {error!r}", flush=True)
             continue

@@ -24,8 +24,8 @@ from spillflow.memory import kept
 from spillflow.memory.settings import StoreSettings
 
 MB, GB = 10**6, 10**9
-BLOCK, BLOCKS = 8 * MB, 250
-REPEATS = 3
+BLOCK, BLOCKS = 32 * MB, 62
+REPEATS = 5
 
 
 def frame_of(size: int, columns: int) -> Frame:
@@ -69,6 +69,9 @@ def bandwidth() -> None:
 
 def rewrite(**settings: Any) -> float:
     """Milliseconds to replace each of 2 GB of blocks by its sorted copy, with 0.5 GB of room."""
+    kept.install(None)
+    # A new pool for each row, or later rows would pay for the gaps that earlier ones left.
+    rmm.reinitialize(pool_allocator=True, initial_pool_size=2**31)
     store = new_store(GB // 2, **{"prefetch_depth": 32 * MB, **settings})
     store.start()
     blocks = []
@@ -90,7 +93,9 @@ def techniques() -> None:
     """One row for each change from the defaults."""
     rows: dict[str, dict[str, Any]] = {"no lender": {}}
     rows |= {f"no {switch}": {switch: False} for switch in ("pre_eviction", "large_transfers")}
-    rows |= {f"prefetch {depth} MB": {"prefetch_depth": depth * MB} for depth in (0, 2, 8, 256)}
+    rows |= {
+        f"prefetch {depth} MB": {"prefetch_depth": depth * MB} for depth in (0, 2, 8, 128, 256)
+    }
 
     def lent(share: float) -> dict[str, Any]:
         return {"lenders": (visible_gpus()[0].uuid,), "harvest_limit": int(share * BLOCK * BLOCKS)}

@@ -105,6 +105,14 @@ class Backend(ABC):
         others keep the type. `sum`, `min` and `max` of no values are null.
         """
 
+    def count_each(self, columns: Sequence[Column]) -> Iterator[tuple[Column, Column]]:
+        """Each column's distinct values but null, in no set order, and their int64 counts."""
+        for column in columns:
+            counts = self.aggregate(Frame(self, {"key": column}), {"count": (column, "size")})
+            if column.null_count:
+                counts = counts.filter(counts["key"].is_valid())
+            yield counts["key"], counts["count"]
+
     @abstractmethod
     def lookup(self, keys: Sequence[Column]) -> Lookup:
         """An index over these distinct keys."""

@@ -1,7 +1,31 @@
-"""A formula as statements of CUDA C++."""
+"""A formula as a kernel in CUDA C++."""
+
+from collections.abc import Sequence
 
 from spillflow.backend.arrays import Formula
 
+ELEMENTS_PER_THREAD = 4
+"""With only one, too few loads would be under way to fill the memory's bandwidth."""
+
+_C_TYPES = {"f": "float", "d": "double"}
+_KERNEL = """
+extern "C" __global__ void formula(
+    {c_type}* results, long long size, long long width{parameters}) {{
+  const long long first = (long long)blockIdx.x * blockDim.x * {count} + threadIdx.x;
+  {c_type} computed[{count}];
+#pragma unroll
+  for (int k = 0; k < {count}; ++k) {{
+    const {index} i = min(first + k * blockDim.x, size - 1);
+    const {index} row = i / ({index})width, column = i - row * ({index})width;
+    {c_type}& out = computed[k];
+{body}
+  }}
+#pragma unroll
+  for (int k = 0; k < {count}; ++k) {{
+    if (first + k * blockDim.x < size) results[first + k * blockDim.x] = computed[k];
+  }}
+}}
+"""
 _SPELLINGS = {
     "add": "{0} + {1}",
     "subtract": "{0} - {1}",
@@ -18,6 +42,22 @@ _SPELLINGS = {
     "minimum": "{0} < {1} || {0} != {0} ? {0} : {1}",
     "maximum": "{0} > {1} || {0} != {0} ? {0} : {1}",
 }
+
+
+def kernel_source(formula: Formula, operands: Sequence[str], result: str, huge: bool) -> str:
+    """The kernel `formula`. Types are NumPy's codes. Each operand comes with two strides."""
+    kinds = list(enumerate(_C_TYPES[each] for each in operands))
+    loads = [f"const {c} x{i} = a{i}[row * down{i} + column * across{i}];" for i, c in kinds]
+    return _KERNEL.format(
+        c_type=_C_TYPES[result],
+        parameters="".join(
+            f", const {c}* __restrict__ a{i}, long long down{i}, long long across{i}"
+            for i, c in kinds
+        ),
+        count=ELEMENTS_PER_THREAD,
+        index="unsigned long long" if huge else "unsigned int",
+        body="\n".join([*loads, statements(formula, _C_TYPES[result])]),
+    )
 
 
 def statements(formula: Formula, c_type: str) -> str:

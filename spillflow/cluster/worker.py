@@ -81,6 +81,7 @@ def _load_kernels() -> None:
     kinds = (pa.int32(), pa.int64(), pa.float32(), pa.float64(), pa.string())
     frame = backend.frame(pa.table({str(kind): pa.array(numbers).cast(kind) for kind in kinds}))
     backend.summarize(list(frame.columns.values()))
+    list(backend.count_each(list(frame.columns.values())))
     for name, column in frame.columns.items():
         counts = statistics.merge_counts([statistics.count_values(frame.select([name]))] * 2)
         counts = counts.take(backend.sort_order([counts[statistics.COUNT], counts[name]]))

@@ -19,8 +19,12 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, column: Column) -> "Moments":
         """The moments of the values that are neither null nor NaN."""
-        (summary,) = column.backend.summarize([column])
-        return cls(summary.size, summary.mean, summary.spread)
+        return cls.of_each([column])[0]
+
+    @classmethod
+    def of_each(cls, columns: Sequence[Column]) -> list["Moments"]:
+        """`of` each of one or more columns."""
+        return [cls(s.size, s.mean, s.spread) for s in columns[0].backend.summarize(columns)]
 
     @classmethod
     def merge(cls, parts: Sequence["Moments"]) -> "Moments":

@@ -18,6 +18,8 @@ ROW = "__spillflow_row__"
 It does not depend on partitioning. With each file's row count it gives the file and position.
 """
 
+_LEAST_SHARE_KEPT = 0.25
+
 Reader = Callable[[Backend, Sequence[str]], Frame]
 """Reads the named columns of one partition. It is pickled and called on a worker."""
 
@@ -81,9 +83,12 @@ class Table:
     def cached(self, executor: Executor, label: str) -> "Table":
         """Decodes, and keeps on the workers, as many partitions as `executor.cache_size` allows.
 
-        The others are read again in each pass, and so need no host memory.
+        The others are read again in each pass, and so need no host memory. A small share is not
+        kept at all: it would save little, and crowd out what is dearer to make again.
         """
         room, tasks = executor.cache_size, {}
+        if room < _LEAST_SHARE_KEPT * sum(part.nbytes for part in self.parts):
+            return self
         for i, part in enumerate(self.parts):
             if not isinstance(part.source, Task) and part.nbytes <= room:
                 room -= part.nbytes

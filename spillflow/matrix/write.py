@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from spillflow.backend.arrays import Array, Arrays
 from spillflow.backend.clock import phase
 from spillflow.engine import Executor
 from spillflow.matrix.blocks import Blocks, block_task
+from spillflow.matrix.regions import filling, is_in_memory
 from spillflow.publish import swap
 from spillflow.publish.manifest import FileRecord
 
@@ -63,16 +63,8 @@ def _write_npy(
 ) -> None:
     block = values["block"]
     start += rows.start * math.prod(block.shape[1:]) * block.dtype.itemsize
-    with phase("unload"), open(path, "r+b") as file:
-
-        def save(offset: int, piece: memoryview) -> None:
-            file.seek(start + offset)
-            file.write(piece)
-
+    with phase("unload"), filling(path, start, block.nbytes, is_in_memory(Path(path))) as save:
         arrays.unload(block, save)
-        # The rename that publishes must not reach the disk before the data does.
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _begin_zarr(path: Path, blocks: Blocks) -> dict[Path, int]:

@@ -13,11 +13,12 @@ _MIB = 2**20
 _POOL_SHARE = 0.8
 _USABLE_SHARE = 0.9  # the rest is for the CUDA context and the kernels' code
 _HELD_SHARE = 0.6
+_YIELDED_SHARE = 1 / 3  # of what is held; the tiered store spills it if tasks need the room
 _CACHED_SHARE = 0.75  # of what is held; the rest is for statistics and vocabularies
 _HOST_CACHED_SHARE = 0.3
 _COPIES_IN_A_TASK = 4  # a task's input, its output, and the temporaries between them
 _MOST_GPU_THREADS = 8
-_GOOD_GPU_PART = 256 * _MIB
+_GOOD_GPU_PART = 320 * _MIB
 _LARGEST_GPU_PART = 1024 * _MIB
 _LARGEST_CPU_PART = 128 * _MIB
 
@@ -87,7 +88,8 @@ def gpu_budget(
     limit = _bytes(config.device_memory_limit, free) or int(capacity * _HELD_SHARE)
     _at_most("device_memory_limit", limit, capacity, "the most that a worker may allocate")
 
-    room = (capacity - limit) // _COPIES_IN_A_TASK
+    yielded = int(limit * _YIELDED_SHARE) if config.spill == "tiered" else 0
+    room = (capacity - limit + yielded) // _COPIES_IN_A_TASK
     threads = config.threads_per_worker or max(
         1, min(_MOST_GPU_THREADS, cores // workers, room // _GOOD_GPU_PART)
     )

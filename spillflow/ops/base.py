@@ -1,7 +1,7 @@
 """The four kinds of operator, and their registry."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
@@ -176,6 +176,10 @@ class FittedOperator(Operator):
     @abstractmethod
     def partial(self, frame: Frame) -> Any:
         """What one partition contributes: a small host value, or a `Resident`."""
+
+    def partials(self, frames: Sequence[Frame]) -> Iterable[Any]:
+        """`partial` for each of several groups. Override it where they cost less together."""
+        return map(self.partial, frames)
 
     @abstractmethod
     def merge(self, partials: Sequence[Any]) -> Any:

@@ -1,6 +1,6 @@
 """Categories to consecutive integer ids."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from spillflow.backend.types import integer_range, type_name
 from spillflow.config.base import Location
 from spillflow.engine.shards import Shards, merge_sharded
 from spillflow.engine.state import State, Tables
-from spillflow.engine.statistics import count_values
+from spillflow.engine.statistics import COUNT, count_values
 from spillflow.errors import ConfigError, InputError, suggest
 from spillflow.ops import vocabulary
 from spillflow.ops.base import FittedOperator, Group, Selection, grouped, register
@@ -111,16 +111,28 @@ class Categorify(FittedOperator):
         return [column.holding(self._type, "categorical") for column in columns]
 
     def partial(self, frame: Frame) -> Frame | None:
+        (counts,) = self.partials([frame])
+        return counts
+
+    def partials(self, frames: Sequence[Frame]) -> Iterator[Frame | None]:
+        groups = [self._keys_to_count(frame) for frame in frames]
+        counted = frames[0].backend.count_each([keys[0] for keys in groups if len(keys) == 1])
+        for keys in groups:
+            if len(keys) == 1:
+                distinct, counts = next(counted)
+                yield vocabulary.key_frame([distinct]).assign({COUNT: counts})
+            else:
+                yield count_values(vocabulary.key_frame(keys)) if keys else None
+
+    def _keys_to_count(self, frame: Frame) -> list[Column]:
         if self.name_sep.join(frame.names) in (self.vocabs or {}):
-            return None
+            return []
         columns = [column.leaves() for column in frame.columns.values()]
         if self._is_combo(len(columns)):
-            keys = [vocabulary.as_key(column) for column in columns]
-        else:
-            kind = vocabulary.common_type([column.type for column in columns])
-            keys = [column.cast(kind).as_key() for column in columns]
-            keys = keys if len(keys) == 1 else [frame.backend.concat_columns(keys)]
-        return count_values(vocabulary.key_frame(keys))
+            return [vocabulary.as_key(column) for column in columns]
+        kind = vocabulary.common_type([column.type for column in columns])
+        keys = [column.cast(kind).as_key() for column in columns]
+        return keys if len(keys) == 1 else [frame.backend.concat_columns(keys)]
 
     def merge(self, partials: Sequence[Any]) -> Frame | Shards | None:
         return None if partials[0] is None else merge_sharded(partials)

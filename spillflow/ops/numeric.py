@@ -149,6 +149,9 @@ class Normalize(FittedOperator):
     def partial(self, frame: Frame) -> Moments:
         return Moments.of(only(frame).leaves())
 
+    def partials(self, frames: Sequence[Frame]) -> list[Moments]:
+        return Moments.of_each([only(frame).leaves() for frame in frames])
+
     def merge(self, partials: Sequence[Moments]) -> Moments:
         return Moments.merge(partials)
 

@@ -1,5 +1,6 @@
 """Fitting a program to a table."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -83,11 +84,9 @@ class _UnitFit(Reduction):
         split = unit.split.key if unit.split else None
         return cls(unit.operator, [value.column for value in values], keys, split)
 
-    def partial(self, values: Frame) -> Any:
+    def rows(self, values: Frame) -> Frame:
         rows = renamed(values, self.keys)
-        if self.split is not None:
-            rows = rows.filter(is_training(values[self.split]))
-        return self.operator.partial(rows)
+        return rows if self.split is None else rows.filter(is_training(values[self.split]))
 
     def merge(self, partials: Sequence[Any]) -> Any:
         return self.operator.merge(partials)
@@ -100,7 +99,10 @@ def _contribute(
     evaluator: Evaluator, fits: Sequence[_UnitFit], frame: Frame, *states: State
 ) -> Partials:
     values = evaluator(frame, states)
-    return Partials(each.partial(values) for each in fits)
+    steps = (list(group) for _, group in itertools.groupby(fits, lambda each: id(each.operator)))
+    return Partials(
+        each for step in steps for each in step[0].operator.partials([u.rows(values) for u in step])
+    )
 
 
 def _summarize(_: Backend, state: State) -> tuple[dict[str, Any], bool]:

@@ -2,6 +2,7 @@ import datetime as dt
 import math
 import pickle
 import random
+from collections import Counter
 from decimal import Decimal
 
 import pyarrow as pa
@@ -164,6 +165,27 @@ def test_lookup_agrees_with_a_dict(backend, name, nulls, size):
             found = lookup.find(columns(probes))
             assert found.to_arrow().type == pa.int32()
             assert found.to_list() == [positions.get(probe, -1) for probe in probes]
+
+
+@pytest.mark.parametrize("rows", [0, 1, 33, 3000])
+def test_counts_of_many_columns_agree_with_a_counter(backend, rows):
+    rng = random.Random(rows)
+    pools = [pair for pairs in KEYS.values() for pair in pairs]
+    pools += [(pa.int64(), range(10**9)), (pa.string(), [None]), (pa.binary(), [b"", b"\0"])]
+    arrays = [
+        pa.array(
+            [rng.choice(nulls or pool) if i % 3 else rng.choice(pool) for i in range(rows)], kind
+        )
+        for kind, pool in pools
+        for nulls in ([], [None])
+    ]
+    counted = backend.count_each([backend.column(each) for each in arrays])
+    for array, (keys, counts) in zip(arrays, counted, strict=True):
+        assert (keys.type, counts.type) == (array.type, pa.int64())
+        expected = Counter(array.drop_null().to_pylist())
+        assert sorted(zip(keys.to_list(), counts.to_list(), strict=True)) == sorted(
+            expected.items()
+        )
 
 
 def test_join_pairs_equal_keys_and_never_nulls(backend):

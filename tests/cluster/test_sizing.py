@@ -68,16 +68,17 @@ def test_a_gpu_without_rapids_is_no_silent_fallback(three_gpus, monkeypatch):
 
 
 @pytest.mark.parametrize("free", [3 * GIB, 15 * GIB, 140 * GIB])
-def test_defaults_follow_free_memory_and_leave_room_for_tasks(free):
-    budget = gpu_budget(ClusterConfig(), 1, 16, 64 * GIB, free)
+@pytest.mark.parametrize(("spill", "staying"), [("tiered", 0.666), ("dask", 1)])
+def test_defaults_follow_free_memory_and_leave_room_for_tasks(free, spill, staying):
+    budget = gpu_budget(ClusterConfig(spill=spill), 1, 16, 64 * GIB, free)
     assert budget.cache_size < budget.device_limit < budget.pool_size < free
-    assert budget.device_limit + 4 * budget.threads * budget.part_size <= 0.9 * free
+    assert staying * budget.device_limit + 4 * budget.threads * budget.part_size <= 0.9 * free
 
 
 def test_a_capped_pool_scales_everything_down():
     budget = gpu_budget(ClusterConfig(rmm_maximum_pool_size="8GiB"), 1, 16, 64 * GIB, 80 * GIB)
     assert budget.pool_size == budget.maximum_pool_size == 8 * GIB
-    assert budget.device_limit + 4 * budget.threads * budget.part_size <= 8 * GIB
+    assert 0.666 * budget.device_limit + 4 * budget.threads * budget.part_size <= 8 * GIB
 
 
 @pytest.mark.parametrize(

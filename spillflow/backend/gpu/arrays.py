@@ -10,9 +10,10 @@ import cupy
 import numpy as np
 
 from spillflow.backend.arrays import Array, Arrays, Formula, Transfer, bytes_of
-from spillflow.backend.formula_source import statements
+from spillflow.backend.formula_source import ELEMENTS_PER_THREAD, kernel_source
 from spillflow.backend.frame import Frame
 from spillflow.backend.gpu.interop import CUPY_STREAM
+from spillflow.backend.gpu.kernels import THREADS_PER_BLOCK
 
 _STAGE_BYTES = 16 * 2**20
 _runtime = cupy.cuda.runtime
@@ -53,9 +54,15 @@ def _pieces(array: Array) -> list[tuple[_Stage, int, int]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _kernel(inputs: tuple[str, ...], output: str, source: str) -> Any:
-    parameters = ", ".join(f"{kind} x{i}" for i, kind in enumerate(inputs))
-    return cupy.ElementwiseKernel(parameters, f"{output} out", source, "spillflow_formula")
+def _kernel(source: str) -> Any:
+    return cupy.RawKernel(source, "formula")
+
+
+def _steps(operand: Array) -> list[np.int64]:
+    """The elements from one row to the next, and from one column; 0 where it is broadcast."""
+    pairs = zip(operand.shape, operand.strides, strict=True)
+    steps = [0, 0, *(stride // operand.itemsize * (length > 1) for length, stride in pairs)]
+    return [np.int64(step) for step in steps[-2:]]
 
 
 class GpuArrays(Arrays):
@@ -106,5 +113,12 @@ class GpuArrays(Arrays):
     def elementwise(
         self, formula: Formula, operands: Sequence[Array], dtype: np.dtype[Any]
     ) -> Array:
-        source = statements(formula, "float" if dtype == np.float32 else "double")
-        return _kernel(tuple(each.dtype.name for each in operands), dtype.name, source)(*operands)
+        out = cupy.empty(np.broadcast_shapes(*(each.shape for each in operands)), dtype)
+        if out.size:
+            kinds = tuple(each.dtype.char for each in operands)
+            kernel = _kernel(kernel_source(formula, kinds, dtype.char, out.size >= 2**31))
+            given = [value for each in operands for value in (each, *_steps(each))]
+            sizes = np.int64(out.size), np.int64(out.shape[-1] if out.shape else 1)
+            blocks = -(-out.size // (THREADS_PER_BLOCK * ELEMENTS_PER_THREAD))
+            kernel((blocks,), (THREADS_PER_BLOCK,), (out, *sizes, *given))
+        return out

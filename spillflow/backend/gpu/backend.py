@@ -1,5 +1,6 @@
 """The GPU backend's work across columns."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
@@ -13,9 +14,10 @@ from spillflow.backend import get_backend
 from spillflow.backend.base import Aggregation, Backend, Compression, Lookup
 from spillflow.backend.column import Column
 from spillflow.backend.frame import Frame, Resident
-from spillflow.backend.gpu import write
+from spillflow.backend.gpu import counting, write
 from spillflow.backend.gpu.column import GpuColumn, device_of, sum_type, upload
 from spillflow.backend.gpu.interop import conform, device_scalar, device_type, synchronize
+from spillflow.backend.gpu.keys import is_hashable
 from spillflow.backend.gpu.lookup import build_lookup
 from spillflow.backend.gpu.numbers import GpuNumbers
 from spillflow.backend.gpu.packed import packed_pieces
@@ -159,6 +161,12 @@ class GpuBackend(Backend):
         for name, answer, (_, kind) in zip(values, answers, requests, strict=True):
             columns[name] = GpuColumn(conform(answer.columns()[0], kind), kind)
         return Frame(self, columns)
+
+    def count_each(self, columns: Sequence[Column]) -> Iterator[tuple[Column, Column]]:
+        fast = [is_hashable(each) and each.null_count < len(each) for each in columns]
+        counted = counting.count_each(list(itertools.compress(columns, fast)))
+        plain = super().count_each([c for c, quick in zip(columns, fast, strict=True) if not quick])
+        return (next(counted if quick else plain) for quick in fast)
 
     def lookup(self, keys: Sequence[Column]) -> Lookup:
         index = build_lookup(keys)

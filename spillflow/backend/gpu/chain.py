@@ -4,14 +4,15 @@ libcudf would allocate, launch and often wait for each step. The kernel, `chain.
 the steps, so that no pipeline waits for a compiler.
 """
 
+import functools
+import math
 import struct
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
 
-from spillflow.backend.gpu.kernels import NUMBERS, blank, launch, mask_at, values_at
+from spillflow.backend.gpu.kernels import NUMBERS, blank, by_value, launch, mask_at, values_at
 from spillflow.backend.types import scalar
 
 MOST_STEPS = 16
@@ -25,7 +26,7 @@ _CODES = dict.fromkeys(NUMBERS, _FOR_INTEGERS) | {
 }
 _HEAD = struct.Struct("<QQQqii")
 _INTEGER_STEP, _FLOAT_STEP = struct.Struct("<iiQ"), struct.Struct("<iid")
-_ARGUMENT = np.dtype([("bytes", np.uint8, _HEAD.size + MOST_STEPS * _FLOAT_STEP.size)])
+_CHAIN_BYTES = _HEAD.size + MOST_STEPS * _FLOAT_STEP.size
 
 
 def encode_step(operation: str, operand: Any, kind: pa.DataType, to: pa.DataType) -> bytes | None:
@@ -33,10 +34,16 @@ def encode_step(operation: str, operand: Any, kind: pa.DataType, to: pa.DataType
     code = _CODES.get(kind, {}).get(operation)
     if code is None or to not in _KINDS or not isinstance(operand, int | float):
         return None
-    value = scalar(operand, kind).as_py()
+    value = _exactly(operand, kind, math.copysign(1, operand))
     if isinstance(value, float):
         return _FLOAT_STEP.pack(code, _KINDS[to], value)
     return _INTEGER_STEP.pack(code, _KINDS[to], value % 2**64)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _exactly(operand: float, kind: pa.DataType, _sign: float) -> Any:
+    """Kept, since Arrow would give up the interpreter lock. The sign tells the two zeros apart."""
+    return scalar(operand, kind).as_py()
 
 
 class Chain(NamedTuple):
@@ -62,7 +69,6 @@ class Chain(NamedTuple):
         result = blank(to, rows)
         addresses = values_at(source), mask_at(source), values_at(result)
         head = _HEAD.pack(*addresses, rows, _KINDS[self.kind], len(self.steps))
-        packed = bytearray(head + b"".join(self.steps)).ljust(_ARGUMENT.itemsize, b"\0")
-        launch("chain.cu", "run", rows, np.frombuffer(packed, _ARGUMENT))
+        launch("chain.cu", "run", rows, by_value(head + b"".join(self.steps), _CHAIN_BYTES))
         nulls = self.null_count()
         return result.with_mask(source.null_mask(), nulls) if nulls else result

@@ -12,6 +12,7 @@ import cupy
 import pylibcudf as plc
 
 from spillflow.backend.gpu.column import GpuColumn
+from spillflow.backend.gpu.kernels import view_of
 from spillflow.backend.gpu.packed import PackedFrame
 from spillflow.memory.driver import Image
 from spillflow.memory.kept import Kept
@@ -118,24 +119,10 @@ class _Unpickler(pickle.Unpickler):
         return self._make(index)
 
 
-class _Slice:
-    """Part of a device buffer. pylibcudf's own slices lack `strides`, on which cuDF insists."""
-
-    def __init__(self, buffer: Any, start: int, size: int) -> None:
-        self.buffer = buffer
-        self.__cuda_array_interface__ = {
-            "data": (buffer.ptr + start if size else 0, False),
-            "shape": (size,),
-            "strides": None,
-            "typestr": "|u1",
-            "version": 3,
-        }
-
-
 def _rebuild(
     skeleton: bytes, recipes: Sequence[_Recipe], places: Sequence[tuple[int, int]], buffer: Any
 ) -> Any:
-    views = [plc.gpumemoryview(_Slice(buffer, start, size)) for start, size in places]
+    views = [view_of(buffer, start, size) for start, size in places]
     return _Unpickler(skeleton, recipes, views).load()
 
 

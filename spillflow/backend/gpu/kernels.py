@@ -8,8 +8,9 @@ import cupy
 import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
+import rmm
 
-from spillflow.backend.gpu.interop import CUPY_STREAM, device_type
+from spillflow.backend.gpu.interop import CUPY_STREAM, STREAM, device_type
 
 THREADS_PER_BLOCK = 256
 NUMBERS = (
@@ -31,11 +32,22 @@ def kernel(file: str, name: str) -> Any:
     return _module(file).get_function(name)
 
 
-def launch(file: str, name: str, threads: int, *arguments: Any) -> None:
-    """Queues at least that many threads on the calling thread's stream."""
+def launch(file: str, name: str, threads: int, *arguments: Any, copies: int = 1) -> None:
+    """Queues at least that many threads on the calling thread's stream, for each `blockIdx.y`."""
     if threads:
-        blocks = -(-threads // THREADS_PER_BLOCK)
-        kernel(file, name)((blocks,), (THREADS_PER_BLOCK,), arguments, stream=CUPY_STREAM)
+        grid = -(-threads // THREADS_PER_BLOCK), copies
+        kernel(file, name)(grid, (THREADS_PER_BLOCK,), arguments, stream=CUPY_STREAM)
+
+
+def by_value(fields: bytes, size: int = 0) -> Any:
+    """A struct as a kernel's argument, filled up with zeros to `size`."""
+    padded = bytearray(fields).ljust(size, b"\0")
+    return np.frombuffer(padded, _struct_of(len(padded)))
+
+
+@functools.cache
+def _struct_of(size: int) -> np.dtype[Any]:
+    return np.dtype([("bytes", np.uint8, size)])
 
 
 def values_at(column: plc.Column | None) -> np.uint64:
@@ -49,7 +61,32 @@ def mask_at(column: plc.Column) -> np.uint64:
     return np.uint64(column.null_mask().ptr if column.null_count() else 0)
 
 
+def allocate(size: int) -> Any:
+    """An RMM buffer for this thread's stream."""
+    # Left to find the device itself, RMM would give up the interpreter lock once more.
+    resource = rmm.mr.get_per_device_resource(cupy.cuda.runtime.getDevice())
+    return rmm.DeviceBuffer(size=size, stream=STREAM, mr=resource)
+
+
 def blank(kind: pa.DataType, rows: int) -> plc.Column:
     """A column of numbers for a kernel to fill."""
-    unmasked = plc.types.MaskState.UNALLOCATED
-    return plc.column_factories.make_numeric_column(device_type(kind), rows, unmasked)
+    stored = device_type(kind)
+    values = plc.gpumemoryview(allocate(rows * max(1, kind.bit_width // 8))) if rows else None
+    return plc.Column(stored, rows, values, None, 0, 0, [])
+
+
+class _Slice:
+    def __init__(self, buffer: Any, start: int, size: int) -> None:
+        self.buffer = buffer
+        self.__cuda_array_interface__ = {
+            "data": (buffer.ptr + start if size else 0, False),
+            "shape": (size,),
+            "strides": None,
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+
+def view_of(buffer: Any, start: int, size: int) -> plc.gpumemoryview:
+    """Part of a device buffer. pylibcudf's own slices lack `strides`, on which cuDF insists."""
+    return plc.gpumemoryview(_Slice(buffer, start, size))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import cupy
 import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
@@ -9,16 +10,19 @@ import pylibcudf as plc
 from spillflow.backend.base import Lookup
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of
-from spillflow.backend.gpu.interop import device_scalar, device_type
-from spillflow.backend.gpu.kernels import blank, launch, mask_at, values_at
+from spillflow.backend.gpu.interop import CUPY_STREAM, device_scalar, device_type
+from spillflow.backend.gpu.kernels import allocate, blank, by_value, launch, values_at
+from spillflow.backend.gpu.keys import described, is_hashable, slots_for
 
 _POSITION = pa.int32()
+_SLOT_BYTES = 4
+_LOAD = 0.5
 
 
 def build_lookup(keys: Sequence[Column]) -> Lookup:
     """The fastest index that is exact for these keys."""
-    if len(keys) == 1 and pa.types.is_primitive(keys[0].type):
-        return BitsLookup(keys[0])
+    if len(keys) == 1 and is_hashable(keys[0]):
+        return TableLookup(keys[0])
     hashes = _hash(keys)
     include, valid = plc.types.NullPolicy.INCLUDE, plc.types.NanPolicy.NAN_IS_VALID
     if len(hashes) and plc.reduce.distinct_count(hashes.device, include, valid) == len(hashes):
@@ -38,33 +42,30 @@ def _absent(rows: int) -> plc.Column:
     return plc.Column.from_scalar(device_scalar(-1, _POSITION), rows)
 
 
-class BitsLookup(Lookup):
-    """A hash table over one column of values up to 64 bits wide; see `lookup.cu`."""
+class TableLookup(Lookup):
+    """A hash table over one hashable column; see `keys.cu`."""
 
     def __init__(self, key: Column) -> None:
-        self._indexed = device_of(key)
-        self._last_slot = (1 << (2 * len(key)).bit_length()) - 1
-        self._slots = _absent(self._last_slot + 2)
-        self._launch("build", self._indexed)
-
-    def _launch(self, name: str, keys: plc.Column, *more: np.uint64) -> None:
-        rows, width = keys.size(), np.int32(plc.types.size_of(keys.type()))
-        given = values_at(keys), mask_at(keys), width, np.int64(rows)
-        table = values_at(self._slots), np.uint64(self._last_slot)
-        launch("lookup.cu", name, rows, *given, *table, *more)
+        self._indexed, size = device_of(key), slots_for(len(key), _LOAD)
+        self._slots = allocate(_SLOT_BYTES * (size + 1))
+        cupy.cuda.runtime.memsetAsync(self._slots.ptr, 0xFF, self._slots.size, CUPY_STREAM.ptr)
+        self._keys = by_value(described(self._indexed))
+        self._table = np.uint64(self._slots.ptr), np.uint64(size)
+        launch("keys.cu", "build", len(key), self._keys, *self._table)
 
     def find(self, keys: Sequence[Column]) -> Column:
-        found = blank(_POSITION, len(keys[0]))
-        self._launch("find", device_of(keys[0]), values_at(self._indexed), values_at(found))
+        probes, rows = by_value(described(device_of(keys[0]))), len(keys[0])
+        found = blank(_POSITION, rows)
+        launch("keys.cu", "find", rows, probes, self._keys, *self._table, values_at(found))
         return GpuColumn(found, _POSITION)
 
 
 class HashedLookup(Lookup):
-    """For text and compound keys whose hashes all differ: finds the hash, then checks the key."""
+    """For wide and compound keys whose hashes all differ: finds the hash, then checks the key."""
 
     def __init__(self, keys: Sequence[Column], hashes: Column) -> None:
         self._keys = list(keys)
-        self._hashes = BitsLookup(hashes)
+        self._hashes = TableLookup(hashes)
 
     def find(self, keys: Sequence[Column]) -> Column:
         found = self._hashes.find([_hash(keys)])
