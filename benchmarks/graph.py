@@ -6,6 +6,9 @@
 Workers generate the edges, with Graph500's proportions. The cap is half of the edge list at eight
 bytes an edge. An iteration's time is the difference between a long run and a short one, for each
 entrant. With --cpu the peer is SciPy, and the second job shares small blocks between two workers.
+
+The stock store cannot spill when an allocation fails, and runs out of memory with the default
+settings. So it may hold only a quarter of the cap, and gets partitions of half the size.
 """
 
 import argparse
@@ -20,6 +23,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import xxhash
+from dask.utils import parse_bytes
 from distributed import Client
 
 from spillflow.backend import Backend, Column, Frame
@@ -185,6 +189,8 @@ def run_job(name: str, settings: dict[str, Any], arguments: argparse.Namespace) 
         executor, started = provided.executor(client), time.perf_counter()
         if name == "shared":
             executor.part_size = min(executor.part_size, EDGES_PER_VERTEX * 2**arguments.scale * 4)
+        if name == "stock":
+            executor.part_size //= 2
         graph = build(executor, edge_list(arguments.scale, executor.part_size))
         print(
             f"{name}: {provided.spec.describe()}\n{name}: {graph.size:,} vertices and "
@@ -209,13 +215,14 @@ def main() -> int:
         parser.error("--scale is from 1 to 30, and --repeats at least 1")
     cap = arguments.cap or 4 * EDGES_PER_VERTEX * 2**arguments.scale
     capped, cpu = {"gpus": 1, "rmm_maximum_pool_size": cap}, {"gpus": 0, "threads_per_worker": 1}
+    stock = {**capped, "spill": "dask", "device_memory_limit": parse_bytes(cap) // 4}
     jobs = (
         {"resident": {**cpu, "cpu_workers": 1}, "shared": {**cpu, "cpu_workers": 2}}
         if arguments.cpu
         else {
             "resident": {"gpus": 1, "rmm_maximum_pool_size": RESIDENT_SHARE},
             "tiered": capped,
-            "stock": {**capped, "spill": "dask"},
+            "stock": stock,
         }
     )
     if unknown := set(arguments.jobs) - set(jobs):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -37,6 +37,10 @@ class Arrays:
         """Overflow and 0 / 0 give infinity and NaN without a word, as on a GPU."""
         return np.errstate(all="ignore")
 
+    def repeating(self) -> AbstractContextManager[Any]:
+        """Spans many short operations in a row."""
+        return nullcontext()
+
     def load(self, shape: tuple[int, ...], dtype: np.dtype[Any], fill: Transfer) -> Array:
         """A new array, with the bytes that `fill` gives."""
         made = np.empty(shape, dtype)
@@ -58,6 +62,10 @@ class Arrays:
     def from_frame(self, frame: Frame) -> Array:
         """Float columns of one type, without nulls, side by side."""
         return np.column_stack([column.to_arrow().to_numpy() for column in frame.columns.values()])
+
+    def total(self, array: Array, axis: int | None, keep: bool) -> Array:
+        """The sum in float64: in float32, it would depend on the height of the blocks."""
+        return array.sum(axis, np.float64, keepdims=keep)
 
     def elementwise(
         self, formula: Formula, operands: Sequence[Array], dtype: np.dtype[Any]

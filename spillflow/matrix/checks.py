@@ -112,10 +112,13 @@ def _examine(
         else:
             # The bound is rounded to the array's type, so a float32 0.1 is at most 0.1.
             failing = block < test.bound if test.kind == "at least" else block > test.bound
-        if not (count := int(xp.count_nonzero(failing))):
+        # CuPy ships these three reductions, and compiles `count_nonzero` for half a minute.
+        flags = xp.asarray(failing).reshape(-1).view(np.uint8)
+        if not flags.size or not flags.max():
             found.append(_Found(0))
             continue
-        index = [int(i) for i in np.unravel_index(int(xp.argmax(failing)), block.shape)]
+        count = int(flags.astype(np.int64).sum())
+        index = [int(i) for i in np.unravel_index(int(flags.argmax()), block.shape)]
         value = block[tuple(index)].item()
         place = [i + rows.start * (axis == 0) for axis, i in enumerate(index)]
         found.append(_Found(count, f"{name}{place or ''} = {block.dtype.type(value)!s}"))

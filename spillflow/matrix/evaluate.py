@@ -42,9 +42,7 @@ class _Block:
             return first[:, self._rows] if node.value else first[self._rows]
         if node.op == "@":
             return first @ self.value(node.args[1])
-        axis, keep = node.value
-        # Adding float32 one row after another would make the result depend on the block's height.
-        return first.sum(axis, np.float64, keepdims=keep).astype(node.spec.dtype, copy=False)
+        return self._arrays.total(first, *node.value).astype(node.spec.dtype, copy=False)
 
     def _is_thin(self, node: Node) -> bool:
         matrices = node.op == "@" and all(len(each.shape) == 2 for each in node.args)

@@ -4,6 +4,7 @@ A result that only one later pass reads is left lazy, so that its blocks stream 
 """
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -78,8 +79,9 @@ class _State:
 def _iterate(
     body: Node, rows: slice, name: str, iterations: int, arrays: Arrays, values: dict[Any, Array]
 ) -> Array:
-    for _ in range(iterations):
-        values[name] = evaluate(body, arrays, values, rows)
+    with arrays.repeating() if iterations > 1 else nullcontext():
+        for _ in range(iterations):
+            values[name] = evaluate(body, arrays, values, rows)
     return values[name]
 
 

@@ -18,6 +18,7 @@ _CACHED_SHARE = 0.75  # of what is held; the rest is for statistics and vocabula
 _HOST_CACHED_SHARE = 0.3
 _COPIES_IN_A_TASK = 4  # a task's input, its output, and the temporaries between them
 _MOST_GPU_THREADS = 8
+_FAIR_GPU_PART = 256 * _MIB
 _GOOD_GPU_PART = 320 * _MIB
 _LARGEST_GPU_PART = 1024 * _MIB
 _LARGEST_CPU_PART = 128 * _MIB
@@ -90,9 +91,9 @@ def gpu_budget(
 
     yielded = int(limit * _YIELDED_SHARE) if config.spill == "tiered" else 0
     room = (capacity - limit + yielded) // _COPIES_IN_A_TASK
-    threads = config.threads_per_worker or max(
-        1, min(_MOST_GPU_THREADS, cores // workers, room // _GOOD_GPU_PART)
-    )
+    # A second thread is worth smaller partitions: without it, no transfer overlaps a kernel.
+    fitting = max(room // _GOOD_GPU_PART, min(2, room // _FAIR_GPU_PART))
+    threads = config.threads_per_worker or max(1, min(_MOST_GPU_THREADS, cores // workers, fitting))
     part = max(16 * _MIB, min(_LARGEST_GPU_PART, room // threads))
     host_limit = _host_limit(config, workers, host_memory)
     return Budget(threads, host_limit, part, int(limit * _CACHED_SHARE), pool, maximum, limit)

@@ -18,6 +18,7 @@ from spillflow.backend.gpu.kernels import THREADS_PER_BLOCK
 _STAGE_BYTES = 16 * 2**20
 _runtime = cupy.cuda.runtime
 _local = threading.local()
+_repeating = threading.Lock()
 
 
 class _Stage:
@@ -54,8 +55,9 @@ def _pieces(array: Array) -> list[tuple[_Stage, int, int]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _kernel(source: str) -> Any:
-    return cupy.RawKernel(source, "formula")
+def _kernel(formula: Formula, _spelled: str, operands: str, result: str, huge: bool) -> Any:
+    """Formulas that differ only as operand 1 does from the number 1.0 are equal, but for `repr`."""
+    return cupy.RawKernel(kernel_source(formula, operands, result, huge), "formula")
 
 
 def _steps(operand: Array) -> list[np.int64]:
@@ -74,6 +76,10 @@ class GpuArrays(Arrays):
     def working(self) -> AbstractContextManager[Any]:
         stream: AbstractContextManager[Any] = CUPY_STREAM
         return stream
+
+    def repeating(self) -> AbstractContextManager[Any]:
+        # One thread queues kernels faster than several that pass the interpreter lock around.
+        return _repeating
 
     def load(self, shape: tuple[int, ...], dtype: np.dtype[Any], fill: Transfer) -> Array:
         made = cupy.empty(shape, dtype)
@@ -110,13 +116,17 @@ class GpuArrays(Arrays):
     def from_frame(self, frame: Frame) -> Array:
         return cupy.array(frame.backend.to_native(frame).to_cupy(), order="C")
 
+    def total(self, array: Array, axis: int | None, keep: bool) -> Array:
+        # CuPy ships the sum of float64s, and is slow to compile one that also converts.
+        return array.astype(np.float64, copy=False).sum(axis, keepdims=keep)
+
     def elementwise(
         self, formula: Formula, operands: Sequence[Array], dtype: np.dtype[Any]
     ) -> Array:
         out = cupy.empty(np.broadcast_shapes(*(each.shape for each in operands)), dtype)
         if out.size:
-            kinds = tuple(each.dtype.char for each in operands)
-            kernel = _kernel(kernel_source(formula, kinds, dtype.char, out.size >= 2**31))
+            kinds = "".join(each.dtype.char for each in operands)
+            kernel = _kernel(formula, repr(formula), kinds, dtype.char, out.size >= 2**31)
             given = [value for each in operands for value in (each, *_steps(each))]
             sizes = np.int64(out.size), np.int64(out.shape[-1] if out.shape else 1)
             blocks = -(-out.size // (THREADS_PER_BLOCK * ELEMENTS_PER_THREAD))
