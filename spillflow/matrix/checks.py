@@ -112,7 +112,7 @@ def _examine(
         else:
             # The bound is rounded to the array's type, so a float32 0.1 is at most 0.1.
             failing = block < test.bound if test.kind == "at least" else block > test.bound
-        # CuPy ships these three reductions, and compiles `count_nonzero` for half a minute.
+        # CuPy ships these three reductions. Others, such as `count_nonzero`, are slow to compile.
         flags = xp.asarray(failing).reshape(-1).view(np.uint8)
         if not flags.size or not flags.max():
             found.append(_Found(0))
