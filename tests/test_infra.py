@@ -6,7 +6,7 @@ import pytest
 from prefect.utilities.templating import apply_values, find_placeholders
 from ruamel.yaml import YAML
 
-from spillflow.cluster.worker import GPU_ENVIRONMENT
+from spillflow.cluster.environment import GPU_ENVIRONMENT
 from tests.project import REPOSITORY
 
 INFRA = REPOSITORY / "infra"

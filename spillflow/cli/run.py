@@ -19,6 +19,7 @@ def run(arguments: argparse.Namespace) -> None:
     """Plans before Prefect is even imported, so that a mistake costs no server and no cluster."""
     with loading_libraries():
         from spillflow.cli.logs import show_logs
+        from spillflow.cluster.forks import preload_workers
         from spillflow.pipeline.plan import Idle
         from spillflow.pipeline.session import plan_patiently, settle
         from spillflow.report.progress import Reporter
@@ -30,6 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
         summary = settle(plan, Reporter())
     else:
         with loading_libraries():
+            preload_workers(loaded.config.cluster)
             plan.check()  # imports Great Expectations
             from spillflow.cli.server import ensure_server
             from spillflow.flows.pipeline import pipeline

@@ -10,20 +10,11 @@ import dask.config
 from distributed import LocalCluster
 
 from spillflow.cluster.devices import SHARING_VARIABLE, Gpu, named_gpus
+from spillflow.cluster.environment import PRE_SPAWN, for_libraries, for_process
+from spillflow.cluster.forks import can_fork
 from spillflow.cluster.spec import ClusterSpec
-from spillflow.cluster.worker import CPU_ENVIRONMENT, GPU_ENVIRONMENT
 from spillflow.config.cluster import ClusterConfig
 from spillflow.errors import ConfigError, SpillflowError, causes
-
-_DASK_SETTINGS = {
-    # The sampling profiler takes the interpreter lock from the worker's threads.
-    "distributed.worker.profile.enabled": False,
-}
-# Under Dask's threshold of 64 kB, every temporary column is mapped anew, page by page.
-_CPU_ALLOCATOR = {
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 * 2**20,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 * 2**20,
-}
 
 
 @contextmanager
@@ -44,14 +35,19 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
         "dashboard_address": f"{config.host}:{config.dashboard_port}",
         "silence_logs": logging.CRITICAL,
     }
-    with dask.config.set(_DASK_SETTINGS):
+    settings = {
+        # The sampling profiler takes the interpreter lock from the worker's threads.
+        "distributed.worker.profile.enabled": False,
+        PRE_SPAWN: for_process(spec.backend),
+    }
+    if can_fork(spec.backend):
+        settings["distributed.worker.multiprocessing-method"] = "forkserver"
+    with dask.config.set(settings):
         try:
             if spec.backend == "gpu":
                 cluster = _cuda_cluster(config, spec, gpus, options)
             else:
-                with dask.config.set(_CPU_ALLOCATOR):
-                    environment = _unless_set(CPU_ENVIRONMENT)
-                    cluster = LocalCluster(processes=True, env=environment, **options)
+                cluster = LocalCluster(processes=True, env=for_libraries("cpu"), **options)
         except (RuntimeError, OSError) as error:
             *_, cause = causes(error)
             raise SpillflowError(f"The cluster did not start: {cause}") from error
@@ -59,16 +55,12 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
             yield cluster
 
 
-def _unless_set(defaults: dict[str, str]) -> dict[str, str]:
-    return {name: os.environ.get(name, value) for name, value in defaults.items()}
-
-
 def _cuda_cluster(
     config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu], options: dict[str, Any]
 ) -> Any:
     from dask_cuda import LocalCUDACluster
 
-    environment = _unless_set(GPU_ENVIRONMENT)
+    environment = for_libraries("gpu")
     # Devices are given by NVML's numbers, which are CUDA's only in this order.
     environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     if config.spill == "cudf":

@@ -12,24 +12,12 @@ from spillflow.backend import BackendName, get_backend
 from spillflow.startup import loading_libraries
 from spillflow.version import __version__
 
-GPU_ENVIRONMENT = {
-    # A stream for each thread lets one partition's kernels overlap another's reading and writing.
-    "CUDF_PER_THREAD_STREAM": "1",
-    "KVIKIO_NTHREADS": "8",
-}
-"""Defaults for GPU workers. A variable that is set already wins."""
-
-CPU_ENVIRONMENT = {
-    # Buffers from another worker arrive at any offset, and Arrow would warn of each in a join.
-    "ACERO_ALIGNMENT_HANDLING": "reallocate",
-}
-"""The same for CPU workers."""
-
 _TASK_MODULES = (
     "spillflow.io",
     "spillflow.publish.write",
     "spillflow.quality.gate",
     "spillflow.report.memory",
+    "spillflow.workflow",
 )
 _prepared: set[str] = set()
 
@@ -57,13 +45,18 @@ def describe_worker(dask_worker: Any) -> dict[str, Any]:
     return description
 
 
+def import_libraries(name: BackendName) -> None:
+    """Those that tasks need. None of them starts CUDA."""
+    with loading_libraries():
+        for module in (*_TASK_MODULES, f"spillflow.backend.{name}.backend"):
+            importlib.import_module(module)
+
+
 def prepare_worker(name: BackendName) -> None:
     """Pays the costs of first use, which a task would pay while the other threads wait."""
     if name in _prepared:
         return
-    with loading_libraries():
-        for module in (*_TASK_MODULES, "spillflow.workflow"):
-            importlib.import_module(module)
+    import_libraries(name)
     if name == "gpu":
         _load_kernels()
         gc.freeze()

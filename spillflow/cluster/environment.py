@@ -1,0 +1,38 @@
+"""The environment variables of the workers that Spillflow starts. One that is set already wins."""
+
+import os
+from collections.abc import Mapping
+
+import dask.config
+import distributed  # noqa: F401 - adds its defaults to Dask's config
+
+from spillflow.backend import BackendName
+
+PRE_SPAWN = "distributed.nanny.pre-spawn-environ"
+
+GPU_ENVIRONMENT = {
+    # A stream for each thread lets one partition's kernels overlap another's reading and writing.
+    "CUDF_PER_THREAD_STREAM": "1",
+    "KVIKIO_NTHREADS": "8",
+}
+CPU_ENVIRONMENT = {
+    # Buffers from another worker arrive at any offset, and Arrow would warn of each in a join.
+    "ACERO_ALIGNMENT_HANDLING": "reallocate",
+}
+# Under Dask's threshold of 64 kB, every temporary column is mapped anew, page by page.
+_CPU_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 128 * 2**20, "MALLOC_MMAP_THRESHOLD_": 32 * 2**20}
+
+
+def for_libraries(backend: BackendName) -> dict[str, str]:
+    """What must be set before a worker imports its libraries."""
+    return _unless_set(GPU_ENVIRONMENT if backend == "gpu" else CPU_ENVIRONMENT)
+
+
+def for_process(backend: BackendName) -> dict[str, str]:
+    """What must be set before a worker's process starts."""
+    allocator = _CPU_ALLOCATOR if backend == "cpu" else {}
+    return _unless_set({**dask.config.get(PRE_SPAWN), **allocator})
+
+
+def _unless_set(defaults: Mapping[str, object]) -> dict[str, str]:
+    return {k: os.environ.get(k, str(v)) for k, v in defaults.items() if v is not None}

@@ -1,0 +1,78 @@
+"""A fork server, which imports the workers' libraries while this process imports its own.
+
+It takes no GPU, and is no part of a cluster. A process can have only one, with one environment, so
+this is for commands that start one cluster.
+"""
+
+import contextlib
+import ctypes
+import multiprocessing
+import multiprocessing.forkserver
+import os
+import sys
+from collections.abc import Iterator, Mapping
+
+from spillflow.backend import BackendName
+from spillflow.cluster.devices import wanted_gpus
+from spillflow.cluster.environment import for_libraries, for_process
+from spillflow.config.cluster import ClusterConfig
+
+BACKEND_VARIABLE = "SPILLFLOW_PRELOAD"
+
+_CUDA_NOT_INITIALIZED = 3
+_served: set[BackendName] = set()
+
+
+def preload_workers(config: ClusterConfig) -> None:
+    """Starts the server for the cluster that `config` describes, and returns at once."""
+    # cuDF reads its spilling limit on import, and that limit is not known yet.
+    if _served or config.address is not None or config.spill == "cudf":
+        return
+    backend: BackendName = "gpu" if wanted_gpus(config).count else "cpu"
+    variables = {
+        # Dask gives its workers this seed, unless there is one.
+        "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "6640"),
+        **for_process(backend),
+        **for_libraries(backend),
+        BACKEND_VARIABLE: backend,
+        # The server would otherwise look for libraries in the working folder first.
+        "PYTHONSAFEPATH": os.environ.get("PYTHONSAFEPATH") or BACKEND_VARIABLE,
+    }
+    multiprocessing.set_forkserver_preload(["spillflow.cluster.preload"])
+    # Its socket cannot be made in a folder with a very long path. Workers then start anew.
+    with _environment(variables), contextlib.suppress(OSError):
+        multiprocessing.forkserver.ensure_running()
+        _served.add(backend)
+
+
+def can_fork(backend: BackendName) -> bool:
+    """Whether there is a server that is fit to start such workers. Waits for its imports."""
+    if backend not in _served:
+        return False
+    trial = multiprocessing.get_context("forkserver").Process(target=_exit_if_cuda_is_up)
+    try:
+        trial.start()
+    except (OSError, EOFError):
+        return False  # An import has failed there, and a new worker will tell why.
+    trial.join()
+    return not trial.exitcode
+
+
+def _exit_if_cuda_is_up() -> None:
+    """CUDA does not survive a fork, so no import may have started it."""
+    with contextlib.suppress(OSError):
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        if driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALIZED:
+            sys.exit(1)
+
+
+@contextlib.contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
