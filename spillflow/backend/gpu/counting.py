@@ -7,22 +7,21 @@ import struct
 from collections.abc import Iterator, Sequence
 
 import cupy
-import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
 
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of
 from spillflow.backend.gpu.interop import CUPY_STREAM, device_type
-from spillflow.backend.gpu.kernels import allocate, by_value, launch, view_of
-from spillflow.backend.gpu.keys import described, is_text, slots_for
+from spillflow.backend.gpu.kernels import allocate, allocate_each, by_value, fetch_counters, launch
+from spillflow.backend.gpu.keys import KEYS, described, is_text, slots_for
 
 _MOST_COLUMNS = 16
 _LOAD = 0.75
 _TALLY_BYTES = _COUNT_BYTES = 8
 _TOTALS_BYTES = 256
 _HEAD, _OUTPUTS = struct.Struct("<QQQ"), struct.Struct("<QQ")
-_BATCH_BYTES = _HEAD.size + _MOST_COLUMNS * (32 + _OUTPUTS.size)
+_BATCH_BYTES = _HEAD.size + _MOST_COLUMNS * (KEYS.size + _OUTPUTS.size)
 _INT32, _INT64 = pa.int32(), pa.int64()
 _runtime = cupy.cuda.runtime
 
@@ -51,11 +50,8 @@ def _count_batch(columns: Sequence[Column], scratch: int, size: int) -> list[tup
 
     _runtime.memsetAsync(scratch, 0xFF, _TOTALS_BYTES + len(sources) * size * _TALLY_BYTES, stream)
     run("count", max(map(len, columns)), [bytes(_OUTPUTS.size)] * len(sources))
-    totals = np.empty(len(sources), np.int32)
-    kind = _runtime.memcpyDeviceToHost
-    _runtime.memcpyAsync(totals.ctypes.data, scratch, totals.nbytes, kind, stream)
-    CUPY_STREAM.synchronize()
-    made = [_outputs(keys, rows + 1) for keys, rows in zip(sources, totals.tolist(), strict=True)]
+    totals = fetch_counters(scratch, len(sources))
+    made = [_outputs(keys, rows + 1) for keys, rows in zip(sources, totals, strict=True)]
     run("collect", size, [_OUTPUTS.pack(n.data().ptr, keys.data().ptr) for keys, n in made])
     return [
         (GpuColumn(_keys_among(source, distinct), column.type), GpuColumn(counts, _INT64))
@@ -66,12 +62,10 @@ def _count_batch(columns: Sequence[Column], scratch: int, size: int) -> list[tup
 def _outputs(keys: plc.Column, rows: int) -> tuple[plc.Column, plc.Column]:
     """Columns for the distinct keys and their counts. One allocation holds both."""
     kind = device_type(_INT32) if is_text(keys) else keys.type()
-    first, second = rows * _COUNT_BYTES, rows * plc.types.size_of(kind)
-    start = -(-first // 256) * 256
-    buffer = allocate(start + second)
+    distinct, counts = allocate_each([rows * plc.types.size_of(kind), rows * _COUNT_BYTES])
     return (
-        plc.Column(kind, rows, view_of(buffer, start, second), None, 0, 0, []),
-        plc.Column(device_type(_INT64), rows, view_of(buffer, 0, first), None, 0, 0, []),
+        plc.Column(kind, rows, distinct, None, 0, 0, []),
+        plc.Column(device_type(_INT64), rows, counts, None, 0, 0, []),
     )
 
 

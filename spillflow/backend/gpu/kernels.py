@@ -1,6 +1,8 @@
 """Compiling and launching the kernels in this folder's `.cu` files."""
 
 import functools
+import itertools
+from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
@@ -13,6 +15,7 @@ import rmm
 from spillflow.backend.gpu.interop import CUPY_STREAM, STREAM, device_type
 
 THREADS_PER_BLOCK = 256
+_ALIGNMENT = 256
 NUMBERS = (
     *(pa.int8(), pa.int16(), pa.int32(), pa.int64()),
     *(pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()),
@@ -66,6 +69,29 @@ def allocate(size: int) -> Any:
     # Left to find the device itself, RMM would give up the interpreter lock once more.
     resource = rmm.mr.get_per_device_resource(cupy.cuda.runtime.getDevice())
     return rmm.DeviceBuffer(size=size, stream=STREAM, mr=resource)
+
+
+def allocate_each(sizes: Sequence[int]) -> list[plc.gpumemoryview]:
+    """Buffers that share one allocation, and so are freed together."""
+    rooms = (-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)
+    *starts, total = itertools.accumulate(rooms, initial=0)
+    buffer = allocate(total)
+    return [view_of(buffer, start, size) for start, size in zip(starts, sizes, strict=True)]
+
+
+def new_counters(count: int) -> Any:
+    """A buffer of int32 zeros."""
+    buffer = allocate(4 * count)
+    cupy.cuda.runtime.memsetAsync(buffer.ptr, 0, buffer.size, CUPY_STREAM.ptr)
+    return buffer
+
+
+def fetch_counters(address: int, count: int) -> list[int]:
+    """Waits for this thread's kernels, and gives the int32 values at a device address."""
+    found, kind = np.empty(count, np.int32), cupy.cuda.runtime.memcpyDeviceToHost
+    cupy.cuda.runtime.memcpyAsync(found.ctypes.data, address, found.nbytes, kind, CUPY_STREAM.ptr)
+    CUPY_STREAM.synchronize()
+    return list(found.tolist())
 
 
 def blank(kind: pa.DataType, rows: int) -> plc.Column:

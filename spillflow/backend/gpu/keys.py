@@ -9,7 +9,7 @@ from spillflow.backend.column import Column
 from spillflow.backend.gpu.kernels import mask_at, values_at
 from spillflow.backend.storage import storage_type
 
-_KEYS = struct.Struct("<QQQii")
+KEYS = struct.Struct("<QQQii")
 _MOST_SLOTS = 2**32 - 1
 
 
@@ -29,7 +29,7 @@ def described(keys: plc.Column) -> bytes:
     offsets = keys.child(0) if is_text(keys) and keys.num_children() else None
     sized = keys if offsets is None else offsets
     width = 0 if is_text(sized) else plc.types.size_of(sized.type())
-    return _KEYS.pack(values_at(keys), values_at(offsets), mask_at(keys), width, keys.size())
+    return KEYS.pack(values_at(keys), values_at(offsets), mask_at(keys), width, keys.size())
 
 
 def slots_for(keys: int, load: float) -> int:

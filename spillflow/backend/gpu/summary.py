@@ -16,13 +16,12 @@ import rmm
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import device_of
 from spillflow.backend.gpu.interop import CUPY_STREAM, STREAM
-from spillflow.backend.gpu.kernels import THREADS_PER_BLOCK, kernel, mask_at, values_at
+from spillflow.backend.gpu.kernels import NUMBERS, THREADS_PER_BLOCK, kernel, mask_at, values_at
 from spillflow.backend.summary import Summary, is_measurable
 
 _BLOCKS_PER_COLUMN = 64
 _COLUMNS_PER_LAUNCH = 1024
 _TOP_BIT = 1 << 63
-_KINDS = ("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f32", "f64")
 _SOURCE = struct.Struct("<QQqq")
 _TALLY = np.dtype(
     {
@@ -50,19 +49,21 @@ def _plain(column: Column) -> Column:
 
 
 @functools.cache
-def _kind(kind: pa.DataType) -> str:
+def _kind(kind: pa.DataType) -> pa.DataType:
+    """The type of number that stores it."""
     if pa.types.is_boolean(kind):
-        return "u8"
-    unsigned = pa.types.is_unsigned_integer(kind)
-    return f"{'f' if pa.types.is_floating(kind) else 'u' if unsigned else 'i'}{kind.bit_width}"
+        return pa.uint8()
+    return kind if kind in NUMBERS else pa.type_for_alias(f"int{kind.bit_width}")
 
 
-def _launch(columns: Sequence[Column], kinds: Sequence[str]) -> np.ndarray[Any, Any]:
+def _launch(columns: Sequence[Column], kinds: Sequence[pa.DataType]) -> np.ndarray[Any, Any]:
     """A row of tallies for each column."""
     sources = b""
     for column, kind in zip(columns, kinds, strict=True):
         device = device_of(column)
-        sources += _SOURCE.pack(values_at(device), mask_at(device), len(column), _KINDS.index(kind))
+        sources += _SOURCE.pack(
+            values_at(device), mask_at(device), len(column), NUMBERS.index(kind)
+        )
     # The copy may be asynchronous, so these bytes must live until the stream has been waited for.
     staged = sources + bytes(len(columns) * _BLOCKS_PER_COLUMN * _TALLY.itemsize)
     buffer = rmm.DeviceBuffer.to_device(staged, STREAM)
@@ -77,7 +78,7 @@ def _launch(columns: Sequence[Column], kinds: Sequence[str]) -> np.ndarray[Any, 
     return np.frombuffer(copied, _TALLY, offset=len(sources)).reshape(len(columns), -1)
 
 
-def _merge(tallies: np.ndarray[Any, Any], kinds: Sequence[str]) -> list[Summary]:
+def _merge(tallies: np.ndarray[Any, Any], kinds: Sequence[pa.DataType]) -> list[Summary]:
     sizes, means = tallies["size"], tallies["mean"]
     with np.errstate(all="ignore"):
         origins = np.take_along_axis(means, sizes.argmax(1)[:, None], 1)
@@ -98,7 +99,7 @@ def _merge(tallies: np.ndarray[Any, Any], kinds: Sequence[str]) -> list[Summary]
         if not size:
             summaries.append(Summary())
             continue
-        total = total if kind[0] == "f" else (upper << 32) + lower
+        total = total if pa.types.is_floating(kind) else (upper << 32) + lower
         if not (math.isfinite(total) and math.isfinite(mean)):
             mean, spread = total / size, math.nan
         ends = _value(lowest, kind), _value(highest, kind)
@@ -106,8 +107,8 @@ def _merge(tallies: np.ndarray[Any, Any], kinds: Sequence[str]) -> list[Summary]
     return summaries
 
 
-def _value(key: int, kind: str) -> int | float:
-    if kind[0] != "f":
-        return key if kind[0] == "u" else key - _TOP_BIT
+def _value(key: int, kind: pa.DataType) -> int | float:
+    if not pa.types.is_floating(kind):
+        return key if pa.types.is_unsigned_integer(kind) else key - _TOP_BIT
     bits = key - _TOP_BIT if key & _TOP_BIT else ~key % 2**64
     return float(struct.unpack("<d", struct.pack("<Q", bits))[0])
