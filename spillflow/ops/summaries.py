@@ -28,7 +28,8 @@ def summarize(keys: Frame, values: Mapping[str, tuple[Column, Collection[str]]])
         wanted = set(statistics)
         if _is.is_null(column.type):
             column = column.cast(_FLOAT)
-        requests[f"count of {name}"] = (column.is_valid().cast(pa.int8()), "sum")
+        if column.null_count:
+            requests[f"count of {name}"] = (column.is_valid().cast(pa.int8()), "sum")
         if wanted & {"sum", "mean", "var", "std"}:
             numbers = column.cast(pa.int8()) if _is.is_boolean(column.type) else column
             exact = "sum" in wanted and not _is.is_floating(numbers.type)
@@ -46,7 +47,10 @@ def summarize(keys: Frame, values: Mapping[str, tuple[Column, Collection[str]]])
             if _is.is_floating(column.type):
                 is_nan = column.compare("!=", column).fill_null(False)
                 requests[f"nans of {name}"] = (is_nan.cast(pa.int8()), "sum")
-    return _with_spreads(keys, keys.backend.aggregate(keys, requests), spreads)
+    found = keys.backend.aggregate(keys, requests).columns
+    # Summaries are joined end to end, so their columns come in one order, with nulls or without.
+    counts = {label: found.pop(label, found[SIZE]) for label in map("count of {}".format, values)}
+    return _with_spreads(keys, Frame(keys.backend, found | counts), spreads)
 
 
 def merge(summaries: Sequence[Frame]) -> Frame:

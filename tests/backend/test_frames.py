@@ -129,6 +129,25 @@ def test_aggregate(backend):
     assert_tables_equal(empty.to_arrow(), pa.table(expected)[:0])
 
 
+@pytest.mark.parametrize("groups", [1, 300, 5000])
+def test_sums_of_decimals_are_exact(backend, groups):
+    chance, sums = random.Random(groups), {}
+    keys = [chance.randrange(groups) for _ in range(5000)]
+    ends = [None, -1, 2**32 - 1, 2**64 - 1, -(2**64), 10**33, 7 - 10**33]
+    cents = [chance.choice([*ends, chance.randint(-(10**20), 10**20)]) for _ in keys]
+    for key, value in zip(keys, cents, strict=True):
+        sums[key] = sums.get(key) if value is None else (sums.get(key) or 0) + value
+
+    def decimals(numbers, digits):
+        values = [None if n is None else Decimal(f"{n}e-2") for n in numbers]
+        return pa.array(values, pa.decimal128(digits, 2))
+
+    requests = {"sum": (backend.column(decimals(cents, 34)), "sum")}
+    result = backend.aggregate(backend.frame(pa.table({"key": keys})), requests)
+    expected = {"key": sorted(sums), "sum": decimals([sums[key] for key in sorted(sums)], 38)}
+    assert_tables_equal(result.take(backend.sort_order([result["key"]])).to_arrow(), expected)
+
+
 KEYS = {
     "int8": [(pa.int8(), range(-128, 128))],
     "int64": [(pa.int64(), [-1, 0, 2**63 - 1, -(2**63), *range(2**53, 2**53 + 300)])],

@@ -15,7 +15,8 @@ from spillflow.backend.base import Aggregation, Backend, Compression, Lookup
 from spillflow.backend.column import Column
 from spillflow.backend.frame import Frame, Resident
 from spillflow.backend.gpu import counting, write
-from spillflow.backend.gpu.column import GpuColumn, device_of, sum_type, upload
+from spillflow.backend.gpu.column import GpuColumn, device_of, upload
+from spillflow.backend.gpu.grouping import aggregate
 from spillflow.backend.gpu.interop import conform, device_scalar, device_type, synchronize
 from spillflow.backend.gpu.keys import is_hashable
 from spillflow.backend.gpu.lookup import build_lookup
@@ -30,7 +31,6 @@ from spillflow.backend.types import integer_range, scalar
 
 _POSITION = pa.int32()
 _PAST_ANY_ROW = integer_range(_POSITION)[1]
-_NullPolicy = plc.types.NullPolicy
 
 
 def _holds_device_frames(held: Resident) -> bool:
@@ -56,17 +56,6 @@ def _child_names(stored: pa.DataType) -> dict[str, Any]:
     if pa.types.is_struct(stored):
         return {field.name: _child_names(field.type) for field in stored}
     return {}
-
-
-def _request(column: Column, how: Aggregation) -> tuple[plc.groupby.GroupByRequest, pa.DataType]:
-    """A group-by request, and the type that its answer is given in."""
-    if how in ("size", "count"):
-        policy = _NullPolicy.INCLUDE if how == "size" else _NullPolicy.EXCLUDE
-        aggregation, kind = plc.aggregation.count(policy), pa.int64()
-    else:
-        column = column.cast(sum_type(column.type)) if how == "sum" else column
-        aggregation, kind = getattr(plc.aggregation, how)(), column.type
-    return plc.groupby.GroupByRequest(device_of(column), [aggregation]), kind
 
 
 class GpuBackend(Backend):
@@ -153,14 +142,7 @@ class GpuBackend(Backend):
         return order
 
     def aggregate(self, keys: Frame, values: Mapping[str, tuple[Column, Aggregation]]) -> Frame:
-        key_columns = list(keys.columns.values())
-        requests = [_request(column, how) for column, how in values.values()]
-        groups = plc.groupby.GroupBy(_table(key_columns), _NullPolicy.INCLUDE)
-        distinct, answers = groups.aggregate([request for request, _ in requests])
-        columns = dict(zip(keys.names, _typed_like(key_columns, distinct), strict=True))
-        for name, answer, (_, kind) in zip(values, answers, requests, strict=True):
-            columns[name] = GpuColumn(conform(answer.columns()[0], kind), kind)
-        return Frame(self, columns)
+        return aggregate(keys, values)
 
     def count_each(self, columns: Sequence[Column]) -> Iterator[tuple[Column, Column]]:
         fast = [is_hashable(each) and each.null_count < len(each) for each in columns]
