@@ -19,7 +19,8 @@ def split(backend, text):
         return None
     widths = records.widths.to_list()
     every_field = backend.arange(0, sum(widths)).cast(records.widths.type)
-    fields = iter(records.field(every_field, 0)[0].to_list())
+    (texts,) = records.texts(every_field, [0], keep_bare=True, keep_quoted=True)
+    fields = iter(texts.to_list())
     return [[next(fields) for _ in range(width)] for width in widths]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spillflow.backend.arrays import Transfer, arrays_of
 from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
 from spillflow.backend.parsing import ParsingKernels
@@ -16,6 +17,9 @@ _GROUP = re.compile(r"(?<!\\)\((?!\?)")
 
 class CpuParsing(ParsingKernels):
     """Arrow's kernels."""
+
+    def load(self, size: int, fill: Transfer) -> Column:
+        return CpuColumn(pa.array(arrays_of("cpu").load((size,), np.dtype(np.uint8), fill)))
 
     def positions(self, mask: Column) -> Column:
         if not len(mask):

@@ -2,18 +2,21 @@
 
 import functools
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
 
+from spillflow.backend.arrays import Transfer, arrays_of
 from spillflow.backend.column import Column
+from spillflow.backend.gpu import fields as cutting
 from spillflow.backend.gpu.column import GpuColumn, device_of, upload
 from spillflow.backend.gpu.interop import STREAM, conform, device_scalar, device_type
 from spillflow.backend.gpu.kernels import blank, launch, values_at
 from spillflow.backend.notes import note
-from spillflow.backend.parsing import ParsingKernels
+from spillflow.backend.parsing import Fields, ParsingKernels
 from spillflow.backend.powers import powers_of_ten
 
 _BOOL, _INT32, _STRING = pa.bool_(), pa.int32(), pa.string()
@@ -41,7 +44,24 @@ def _has_no_values(text: Column) -> bool:
 
 
 class GpuParsing(ParsingKernels):
-    """libcudf's kernels, and one of our own for floats."""
+    """libcudf's kernels, and our own for fields and numbers."""
+
+    def load(self, size: int, fill: Transfer) -> Column:
+        arrays, kind = arrays_of("gpu"), pa.uint8()
+        with arrays.working():
+            data = plc.gpumemoryview(arrays.load((size,), np.dtype(np.uint8), fill))
+        return GpuColumn(plc.Column(device_type(kind), size, data, None, 0, 0, []), kind)
+
+    def is_any_of(self, data: Column, wanted: bytes) -> Column:
+        return cutting.is_any_of(data, wanted)
+
+    def texts(self, fields: Fields, firsts: Column, indices: Sequence[int]) -> Iterator[Column]:
+        return (cutting.texts if len(firsts) else super().texts)(fields, firsts, indices)
+
+    def plain_integers(self, text: Column, kind: pa.DataType) -> Column | None:
+        if _has_no_values(text):
+            return text.backend.full(None, len(text), kind)
+        return cutting.plain_integers(text, kind)
 
     def positions(self, mask: Column) -> Column:
         if not len(mask):

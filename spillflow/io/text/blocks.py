@@ -19,10 +19,12 @@ import numpy as np
 
 from spillflow.backend import Backend, get_backend
 from spillflow.backend.notes import note
+from spillflow.config.base import is_url
 from spillflow.errors import InputError
 from spillflow.io.files import Storage, shown
 from spillflow.io.limits import MOST_RECORD_BYTES
 from spillflow.io.packing import even_ranges, pack
+from spillflow.io.text.content import BREAKS, Content, Unread
 from spillflow.io.text.encoding import to_utf8
 from spillflow.io.text.records import Records, on_host
 from spillflow.io.text.syntax import Checked, Checker, Flaw, TextFile
@@ -81,7 +83,17 @@ class _Job:
 def content(window: Window, span: Span) -> bytes:
     """The span's text as UTF-8, ending with a line break."""
     data = to_utf8(window.read(span.start, span.used), window.container)
-    return data if not data or data.endswith((b"\n", b"\r")) else data + b"\n"
+    return data if not data or data.endswith(BREAKS) else data + b"\n"
+
+
+def deferred(window: Window, span: Span) -> Content:
+    """`content`, left in its file if it needs no change."""
+    container, size = window.container, span.used - span.start
+    path = container.file.path
+    as_stored = container.seekable and container.encoding == "utf-8" and not is_url(path)
+    if as_stored and size and window.read(span.used - 1, span.used) in BREAKS:
+        return Unread(path, span.start, size)
+    return content(window, span)
 
 
 def join(texts: Sequence[bytes]) -> bytes:
@@ -210,15 +222,15 @@ class _Survey:
     def _block(self, window: Window, text: TextFile, start: int, nominal_stop: int) -> Block:
         try:
             span = _span(window, text, start, window.line_end(nominal_stop - 1))
-            checked = self._check(content(window, span), text)
+            checked = self._check(deferred(window, span), text)
             if checked and checked.unclosed and window.read(span.stop, span.stop + 1):
                 span = _span(window, text, start, _record_end(window, text, span.stop))
-                checked = self._check(content(window, span), text)
+                checked = self._check(deferred(window, span), text)
         except RecordTooLongError:
             return Block([Span(text, start, start, start)], [0], too_long=True)
         return _single(span, checked)
 
-    def _check(self, data: bytes, text: TextFile) -> Checked | None:
+    def _check(self, data: Content, text: TextFile) -> Checked | None:
         return self._checker.check(self._backend, data, text.layout) if data else None
 
     def _flush(self) -> Iterator[Block]:

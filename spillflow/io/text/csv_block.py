@@ -1,7 +1,7 @@
 """Checking and decoding one block of CSV, on a worker."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,12 +12,13 @@ from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.parsing import parsing_kernels
 from spillflow.backend.types import type_name
 from spillflow.errors import InputError
+from spillflow.io.text.content import Content
 from spillflow.io.text.dialect import Dialect
 from spillflow.io.text.encoding import is_utf8
 from spillflow.io.text.records import Records, on_host
 from spillflow.io.text.syntax import Checked, Checker, Decoder, Flaw
 from spillflow.io.text.words import Words
-from spillflow.io.values.guess import Evidence, Guesser, example
+from spillflow.io.values.guess import Guesser, example
 from spillflow.io.values.reading import Reading
 
 _NOT_ASCII = re.compile(rb"[\x80-\xff]+")
@@ -45,7 +46,7 @@ class Rows:
     """The good rows of a block, and what is wrong with the others."""
 
     def __init__(
-        self, backend: Backend, data: bytes, dialect: Dialect, rules: Rules, trusted: bool = False
+        self, backend: Backend, data: Content, dialect: Dialect, rules: Rules, trusted: bool = False
     ) -> None:
         self._backend, self._data, self._dialect, self._rules = backend, data, dialect, rules
         self._problems: dict[int, tuple[str, str]] = {}
@@ -71,25 +72,29 @@ class Rows:
         """The offset of each good row."""
         return self.records.starts.filter(self._good)
 
-    def text(self, index: int) -> Column:
-        """The field at `index` of each good row."""
-        text, quoted = self.records.field(self._first_fields, index)
+    def texts(self, names: Collection[str]) -> Iterator[tuple[str, Column]]:
+        """Those of the named columns that the block has, as the text of each good row."""
+        places = {i: name for i, name in enumerate(self._dialect.names) if name in names}
         null_values = self._rules.null_values
-        if null_values is not None and not null_values:
-            return text
-        present = parsing_kernels(self._backend).byte_lengths(text).compare(">", 0)
-        if quoted is not None and not self._dialect.all_quoted:
-            present |= quoted
-        if null_values:
-            present &= ~text.is_in(pa.array(null_values, pa.string()))
-        return text if present.sum() == len(text) else text.where(present)
+        keep_all = null_values is not None and not null_values
+        found = self.records.texts(
+            self._first_fields,
+            list(places),
+            keep_bare=keep_all,
+            keep_quoted=keep_all or not self._dialect.all_quoted,
+        )
+        for name, text in zip(places.values(), found, strict=True):
+            if null_values:
+                listed = text.is_in(pa.array(null_values, pa.string()))
+                text = text.where(~listed) if listed.sum() else text
+            yield name, text
 
     def flaws(self) -> list[Flaw]:
         """The malformed rows, in order."""
         if not self._problems:
             return []
-        starts, ends, data = on_host(self.records.starts), on_host(self.records.ends), self._data
-        flaws, line, counted = [], 0, 0
+        starts, ends = on_host(self.records.starts), on_host(self.records.ends)
+        data, flaws, line, counted = bytes(self._data), [], 0, 0
         for record, (reason, advice) in sorted(self._problems.items()):
             start = starts[record]
             line += sum(data.count(end, counted, start) for end in (b"\n", b"\r"))
@@ -113,9 +118,9 @@ class Rows:
         self._good &= self._backend.column(pa.array(fine))
 
     def _find_bad_bytes(self) -> None:
-        if self.records.bytes.min_max()[1] < 128 or is_utf8(self._data):
+        if self.records.bytes.min_max()[1] < 128 or is_utf8(data := bytes(self._data)):
             return
-        runs = _NOT_ASCII.finditer(self._data)
+        runs = _NOT_ASCII.finditer(data)
         bad = [run.start() for run in runs if run[0].decode(errors="ignore").encode() != run[0]]
         self._blame(bad, "has bytes that its encoding does not define", "Set `encoding`.")
 
@@ -152,17 +157,19 @@ class Rows:
 
     def _find_bad_values(self) -> None:
         known = len(self._problems)
-        for index, limit in enumerate(self._dialect.limits):
-            values = self.text(index)
-            numbers = self._backend.text.to_integers(values)
+        limits = dict(zip(self._dialect.names, self._dialect.limits, strict=False))
+        for name, values in self.texts(limits):
+            numbers, limit = self._backend.text.to_integers(values), limits[name]
             fits = (numbers.compare(">=", 1) & numbers.compare("<=", limit)).fill_null(False)
-            self._refuse(values, ~fits, partial(_outside, self._dialect.names[index], limit), "")
-        for index, name in enumerate(self._dialect.names):
-            if (reading := self._rules.declared.get(name)) is None:
-                continue
-            values = self._rules.guesser.tidy(self.text(index))
-            reason = partial(misfit, name, reading=reading)
-            self._refuse(values, ~reading.fits(values), reason, TYPE_ADVICE)
+            self._refuse(values, ~fits, partial(_outside, name, limit), "")
+        for name, text in self.texts(self._rules.declared):
+            reading = self._rules.declared[name]
+            if reading.parse_if_plain(text) is None:
+                values, reason = (
+                    self._rules.guesser.tidy(text),
+                    partial(misfit, name, reading=reading),
+                )
+                self._refuse(values, ~reading.fits(values), reason, TYPE_ADVICE)
         if len(self._problems) > known:
             self._reject()
             self._first_fields = self.records.first_fields.filter(self._good)
@@ -194,11 +201,10 @@ class CsvChecker(Checker):
     rules: Rules
     alive: Mapping[str, int]
 
-    def check(self, backend: Backend, data: bytes, layout: Dialect) -> Checked:
-        rows, evidence = Rows(backend, data, layout, self.rules), dict[str, Evidence]()
-        for index, name in enumerate(layout.names):
-            if alive := self.alive.get(name):
-                evidence[name] = self.rules.guesser.examine(rows.text(index), alive)
+    def check(self, backend: Backend, data: Content, layout: Dialect) -> Checked:
+        rows, examine = Rows(backend, data, layout, self.rules), self.rules.guesser.examine
+        still_open = {name for name, alive in self.alive.items() if alive}
+        evidence = {name: examine(text, self.alive[name]) for name, text in rows.texts(still_open)}
         records = rows.records
         return Checked(
             records.starts,
@@ -221,14 +227,10 @@ class CsvDecoder(Decoder):
     binary: frozenset[str]
 
     def decode(
-        self, backend: Backend, data: bytes, layout: Dialect, names: Sequence[str], plain: bool
+        self, backend: Backend, data: Content, layout: Dialect, names: Sequence[str], plain: bool
     ) -> Frame:
-        rows, wanted = Rows(backend, data, layout, self.rules, trusted=plain), set(names)
-        columns = {
-            name: self._typed(name, rows.text(index))
-            for index, name in enumerate(layout.names)
-            if name in wanted
-        }
+        rows = Rows(backend, data, layout, self.rules, trusted=plain)
+        columns = {name: self._typed(name, text) for name, text in rows.texts(set(names))}
         return Frame(backend, columns, len(rows))
 
     def _typed(self, name: str, text: Column) -> Column:
@@ -236,6 +238,8 @@ class CsvDecoder(Decoder):
             return parsing_kernels(text.backend).reinterpret(text, pa.binary())
         if (reading := self.readings.get(name)) is None:
             return text
+        if name in self.untidy and (values := reading.parse_if_plain(text)) is not None:
+            return values
         try:
             return reading.parse(self.rules.guesser.tidy(text) if name in self.untidy else text)
         except InputError as error:

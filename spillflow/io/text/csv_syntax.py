@@ -106,9 +106,8 @@ class CsvSyntax(Syntax):
         rules = Rules(guesser, source.null_values, bool(source.skip_empty_rows), {})
         parts: dict[str, list[Column]] = {}
         for text, data in samples:
-            rows = Rows(cpu, data, text.layout, rules)
-            for index, name in enumerate(text.layout.names):
-                parts.setdefault(name, []).append(rows.text(index))
+            for name, values in Rows(cpu, data, text.layout, rules).texts(set(text.layout.names)):
+                parts.setdefault(name, []).append(values)
         self._sample = {name: cpu.concat_columns(columns) for name, columns in parts.items()}
 
         # A declared type borrows the marks that its column has, and may make rows malformed.

@@ -21,6 +21,7 @@ from spillflow.backend.parsing import parsing_kernels
 from spillflow.errors import InputError
 from spillflow.io.convert import convert
 from spillflow.io.limits import MOST_NESTING
+from spillflow.io.text.content import Content
 from spillflow.io.text.csv_block import misfit
 from spillflow.io.text.encoding import is_utf8
 from spillflow.io.text.json_shape import Fraction, Shape
@@ -184,7 +185,8 @@ class JsonChecker(Checker):
     declared: Declared
     expected: pa.Schema | None
 
-    def check(self, backend: Backend, data: bytes, layout: None) -> Checked:
+    def check(self, backend: Backend, data: Content, layout: None) -> Checked:
+        data = bytes(data)
         if backend.name == "gpu":
             note("JSON Lines were checked on the host, since cuDF does not check their types.")
         cpu = get_backend("cpu")
@@ -232,10 +234,10 @@ class JsonDecoder(Decoder):
     final: Mapping[str, pa.DataType]
 
     def decode(
-        self, backend: Backend, data: bytes, layout: None, names: Sequence[str], plain: bool
+        self, backend: Backend, data: Content, layout: None, names: Sequence[str], plain: bool
     ) -> Frame:
         schema = pa.schema([self.stored.field(name) for name in names if name in self.final])
-        frame = self._parse(backend, data, schema, plain)
+        frame = self._parse(backend, bytes(data), schema, plain)
         return frame.assign(dict(self._finish(frame)))
 
     def _parse(self, backend: Backend, data: bytes, schema: pa.Schema, plain: bool) -> Frame:

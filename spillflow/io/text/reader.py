@@ -12,7 +12,8 @@ from spillflow.backend import Backend, Frame
 from spillflow.errors import InputError
 from spillflow.io.files import Storage, shown
 from spillflow.io.hive import constant_column
-from spillflow.io.text.blocks import Span, content, join, note_host_work
+from spillflow.io.text.blocks import Span, deferred, join, note_host_work
+from spillflow.io.text.content import Content
 from spillflow.io.text.syntax import Checker, Decoder
 from spillflow.io.text.window import open_window
 
@@ -36,12 +37,12 @@ class Batch:
     plain: bool
 
 
-def load(storage: Storage, span: Span, owner: str | None = None) -> bytes:
-    """The span's content, read from its file."""
+def load(storage: Storage, span: Span, owner: str | None = None) -> Content:
+    """The span's content."""
     container = span.text.container
     storage.require_unchanged(container.file)
     with open_window(storage, container, span.start, owner) as window:
-        data = content(window, span)
+        data = deferred(window, span)
         if owner and not container.seekable:
             window.forget(span.stop)
             window.read(span.stop, span.stop + 1)  # Finds out whether the stream is used up.
@@ -69,7 +70,8 @@ class TextReader:
         if not fields:
             return Frame(backend, {}, rows)
         note_host_work(backend, text)
-        data = join([load(self.storage, span, self.owner) for span in batch.spans])
+        each = [load(self.storage, span, self.owner) for span in batch.spans]
+        data = each[0] if len(each) == 1 else join(list(map(bytes, each)))
         others = " or a file read with it" if len(batch.spans) > 1 else ""
         where = shown(text.container.file.path) + others
         try:

@@ -5,6 +5,7 @@ doubled inside, and is plain text anywhere else. CR, LF and CRLF all end a recor
 with column operations over the block's bytes, so a GPU does it in bulk and both backends agree.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from spillflow.backend import Backend, Column
-from spillflow.backend.parsing import parsing_kernels
+from spillflow.backend.parsing import Fields, parsing_kernels
+from spillflow.io.text.content import Content, as_column
 
 _LF, _CR, _SPACE = 10, 13, 32
 _INT32 = pa.int32()
@@ -59,13 +61,10 @@ class Records:
     the block ends inside quotes, and so does its last record.
     """
 
-    def __init__(self, backend: Backend, data: bytes, punctuation: Punctuation) -> None:
-        if not data.endswith((b"\n", b"\r")):
-            data += b"\n"
+    def __init__(self, backend: Backend, data: Content, punctuation: Punctuation) -> None:
         self._kernels = kernels = parsing_kernels(backend)
         self._punctuation = punctuation
-        buffers = [None, pa.py_buffer(data)]
-        self.bytes = backend.column(pa.Array.from_buffers(pa.uint8(), len(data), buffers))
+        self.bytes = as_column(backend, data)
         self.strays = backend.full(None, 0, _INT32)
         self.unclosed = self._has_quotes = self._has_doubled_quotes = False
 
@@ -94,16 +93,18 @@ class Records:
     def __len__(self) -> int:
         return len(self.ends)
 
+    @property
+    def _separator_bytes(self) -> bytes:
+        return bytes([_LF, _CR, ord(self._punctuation.delimiter)])
+
     def _is_separator(self, values: Column) -> Column:
-        breaks = values.compare("==", _LF) | values.compare("==", _CR)
-        return breaks | values.compare("==", ord(self._punctuation.delimiter))
+        return self._kernels.is_any_of(values, self._separator_bytes)
 
     def _separators(self, view: Column) -> tuple[Column, Column, Column]:
         """The position and byte of each true separator, and where the next field starts."""
-        quote, special = self._punctuation.quote, self._is_separator(view)
-        marks = self._kernels.positions(
-            special | view.compare("==", ord(quote)) if quote else special
-        )
+        quote = self._punctuation.quote
+        special = self._kernels.is_any_of(view, self._separator_bytes + bytes(map(ord, quote)))
+        marks = self._kernels.positions(special)
         values = view.take(marks)
         is_cr = values.compare("==", _CR)
         following = marks.arithmetic("+", 1)
@@ -166,17 +167,15 @@ class Records:
         starts, ends = self.bytes.backend.filter([self.starts, self.ends], which)
         return self._kernels.substrings(self.bytes, starts, ends)
 
-    def field(self, first_fields: Column, index: int) -> tuple[Column, Column | None]:
-        """Field `index` of some well-formed records, and whether each was quoted if any is."""
-        backend, quote = self.bytes.backend, self._punctuation.quote
-        positions = first_fields.arithmetic("+", index)
-        starts, stops = backend.take([self._field_starts, self._field_stops], positions)
-        quoted = self.bytes.take(starts).compare("==", ord(quote)) if self._has_quotes else None
-        if quoted is None or not quoted.sum():
-            return self._kernels.substrings(self.bytes, starts, stops), None
-        margin = quoted.cast(_INT32)
-        starts, stops = starts.arithmetic("+", margin), stops.arithmetic("-", margin)
-        text = self._kernels.substrings(self.bytes, starts, stops)
-        if self._has_doubled_quotes:
-            text = self._kernels.replace(text, 2 * quote, quote).where(quoted, text)
-        return text, quoted
+    def texts(
+        self, firsts: Column, indices: Sequence[int], *, keep_bare: bool, keep_quoted: bool
+    ) -> Iterator[Column]:
+        """The fields at each index of some well-formed records. `Fields` has the rule for nulls."""
+        quote, bounds = self._punctuation.quote, (self._field_starts, self._field_stops)
+        fields = Fields(self.bytes, *bounds, quote * self._has_quotes, keep_bare, keep_quoted)
+        for index, text in zip(indices, self._kernels.texts(fields, firsts, indices), strict=True):
+            if self._has_doubled_quotes:
+                quoted = fields.quoted(fields.starts.take(firsts.arithmetic("+", index)))
+                if quoted.sum():
+                    text = self._kernels.replace(text, 2 * quote, quote).where(quoted, text)
+            yield text

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
+from spillflow.io.text.content import Content
 from spillflow.io.text.records import Punctuation
 from spillflow.io.text.window import Container
 
@@ -60,7 +61,7 @@ class Checker(ABC):
     """Checks blocks on the workers, with what the sample has shown."""
 
     @abstractmethod
-    def check(self, backend: Backend, data: bytes, layout: Any) -> Checked:
+    def check(self, backend: Backend, data: Content, layout: Any) -> Checked:
         """Goes through every row of a block of UTF-8."""
 
 
@@ -69,7 +70,7 @@ class Decoder(ABC):
 
     @abstractmethod
     def decode(
-        self, backend: Backend, data: bytes, layout: Any, names: Sequence[str], plain: bool
+        self, backend: Backend, data: Content, layout: Any, names: Sequence[str], plain: bool
     ) -> Frame:
         """Those of the named columns that the block has, without its malformed rows.
 

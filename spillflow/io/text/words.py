@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column
+from spillflow.io.text.content import Content
 from spillflow.io.text.records import Punctuation, Records
 
 _TAB, _SPACE = 9, 32
@@ -15,7 +16,7 @@ class Words(Records):
     end with such a run.
     """
 
-    def __init__(self, backend: Backend, data: bytes, punctuation: Punctuation) -> None:
+    def __init__(self, backend: Backend, data: Content, punctuation: Punctuation) -> None:
         self._blanks = punctuation.delimiter == " "
         super().__init__(backend, data, punctuation)
         if self._blanks:
@@ -37,9 +38,9 @@ class Words(Records):
         self.widths = stops.arithmetic("-", self.first_fields)
         self._field_starts, self._field_stops = backend.filter(bounds, filled)
 
-    def _is_separator(self, values: Column) -> Column:
-        found = super()._is_separator(values)
-        return found | values.compare("==", _TAB) if self._blanks else found
+    @property
+    def _separator_bytes(self) -> bytes:
+        return super()._separator_bytes + bytes([_TAB] * self._blanks)
 
     def _separators(self, view: Column) -> tuple[Column, Column, Column]:
         marks, values, following = super()._separators(view)

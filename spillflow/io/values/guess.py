@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from spillflow.backend import Column
-from spillflow.backend.parsing import parsing_kernels
+from spillflow.backend.parsing import PLAIN_INTEGER, parsing_kernels
 from spillflow.backend.types import type_name
 from spillflow.config.source import SourceConfig
 from spillflow.errors import ConfigError
 from spillflow.io.values import times
-from spillflow.io.values.numbers import PLAIN_INTEGER, WIDE_SPACES, Decimal, Float, Integer, Number
+from spillflow.io.values.numbers import WIDE_SPACES, Decimal, Float, Integer, Number
 from spillflow.io.values.reading import Address, Boolean, Reading
 from spillflow.io.values.times import Moment
 

@@ -11,9 +11,6 @@ from spillflow.backend.types import integer_range
 from spillflow.io.convert import convert
 from spillflow.io.values.reading import Reading
 
-PLAIN_INTEGER = r"0|\-?[1-9][0-9]{0,14}"
-"""Fits every guessed reading of signed numbers, and means the same in each."""
-
 WIDE_SPACES = ("\u00a0", "\u202f")
 _NOT_FINITE = r"nan|NaN|NAN|(?:\+|\-)?(?:inf|Inf|INF|infinity|Infinity)"
 _SIGN = r"(?:\+|\-)?"
@@ -95,6 +92,9 @@ class Integer(Number):
 
     def parse(self, text: Column) -> Column:
         return parsing_kernels(text.backend).parse(self._plain(text), self.type)
+
+    def parse_if_plain(self, text: Column) -> Column | None:
+        return parsing_kernels(text.backend).plain_integers(text, self.type)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,10 @@ class Reading(ABC):
     def parse(self, text: Column) -> Column:
         """The values of strings that all fit."""
 
+    def parse_if_plain(self, text: Column) -> Column | None:
+        """The values, if a quick look shows that all strings fit as they are."""
+        return None
+
     def implies(self, other: "Reading") -> bool:
         """Whether whatever fits this reading is known to fit `other`."""
         return False
