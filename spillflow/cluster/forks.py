@@ -21,6 +21,7 @@ BACKEND_VARIABLE = "SPILLFLOW_PRELOAD"
 
 _CUDA_NOT_INITIALIZED = 3
 _served: set[BackendName] = set()
+_server_is_fit = False
 
 
 def preload_workers(config: ClusterConfig) -> None:
@@ -49,7 +50,7 @@ def can_fork(backend: BackendName) -> bool:
     """Whether there is a server that is fit to start such workers. Waits for its imports."""
     if backend not in _served:
         return False
-    trial = multiprocessing.get_context("forkserver").Process(target=_exit_if_cuda_is_up)
+    trial = multiprocessing.get_context("forkserver").Process(target=_exit_unless_fit)
     try:
         trial.start()
     except (OSError, EOFError):
@@ -58,12 +59,20 @@ def can_fork(backend: BackendName) -> bool:
     return not trial.exitcode
 
 
-def _exit_if_cuda_is_up() -> None:
-    """CUDA does not survive a fork, so no import may have started it."""
-    with contextlib.suppress(OSError):
+def confirm_server() -> None:
+    """For the server, after its imports. CUDA does not survive a fork, so it must not be up."""
+    global _server_is_fit
+    try:
         driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-        if driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALIZED:
-            sys.exit(1)
+    except OSError:
+        _server_is_fit = True
+    else:
+        status = driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+        _server_is_fit = status == _CUDA_NOT_INITIALIZED
+
+
+def _exit_unless_fit() -> None:
+    sys.exit(not _server_is_fit)
 
 
 @contextlib.contextmanager

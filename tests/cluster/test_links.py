@@ -160,8 +160,9 @@ def test_the_real_probe_gives_rates_that_hardware_could_have():
 @pytest.mark.gpu
 def test_the_command_measures_without_loading_cuda_into_its_own_process():
     script = (
-        "import sys; from spillflow.cli import main; code = main(['doctor', '--links']); "
-        "sys.exit(code or sorted({'cupy', 'cudf', 'rmm'} & sys.modules.keys()) or 0)"
+        "import ctypes, sys; from spillflow.cli import main; code = main(['doctor', '--links']); "
+        "sys.exit(code or sorted({'cupy', 'cudf'} & sys.modules.keys()) or "
+        "ctypes.CDLL('libcuda.so.1').cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)"
     )
     done = subprocess.run(
         [sys.executable, "-c", script], env=environment(), capture_output=True, text=True
