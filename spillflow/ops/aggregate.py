@@ -1,7 +1,7 @@
 """Steps that turn each group of rows into one."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Annotated, Literal
 
 import pyarrow as pa
@@ -41,6 +41,19 @@ _NARROWED = {
 }
 
 
+_Split = tuple[dict[str, sql.Expression], dict[str, tuple[str, sql.Expression]]]
+
+
+@lru_cache(maxsize=64)
+def _split(aggregates: tuple[tuple[str, str], ...]) -> _Split:
+    """Each output over the columns that hold aggregates, and each of those."""
+    outer, inner = {}, {}
+    for name, text in aggregates:
+        outer[name], found = sql.parse(text).split_aggregates()
+        inner.update(found)
+    return outer, inner
+
+
 @register
 class Aggregate(TableOperator):
     """SQL's GROUP BY: one row for each key, in key order, with null as a key that comes last.
@@ -60,12 +73,8 @@ class Aggregate(TableOperator):
     aggregates: Annotated[dict[str, Sql], Field(min_length=1)]
     """New columns by name, such as `{revenue: "sum(price * quantity)"}`."""
 
-    def _split(self) -> tuple[dict[str, sql.Expression], dict[str, tuple[str, sql.Expression]]]:
-        outer, inner = {}, {}
-        for name, text in self.aggregates.items():
-            outer[name], found = sql.parse(text).split_aggregates()
-            inner.update(found)
-        return outer, inner
+    def _split(self) -> _Split:
+        return _split(tuple(self.aggregates.items()))
 
     def _grouping(self) -> Grouping:
         results = {name: (how, f"({each.text})") for name, (how, each) in self._split()[1].items()}

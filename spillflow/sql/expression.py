@@ -35,7 +35,7 @@ class Expression:
 
     tree: Node
 
-    @property
+    @functools.cached_property
     def text(self) -> str:
         """The expression in a standard spelling."""
         return str(self.tree.sql(dialect="duckdb"))

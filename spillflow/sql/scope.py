@@ -1,6 +1,9 @@
 """Walking a syntax tree over a frame, and the table of what each kind of node does."""
 
-from collections.abc import Callable, Sequence
+import functools
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -62,7 +65,8 @@ class Scope:
 
     def value(self, node: Node) -> Column:
         """The node's value in each row."""
-        return self._for_each_row(node, self._evaluate(node))
+        column = self._evaluate(node)
+        return self._repeated(column) if is_constant(node) else column
 
     def values(self, nodes: Sequence[Node], kind: pa.DataType) -> list[Column]:
         """The nodes' values, converted to a type that SQL reaches without being asked."""
@@ -101,23 +105,59 @@ class Scope:
         return self.backend.full(value, self.frame.rows, kind)
 
     def _evaluate(self, node: Node) -> Column:
-        """A constant is computed once, as a column of one row on the host."""
-        key = node.name.lower() if isinstance(node, exp.Anonymous) else type(node)
-        if key not in HANDLERS:
-            raise ConfigError(f"{shown(node)} is not among the SQL that Spillflow evaluates.")
-        return HANDLERS[key](_ONE_ROW if is_constant(node) else self, node)
+        """A constant is a column of one row on the host."""
+        return _fold(node) if is_constant(node) else _handler(node)(self, node)
 
     def _converted(
         self, nodes: Sequence[Node], columns: Sequence[Column], kind: Callable[[int], pa.DataType]
     ) -> list[Column]:
-        pairs = enumerate(zip(nodes, columns, strict=True))
-        return [self._for_each_row(node, convert(column, kind(i))) for i, (node, column) in pairs]
+        return [
+            self._repeated(_fold(node, kind(i))) if is_constant(node) else convert(column, kind(i))
+            for i, (node, column) in enumerate(zip(nodes, columns, strict=True))
+        ]
 
-    def _for_each_row(self, node: Node, column: Column) -> Column:
-        return self.full(column.to_list()[0], column.type) if is_constant(node) else column
+    def _repeated(self, constant: Column) -> Column:
+        return self.full(constant.to_list()[0], constant.type)
 
 
 _ONE_ROW = Scope(Frame(get_backend("cpu"), {}, 1))
+_folding = threading.RLock()
+
+
+@dataclass(frozen=True)
+class _Constant:
+    """Compared by `spelling`, since sqlglot's own equality ignores the case of some text."""
+
+    spelling: Hashable
+    node: Node = field(compare=False)
+
+
+def _spelling(part: Any) -> Hashable:
+    if isinstance(part, list):
+        return tuple(map(_spelling, part))
+    if isinstance(part, exp.Expr):
+        return type(part), *((key, _spelling(value)) for key, value in part.args.items())
+    return repr(part)
+
+
+def _handler(node: Node) -> Handler:
+    key = node.name.lower() if isinstance(node, exp.Anonymous) else type(node)
+    if key not in HANDLERS:
+        raise ConfigError(f"{shown(node)} is not among the SQL that Spillflow evaluates.")
+    return HANDLERS[key]
+
+
+def _fold(node: Node, kind: pa.DataType | None = None) -> Column:
+    """A constant's value, computed once for all partitions: a date takes hundreds of calls."""
+    with _folding:
+        return _folded(_Constant(_spelling(node), node), kind)
+
+
+@functools.lru_cache(maxsize=4096)
+def _folded(constant: _Constant, kind: pa.DataType | None) -> Column:
+    if kind is None:
+        return _handler(constant.node)(_ONE_ROW, constant.node)
+    return convert(_folded(constant, None), kind)
 
 
 def unified_type(nodes: Sequence[Node], columns: Sequence[Column]) -> pa.DataType:

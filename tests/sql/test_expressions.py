@@ -228,3 +228,18 @@ def test_mistakes_are_refused_without_data(text, message):
 def test_values_that_do_not_fit_are_errors(text, message, frame):
     with pytest.raises(InputError, match=message):
         sql.parse(text).evaluate(frame)
+
+
+def test_constants_that_look_alike_keep_their_own_values(backend):
+    frame = backend.frame(pa.table({"s": ["x"], "day": [dt.date(2020, 1, 5)]}))
+    cases = {
+        "s || 'a'": "xa",
+        "s || 'A'": "xA",
+        "s || ' a'": "x a",
+        "s || '2020-01-05'": "x2020-01-05",
+        "day = '2020-01-05'": True,
+        "1 + 1": 2,
+        "'1' || '1'": "11",
+    }
+    for _ in range(2):
+        assert {text: sql.parse(text).evaluate(frame).to_list()[0] for text in cases} == cases
