@@ -1,6 +1,7 @@
 """Which rows cannot meet a predicate, by the bounds in metadata and folder names."""
 
 import datetime
+import functools
 import math
 from typing import Any
 
@@ -22,7 +23,7 @@ def rules_out(predicate: Predicate, kind: pa.DataType, lowest: Any, highest: Any
     if isinstance(lowest, datetime.time | datetime.timedelta) or pa.types.is_duration(kind):
         return False
     try:
-        value = scalar(predicate.value, kind).as_py()
+        value = _typed(predicate.value, kind)
         if value is None or value != value or not _is_same(value, predicate.value):
             return False
         return bool(
@@ -37,6 +38,11 @@ def rules_out(predicate: Predicate, kind: pa.DataType, lowest: Any, highest: Any
         )
     except (TypeError, ValueError):
         return False
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _typed(literal: Any, kind: pa.DataType) -> Any:
+    return scalar(literal, kind).as_py()
 
 
 def _is_same(typed: Any, literal: Any) -> bool:

@@ -3,6 +3,7 @@ import pickle
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from spillflow.config.source import SourceConfig
@@ -15,8 +16,8 @@ from tests.support import assert_tables_equal
 MOMENT = dt.datetime(2024, 2, 29, 12, 30, 1, 500_000)
 
 
-def test_types_come_back_as_written(executor, tmp_path):
-    data = pa.table(
+def every_type():
+    return pa.table(
         {
             "flag": [True, None, False],
             "small": pa.array([1, None, -128], pa.int8()),
@@ -34,7 +35,32 @@ def test_types_come_back_as_written(executor, tmp_path):
             "pairs": pa.array([[("k", 1)], None, []], pa.map_(pa.string(), pa.int32())),
         }
     )
+
+
+def test_types_come_back_as_written(executor, tmp_path):
+    data = every_type()
     assert_tables_equal(read(executor, write_parquet(tmp_path / "a.parquet", data)), data)
+
+
+def test_a_large_footer_serves_each_partition_until_its_file_changes(executor, tmp_path):
+    pair = pa.struct([pa.field("x", pa.int32(), False), pa.field("y", pa.string(), False)])
+    for rows in (1500, 1800):
+        data = pa.concat_tables([every_type()] * (rows // 3)).combine_chunks()
+        required = {
+            "id": pa.array(range(rows)),
+            "word": pa.array(map(str, range(rows))),
+            "pair": pa.array([{"x": i, "y": "y" * (i % 3)} for i in range(rows)], pair),
+            "ids": pa.array([[i] * (i % 3) for i in range(rows)]),
+        }
+        plain = data
+        for name, values in required.items():
+            data = data.append_column(pa.field(name, values.type, nullable=False), values)
+            plain = plain.append_column(name, values)
+        path = tmp_path / "a.parquet"
+        pq.write_table(data, path, row_group_size=7, write_page_index=True)
+        assert pq.read_metadata(path).serialized_size > 2**18
+        found = read(executor, path, part_size=data.nbytes // 2)
+        assert_tables_equal(found, plain.cast(found.schema))
 
 
 def test_layout_types_become_plain(executor, tmp_path):

@@ -23,8 +23,13 @@ def _frame(decoded: Any, schema: pa.Schema) -> Frame:
     return Frame(get_backend("gpu"), columns)
 
 
-def read_parquet(paths: Sequence[str], schema: pa.Schema, part: list[list[int]] | range) -> Frame:
-    """The columns of `schema`, from the listed row groups of each file or a range of rows."""
+def read_parquet(
+    paths: Sequence[str], schema: pa.Schema, part: list[list[int]] | range, footer: Any = None
+) -> Frame:
+    """The columns of `schema`, from the listed row groups of each file or a range of rows.
+
+    A `footer` is the parsed one of the only file.
+    """
     options = (
         plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo(list(paths)))
         .use_pandas_metadata(False)
@@ -38,7 +43,8 @@ def read_parquet(paths: Sequence[str], schema: pa.Schema, part: list[list[int]] 
         options.set_num_rows(len(part))
     else:
         options.set_row_groups(part)
-    return _frame(plc.io.parquet.read_parquet(options), schema)
+    footers = None if footer is None else [footer]
+    return _frame(plc.io.parquet.read_parquet(options, parquet_metadatas=footers), schema)
 
 
 def read_orc(path: str, schema: pa.Schema, stripes: range) -> Frame:

@@ -30,14 +30,22 @@ class Parquet(Format):
     def __init__(self, storage: Storage) -> None:
         super().__init__(storage)
         self._layouts: dict[str, tuple[Layout, _Variable]] = {}
+        self._last: tuple[SourceFile, Any, pa.Schema] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Parquet, (self.storage,)
 
+    def _metadata(self, file: SourceFile) -> tuple[Any, pa.Schema]:
+        """The last file's is kept: a large footer is slow to parse, and pruning needs it again."""
+        last = self._last
+        if last is None or last[0] != file:
+            with self.storage.open(file.path) as opened:
+                parquet = pq.ParquetFile(opened)
+                last = self._last = file, parquet.metadata, parquet.schema_arrow.remove_metadata()
+        return last[1:]
+
     def footer(self, file: SourceFile) -> Footer:
-        with self.storage.open(file.path) as opened:
-            parquet = pq.ParquetFile(opened)
-            metadata, schema = parquet.metadata, parquet.schema_arrow.remove_metadata()
+        metadata, schema = self._metadata(file)
         # The first line of the text is the object's address.
         physical = str(metadata.schema).partition("\n")[2]
         if (layout := self._layouts.get(physical)) is None or layout[0].schema != schema:
@@ -70,6 +78,7 @@ class Parquet(Format):
             )
 
     def on_device(self, pieces: Sequence[Piece], schema: pa.Schema) -> Frame:
+        from spillflow.backend.gpu.footers import large_footer
         from spillflow.backend.gpu.read import read_parquet
 
         with ExitStack() as stack:
@@ -78,17 +87,16 @@ class Parquet(Format):
                 stack.enter_context(self.storage.local(piece.file, partial(needed, piece)))
                 for piece in pieces
             ]
+            footer = large_footer(paths[0], pieces[0].file) if len(pieces) == 1 else None
             if all(piece.whole for piece in pieces):
-                return read_parquet(paths, schema, [list(piece.groups) for piece in pieces])
+                return read_parquet(paths, schema, [list(piece.groups) for piece in pieces], footer)
             (piece,) = pieces
-            return read_parquet(paths, schema, range(piece.start, piece.start + piece.rows))
+            return read_parquet(paths, schema, range(piece.start, piece.start + piece.rows), footer)
 
     def needed_ranges(self, schema: pa.Schema, piece: Piece) -> list[range]:
         """The bytes of the piece's column chunks, and all before the first and after the last."""
-        with self.storage.open(piece.file.path) as opened:
-            parquet = pq.ParquetFile(opened)
-            metadata, owners = parquet.metadata, _owners(parquet.schema_arrow)
-        wanted = set(schema.names)
+        metadata, stored = self._metadata(piece.file)
+        owners, wanted = _owners(stored), set(schema.names)
         positions = [i for i, (name, _) in enumerate(owners) if name in wanted]
         groups = map(metadata.row_group, piece.groups)
         chunks = [_extent(group.column(i)) for group in groups for i in positions]
@@ -97,10 +105,8 @@ class Parquet(Format):
         return [range(len(b"PAR1")), *chunks, range(data_end, piece.file.size)]
 
     def bounds(self, file: SourceFile, column: str) -> Sequence[tuple[Any, Any] | None] | None:
-        with self.storage.open(file.path) as opened:
-            parquet = pq.ParquetFile(opened)
-            metadata, owners = parquet.metadata, _owners(parquet.schema_arrow)
-        leaf = [name for name, _ in owners].index(column)
+        metadata, schema = self._metadata(file)
+        leaf = [name for name, _ in _owners(schema)].index(column)
         groups = (metadata.row_group(i) for i in range(metadata.num_row_groups))
         return [_bounds(group.column(leaf).statistics) for group in groups]
 

@@ -1,0 +1,33 @@
+"""Large Parquet footers, parsed once for all partitions of their file.
+
+Left to itself, libcudf parses the footer and every page index of the file for each partition.
+"""
+
+import os
+import threading
+from collections.abc import Hashable
+from typing import Any
+
+import pylibcudf as plc
+
+_LEAST_BYTES = 2**18
+_MOST_KEPT = 4
+_TAIL_BYTES = 8  # the footer's length, and the magic
+_kept: dict[Hashable, Any] = {}
+_lock = threading.Lock()
+
+
+def large_footer(path: str, identity: Hashable) -> Any:
+    """libcudf's `FileMetaData`, or `None` if the footer is small. Equal identities share one."""
+    with open(path, "rb") as file:
+        end = file.seek(-_TAIL_BYTES, os.SEEK_END)
+        size = int.from_bytes(file.read(4), "little")
+        if size < _LEAST_BYTES:
+            return None
+        with _lock:
+            if identity not in _kept:
+                file.seek(end - size)
+                _kept[identity] = plc.io.parquet_metadata.FileMetaData.from_bytes(file.read(size))
+                if len(_kept) > _MOST_KEPT:
+                    del _kept[next(iter(_kept))]
+            return _kept[identity]
