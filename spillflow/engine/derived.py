@@ -61,7 +61,7 @@ def hold(executor: Executor, schema: pa.Schema, frames: Sequence[Task], label: s
     natives = [executor.task("hold", partial(_to_native, schema.names), each) for each in frames]
     weights = [executor.task("weigh", _weigh, each) for each in frames]
     held = executor.persist([*natives, *weights], label)
-    sizes = executor.compute(held[len(frames) :], "")
+    sizes = executor.fetch(held[len(frames) :])
     firsts = itertools.accumulate((rows for rows, _ in sizes), initial=0)
     parts = [Part(t, first, *size) for t, first, size in zip(held, firsts, sizes, strict=False)]
     return Table(schema, [part for part in parts if part.rows] or parts[:1])

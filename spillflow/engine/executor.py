@@ -132,10 +132,13 @@ class Executor:
 
     def compute(self, tasks: Sequence[Task], label: str, watch: Sequence[Task] = ()) -> list[Any]:
         """Runs the tasks and brings their results to this process, so those must be small."""
+        return self.fetch(tasks if self.client is None else self.persist(tasks, label, watch))
+
+    def fetch(self, held: Sequence[Task]) -> list[Any]:
+        """`compute` of what `persist` has given."""
         if self.client is None:
-            results = compute(*tasks, scheduler=self._local_scheduler, optimize_graph=False)
+            results = compute(*held, scheduler=self._local_scheduler, optimize_graph=False)
             return list(map(use, results))
-        held = self.persist(tasks, label, watch)
         return list(self.client.gather([futures_of(task)[0] for task in held]))
 
     def persist(self, tasks: Sequence[Task], label: str, watch: Sequence[Task] = ()) -> list[Task]:
