@@ -2,13 +2,9 @@
 
 import gc
 import importlib
-import os
-import tempfile
 from typing import Any
 
-import pyarrow as pa
-
-from spillflow.backend import BackendName, get_backend
+from spillflow.backend import BackendName
 from spillflow.startup import loading_libraries
 from spillflow.version import __version__
 
@@ -18,6 +14,7 @@ _TASK_MODULES = (
     "spillflow.quality.gate",
     "spillflow.report.memory",
     "spillflow.workflow",
+    "sqlglot.dialects.duckdb",
 )
 _prepared: set[str] = set()
 
@@ -58,31 +55,8 @@ def prepare_worker(name: BackendName) -> None:
         return
     import_libraries(name)
     if name == "gpu":
-        _load_kernels()
+        from spillflow.cluster.rehearsal import rehearse
+
+        rehearse(name)
         gc.freeze()
     _prepared.add(name)
-
-
-def _load_kernels() -> None:
-    """CUDA loads each kernel when it is first called, and ours are compiled then."""
-    from spillflow.config.source import SourceConfig
-    from spillflow.engine import Executor, statistics
-    from spillflow.io import scan
-
-    backend = get_backend("gpu")
-    numbers = [None, *range(999)]
-    kinds = (pa.int32(), pa.int64(), pa.float32(), pa.float64(), pa.string())
-    frame = backend.frame(pa.table({str(kind): pa.array(numbers).cast(kind) for kind in kinds}))
-    backend.summarize(list(frame.columns.values()))
-    list(backend.count_each(list(frame.columns.values())))
-    for name, column in frame.columns.items():
-        counts = statistics.merge_counts([statistics.count_values(frame.select([name]))] * 2)
-        counts = counts.take(backend.sort_order([counts[statistics.COUNT], counts[name]]))
-        backend.lookup([counts[name]]).find([column])
-        if name != "string":
-            statistics.Moments.of(column.fill_null(0).clip(0, None))
-    with tempfile.TemporaryDirectory() as folder:
-        with open(os.path.join(folder, "first.parquet"), "wb") as sink:
-            backend.write_parquet(frame, sink, "snappy")
-        executor = Executor("gpu")
-        scan(SourceConfig(path=folder)).open(executor).table.to_arrow(executor)

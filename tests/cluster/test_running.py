@@ -11,6 +11,7 @@ from distributed import Client, futures_of
 
 from spillflow.backend import Frame
 from spillflow.cluster.provide import provide_cluster
+from spillflow.cluster.rehearsal import rehearse
 from spillflow.config.cluster import ClusterConfig
 from spillflow.engine import Executor, Table
 from spillflow.errors import ConfigError, InputError
@@ -183,3 +184,7 @@ def test_a_failed_allocation_spills(tmp_path):
 
 def counting(backend, _):
     return Frame(backend, {"x": backend.arange(0, 1_000_000)})
+
+
+def test_the_rehearsal_runs_on_a_worker(workers):
+    assert set(workers.client.run(rehearse, workers.backend).values()) == {9}
