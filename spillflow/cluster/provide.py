@@ -29,6 +29,7 @@ class Provided:
 
     def executor(self, client: Client, progress: Progress | None = None) -> Executor:
         """Readies the workers, and gives what runs tasks on them."""
+        _ignore_result_types(client)
         client.run(prepare_worker, self.spec.backend)
         if self.spec.backend == "gpu":
             give_stores(client, self.spec.store)
@@ -39,6 +40,16 @@ class Provided:
             cache_size=self.spec.budget.cache_size * self.spec.workers,
             progress=progress,
         )
+
+
+def _ignore_result_types(client: Client) -> None:
+    """Dask unpickles each held result's class, only for `Future.type`, and has no setting for it.
+
+    For a frame on the GPU, that would import cuDF here while the client's event loop waits.
+    """
+    handlers = getattr(client, "_stream_handlers", {})
+    if finished := handlers.get("key-in-memory"):
+        handlers["key-in-memory"] = lambda **message: finished(**message | {"type": None})
 
 
 @contextmanager

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import importlib
 import os
+import sys
 
 import numpy as np
 import psutil
@@ -101,11 +103,23 @@ def test_workers_never_import_prefect_or_great_expectations(workers, tmp_path):
     busy_project(tmp_path / "project", workers).run()
 
     def heavy():
-        import sys
-
         return sorted({"prefect", "great_expectations"} & sys.modules.keys())
 
     assert not any(workers.client.run(heavy).values())
+
+
+def test_holding_a_result_imports_nothing_here(workers, tmp_path, monkeypatch):
+    (tmp_path / "slow_to_import.py").write_text("class Result: ...")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def make(_):
+        sys.path.append(str(tmp_path))
+        return importlib.import_module("slow_to_import").Result()
+
+    held = workers.persist([workers.task("make", make)], "")
+    name = workers.task("name", lambda _, result: type(result).__module__, *held)
+    assert workers.compute([name], "") == ["slow_to_import"]
+    assert "slow_to_import" not in sys.modules
 
 
 def test_a_running_cluster_is_joined_by_address_unless_settings_conflict(workers):
