@@ -53,18 +53,39 @@ def _make_then(
     return function(make(frame, columns, *inputs[:count]).select(columns), *inputs[count:])
 
 
+class Holding:
+    """A `hold` that the workers have been given, and that nobody waits for yet."""
+
+    def __init__(self, executor: Executor, schema: pa.Schema, frames: Sequence[Task]) -> None:
+        self.schema, self._executor = schema, executor
+        natives = [executor.task("hold", partial(_to_native, schema.names), f) for f in frames]
+        weights = [executor.task("weigh", _weigh, each) for each in frames]
+        held = executor.start([*natives, *weights])
+        self._natives, self._weights = held[: len(frames)], held[len(frames) :]
+
+    def table(self, label: str) -> Table:
+        """Waits for the frames."""
+        self._executor.wait([*self._natives, *self._weights], label)
+        sizes = self._executor.fetch(self._weights)
+        firsts = itertools.accumulate((rows for rows, _ in sizes), initial=0)
+        triples = zip(self._natives, firsts, sizes, strict=False)
+        parts = [Part(native, first, *size) for native, first, size in triples]
+        return Table(self.schema, [part for part in parts if part.rows] or parts[:1])
+
+
 def hold(executor: Executor, schema: pa.Schema, frames: Sequence[Task], label: str) -> Table:
     """Runs tasks that give frames, and leaves them on the workers as a table.
 
     Its rows are numbered anew, unless `schema` has `ROW`.
     """
-    natives = [executor.task("hold", partial(_to_native, schema.names), each) for each in frames]
-    weights = [executor.task("weigh", _weigh, each) for each in frames]
-    held = executor.persist([*natives, *weights], label)
-    sizes = executor.fetch(held[len(frames) :])
-    firsts = itertools.accumulate((rows for rows, _ in sizes), initial=0)
-    parts = [Part(t, first, *size) for t, first, size in zip(held, firsts, sizes, strict=False)]
-    return Table(schema, [part for part in parts if part.rows] or parts[:1])
+    return Holding(executor, schema, frames).table(label)
+
+
+def collect(executor: Executor, name: str, held: Table, finish: Callable[[Frame], Any]) -> Task:
+    """One task that calls `finish` on all rows of a table that `hold` has given."""
+    natives = [part.source for part in held.parts if isinstance(part.source, Task)]
+    assert len(natives) == len(held.parts)
+    return executor.task(name, partial(_collect, held.schema, finish), *natives)
 
 
 def gather(executor: Executor, table: Table, columns: Sequence[str]) -> Task:
@@ -85,6 +106,12 @@ def unchanged(frame: Frame) -> Frame:
 def concat(backend: Backend, *frames: Frame) -> Frame:
     """The function of a task that joins frames end to end."""
     return backend.concat(frames)
+
+
+def _collect(
+    schema: pa.Schema, finish: Callable[[Frame], Any], backend: Backend, *natives: Any
+) -> Any:
+    return finish(backend.concat([backend.from_native(each, schema) for each in natives]))
 
 
 def _to_native(names: Sequence[str], backend: Backend, frame: Frame) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import queue
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 from dask.base import compute, persist
 from dask.delayed import Delayed, delayed
-from distributed import Client, as_completed, futures_of
+from distributed import Client, Future, futures_of
 
 from spillflow.backend import BackendName, get_backend
 from spillflow.backend.clock import Phase, clocked, phase, take_seconds
@@ -76,6 +77,17 @@ def _explain_lack_of_room() -> None:
 
 def _nothing(_: Any) -> None:
     return None
+
+
+def _as_done(futures: Sequence[Future[Any]]) -> Iterator[Future[Any]]:
+    """Dask's `as_completed` can miss its signal, and then sleeps for 0.1 s."""
+    done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+    for future in futures:
+        if future.done():
+            done.put(future)
+        else:
+            future.add_done_callback(done.put)
+    return (done.get() for _ in futures)
 
 
 class Executor:
@@ -146,24 +158,35 @@ class Executor:
 
         Progress also counts the tasks in `watch`, on which these depend.
         """
+        # A future on a watched task would keep its result alive, so an empty task stands in.
+        watched = watch if tasks and self.client is not None else ()
+        marks = [delayed(_nothing)(task, dask_key_name=f"seen-{task.key}") for task in watched]
+        held = self.start([*tasks, *marks])
+        self.wait(held, label)
+        return held[: len(tasks)]
+
+    def start(self, tasks: Sequence[Task]) -> list[Task]:
+        """`persist` that does not wait for the workers. An error shows when a result is used."""
         if not tasks:
             return []
         if self.client is None:
             return list(persist(*tasks, scheduler=self._local_scheduler, optimize_graph=False))
-        # A future on a watched task would keep its result alive, so an empty task stands in.
-        marks = [delayed(_nothing)(task, dask_key_name=f"seen-{task.key}") for task in watch]
-        held: list[Task] = list(self.client.persist([*tasks, *marks], optimize_graph=False))
+        return list(self.client.persist(list(tasks), optimize_graph=False))
+
+    def wait(self, held: Sequence[Task], label: str) -> None:
+        """Returns once all that `start` has given is there, or raises the first error."""
+        if self.client is None or not held:
+            return
         futures = futures_of(held)
         try:
             with self.progress.batch(label, len(futures)) as advance:
-                for future in as_completed(futures, loop=self.client.loop, raise_errors=False):
+                for future in _as_done(futures):
                     if future.status in ("error", "cancelled"):
                         future.result()
                     advance()
         except BaseException:
             self.client.cancel(futures)
             raise
-        return held[: len(tasks)]
 
     def plain(self, task: Task) -> Task:
         """The task's result as it is, for code that knows nothing of the workers' stores."""

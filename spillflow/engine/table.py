@@ -52,6 +52,11 @@ class Table:
         """The number of rows, before any `Part.keep`."""
         return sum(part.rows for part in self.parts)
 
+    @property
+    def nbytes(self) -> int:
+        """About how large it is when decoded."""
+        return sum(part.nbytes for part in self.parts)
+
     def task(
         self,
         executor: Executor,
@@ -87,7 +92,7 @@ class Table:
         kept at all: it would save little, and crowd out what is dearer to make again.
         """
         room, tasks = executor.cache_size, {}
-        if room < _LEAST_SHARE_KEPT * sum(part.nbytes for part in self.parts):
+        if room < _LEAST_SHARE_KEPT * self.nbytes:
             return self
         for i, part in enumerate(self.parts):
             if not isinstance(part.source, Task) and part.nbytes <= room:

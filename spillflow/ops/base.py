@@ -1,7 +1,7 @@
 """The four kinds of operator, and their registry."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
@@ -12,6 +12,7 @@ from pydantic import ConfigDict, PrivateAttr, model_validator
 from spillflow.backend import Backend, BackendName, Column, Frame
 from spillflow.config.base import Model
 from spillflow.engine import Executor, Table
+from spillflow.engine.derived import Holding
 from spillflow.engine.state import State
 from spillflow.errors import ConfigError, suggest
 from spillflow.ops.graph import Node
@@ -222,7 +223,7 @@ class Job:
     """A table-wide step's task: a table of the `carried` columns and those of `adds`.
 
     `adds` holds only what later steps use. `one_to_one` says that another branch of a graph is
-    aligned with the result, so that no row may be repeated.
+    aligned with the result, so that no row may be repeated. `ahead` is what `read_ahead` began.
     """
 
     executor: Executor
@@ -232,6 +233,7 @@ class Job:
     adds: pa.Schema
     further: Mapping[str, Table]
     one_to_one: bool = False
+    ahead: Holding | None = None
 
     @property
     def schema(self) -> pa.Schema:
@@ -267,6 +269,12 @@ class TableOperator(BaseOperator):
     @abstractmethod
     def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
         """Plans the step among `columns`. Raises `ConfigError` for what it cannot take."""
+
+    def read_ahead(
+        self, executor: Executor, further: Mapping[str, Table], adds: Collection[str]
+    ) -> Holding | None:
+        """Begins to read what `run` needs of a further source. It is not called in every run."""
+        return None
 
     @abstractmethod
     def run(self, table: Table, job: Job) -> Table:

@@ -16,7 +16,7 @@ from spillflow.backend.rows import (
     starts_of,
 )
 from spillflow.engine import Table
-from spillflow.engine.derived import hold
+from spillflow.engine.derived import collect, hold
 from spillflow.engine.ordering import Order, by_range, sort_order
 from spillflow.ops import summaries
 from spillflow.ops.base import Job
@@ -56,16 +56,15 @@ class Grouping:
         pieces = hold(
             executor, schema, table.map(executor, "group", self._reduce, job.reads), "Grouping"
         )
-        size = sum(part.nbytes for part in pieces.parts)
+        size = pieces.nbytes
         count = max(1, min(-(-size // executor.part_size), pieces.rows)) if self.keys else 1
         order = {name: False for name in schema.names if name.startswith("key ")}
         finish = partial(self._finish, self._key_types(empty))
-        return hold(
-            executor,
-            job.adds,
-            by_range(executor, pieces, schema.names, order, count, finish),
-            "Merging groups",
-        )
+        if count == 1:
+            groups = [collect(executor, "merge", pieces, finish)]
+        else:
+            groups = by_range(executor, pieces, schema.names, order, count, finish)
+        return hold(executor, job.adds, groups, "Merging groups")
 
     @property
     def _is_mergeable(self) -> bool:

@@ -1,6 +1,6 @@
 """Steps that join the rows with a further source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Literal
 
 import pyarrow as pa
@@ -9,10 +9,11 @@ from pydantic import Field
 from spillflow import sql
 from spillflow.backend.types import type_name
 from spillflow.config.base import Size, expand_columns
-from spillflow.engine import Table
+from spillflow.engine import Executor, Table
+from spillflow.engine.derived import Holding
 from spillflow.errors import ConfigError, at
 from spillflow.ops.base import Job, Selection, Shape, TableOperator, register
-from spillflow.ops.matching import Matching
+from spillflow.ops.matching import Matching, candidates
 from spillflow.ops.options import Names, Source, Sql
 from spillflow.ops.schema import Schema
 from spillflow.sql.types import common_type
@@ -99,17 +100,22 @@ class Join(TableOperator):
                 sql.parse(self.where).condition_columns(right.to_arrow())
         return Shape(self.on, [right[old].named(new) for new, old in self._adds(right).items()])
 
+    def read_ahead(
+        self, executor: Executor, further: Mapping[str, Table], adds: Collection[str]
+    ) -> Holding:
+        right, keys = further[self.source], self.right_on or self.on
+        added = (old for new, old in self._adds(Schema(right.schema)).items() if new in adds)
+        return candidates(executor, right, [*keys, *added], keys, self.where)
+
     def run(self, table: Table, job: Job) -> Table:
-        right = job.further[self.source]
-        schema = Schema(right.schema)
+        schema = Schema(job.further[self.source].schema)
         adds = {new: old for new, old in self._adds(schema).items() if new in job.adds.names}
         kinds = self._types(Schema(table.schema), schema)
         matching = Matching(
             self.how, self.on, self.right_on or self.on, kinds, adds, one_to_one=job.one_to_one
         )
-        where = sql.parse(self.where) if self.where else None
-        condition = (where.mask, where.columns(schema.column_names)) if where else None
-        return matching.run(table, right, job, self.broadcast_limit, condition)
+        chosen = job.ahead or self.read_ahead(job.executor, job.further, adds)
+        return matching.run(table, chosen, job, self.broadcast_limit)
 
 
 @register
@@ -142,15 +148,18 @@ class JoinExternal(TableOperator):
     def keeps_rows(self) -> bool:
         return self.how == "left"
 
-    def _matching(self, left: Schema, right: Schema, one_to_one: bool = False) -> Matching:
-        right_on = self.on_ext or self.on
-        kinds = _key_types(left, self.on, right, right_on, "on_ext" if self.on_ext else "on")
+    def _adds(self, right: Schema) -> list[str]:
         with at("columns_ext"):
             used = right.select_by_name(self.columns_ext or right.column_names)
             for column in used if self.drop_duplicates_ext else ():
                 column.require_flat()
-        shared = [one for one, other in zip(self.on, right_on, strict=True) if one == other]
-        adds = {name: name for name in used.excluding_by_name(shared).column_names}
+        pairs = zip(self.on, self.on_ext or self.on, strict=True)
+        return used.excluding_by_name([one for one, other in pairs if one == other]).column_names
+
+    def _matching(self, left: Schema, right: Schema, one_to_one: bool = False) -> Matching:
+        right_on = self.on_ext or self.on
+        kinds = _key_types(left, self.on, right, right_on, "on_ext" if self.on_ext else "on")
+        adds = {name: name for name in self._adds(right)}
         distinct_by = [*right_on, *adds] if self.drop_duplicates_ext else []
         return Matching(self.how, self.on, right_on, kinds, adds, False, distinct_by, one_to_one)
 
@@ -158,7 +167,14 @@ class JoinExternal(TableOperator):
         right = further[self.df_ext]
         return Shape(self.on, [right[name] for name in self._matching(columns, right).adds])
 
+    def read_ahead(
+        self, executor: Executor, further: Mapping[str, Table], adds: Collection[str]
+    ) -> Holding:
+        right, keys = further[self.df_ext], self.on_ext or self.on
+        return candidates(executor, right, [*keys, *self._adds(Schema(right.schema))])
+
     def run(self, table: Table, job: Job) -> Table:
         right = job.further[self.df_ext]
         matching = self._matching(Schema(table.schema), Schema(right.schema), job.one_to_one)
-        return matching.run(table, right, job, None)
+        chosen = job.ahead or self.read_ahead(job.executor, job.further, matching.adds)
+        return matching.run(table, chosen, job, None)

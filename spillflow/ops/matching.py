@@ -1,15 +1,16 @@
 """Joining a table with another: by sending the other to every worker, or by shuffling both."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
 
+from spillflow import sql
 from spillflow.backend import Backend, Column, Frame, Lookup
 from spillflow.backend.rows import POSITION, exact_keys, run_starts, spread, starts_of
-from spillflow.engine import Table
-from spillflow.engine.derived import Mapped, gather, hold, with_rows
+from spillflow.engine import Executor, Table
+from spillflow.engine.derived import Holding, Mapped, collect, with_rows
 from spillflow.engine.ordering import ORIGIN, restore, scatter
 from spillflow.engine.state import Tables
 from spillflow.errors import InputError
@@ -42,6 +43,31 @@ class _Index:
         return index
 
 
+def candidates(
+    executor: Executor,
+    right: Table,
+    columns: Iterable[str],
+    not_null: Sequence[str] = (),
+    where: str | None = None,
+) -> Holding:
+    """Begins to read those columns of the right table's rows that can match."""
+    names = list(dict.fromkeys(columns))
+    condition = sql.parse(where) if where else None
+    tested = condition.columns(right.schema.names) if condition else ()
+    choose = partial(_choose, names, not_null, condition.mask if condition else None)
+    chosen = right.map(executor, "read", choose, list(dict.fromkeys([*names, *tested])))
+    return Holding(executor, pa.schema([right.schema.field(name) for name in names]), chosen)
+
+
+def _choose(
+    names: list[str], not_null: Sequence[str], mask: Callable[[Frame], Column] | None, frame: Frame
+) -> Frame:
+    frame = frame.select(names).filter(mask(frame)) if mask else frame
+    for name in not_null:
+        frame = frame.filter(frame[name].is_valid()) if frame[name].null_count else frame
+    return frame
+
+
 @dataclass(frozen=True)
 class Matching:
     """A join. Rows keep the left table's order, and one row's matches keep the right table's.
@@ -59,27 +85,12 @@ class Matching:
     distinct_by: Sequence[str] = ()
     one_to_one: bool = False
 
-    def run(
-        self,
-        left: Table,
-        right: Table,
-        job: Job,
-        limit: int | None,
-        condition: tuple[Callable[[Frame], Column], Sequence[str]] | None = None,
-    ) -> Table:
-        """`condition` chooses right rows, given the columns that it names."""
-        executor = job.executor
-        names = list(dict.fromkeys([*self.right_on, *self.adds.values(), *self.distinct_by]))
-        mask, tested = condition or (None, ())
-        choose = partial(self._candidates, names, mask)
-        chosen = right.map(executor, "read", choose, list(dict.fromkeys([*names, *tested])))
-        schema = pa.schema([right.schema.field(name) for name in names])
-        right = hold(executor, schema, chosen, "Reading the other table")
+    def run(self, left: Table, chosen: Holding, job: Job, limit: int | None) -> Table:
+        """`chosen` is what `candidates` gives of the right table."""
+        executor, right = job.executor, chosen.table("Reading the other table")
         limit = executor.part_size if limit is None else limit
-        size = sum(part.nbytes for part in right.parts)
-        if size <= limit:
-            build = executor.task("broadcast", self._side, gather(executor, right, names))
-            side = executor.persist([build], "")
+        if right.nbytes <= limit:
+            side = executor.start([collect(executor, "broadcast", right, self._side)])
             return Mapped(
                 job.schema,
                 left.parts,
@@ -90,10 +101,11 @@ class Matching:
                 lambda _: side,
             )
 
-        count = max(len(left.parts), min(right.rows, -(-size // executor.part_size)))
+        count = max(len(left.parts), min(right.rows, -(-right.nbytes // executor.part_size)))
         schema = with_rows(job.schema)
         columns = list(dict.fromkeys([*job.reads, *with_rows(job.carried).names]))
         lefts = scatter(executor, left, columns, partial(self._keys, self.left_on), count)
+        names = right.schema.names
         rights = scatter(executor, right, names, partial(self._keys, self.right_on), count)
         match = partial(self._match_group, [*schema.names, ORIGIN])
         joined = [executor.task("join", match, *pair) for pair in zip(lefts, rights, strict=True)]
@@ -105,21 +117,11 @@ class Matching:
             return [key for column in columns for key in exact_keys(column)]
         return [as_key(column) for column in columns]
 
-    def _candidates(
-        self, names: Sequence[str], mask: Callable[[Frame], Column] | None, frame: Frame
-    ) -> Frame:
-        frame = frame.select(names).filter(mask(frame)) if mask else frame
-        for name in self.right_on if self.sql_keys else ():
-            frame = frame.filter(frame[name].is_valid()) if frame[name].null_count else frame
-        return frame
-
-    def _side(self, _: Backend, rows: Frame) -> Tables:
+    def _side(self, rows: Frame) -> Tables:
         return Tables({"rows": distinct_rows(rows, self.distinct_by) if self.distinct_by else rows})
 
-    def _match_group(
-        self, columns: list[str], backend: Backend, left: Frame, right: Frame
-    ) -> Frame:
-        return self._match(left, columns, self._side(backend, right))
+    def _match_group(self, columns: list[str], _: Backend, left: Frame, right: Frame) -> Frame:
+        return self._match(left, columns, self._side(right))
 
     def _match(self, frame: Frame, columns: Sequence[str], side: Tables) -> Frame:
         right = side["rows"]

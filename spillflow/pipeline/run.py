@@ -7,6 +7,7 @@ from pathlib import Path
 
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.engine import Executor, Table
+from spillflow.engine.derived import Holding
 from spillflow.engine.shuffle import shuffled
 from spillflow.formats import schema_to_json
 from spillflow.io import Opened, list_files
@@ -29,6 +30,7 @@ from spillflow.report.nodes import table_nodes
 from spillflow.report.page import Node
 from spillflow.report.progress import Reporter
 from spillflow.workflow import fit, load_fitted, save_fitted
+from spillflow.workflow.ahead import read_ahead
 
 
 class Run(BaseRun):
@@ -43,6 +45,7 @@ class Run(BaseRun):
         super().__init__(plan, executor, cluster, reporter)
         self._opened: Opened
         self._further: dict[str, Opened] = {}
+        self._ahead: dict[int, Holding] = {}
         self._table: Table
         self._output: Table
         self._warn(plan.warnings(self.work))
@@ -71,6 +74,8 @@ class Run(BaseRun):
                 self.work = plan.bind(schema, further)
             columns = columns_to_read(config, self.work, schema)
             table = Table(project(schema, columns), opened.table.parts)
+            room = self.executor.cache_size - table.nbytes
+            self._ahead = read_ahead(self.work.program, self.executor, self._further_tables, room)
             self._table = table.cached(self.executor, "Reading")
 
     @splitting
@@ -94,7 +99,7 @@ class Run(BaseRun):
         with self._stage("transform"):
             program, given = self.work.program, self.plan.state
             folder = self._checkpoints.folder("transform") / STATE_FOLDER
-            further = {name: each.table for name, each in self._further.items()}
+            further, ahead = self._further_tables, self._ahead
             if given is not None:
                 self._checkpoints.begin("transform")
                 for name, path in files_under(given).items():
@@ -104,13 +109,18 @@ class Run(BaseRun):
                 fitted = load_fitted(program, self.executor, folder, further)
             else:
                 self._checkpoints.begin("transform")
-                fitted = fit(program, self._table, self.executor, further)
+                fitted = fit(program, self._table, self.executor, further, ahead)
                 save_fitted(fitted, self.executor, folder)
                 self._checkpoints.finish("transform", {})
+            fitted.ahead = ahead
             self._output = fitted.transform(self._table, self.executor)
             if self._checker.checks_output:
                 check = functools.partial(self._checker.check_output, self._output)
                 self._pass_gate("validate-output", check)
+
+    @property
+    def _further_tables(self) -> dict[str, Table]:
+        return {name: each.table for name, each in self._further.items()}
 
     @property
     def _checker(self) -> Gate:
@@ -130,6 +140,7 @@ class Run(BaseRun):
         return table_nodes(self.plan, self.work, self.gate)
 
     def _drop_data(self) -> None:
+        self._ahead.clear()
         for held in ("_table", "_output"):
             vars(self).pop(held, None)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from spillflow.backend import Frame
 from spillflow.engine import ROW, Executor, Part, Table, Task
+from spillflow.engine.derived import Holding
 from spillflow.ops.base import Job
 from spillflow.workflow.evaluate import Evaluator, renamed
 from spillflow.workflow.program import Program, Value
@@ -28,7 +29,8 @@ class Fitted:
     """A program and its state, by unit key. Params are here; tables stay on the workers.
 
     `further` has the named sources. `entries` are the stages of the table that was fitted on, so
-    that transforming it does not repeat a sort or a join.
+    that transforming it does not repeat a sort or a join. `ahead` is what `read_ahead` began,
+    which each step takes out when it runs.
     """
 
     program: Program
@@ -36,6 +38,7 @@ class Fitted:
     states: dict[str, Task] = field(default_factory=dict)
     further: Mapping[str, Table] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
+    ahead: dict[int, Holding] = field(default_factory=dict)
 
     def transform(self, table: Table, executor: Executor | None = None) -> Table:
         """The program's output for `table`.
@@ -88,6 +91,7 @@ class Fitted:
             pa.schema([(value.column.name, value.column.type) for value in adds]),
             self.further,
             barrier.one_to_one,
+            self.ahead.pop(entry.stage, None),
         )
         table = self._computed(entry, columns)
         result = barrier.operator.run(_with_metadata(table, columns, first), job)

@@ -8,6 +8,7 @@ from typing import Any
 
 from spillflow.backend import Backend, Frame
 from spillflow.engine import ROW, Executor, Table
+from spillflow.engine.derived import Holding
 from spillflow.engine.reduce import Partials, Reduction, reduce
 from spillflow.engine.state import State
 from spillflow.ops.base import FittedOperator
@@ -18,13 +19,17 @@ from spillflow.workflow.program import Program, Unit
 
 
 def fit(
-    program: Program, table: Table, executor: Executor, further: Mapping[str, Table] | None = None
+    program: Program,
+    table: Table,
+    executor: Executor,
+    further: Mapping[str, Table] | None = None,
+    ahead: dict[int, Holding] | None = None,
 ) -> Fitted:
     """Learns every unit's state, with one pass over `table` for each level of dependency.
 
-    `further` has the tables of the named sources.
+    `further` has the tables of the named sources, and `ahead` what `read_ahead` began of them.
     """
-    fitted, done = Fitted(program, further=further or {}), 0
+    fitted, done = Fitted(program, further=further or {}, ahead=ahead or {}), 0
     while passes := _unfitted(fitted):
         units, total = passes[0], done + len(passes)
         done += 1

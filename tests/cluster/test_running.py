@@ -1,6 +1,5 @@
 """Real clusters: a LocalCUDACluster on the GPU, and a LocalCluster on the CPU."""
 
-import contextlib
 import dataclasses
 import importlib
 import os
@@ -9,55 +8,17 @@ import sys
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, futures_of
+from distributed import futures_of
 
 from spillflow.backend import Frame
-from spillflow.cluster.provide import provide_cluster
 from spillflow.cluster.rehearsal import rehearse
-from spillflow.config.cluster import ClusterConfig
 from spillflow.engine import Executor, Table
 from spillflow.errors import ConfigError, InputError
 from spillflow.memory.kept import use
-from spillflow.report.progress import Reporter
-from tests.project import CATEGORIFY, NOT_NULL, Project, cluster_for
+from tests.cluster.support import busy_project, running
+from tests.project import CATEGORIFY, Project, cluster_for
 from tests.servers import free_port
 from tests.support import assert_tables_equal, partitioned
-
-UNIQUE = {"type": "expect_column_values_to_be_unique", "kwargs": {"column": "id"}}
-
-
-@contextlib.contextmanager
-def running(**settings):
-    with (
-        provide_cluster(ClusterConfig(**settings), 60, print) as provided,
-        Client(provided.target, set_as_default=False) as client,
-    ):
-        yield provided.executor(client, Reporter())
-
-
-@pytest.fixture(scope="module")
-def workers(backend_name, tmp_path_factory):
-    """Two CPU workers, or a GPU worker that spills nearly everything."""
-    more = {"cpu_workers": 2} if backend_name == "cpu" else {"device_memory_limit": "100kB"}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPILLFLOW_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
-        with running(**cluster_for(backend_name), **more) as executor:
-            executor.cache_size = 10**9
-            yield executor
-
-
-def busy_project(root, executor):
-    root.mkdir()
-    rng = np.random.default_rng(0)
-    project = Project(root, executor)
-    for part in range(12):
-        ids = np.arange(part * 5000, part * 5000 + 5001)
-        values = [None if value < -2 else value for value in rng.normal(size=len(ids))]
-        project.add(part, id=ids, x=values, c=rng.zipf(1.3, len(ids)).astype(str))
-    return project.configure(
-        validate={"on_failure": "quarantine", "expectations": [NOT_NULL, UNIQUE]},
-        transform=[CATEGORIFY, {"op": "normalize", "columns": ["x"]}],
-    )
 
 
 def test_a_cluster_gives_what_one_cpu_process_gives(workers, tmp_path):

@@ -12,7 +12,7 @@ from spillflow.cluster.spec import foresee_cluster, size_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.engine import Executor
 from spillflow.errors import ConfigError, SpillflowError
-from tests.cluster.test_running import busy_project, running
+from tests.cluster.support import busy_project, running
 from tests.support import assert_tables_equal
 
 GIB = 2**30

@@ -1,0 +1,34 @@
+import contextlib
+
+import numpy as np
+from distributed import Client
+
+from spillflow.cluster.provide import provide_cluster
+from spillflow.config.cluster import ClusterConfig
+from spillflow.report.progress import Reporter
+from tests.project import CATEGORIFY, NOT_NULL, Project
+
+UNIQUE = {"type": "expect_column_values_to_be_unique", "kwargs": {"column": "id"}}
+
+
+@contextlib.contextmanager
+def running(**settings):
+    with (
+        provide_cluster(ClusterConfig(**settings), 60, print) as provided,
+        Client(provided.target, set_as_default=False) as client,
+    ):
+        yield provided.executor(client, Reporter())
+
+
+def busy_project(root, executor):
+    root.mkdir()
+    rng = np.random.default_rng(0)
+    project = Project(root, executor)
+    for part in range(12):
+        ids = np.arange(part * 5000, part * 5000 + 5001)
+        values = [None if value < -2 else value for value in rng.normal(size=len(ids))]
+        project.add(part, id=ids, x=values, c=rng.zipf(1.3, len(ids)).astype(str))
+    return project.configure(
+        validate={"on_failure": "quarantine", "expectations": [NOT_NULL, UNIQUE]},
+        transform=[CATEGORIFY, {"op": "normalize", "columns": ["x"]}],
+    )
