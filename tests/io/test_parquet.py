@@ -63,6 +63,15 @@ def test_a_large_footer_serves_each_partition_until_its_file_changes(executor, t
         assert_tables_equal(found, plain.cast(found.schema))
 
 
+def test_more_files_with_large_footers_than_are_kept(executor, tmp_path):
+    files = [pa.table({f"c{i}": range(n, 2 * n) for i in range(30)}) for n in range(400, 406)]
+    for n, data in enumerate(files):
+        pq.write_table(data, tmp_path / f"{n}.parquet", row_group_size=4)
+        assert pq.read_metadata(tmp_path / f"{n}.parquet").serialized_size > 2**18
+    found = read(executor, tmp_path, part_size=files[0].nbytes // 2)
+    assert_tables_equal(found, pa.concat_tables(files))
+
+
 def test_layout_types_become_plain(executor, tmp_path):
     data = {
         "large": pa.array(["a", None], pa.large_string()),

@@ -6,6 +6,7 @@ Left to itself, libcudf parses the footer and every page index of the file for e
 import os
 import threading
 from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import Any
 
 import pylibcudf as plc
@@ -13,7 +14,17 @@ import pylibcudf as plc
 _LEAST_BYTES = 2**18
 _MOST_KEPT = 4
 _TAIL_BYTES = 8  # the footer's length, and the magic
-_kept: dict[Hashable, Any] = {}
+
+
+@dataclass
+class _Footer:
+    """Each has its own lock, so that the footers of different files are parsed side by side."""
+
+    parsed: Any = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+_kept: dict[Hashable, _Footer] = {}
 _lock = threading.Lock()
 
 
@@ -25,9 +36,11 @@ def large_footer(path: str, identity: Hashable) -> Any:
         if size < _LEAST_BYTES:
             return None
         with _lock:
-            if identity not in _kept:
+            footer = _kept.setdefault(identity, _Footer())
+            if len(_kept) > _MOST_KEPT:
+                del _kept[next(iter(_kept))]
+        with footer.lock:
+            if footer.parsed is None:
                 file.seek(end - size)
-                _kept[identity] = plc.io.parquet_metadata.FileMetaData.from_bytes(file.read(size))
-                if len(_kept) > _MOST_KEPT:
-                    del _kept[next(iter(_kept))]
-            return _kept[identity]
+                footer.parsed = plc.io.parquet_metadata.FileMetaData.from_bytes(file.read(size))
+            return footer.parsed
