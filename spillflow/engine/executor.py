@@ -2,7 +2,6 @@
 
 import functools
 import pickle
-import queue
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -11,12 +10,13 @@ from typing import Any
 
 from dask.base import compute, persist
 from dask.delayed import Delayed, delayed
-from distributed import Client, Future, futures_of
+from distributed import Client, futures_of
 
 from spillflow.backend import BackendName, get_backend
 from spillflow.backend.clock import Phase, clocked, phase, take_seconds
 from spillflow.backend.notes import notes_for, take_counts, take_notes
 from spillflow.engine.progress import Progress
+from spillflow.engine.waiting import as_done
 from spillflow.errors import SpillflowError
 from spillflow.memory.kept import installed, keep, scope, use
 from spillflow.memory.ledger import Usage, added_up
@@ -77,17 +77,6 @@ def _explain_lack_of_room() -> None:
 
 def _nothing(_: Any) -> None:
     return None
-
-
-def _as_done(futures: Sequence[Future[Any]]) -> Iterator[Future[Any]]:
-    """Dask's `as_completed` can miss its signal, and then sleeps for 0.1 s."""
-    done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
-    for future in futures:
-        if future.done():
-            done.put(future)
-        else:
-            future.add_done_callback(done.put)
-    return (done.get() for _ in futures)
 
 
 class Executor:
@@ -180,7 +169,7 @@ class Executor:
         futures = futures_of(held)
         try:
             with self.progress.batch(label, len(futures)) as advance:
-                for future in _as_done(futures):
+                for future in as_done(self.client, futures):
                     if future.status in ("error", "cancelled"):
                         future.result()
                     advance()
