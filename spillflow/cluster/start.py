@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dask.config
@@ -42,17 +42,27 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
     }
     if can_fork(spec.backend):
         settings["distributed.worker.multiprocessing-method"] = "forkserver"
-    with dask.config.set(settings):
+    with dask.config.set(settings), ExitStack() as stack:
         try:
             if spec.backend == "gpu":
                 cluster = _cuda_cluster(config, spec, gpus, options)
             else:
                 cluster = LocalCluster(processes=True, env=for_libraries("cpu"), **options)
+            stack.enter_context(cluster)
+            cluster.sync(_require_started, list(cluster.workers.values()))
         except (RuntimeError, OSError) as error:
             *_, cause = causes(error)
             raise SpillflowError(f"The cluster did not start: {cause}") from error
-        with cluster:
-            yield cluster
+        yield cluster
+
+
+async def _require_started(workers: Sequence[Any]) -> None:
+    """dask-cuda starts workers in the background, and may only log that one has failed."""
+    for worker in workers:
+        try:
+            await worker
+        except Exception as error:
+            raise RuntimeError("A worker failed.") from error
 
 
 def _cuda_cluster(

@@ -1,9 +1,15 @@
-"""Waiting for tasks while workers come and go."""
+"""Workers that do not start, or that go away."""
 
+import dataclasses
 import threading
 
 import pytest
+from distributed import LocalCluster, WorkerPlugin
 
+from spillflow.cluster import start
+from spillflow.cluster.devices import wanted_gpus
+from spillflow.cluster.spec import size_cluster
+from spillflow.config.cluster import ClusterConfig
 from spillflow.engine import waiting
 from spillflow.errors import SpillflowError
 from tests.cluster.support import running
@@ -46,3 +52,40 @@ def test_a_result_that_was_lost_is_waited_for_until_it_is_back(executor):
     executor.wait(held, "")
     assert any(executor.client.who_has().values())
     assert executor.fetch(held) == [1]
+
+
+class NoRoom(WorkerPlugin):
+    def setup(self, worker):
+        if worker.name == 1:
+            raise MemoryError("no room for the pool")
+
+
+class ScaledLater(LocalCluster):
+    """Starts its workers in the background, as dask-cuda's does."""
+
+    def __init__(self, n_workers, **options):
+        super().__init__(n_workers=0, plugins=[NoRoom()], **options)
+        self.scale(n_workers)
+        while len(self.workers) < n_workers:
+            threading.Event().wait(0.05)
+
+
+def test_one_worker_that_fails_in_the_background_fails_the_start(monkeypatch):
+    monkeypatch.setattr(start, "LocalCluster", ScaledLater)
+    with (
+        pytest.raises(SpillflowError, match="did not start: no room for the pool"),
+        running(gpus=0, cpu_workers=2),
+    ):
+        pass
+
+
+@pytest.mark.gpu
+def test_a_gpu_that_has_filled_up_since_it_was_measured_fails_the_start():
+    config = ClusterConfig(gpus=1)
+    gpus = wanted_gpus(config).candidates[:1]
+    spec = size_cluster(config, [dataclasses.replace(gpus[0], free=2 * gpus[0].total)])
+    with (
+        pytest.raises(SpillflowError, match=r"(?i)did not start: .*out.of.memory"),
+        start.start_cluster(config, spec, gpus),
+    ):
+        pass
