@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 
 import numpy as np
@@ -32,3 +33,27 @@ def busy_project(root, executor):
         validate={"on_failure": "quarantine", "expectations": [NOT_NULL, UNIQUE]},
         transform=[CATEGORIFY, {"op": "normalize", "columns": ["x"]}],
     )
+
+
+class StandInCluster:
+    """Names and places its workers by dask-cuda's rule, and starts none."""
+
+    def __init__(self, CUDA_VISIBLE_DEVICES, n_workers, **options):
+        self.cuda_visible_devices, self.options = CUDA_VISIBLE_DEVICES, options
+        self.worker_spec, self.workers = {}, {}
+        while len(self.worker_spec) < n_workers:
+            self.worker_spec.update(self.new_worker_spec())
+
+    def new_worker_spec(self):
+        own = min(set(self.cuda_visible_devices) - set(self.worker_spec))
+        order = sorted(self.cuda_visible_devices, key=lambda device: device != own)
+        return {own: {"options": {"env": {"CUDA_VISIBLE_DEVICES": ",".join(map(str, order))}}}}
+
+    def sync(self, function, *arguments):
+        return asyncio.run(function(*arguments))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        return None

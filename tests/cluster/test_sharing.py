@@ -12,31 +12,10 @@ from spillflow.cluster.spec import foresee_cluster, size_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.engine import Executor
 from spillflow.errors import ConfigError, SpillflowError
-from tests.cluster.support import busy_project, running
+from tests.cluster.support import StandInCluster, busy_project, running
 from tests.support import assert_tables_equal
 
 GIB = 2**30
-
-
-class StandInCluster:
-    """Names and places its workers by dask-cuda's rule, and starts none."""
-
-    def __init__(self, CUDA_VISIBLE_DEVICES, n_workers, **options):
-        self.cuda_visible_devices, self.options = CUDA_VISIBLE_DEVICES, options
-        self.worker_spec = {}
-        while len(self.worker_spec) < n_workers:
-            self.worker_spec.update(self.new_worker_spec())
-
-    def new_worker_spec(self):
-        own = min(set(self.cuda_visible_devices) - set(self.worker_spec))
-        order = sorted(self.cuda_visible_devices, key=lambda device: device != own)
-        return {own: {"options": {"env": {"CUDA_VISIBLE_DEVICES": ",".join(map(str, order))}}}}
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        return None
 
 
 @pytest.fixture

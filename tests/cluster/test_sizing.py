@@ -1,4 +1,3 @@
-import contextlib
 import dataclasses
 import sys
 import threading
@@ -16,6 +15,7 @@ from spillflow.cluster.start import start_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.errors import ConfigError, SpillflowError
 from spillflow.memory.budget import gpu_budget
+from tests.cluster.support import StandInCluster
 
 GIB = 2**30
 
@@ -96,7 +96,7 @@ def test_more_memory_than_there_is(three_gpus, settings):
 
 
 def test_settings_reach_dask_cuda(three_gpus, monkeypatch, tmp_path):
-    stand_in = types.SimpleNamespace(LocalCUDACluster=lambda **kw: contextlib.nullcontext(kw))
+    stand_in = types.SimpleNamespace(LocalCUDACluster=StandInCluster)
     monkeypatch.setitem(sys.modules, "dask_cuda", stand_in)
     config = ClusterConfig(
         rmm_pool_size=0.5,
@@ -108,8 +108,6 @@ def test_settings_reach_dask_cuda(three_gpus, monkeypatch, tmp_path):
     )
     with start_cluster(config, size_cluster(config, three_gpus[1:]), three_gpus[1:]) as given:
         expected = {
-            "CUDA_VISIBLE_DEVICES": [1, 2],
-            "n_workers": 2,
             "rmm_pool_size": 30 * GIB,
             "device_memory_limit": 20 * GIB,
             "protocol": "ucx",
@@ -118,7 +116,8 @@ def test_settings_reach_dask_cuda(three_gpus, monkeypatch, tmp_path):
             "local_directory": str(tmp_path / "spill"),
             "host": "127.0.0.1",
         }
-        assert {key: given.enter_result[key] for key in expected} == expected
+        assert {key: given.options[key] for key in expected} == expected
+        assert (given.cuda_visible_devices, len(given.worker_spec)) == ([1, 2], 2)
 
 
 def test_runs_take_different_gpus_and_time_out_when_too_few_are_left(three_gpus):
