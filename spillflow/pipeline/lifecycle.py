@@ -227,6 +227,7 @@ class BaseRun(ABC):
         return {
             "spillflow_version": __version__,
             "name": plan.pipeline.config.name,
+            "overridden": list(plan.pipeline.layers.overrides),
             "version": version,
             "parent": plan.current.version if plan.current else None,
             "created": dt.datetime.now(dt.UTC),

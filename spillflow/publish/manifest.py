@@ -66,6 +66,8 @@ class Manifest(BaseModel):
     backend: str
     cluster: dict[str, Any]
     config: dict[str, Any]
+    overridden: list[str] = []
+    """The dotted keys that the run's parameters set, on top of the pipeline file."""
     inputs: list[InputRecord]
     further_inputs: dict[str, list[dict[str, Any]]] = {}
     files: list[FileRecord]
