@@ -18,7 +18,8 @@ class SourceConfig(Model):
 
     path: Location | list[Location]
     """A file, folder, glob or URL, or a list of them. Below a folder or glob, names that start
-    with `_` or `.` are skipped, and folders named `key=value` become columns."""
+    with `_` or `.` are skipped, and folders named `key=value` become columns. A Delta table is
+    read from its log."""
 
     format: FormatName | None = None
     """The files' format; `edges` is an edge list, and `mtx` Matrix Market. Text may be compressed

@@ -1,22 +1,20 @@
-"""Finding and opening a source's files, on a local disk or through fsspec."""
+"""Opening a source's files, on a local disk or through fsspec."""
 
 import glob
 import lzma
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from spillflow.config.base import is_url
-from spillflow.config.source import SourceConfig
-from spillflow.errors import ConfigError, InputError, MissingInputError, SpillflowError, suggest
+from spillflow.errors import ConfigError, InputError, SpillflowError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,17 +22,29 @@ R = TypeVar("R")
 _THREADS = 16
 _FETCH_BYTES = 2**26
 _SMALL_GAP = 2**16
-_STAMP_KEYS = (
-    "ETag",
-    "etag",
-    "generation",
-    "LastModified",
-    "Last-Modified",
-    "mtime",
-    "updated",
-    "created",
-)
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]*@|\?[^\s'\"]*=[^\s'\"]*")
+
+
+@dataclass(frozen=True)
+class DeltaSnapshot:
+    """A version of the Delta table at `root`, which is a URL or a path without links."""
+
+    root: str
+    version: int
+    schema: pa.Schema
+    partition_columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class DeltaEntry:
+    """A data file's place in a snapshot: its path below the root, and its partition values.
+
+    A table without data files is listed as its log's folder, with an entry whose `path` is `None`.
+    """
+
+    snapshot: DeltaSnapshot
+    path: str | None
+    partition: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,7 @@ class SourceFile:
     path: str
     size: int
     stamp: str
+    delta: DeltaEntry | None = field(default=None, compare=False, repr=False)
 
 
 def shown(path: str) -> str:
@@ -129,7 +140,7 @@ class Storage:
         """Refuses a local file that has changed since its rows were counted."""
         if not is_url(file.path):
             with reading(file.path):
-                if _local_file(file.path) != file:
+                if local_file(file.path) != file:
                     raise InputError(f"{file.path} changed while it was being read. Run again.")
 
 
@@ -164,108 +175,24 @@ def spread(items: Sequence[T], most: int) -> list[T]:
 
 def root_of(pattern: str) -> str:
     """The folder or file that `pattern` names, or the last folder before its first wildcard."""
-    if not _is_glob(pattern):
+    if not is_glob(pattern):
         return pattern.rstrip("/") or "/"
     return re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
 
 
-def list_files(source: SourceConfig) -> list[SourceFile]:
-    """The files of each path in turn, in natural order: `part-2` comes before `part-10`."""
-    files: dict[str, SourceFile] = {}
-    for pattern in source.paths:
-        with reading(pattern):
-            if is_url(pattern):
-                found = list(_list_remote(pattern, Storage(source.storage_options)))
-            else:
-                found = list(_list_local(pattern))
-        if not found:
-            raise MissingInputError(f"source.path: {_why_empty(pattern)}")
-        for file in sorted(found, key=_natural_order):
-            files.setdefault(file.path, file)
-    return list(files.values())
-
-
-def _is_glob(pattern: str) -> bool:
+def is_glob(pattern: str) -> bool:
+    """Whether this is a pattern, and not the name of a file with a wildcard in it."""
     if pattern.startswith(("http://", "https://")):
         return "*" in pattern.partition("?")[0]
     return glob.has_magic(pattern) and (is_url(pattern) or not os.path.exists(pattern))
 
 
-def _natural_order(file: SourceFile) -> tuple[list[int | str], str]:
-    runs = re.split(r"([0-9]+)", file.path)
-    return [int(run) if i % 2 else run for i, run in enumerate(runs)], file.path
-
-
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     """`_SUCCESS` and `.crc` files are, but a partition folder such as `_day=1` is not."""
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def _hides(pattern: str, relative: str) -> bool:
-    """Whether a path below the pattern's root has a hidden name that it did not ask for."""
-    asked = pattern[len(root_of(pattern)) :].split("/")
-    spelled = [part for part in asked if _is_hidden(part)]
-    return any(
-        _is_hidden(name) and not any(fnmatchcase(name, part) for part in spelled)
-        for name in relative.split("/")
-    )
-
-
-def _local_file(path: str) -> SourceFile:
+def local_file(path: str) -> SourceFile:
+    """The file as it is on the disk now."""
     status = os.stat(path)
     return SourceFile(path, status.st_size, str(status.st_mtime_ns))
-
-
-def _walk(path: str, ancestors: frozenset[str] = frozenset()) -> Iterator[SourceFile]:
-    if os.path.isfile(path):
-        yield _local_file(path)
-    elif not os.path.isdir(path):
-        raise InputError(f"{path} is a broken link, a pipe or a device, and not a file.")
-    elif (real := os.path.realpath(path)) not in ancestors:
-        for name in os.listdir(path):
-            if not _is_hidden(name):
-                yield from _walk(os.path.join(path, name), ancestors | {real})
-
-
-def _list_local(pattern: str) -> Iterator[SourceFile]:
-    if _is_glob(pattern):
-        root = root_of(pattern)
-        for match in glob.glob(pattern, recursive=True):
-            if not _hides(pattern, match[len(root) :]):
-                yield from _walk(match)
-    elif os.path.exists(pattern):
-        yield from _walk(pattern)
-
-
-def _list_remote(pattern: str, storage: Storage) -> Iterator[SourceFile]:
-    system, inner = storage.locate(pattern)
-    system.invalidate_cache()
-    root = root_of(pattern)
-    inner_root = storage.locate(root)[1].rstrip("/")
-    try:
-        matches = system.glob(inner, detail=True) if _is_glob(pattern) else None
-        pending = {inner: system.info(inner)} if matches is None else matches
-    except FileNotFoundError:
-        return
-    for name, info in pending.items():
-        below = system.find(name, detail=True) if info["type"] == "directory" else {name: info}
-        for path, details in below.items():
-            relative = path[len(inner_root) :]
-            if path.endswith("/") or _hides(pattern, relative):
-                continue
-            if details.get("size") is None:
-                raise InputError(f"The server gives no size for {shown(path)}. Download it first.")
-            stamp = next((details[key] for key in _STAMP_KEYS if details.get(key)), "")
-            yield SourceFile(root + relative, details["size"], str(stamp).strip('"'))
-
-
-def _why_empty(pattern: str) -> str:
-    if is_url(pattern) or _is_glob(pattern):
-        return f"no file matches {shown(pattern)}."
-    if os.path.isdir(pattern):
-        return f"the folder {pattern} holds no files, apart from any that start with `_` or `.`."
-    folder, name = os.path.split(pattern)
-    while not os.path.isdir(folder):
-        folder, name = os.path.split(folder)
-    beside = sorted(entry for entry in os.listdir(folder) if not _is_hidden(entry))
-    return f"{pattern} does not exist: {folder} has no `{name}`. {suggest(name, beside)}"

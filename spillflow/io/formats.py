@@ -13,7 +13,8 @@ from spillflow.io.columnar.format import Format
 from spillflow.io.columnar.orc import Orc
 from spillflow.io.columnar.parquet import Parquet
 from spillflow.io.columnar.scan import ColumnarScan
-from spillflow.io.files import SourceFile, Storage, list_files, shown
+from spillflow.io.files import SourceFile, Storage, shown
+from spillflow.io.listing import list_files
 from spillflow.io.text.csv_syntax import CsvSyntax
 from spillflow.io.text.edge_headers import BANNER, is_snap
 from spillflow.io.text.edge_syntax import EdgeSyntax, MatrixMarketSyntax
@@ -79,7 +80,11 @@ def _kind(path: str) -> str | None:
 
 
 def _detect(source: SourceConfig, storage: Storage, files: Sequence[SourceFile]) -> str:
-    kinds = {kind: file.path for file in reversed(files) if (kind := _kind(file.path))}
+    kinds = {
+        kind: file.path
+        for file in reversed(files)
+        if (kind := "parquet" if file.delta else _kind(file.path))
+    }
     if len(kinds) > 1:
         one, other = sorted(kinds.values())[:2]
         data = next((path for kind, path in kinds.items() if not kind.startswith(".")), one)

@@ -1,7 +1,7 @@
 """Columns that are stored in folder names, as in `year=2025/month=3/part.parquet`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,7 +11,7 @@ from spillflow.backend import Backend, Column
 from spillflow.backend.types import type_name
 from spillflow.config.source import SourceConfig
 from spillflow.errors import InputError
-from spillflow.io.files import SourceFile, root_of
+from spillflow.io.files import SourceFile, root_of, shown
 from spillflow.io.schema import Types
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -23,11 +23,15 @@ _GUESSES = [
 
 
 class Folders:
-    """The `key=value` folders between a source's path and each of its files."""
+    """The `key=value` folders between a source's path and each of its files.
+
+    Within a Delta table, the log's partition values take the place of the folders.
+    """
 
     def __init__(self, source: SourceConfig, files: Sequence[SourceFile]) -> None:
         roots = sorted((root_of(path) + "/" for path in source.paths), key=len)
-        self.texts = [_keys(file.path, roots) for file in files]
+        self.texts = [_keys(_outside_delta(file), roots) for file in files]
+        self._files = files
         self.names = list(dict.fromkeys(name for keys in self.texts for name in keys))
 
     def types(
@@ -71,7 +75,30 @@ class Folders:
             for own, keys, value in zip(values, self.texts, typed.to_pylist(), strict=True):
                 if name in keys:
                     own[name] = value
+        for own, file in zip(values, self._files, strict=True):
+            own |= _partition_values(file, schema)
         return values
+
+
+def _outside_delta(file: SourceFile) -> str:
+    """The file's path, less the folders within its Delta table."""
+    inside = (file.delta.path or "").count("/") if file.delta else 0
+    return file.path.rsplit("/", inside)[0]
+
+
+def _partition_values(file: SourceFile, schema: pa.Schema) -> Iterator[tuple[str, Any]]:
+    if file.delta is None:
+        return
+    for name, value in file.delta.partition.items():
+        if schema.get_field_index(name) < 0:
+            continue
+        logged, kind = file.delta.snapshot.schema.field(name).type, schema.field(name).type
+        try:
+            yield name, value if logged == kind else pa.scalar(value, logged).cast(kind).as_py()
+        except pa.ArrowException as error:
+            raise InputError(
+                f"The partition `{name}` of {shown(file.path)} is not {type_name(kind)}: {error}"
+            ) from error
 
 
 def _keys(path: str, roots: Sequence[str]) -> dict[str, str | None]:

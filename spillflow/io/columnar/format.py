@@ -25,13 +25,16 @@ class Layout:
     """How a file stores its columns. Files with equal layouts can be decoded in one call.
 
     `schema` has the types as pyarrow reads them, and `physical` anything else that must agree.
-    `host_only` says, by column, what keeps cuDF from decoding it.
+    `host_only` says, by column, what keeps cuDF from decoding it. `table` is the schema in the
+    log of the file's Delta table, and `partition_columns` are those whose values the log holds.
     """
 
     schema: pa.Schema
     physical: str = ""
     host_only: tuple[tuple[str, str], ...] = ()
     int96: tuple[str, ...] = ()
+    table: pa.Schema | None = None
+    partition_columns: tuple[str, ...] = ()
 
     def __hash__(self) -> int:
         return hash((self.physical, *self.schema.names))

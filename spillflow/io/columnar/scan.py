@@ -15,15 +15,16 @@ import pyarrow as pa
 from spillflow.backend import Backend, get_backend
 from spillflow.config.base import is_url
 from spillflow.config.source import SourceConfig
+from spillflow.errors import InputError
 from spillflow.io import schema as schemas
 from spillflow.io.base import Opened, Predicate, Scan, project
 from spillflow.io.columnar.format import Footer, Format, Group, Layout, Piece
 from spillflow.io.columnar.reader import ColumnarReader, Run
-from spillflow.io.files import SourceFile, in_parallel, reading, spread
+from spillflow.io.files import SourceFile, in_parallel, reading, shown, spread
 from spillflow.io.hive import Folders
 from spillflow.io.packing import even_ranges, pack
 from spillflow.io.pruning import rules_out
-from spillflow.io.types import fixed_width
+from spillflow.io.types import canonical, fixed_width
 
 if TYPE_CHECKING:
     from spillflow.engine import Executor
@@ -64,9 +65,7 @@ class ColumnarScan(Scan):
         first_paths: dict[Layout, str] = {}
         for file, footer in zip(files, self._footers, strict=True):
             first_paths.setdefault(footer.layout, file.path)
-        self._types = {
-            layout: schemas.file_types(layout.schema, path) for layout, path in first_paths.items()
-        }
+        self._types = {layout: _stored_types(layout, path) for layout, path in first_paths.items()}
         self._folders = Folders(source, files)
         self._settle_schema(first_paths, previous)
         self._folder_values = self._folders.values(self.schema)
@@ -82,11 +81,24 @@ class ColumnarScan(Scan):
         )
 
     def _footer(self, file: SourceFile) -> Footer:
-        with reading(file.path, self._format.title):
-            return self._format.footer(file)
+        if file.delta and file.delta.path is None:
+            footer = Footer(Layout(pa.schema([])), 0, [])
+        else:
+            with reading(file.path, self._format.title):
+                footer = self._format.footer(file)
+        if file.delta is None:
+            return footer
+        snapshot = file.delta.snapshot
+        layout = dataclasses.replace(
+            footer.layout, table=snapshot.schema, partition_columns=snapshot.partition_columns
+        )
+        return dataclasses.replace(footer, layout=layout)
 
     def _settle_schema(self, paths: Mapping[Layout, str], previous: pa.Schema | None) -> None:
-        stored = [(paths[layout], types) for layout, types in self._types.items()]
+        stored = [
+            (path, self._types[layout] if layout.table is None else _table_types(layout, path))
+            for layout, path in paths.items()
+        ]
         in_files = dict.fromkeys(name for _, types in stored for name in types)
         in_folders = [name for name in self._folders.names if name not in in_files]
         names = [*in_files, *in_folders]
@@ -96,7 +108,9 @@ class ColumnarScan(Scan):
         types, widened = schemas.unify(stored, declared)
         from_folders, guessed = self._folders.types(in_folders, declared, previous)
         self.schema, changed = schemas.follow_previous(self.source, types | from_folders, previous)
-        self.guesses = [*widened, *absent, *guessed, *changed]
+        tables = {f.delta.snapshot.root: f.delta.snapshot.version for f in self.files if f.delta}
+        logs = [f"{shown(root)}: a Delta table, at version {n}" for root, n in tables.items()]
+        self.guesses = [*logs, *widened, *absent, *guessed, *changed]
 
     def _sample_widths(self) -> dict[str, float]:
         """The bytes a row of each variable-width column, which dictionary encoding hides."""
@@ -255,8 +269,11 @@ class ColumnarScan(Scan):
     def _blank_run(self, schema: pa.Schema, layout: Layout) -> Run:
         types, host_only = dict(self._types[layout]), dict(layout.host_only)
         for name, kind in schemas.declared_types(self.source, layout.int96).items():
-            if pa.types.is_timestamp(types[name]) and kind in map(pa.timestamp, ("ms", "us")):
-                types[name], host_only[name] = kind, "int96 times in units above nanoseconds"
+            if types.get(name) == pa.timestamp("ns") and kind in map(pa.timestamp, ("ms", "us")):
+                types[name] = kind
+        for name in set(layout.int96).intersection(types):
+            if types[name] != canonical(layout.schema.field(name).type):
+                host_only[name] = "int96 times in units above nanoseconds"
         stored = pa.schema([(name, types[name]) for name in schema.names if name in types])
         return Run([], schema if stored == schema else stored, host_only, layout.int96)
 
@@ -277,6 +294,30 @@ class _Scale:
             for name, width in self._variable.items()
         )
         return max(group.rows, math.ceil(group.rows * self._fixed + variable))
+
+
+def _table_types(layout: Layout, path: str) -> schemas.Types:
+    return schemas.file_types(layout.table, path)
+
+
+def _stored_types(layout: Layout, path: str) -> schemas.Types:
+    """The types in which to decode a file's columns. In a Delta table, only those of its log."""
+    types = schemas.file_types(layout.schema, path)
+    if layout.table is None:
+        return types
+    table = _table_types(layout, path)
+    absent = {name.casefold(): name for name in table if name not in types}
+    for name in types:
+        if name not in table and name.casefold() in absent:
+            raise InputError(
+                f"{shown(path)} has `{name}` for the Delta table's `{absent[name.casefold()]}`. "
+                "Spillflow cannot read columns whose names differ in case."
+            )
+    return {
+        name: table[name] if name in layout.int96 else kind
+        for name, kind in types.items()
+        if name in table and name not in layout.partition_columns
+    }
 
 
 def _bounds_apply(stored: pa.DataType, kind: pa.DataType) -> bool:
