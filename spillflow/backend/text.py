@@ -1,5 +1,6 @@
 """The text kernels that each backend supplies."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Literal
@@ -10,6 +11,13 @@ Side = Literal["left", "right", "both"]
 
 INTEGER_PATTERN = r"[-+]?[0-9]+"
 FLOAT_PATTERN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+
+def like_to_regex(pattern: str) -> str:
+    """A regex in Python's syntax that finds the strings which `Text.like` accepts."""
+    pieces = re.findall(r"\\.|.", pattern, re.DOTALL)
+    regex = "".join({"%": ".*", "_": "."}.get(piece) or re.escape(piece[-1]) for piece in pieces)
+    return rf"(?s)\A{regex}\Z"
 
 
 class Text(ABC):

@@ -75,6 +75,24 @@ def test_parquet_reads_back_the_same(backend, tmp_path, kind, value, rows):
     assert bool(take_notes("test")) == on_host
 
 
+@pytest.mark.parametrize("kind", [pa.float32(), pa.float64()], ids=str)
+@pytest.mark.parametrize("zeros", [[0.0, -0.0, None], [-0.0, 0.0, 1.5]], ids=str)
+def test_parquet_keeps_the_sign_of_each_zero(backend, tmp_path, kind, zeros):
+    flat = pa.array(zeros * 500, kind)
+    lists = pa.array([zeros] * len(flat), pa.list_(kind))
+    table = pa.table({"x": flat, "xs": lists, "s": pa.StructArray.from_arrays([flat], ["x"])})
+    with open(tmp_path / "x.parquet", "wb") as sink:
+        backend.write_parquet(backend.frame(table), sink, "snappy")
+    rows = pq.read_table(tmp_path / "x.parquet").to_pylist()
+    assert set(map(repr, rows)) == set(map(repr, table.to_pylist()))
+    assert [repr(row["x"]) for row in rows] == [repr(zero) for zero in zeros * 500]
+
+
+def test_a_constant_zero_keeps_its_sign(backend):
+    for zero in (0.0, -0.0, 0.0):
+        assert repr(backend.full(zero, 1, pa.float64()).to_list()[0]) == repr(zero)
+
+
 @pytest.mark.parametrize("compression", ["snappy", "zstd", "gzip", "lz4", "none"])
 def test_parquet_compression(backend, tmp_path, compression):
     table = pa.table({"x": [f"row {i:07}" for i in range(5000)]})

@@ -2,9 +2,14 @@ import pyarrow as pa
 import pytest
 
 WORDS = ["a,b", "", None, " né,ß, ", "50%_\\", "x\ny", ",,𐐨İ"]
+WITH_NUL = ["a\0,b", "\0", "É\0", "\x01\0\x01\x03", "\x01\x02,", "\\x", None]
+# libcudf has other kernels for long strings.
+LONG = [word and "x" * 300 + word for word in [*WORDS, *WITH_NUL, "né"]]
+CASES = {"mixed": WORDS, "nul": WITH_NUL, "long": LONG, "ascii": ["Ab,c", "d"], "blank": ["", ""]}
+CASES |= {"null": [None], "none": []}
 
 
-@pytest.fixture(params=[WORDS, ["Ab,c", "d"], ["", ""], [None], []], ids=str)
+@pytest.fixture(params=CASES.values(), ids=list(CASES))
 def words(request):
     return request.param
 
@@ -33,6 +38,14 @@ def each(function, values):
         ("like", ("___",), pa.bool_(), lambda s: len(s) == 3),
         ("like", (" n_,%",), pa.bool_(), lambda s: s.startswith(" né,")),
         ("like", ("%\\%\\_\\\\",), pa.bool_(), lambda s: s.endswith("%_\\")),
+        ("like", ("%\0",), pa.bool_(), lambda s: s.endswith("\0")),
+        ("like", ("%,\0%",), pa.bool_(), lambda s: ",\0" in s),
+        ("like", ("%\\\\%",), pa.bool_(), lambda s: "\\" in s),
+        ("like", ("%n%__",), pa.bool_(), lambda s: "n" in s[:-2]),
+        ("find", ("\0",), pa.int32(), lambda s: s.find("\0")),
+        ("strip", ("\0x", "both"), pa.string(), lambda s: s.strip("\0x")),
+        ("replace", ("\0", "é\0"), pa.string(), lambda s: s.replace("\0", "é\0")),
+        ("split", ("\0",), pa.list_(pa.string()), lambda s: s.split("\0")),
         ("like", ("",), pa.bool_(), lambda s: not s),
         ("like", ("%",), pa.bool_(), lambda s: True),
     ],
@@ -49,6 +62,15 @@ def test_case_changes_one_code_point_for_another(backend):
     assert backend.text.change_case(mixed, False).to_list() == ["aßé𐐨", "ié", None, ""]
     assert backend.text.change_case(plain, True).to_list() == ["AB1", None]
     assert backend.text.change_case(plain, False).to_list() == ["ab1", None]
+
+
+@pytest.mark.parametrize("padding", ["", "-" * 300])
+@pytest.mark.parametrize("letters", ["aB", "aBéÉ"])
+def test_case_changes_keep_nul_and_other_control_characters(backend, letters, padding):
+    words = [f"{letters}\0{letters}", "\0", "\x01\0\x01\x03\x01\x02", f"{padding}\0z", None]
+    column = strings(backend, words)
+    assert backend.text.change_case(column, True).to_list() == each(str.upper, words)
+    assert backend.text.change_case(column, False).to_list() == each(str.lower, words)
 
 
 def test_slices_have_bounds_for_each_row(backend, words):
@@ -69,6 +91,6 @@ def test_text_that_is_no_number_gives_null(backend):
     whole |= dict.fromkeys([str(2**63), "9" * 50, "1.5", "", "-", " 1", "0x1", "1\n", None])
     assert backend.text.to_integers(strings(backend, list(whole))).to_list() == [*whole.values()]
     real = {"1.5": 1.5, "-.25": -0.25, "+2.": 2.0, "1E3": 1000.0, "5e-1": 0.5}
-    real |= dict.fromkeys([".", "1e", "e1", "", "nan", "1,5", None])
-    found = backend.text.to_floats(strings(backend, list(real))).to_list()
-    assert found == pytest.approx([*real.values()], abs=1e-12)
+    real |= dict.fromkeys([".", "1e", "e1", "", "nan", "1,5", "1\0", None])
+    real |= {text: float(text) for text in ["0.1", "1.7976931348623157e308", "123456.789e-300"]}
+    assert backend.text.to_floats(strings(backend, list(real))).to_list() == [*real.values()]

@@ -1,6 +1,7 @@
 """Arrow types and Python values in pylibcudf's terms, and this thread's CUDA stream."""
 
 import functools
+import math
 import threading
 from typing import Any
 
@@ -45,9 +46,14 @@ def device_type(kind: pa.DataType) -> plc.DataType:
     return plc.DataType.from_arrow(stored)
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
 def device_scalar(value: Any, kind: pa.DataType) -> plc.Scalar:
     """`value` on the device. Kept, because each partition uses the same few."""
+    return _device_scalar(value, kind, isinstance(value, float) and math.copysign(1, value) < 0)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _device_scalar(value: Any, kind: pa.DataType, _negative: bool) -> plc.Scalar:
+    """The sign tells the two zeros apart, which are equal as keys."""
     host = scalar(value, kind)
     stored = storage_type(kind)
     if stored != kind:

@@ -11,10 +11,12 @@ import pylibcudf as plc
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of
 from spillflow.backend.gpu.interop import device_scalar, device_type
-from spillflow.backend.text import FLOAT_PATTERN, Side, Text
+from spillflow.backend.parsing import parsing_kernels
+from spillflow.backend.text import FLOAT_PATTERN, Side, Text, like_to_regex
 
 _STRING = pa.string()
 _PAST_CASED_LETTERS = 0x20000
+_ESCAPES = [("\x01", "\x01\x02"), ("\0", "\x01\x03")]
 
 
 def _text(value: str | None) -> plc.Scalar:
@@ -35,6 +37,17 @@ def _case_table(upper: bool) -> dict[str, str]:
     return {old: new for old, new in zip(letters, changed, strict=True) if old != new}
 
 
+def _misleads_like(pattern: str) -> bool:
+    """Whether libcudf's LIKE for long strings can be wrong about this pattern.
+
+    It takes a string's end for NUL, takes a `%` after an escaped backslash for escaped, and
+    measures what follows the last `%` in characters against the bytes that remain.
+    """
+    _, wildcard, tail = pattern.rpartition("%")
+    uneven = bool(wildcard) and ("_" in tail or not tail.isascii())
+    return uneven or "\0" in pattern or "\\" in pattern
+
+
 class GpuText(Text):
     """libcudf's string kernels."""
 
@@ -47,7 +60,16 @@ class GpuText(Text):
             kernel = plc.strings.case.to_upper if upper else plc.strings.case.to_lower
             return _call(kernel, _STRING, column)
         # Beyond ASCII, libcudf's own rules turn some letters into several.
-        return _call(plc.strings.translate.translate, _STRING, column, _case_table(upper))
+        translate, table = plc.strings.translate.translate, _case_table(upper)
+        if not self.find(column, "\0").compare(">=", 0).sum():
+            return _call(translate, _STRING, column, table)
+        # `translate` makes room for a NUL and does not write it, which leaves bytes at random.
+        for character, escape in _ESCAPES:
+            column = self.replace(column, character, escape)
+        column = _call(translate, _STRING, column, table)
+        for character, escape in reversed(_ESCAPES):
+            column = self.replace(column, escape, character)
+        return column
 
     def strip(self, column: Column, characters: str, side: Side) -> Column:
         ends = plc.strings.SideType[side.upper()]
@@ -72,6 +94,8 @@ class GpuText(Text):
     def like(self, column: Column, pattern: str) -> Column:
         if not pattern:
             return self.length(column).compare("==", 0)
+        if _misleads_like(pattern):
+            return column.search(like_to_regex(pattern))
         return _call(plc.strings.contains.like, pa.bool_(), column, pattern, "\\")
 
     def split(self, column: Column, separator: str) -> Column:
@@ -84,6 +108,7 @@ class GpuText(Text):
         return _call(kernels.to_integers, kind, column, device_type(kind)).where(valid)
 
     def to_floats(self, column: Column) -> Column:
-        kernel, kind = plc.strings.convert.convert_floats.to_floats, pa.float64()
-        valid = column.search(rf"\A{FLOAT_PATTERN}\Z")
-        return _call(kernel, kind, column, device_type(kind)).where(valid)
+        # libcudf's own conversion can be off in the last bit.
+        kernels = parsing_kernels(column.backend)
+        numerals = column.where(column.search(rf"\A{FLOAT_PATTERN}\Z")) if len(column) else column
+        return kernels.parse(numerals, pa.float64())

@@ -2,16 +2,21 @@
 
 import base64
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pylibcudf as plc
 
 from spillflow.backend.base import ROW_GROUP_ROWS, Compression
+from spillflow.backend.column import Column
 from spillflow.backend.frame import Frame
-from spillflow.backend.gpu.column import device_of
+from spillflow.backend.gpu.column import GpuColumn, device_of
+from spillflow.backend.gpu.summary import summarize
 from spillflow.backend.storage import storage_type
+from spillflow.backend.types import integer_range
+
+_BITS = {pa.float32(): pa.int32(), pa.float64(): pa.int64()}
 
 
 def _types_within(kind: pa.DataType) -> Iterator[pa.DataType]:
@@ -40,16 +45,33 @@ def obstacle(schema: pa.Schema) -> str | None:
     return None
 
 
-def _describe(metadata: Any, name: str, kind: pa.DataType) -> None:
+def _describe(
+    metadata: Any, name: str, kind: pa.DataType, device: plc.Column
+) -> Iterator[tuple[Any, Column]]:
+    """Fills in a column's metadata, and gives that of each float column within, with its bits."""
     metadata.set_name(name)
     metadata.set_nullability(True)
     if pa.types.is_decimal(kind):
         metadata.set_decimal_precision(kind.precision)
     elif pa.types.is_list(kind):
-        _describe(metadata.child(1), "element", kind.value_type)
+        yield from _describe(metadata.child(1), "element", kind.value_type, device.child(1))
     elif pa.types.is_struct(kind):
         for i, field in enumerate(kind):
-            _describe(metadata.child(i), field.name, field.type)
+            yield from _describe(metadata.child(i), field.name, field.type, device.child(i))
+    elif kind in _BITS:
+        values = GpuColumn(device.copy() if device.offset() else device, kind)
+        yield metadata, values.backend.numbers.reinterpret(values, _BITS[kind])
+
+
+def _keep_negative_zeros(floats: Sequence[tuple[Any, Column]]) -> None:
+    """libcudf's dictionaries take -0.0 for 0.0, so a column that holds one is written without.
+
+    Its bits are those of the lowest integer.
+    """
+    summaries = summarize([bits for _, bits in floats])
+    for (metadata, bits), summary in zip(floats, summaries, strict=True):
+        if summary.lowest == integer_range(bits.type)[0]:
+            metadata.set_encoding(plc.io.types.ColumnEncoding.PLAIN)
 
 
 class _Sink(io.RawIOBase):
@@ -82,8 +104,10 @@ def write_parquet(frame: Frame, sink: BinaryIO, compression: Compression) -> Non
     schema = frame.schema
     table = plc.Table([device_of(column) for column in frame.columns.values()])
     metadata = plc.io.types.TableInputMetadata(table)
-    for column_metadata, field in zip(metadata.column_metadata, schema, strict=True):
-        _describe(column_metadata, field.name, field.type)
+    floats: list[tuple[Any, Column]] = []
+    for own, field, device in zip(metadata.column_metadata, schema, table.columns(), strict=True):
+        floats += _describe(own, field.name, field.type, device)
+    _keep_negative_zeros(floats)
     arrow_schema = base64.b64encode(schema.serialize()).decode()
     guarded = _Sink(sink)
     options = (
