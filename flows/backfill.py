@@ -1,15 +1,15 @@
 """The backfill flow."""
 
-import functools
 from contextlib import ExitStack
 from typing import Any
 
 from prefect import flow
 
-from spillflow.config.load import load_pipeline
+from spillflow.config.overridable import RunParameters
 from spillflow.config.parameters import with_gpus
 from spillflow.config.secrets import redact
 from spillflow.errors import SpillflowError
+from spillflow.flows.loading import config_loader
 from spillflow.flows.notify import notify_of_failure, require_block
 from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
@@ -19,7 +19,6 @@ from spillflow.pipeline.session import plan_patiently, settle
 from spillflow.report.summary import Summary
 from spillflow.tasks.artifacts import show_facts
 from spillflow.tasks.reporting import flow_reporter
-from spillflow.tasks.secrets import read_secret
 
 
 @flow(
@@ -49,17 +48,11 @@ def backfill(
         profile: Settings that go under the file's own, such as cpu or one-gpu.
         gpus: How many GPUs this run takes; 0 is the CPU. By default, what the file says.
         overrides: Settings for this run alone, by dotted key, such as
-            {"cluster.device_memory_limit": "20GB"}.
+            {"cluster.device_memory_limit": "20GB"}. The file's `run.overridable` may limit them.
         force: Process the inputs even if they are published already.
     """
     with flow_reporter() as reporter, ExitStack() as stack:
-        load = functools.partial(
-            load_pipeline,
-            config,
-            profile=profile,
-            overrides=with_gpus(overrides, gpus),
-            read_secret=read_secret,
-        )
+        load = config_loader(RunParameters(config, profile, with_gpus(overrides, gpus)), reporter)
         loaded = load()
         require_block(loaded)
         dates = backfill_dates(loaded, start, end, every)

@@ -1,6 +1,6 @@
 """Telling a Prefect notification block of a run that failed or crashed."""
 
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 from prefect import Flow
@@ -10,10 +10,12 @@ from prefect.client.schemas.objects import FlowRun, State
 from prefect.logging.loggers import flow_run_logger
 from prefect.utilities.urls import url_for
 
-from spillflow.config.layers import merge_layers
+from spillflow.config.layers import Layers
 from spillflow.config.load import Pipeline
+from spillflow.config.overridable import RunParameters, check_deployment_run
 from spillflow.config.secrets import redact
 from spillflow.errors import ConfigError, QualityError
+from spillflow.flows.loading import as_deployed, deployment_parameters
 
 
 def _load_block(slug: str) -> Any:
@@ -36,18 +38,26 @@ def require_block(pipeline: Pipeline) -> None:
             _load_block(pipeline.config.notify)
 
 
+def _accepted_layers(flow_run: FlowRun) -> Layers | None:
+    """The run's settings. Parameters that are refused or broken do not choose who hears of it."""
+    own, defaults = RunParameters.of(flow_run.parameters), deployment_parameters(flow_run)
+    trusted = own if defaults is None else as_deployed(own, defaults)
+    with suppress(ConfigError):
+        check_deployment_run(own, trusted, flow_run.expected_start_time)
+        return own.layers()
+    for fallback in (trusted, RunParameters(trusted.config)):
+        with suppress(ConfigError):
+            return fallback.layers()
+    return None
+
+
 def notify_of_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
-    """A flow hook. It reads only `notify`, since the rest of the file may be what failed."""
-    parameters = flow_run.parameters
-    path = Path(parameters["config"])
-    try:
-        layers = merge_layers(path, parameters.get("profile"), parameters.get("overrides") or {})
-    except ConfigError:
-        try:
-            layers = merge_layers(path, None, {})
-        except ConfigError:
-            flow_run_logger(flow_run).warning(f"{path} cannot be read, so nobody is notified.")
-            return
+    """A flow hook. It needs only `notify`, since the rest of the file may be what failed."""
+    layers = _accepted_layers(flow_run)
+    if layers is None:
+        flow_run_logger(flow_run).warning("The pipeline cannot be read, so nobody is notified.")
+        return
+    path = layers.files[-1].path
     slug = layers.values.get("notify")
     if not slug:
         return

@@ -6,8 +6,9 @@ from typing import Any
 from prefect import flow, get_run_logger
 from prefect.runtime import flow_run
 
-from spillflow.config.load import load_pipeline
+from spillflow.config.overridable import RunParameters
 from spillflow.config.parameters import parse_date, with_gpus
+from spillflow.flows.loading import config_loader
 from spillflow.flows.notify import notify_of_failure, require_block
 from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
@@ -16,7 +17,6 @@ from spillflow.pipeline.session import plan_patiently, settle
 from spillflow.report.summary import Summary
 from spillflow.tasks.artifacts import show_summary
 from spillflow.tasks.reporting import flow_reporter
-from spillflow.tasks.secrets import read_secret
 
 
 @flow(
@@ -42,20 +42,15 @@ def pipeline(
         profile: Settings that go under the file's own, such as cpu or one-gpu.
         gpus: How many GPUs this run takes; 0 is the CPU. By default, what the file says.
         overrides: Settings for this run alone, by dotted key, such as
-            {"cluster.device_memory_limit": "20GB"}.
+            {"cluster.device_memory_limit": "20GB"}. The file's `run.overridable` may limit them.
         date: The day or time that dated paths use, such as 2025-03-01. By default, the run's
             scheduled time.
         force: Process the inputs even if they are published already.
         refit: Fit again and rebuild an incremental output from all of its inputs.
     """
     with flow_reporter() as reporter:
-        loaded = load_pipeline(
-            config,
-            profile=profile,
-            overrides=with_gpus(overrides, gpus),
-            date=parse_date(date) if date else flow_run.scheduled_start_time,
-            read_secret=read_secret,
-        )
+        load = config_loader(RunParameters(config, profile, with_gpus(overrides, gpus)), reporter)
+        loaded = load(date=parse_date(date) if date else flow_run.scheduled_start_time)
         require_block(loaded)
         plan = plan_patiently(loaded, reporter, force=force, refit=refit)
         if isinstance(plan, Idle):

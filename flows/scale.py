@@ -1,16 +1,19 @@
 """The scaling study's flows."""
 
-from collections.abc import Mapping
+import functools
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from prefect import flow
 from prefect.runtime import flow_run
 
-from spillflow.config.load import Pipeline, load_pipeline
+from spillflow.config.overridable import RunParameters
 from spillflow.config.parameters import on_top, parse_date
+from spillflow.flows.loading import config_loader
 from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
+from spillflow.report.progress import Reporter
 from spillflow.report.summary import Summary
 from spillflow.scaling import table
 from spillflow.scaling.analysis import MIN_EFFICIENCY, analyse, check_efficiency
@@ -20,20 +23,19 @@ from spillflow.scaling.results import write_results
 from spillflow.scaling.study import Study, Trial
 from spillflow.tasks.artifacts import show_facts
 from spillflow.tasks.reporting import flow_reporter
-from spillflow.tasks.secrets import read_secret
+
+# The keys that a study's own parameters amount to setting.
+_IMPLIED_KEYS = {
+    "counts": ["cluster.gpus"],
+    "spill_limits": ["cluster.device_memory_limit", "cluster.memory_limit"],
+    "folder": ["export.path"],
+    "scratch": ["export.path"],
+}
 
 
-def _loader(config: str, profile: str | None, overrides: dict[str, Any] | None, date: str) -> Load:
-    def load(more: Mapping[str, Any]) -> Pipeline:
-        return load_pipeline(
-            config,
-            profile=profile,
-            overrides=on_top(overrides, more),
-            date=parse_date(date),
-            read_secret=read_secret,
-        )
-
-    return load
+def _loader(parameters: RunParameters, date: str, reporter: Reporter) -> Load:
+    load = config_loader(parameters, reporter, _IMPLIED_KEYS)
+    return functools.partial(load, date=parse_date(date))
 
 
 @flow(name="spillflow-scale-trial", task_runner=task_runner(), persist_result=False)
@@ -49,8 +51,9 @@ def trial(
     repeats: int,
 ) -> Trial:
     """Times a pipeline on one cluster. Each cluster needs a task runner, and so a flow run."""
-    load = _loader(config, profile, overrides, date)
-    with flow_reporter() as reporter, on_cluster(load({}), reporter) as (executor, cluster):
+    with flow_reporter() as reporter, ExitStack() as stack:
+        load = _loader(RunParameters(config, profile, overrides), date, reporter)
+        executor, cluster = stack.enter_context(on_cluster(load({}), reporter))
         shares = iter(range(runs := warmup + repeats))
 
         def run(plan: Any, label: str) -> Summary:
@@ -107,7 +110,7 @@ def scale(
         check_repeats(warmup, repeats)
         check_efficiency(min_efficiency)
         date = date or flow_run.scheduled_start_time.isoformat()
-        load = _loader(config, profile, overrides, date)
+        load = _loader(RunParameters(config, profile, overrides or {}), date, reporter)
         design = design_study(load, counts, spill_limits or (), folder, scratch)
         reporter.say(design.remark)
         trials: list[Trial] = []

@@ -1,5 +1,6 @@
 """What all config models share: strictness, sizes, paths and column globs."""
 
+import datetime as dt
 import math
 import os
 import re
@@ -11,6 +12,7 @@ from dask.utils import parse_bytes, parse_timedelta
 from pydantic import AfterValidator, BaseModel, ConfigDict, PlainValidator, ValidationInfo
 
 from spillflow.config.dates import fill_dates
+from spillflow.config.variables import find_variable
 from spillflow.errors import ConfigError, suggest
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
@@ -89,16 +91,28 @@ def is_glob(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
 
 
-def _resolve(path: str, info: ValidationInfo) -> str:
+def resolve_path(path: str, base: str = "", date: dt.datetime | None = None) -> str:
+    """The URL or absolute path that a pipeline file in the folder `base` means by `path`."""
     if not path.strip():
         raise ValueError("should not be empty")
-    context = info.context or {}
-    if "date" in context:
-        path = fill_dates(path, context["date"])
+    if date is not None:
+        path = fill_dates(path, date)
     path = path.removeprefix("file://")
+    if variable := find_variable(path, None if is_url(path) else base):
+        raise ValueError(
+            f"has the variable `{variable}`, which Spillflow does not expand. Write the path "
+            "out, or give it with --set, where your shell expands it"
+        )
     if is_url(path):
         return path
-    return os.path.abspath(os.path.join(context.get("base", ""), os.path.expanduser(path)))
+    return os.path.abspath(os.path.join(base, os.path.expanduser(path)))
+
+
+def _resolve(path: str, info: ValidationInfo) -> str:
+    context = info.context or {}
+    resolved = resolve_path(path, context.get("base", ""), context.get("date"))
+    context.get("paths", {})[path] = resolved
+    return resolved
 
 
 Size = Annotated[int, PlainValidator(parse_size, json_schema_input_type=int | str)]
@@ -112,7 +126,8 @@ SizeOrFraction = Annotated[
 Location = Annotated[str, AfterValidator(_resolve)]
 """A URL or an absolute path.
 
-A relative path starts at the validation context's `base`, and `{{ date }}` is its `date`.
+A relative path starts at the validation context's `base`, and `{{ date }}` is its `date`. Its
+`paths`, if it has them, collect what each path stood for.
 """
 
 Seconds = Annotated[float, PlainValidator(_parse_seconds, json_schema_input_type=float | str)]

@@ -3,7 +3,7 @@
 import datetime as dt
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
@@ -30,6 +30,8 @@ class Pipeline:
     config: PipelineConfig | MatrixConfig
     date: dt.datetime
     layers: Layers
+    paths: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Every path of the config as it is written, and the URL or absolute path that it means."""
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -59,7 +61,7 @@ def load_pipeline(
     layers = merge_layers(path, profile, overrides or {})
     # A section with nothing under it, as when its lines are commented out, counts as absent.
     values = {"name": path.stem, **{k: v for k, v in layers.values.items() if v is not None}}
-    zone = ZoneInfo(_section(ScheduleConfig, "schedule", layers, {}).timezone)
+    zone = ZoneInfo(load_section(ScheduleConfig, "schedule", layers, {}).timezone)
     date = date or dt.datetime.now(dt.UTC)
     # Prefect's times are pendulum's, whose arithmetic goes wrong in a zone that is not its own.
     date = dt.datetime.fromisoformat(date.isoformat())
@@ -67,8 +69,9 @@ def load_pipeline(
     model = _model_of(values, layers)
     try:
         values = resolve_secrets(values, read_secret, credentials)
-        context = {"base": str(path.absolute().parent), "date": date}
-        return Pipeline(path, model.model_validate(values, context=context), date, layers)
+        paths: dict[str, str] = {}
+        context = {"base": str(path.absolute().parent), "date": date, "paths": paths}
+        return Pipeline(path, model.model_validate(values, context=context), date, layers, paths)
     except ValidationError as error:
         raise layers.locate(*explain(error, model, values)) from None
     except ConfigError as error:
@@ -91,12 +94,13 @@ def load_cluster(
 ) -> ClusterConfig:
     """Only the `cluster` section, for which no pipeline file is needed."""
     base = str(path.absolute().parent) if path else ""
-    return _section(
+    return load_section(
         ClusterConfig, "cluster", merge_layers(path, profile, overrides), {"base": base}
     )
 
 
-def _section(model: type[_M], name: str, layers: Layers, context: dict[str, Any]) -> _M:
+def load_section(model: type[_M], name: str, layers: Layers, context: dict[str, Any]) -> _M:
+    """One top-level section, whatever is wrong with the others."""
     values = layers.values.get(name) or {}
     try:
         return model.model_validate(values, context=context)

@@ -46,7 +46,7 @@ class ScheduleConfig(Model):
 
 
 class RunConfig(Model):
-    """How patient a run is."""
+    """How patient a run is, and what its parameters may change."""
 
     retries: NonNegativeInt = 3
     """How often a stage is tried again after a transient I/O error or the loss of its workers."""
@@ -54,3 +54,6 @@ class RunConfig(Model):
     """The wait before the first retry. It doubles for each later one."""
     lock_timeout: Seconds = 3600.0
     """How long to queue for a GPU, a shared cluster or the output before failing."""
+    overridable: list[str] | None = None
+    """Globs of the only keys that a [deployment's run](runbook.md#what-a-run-may-override) may
+    set, such as `cluster.*_limit`. `[]` allows none. `--set` on the command line is not limited."""

@@ -26,7 +26,7 @@ class BaseConfig(Model):
     """A Prefect notification block, as `type/name`, that hears of failures, crashes and failed
     gates: `slack-webhook/data-alerts`, for example."""
     run: RunConfig = Field(default_factory=RunConfig)
-    """Retries and time-outs."""
+    """Retries, time-outs, and the keys that a deployment's run may override."""
 
 
 def is_operational(key: object) -> bool:

@@ -23,9 +23,11 @@ into one. A profile is one of `conf/profiles/`, a file of that name in a `profil
 the pipeline file or beside its folder, or the path of a YAML file.
 
 Relative paths start at the pipeline file, also in `--set`, and may hold
-[`{{ date }}`](incremental.md#dated-paths). A size is a byte count or text such as `512MB` or
-`1GiB`. A span is seconds or text such as `15m`. The steps of `transform` are in the
-[operator reference](operators.md)."""
+[`{{ date }}`](incremental.md#dated-paths). Environment variables are not expanded: a path with
+`${OUT}` or `$OUT` is refused, unless a file or folder has that very name.
+
+A size is a byte count or text such as `512MB` or `1GiB`. A span is seconds or text such as `15m`.
+The steps of `transform` are in the [operator reference](operators.md)."""
 
 
 def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:

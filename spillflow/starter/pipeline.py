@@ -19,6 +19,7 @@ from spillflow.starter.profile import ColumnProfile, Profile
 _WIDTH = 98
 _BARE = re.compile(r"[A-Za-z_./][\w./*-]*", re.ASCII)
 _LEAST_SHARE_FILLED = 0.5
+_OVERRIDABLE = ["cluster.gpus", "cluster.*worker*", "cluster.*_limit", "cluster.rmm_*"]
 
 
 def write_pipeline(profile: Profile, folder: Path) -> str:
@@ -38,6 +39,10 @@ def write_pipeline(profile: Profile, folder: Path) -> str:
         "",
         "export:",
         f"  path: {_yaml(_export_path(pattern, folder, name))}",
+        "",
+        "run:",
+        "  # The only keys that a run from Prefect's UI or API may set. --set is not limited.",
+        f"  overridable: {_yaml(_OVERRIDABLE)}",
         "",
         "# A run takes every GPU that it finds, or else the CPU. To choose:",
         "# cluster: {gpus: 1}",

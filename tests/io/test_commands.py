@@ -11,6 +11,8 @@ import pytest
 import spillflow
 from spillflow.cli import main
 from spillflow.config.load import load_pipeline
+from spillflow.config.overridable import RunParameters, check_deployment_run
+from spillflow.errors import ConfigError
 from spillflow.io.text import scan as text_scan
 from spillflow.pipeline.plan import make_plan
 from spillflow.quality.measure import Examiner
@@ -115,6 +117,11 @@ def test_init_writes_a_pipeline_that_holds_for_its_data(executor, tmp_path, monk
     kinds = [pa.int64(), pa.int32(), pa.int32(), pa.float32(), pa.int64(), pa.float64()]
     assert output.schema.types[:6] == kinds
     assert output["price"].null_count == 0
+
+    deployed = RunParameters("pipeline.yaml")
+    check_deployment_run(RunParameters("pipeline.yaml", "cpu"), deployed)
+    with pytest.raises(ConfigError, match=r"export\.path: Is not in `run\.overridable`"):
+        check_deployment_run(RunParameters("pipeline.yaml", None, {"export.path": "x"}), deployed)
 
     assert main(["init", "data/orders.parquet"]) == 2
     assert main(["init", "data/orders.parquet", "--force"]) == 0

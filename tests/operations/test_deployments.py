@@ -40,6 +40,24 @@ def test_deployment_run_with_an_override_for_that_run_alone(project, pool):
     }
 
 
+def test_a_deployment_run_sets_only_what_the_file_lists(cpu_project, pool):
+    cpu_project.configure(
+        source={"path": "data/{{ date | %Y }}.parquet"}, run={"overridable": ["export.path"]}
+    ).add("2025", x=[1])
+    deployment = pool.deploy(cpu_project, "--set", "run.retries=0")
+    backfill = pool.prefect.get(f"/deployments/name/spillflow-backfill/{deployment['name']}")
+    dates = {"start": "2025-01-01", "end": "2025-01-01"}
+    refused = pool.prefect.wait(pool.start(backfill, parameters={"gpus": 0, **dates}))
+    assert "cluster.gpus: Is not in `run.overridable`" in refused["state"]["message"]
+
+    overrides = {"run.retries": 0, "export.path": "other"}
+    run = pool.start(deployment, parameters={"overrides": overrides, "date": dates["start"]})
+    assert pool.prefect.wait(run)["state_type"] == "COMPLETED"
+    cpu_project.output = cpu_project.root / "other"
+    assert sorted(cpu_project.manifest()["overridden"]) == ["export.path", "run.retries"]
+    eventually(lambda: "export.path" in pool.prefect.log(run), "the log to name the key", 30)
+
+
 def test_a_schedule_fires_and_its_run_completes(cpu_project, pool):
     cpu_project.configure(schedule={"interval": "20s", "timezone": "Asia/Tokyo"}).add("a", x=[1])
     deployment = pool.deploy(cpu_project)
@@ -134,7 +152,7 @@ def test_notify_hears_of_a_failed_gate_a_failure_and_a_crash(cpu_project, pool):
         )
         deployment = pool.deploy(cpu_project)
         pool.prefect.wait(pool.start(deployment))
-        pool.prefect.wait(pool.start(deployment, parameters={"overrides": {"exprt.path": "x"}}))
+        pool.prefect.wait(pool.start(deployment, parameters={"overrides": {"notify": "a/b"}}))
         pool.traps.set("ingest", "hang")
         run = pool.start(deployment)
         pool.traps.sprung("ingest")[1].kill()
