@@ -1,6 +1,7 @@
 """What the formats that Spillflow stores have in common."""
 
 import base64
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,11 @@ from spillflow.errors import InputError
 
 SIDE_SUFFIX = ".parq"
 """Ends the Parquet files that are not output rows, so that `**/*.parquet` never picks them up."""
+
+
+def digest(value: Any) -> str:
+    """A short hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def parse_versioned(text: str | bytes, newest: int, origin: str) -> dict[str, Any]:

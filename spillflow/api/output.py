@@ -80,7 +80,7 @@ def replacing(
     if is_url(path):
         system, inner = fsspec.url_to_fs(path, **storage_options or {})
         if system.find(inner):
-            raise ConfigError(f"{path} holds files already. Choose another path, or empty it.")
+            raise ConfigError(f"{path} holds files already. Choose another path.")
         yield path
         system.invalidate_cache()
         system.pipe_file(f"{inner.rstrip('/')}/{CONTENTS_FILE}", _contents([], schema))
@@ -124,5 +124,5 @@ def _require_replaceable(target: Path) -> None:
     if others := sorted(set(_files_in(target)) - set(ours)):
         raise ConfigError(
             f"{target} holds `{others[0]}`, which Spillflow did not write there and would delete. "
-            "Choose another path, or empty it."
+            "Choose another path, or move those files out."
         )

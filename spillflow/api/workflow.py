@@ -27,7 +27,9 @@ from spillflow.ops import BaseOperator, DataStats, LambdaOp
 from spillflow.ops.graph import Node
 from spillflow.ops.options import importable_name
 from spillflow.ops.schema import Schema
+from spillflow.publish.choose import existing_output
 from spillflow.publish.manifest import SIDE_FOLDER, STATE_FOLDER
+from spillflow.publish.rollback import require_output
 from spillflow.workflow import Program, fit, load_fitted, save_fitted
 from spillflow.workflow.graphs import Graph
 from spillflow.workflow.program import Recipe
@@ -243,9 +245,7 @@ class Workflow:
         `sources` gives a pipeline's further sources by name. Functions that the workflow names
         are imported, so load only what you would run.
         """
-        folder = Path(path).expanduser().absolute()
-        if (folder / SIDE_FOLDER / STATE_FOLDER).is_dir():
-            folder = folder / SIDE_FOLDER / STATE_FOLDER
+        folder = _state_folder(os.fspath(path))
         program, fingerprint = load_program(folder)
         workflow = cls([], client)
         workflow._recipe = program.recipe
@@ -260,6 +260,17 @@ class Workflow:
         fitted = load_fitted(program, executor, folder)
         workflow._adopt(program, Learned.of(fitted, executor, fingerprint))
         return workflow
+
+
+def _state_folder(path: str) -> Path:
+    """A saved workflow's own folder, or the one that has the state of a pipeline's output."""
+    folder = Path(path).expanduser().absolute()
+    if (folder / SIDE_FOLDER / STATE_FOLDER).is_dir():
+        return folder / SIDE_FOLDER / STATE_FOLDER
+    if not (is_url(path) or (folder / SIDE_FOLDER).is_dir()):
+        return folder
+    output = existing_output(path)
+    return output.side_folder(require_output(output)) / STATE_FOLDER
 
 
 def _saved_source(folder: Path) -> Dataset:

@@ -18,22 +18,24 @@ def register(commands: options.Commands) -> None:
 
 def _rollback(arguments: argparse.Namespace) -> None:
     from spillflow.config.operations import RunConfig
-    from spillflow.publish.choose import destination_for, existing_output
+    from spillflow.publish.choose import existing_output
     from spillflow.publish.rollback import require_output, roll_back
 
     if arguments.file.endswith((".yaml", ".yml")):
         config = options.load(arguments).config
-        destination, patience = destination_for(config.export), config.run
+        export, patience = config.export, config.run
+        keys = getattr(export, "storage_options", None)
+        destination = existing_output(export.path, keys, export.work_directory)
     else:
         destination, patience = existing_output(arguments.file), RunConfig()
     if not arguments.list:
         restored = roll_back(destination, arguments.to, patience.lock_timeout, print)
         print(f"{destination.path} is at version {restored.number}.")
     current = require_output(destination)
-    for manifest in sorted([current, *destination.earlier()], key=lambda each: each.number):
+    for manifest in destination.history().versions:
         rows = sum(file.rows for file in manifest.files)
         print(
-            f"{'*' if manifest is current else ' '} {manifest.number:>4}  "
+            f"{'*' if manifest.version == current.version else ' '} {manifest.number:>4}  "
             f"{manifest.created:%Y-%m-%d %H:%M:%S} UTC  {rows:,} rows from "
             f"{len(manifest.inputs):,} files"
         )

@@ -22,6 +22,9 @@ class ExportConfig(Model):
     mode: Literal["overwrite", "append", "replace_partitions"] = "overwrite"
     """`append` adds the input files that are not published yet. `replace_partitions` replaces
     the partitions that this run has rows for, and keeps the others."""
+    on_rewritten: Literal["fail", "append"] = "fail"
+    """What an append does with new files that may repeat the rows of inputs that are gone, as
+    after an upstream table was overwritten. Use `append` if such files only ever hold new rows."""
     partition_by: list[str] = Field(default_factory=list)
     """Text, integer, boolean or date columns whose values become Hive folders."""
     file_size: Size | None = None
@@ -29,14 +32,17 @@ class ExportConfig(Model):
     which is also the default: raise `source.part_size` for larger ones."""
     compression: Compression | None = None
     """By default `snappy` for Parquet and Delta, and `none` for CSV and Arrow."""
+    escape_formulas: bool | None = None
+    """In CSV, puts `'` before text that a spreadsheet would run, such as `=1+1`. By default the
+    text is kept and the run warns; `false` keeps it without a warning."""
     shuffle_seed: NonNegativeInt | None = None
     """Shuffles the run's rows, the same way for the same seed. By default input order is kept."""
     keep_versions: NonNegativeInt = 2
     """How many earlier versions are kept for `spillflow rollback`."""
     work_directory: Location | None = None
     """Holds the results of finished stages until they are published. Workers on other machines
-    must see it at the same path. By default it lies beside a local `path`, and under
-    `~/.cache/spillflow` for a URL."""
+    must see it at the same path. For a URL it holds the lock too. By default it lies beside a
+    local `path`, and under `~/.cache/spillflow` for a URL."""
     storage_options: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
     """Options for fsspec, such as `endpoint_url`. They are never logged or stored."""
 
@@ -46,6 +52,8 @@ class ExportConfig(Model):
             raise ValueError("`mode: replace_partitions` needs `partition_by`")
         if len(set(self.partition_by)) < len(self.partition_by):
             raise ValueError("`partition_by` names a column twice")
+        if self.escape_formulas and self.format != "csv":
+            raise ValueError("`escape_formulas` needs `format: csv`")
         allowed = _COMPRESSIONS.get(self.format)
         if allowed and self.compression and self.compression not in allowed:
             raise ValueError(f"the compression of {self.format} is one of {', '.join(allowed)}")

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
-import hashlib
-import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.base import is_url
 from spillflow.config.load import Pipeline
 from spillflow.errors import ConfigError
+from spillflow.formats import digest
 from spillflow.io.files import root_of, shown
 from spillflow.pipeline.increment import Increment
-from spillflow.publish.destination import PATH_KEY, Destination
+from spillflow.publish.destination import Destination
+from spillflow.publish.filesystem import PATH_KEY
 from spillflow.publish.manifest import Manifest
 
 
@@ -55,7 +53,7 @@ class BasePlan(ABC):
     @property
     def fingerprint(self) -> str:
         """Changes with the data, the config, the release or the version built upon."""
-        files = [dataclasses.astuple(file) for file in self.increment.files]
+        files = [(file.path, file.size, file.stamp) for file in self.increment.files]
         return digest([self.recipe, files, self.current.version if self.current else None])
 
     @property
@@ -66,11 +64,6 @@ class BasePlan(ABC):
     @abstractmethod
     def check(self) -> None:
         """Raises `ConfigError` if the steps, expectations or export do not fit the source."""
-
-
-def digest(value: Any) -> str:
-    """A short hash of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def refuse_overlap(patterns: Sequence[str], destination: Destination) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from spillflow.errors import InputError
 from spillflow.formats import read_versioned
-from spillflow.publish.destination import files_under
+from spillflow.publish.filesystem import files_under
 
 FORMAT_VERSION = 1
 

@@ -1,19 +1,30 @@
 """Which inputs a run reads, and what it keeps of the published version."""
 
-import os
+import dataclasses
+import itertools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from spillflow.config.base import is_url
 from spillflow.config.pipeline import PipelineConfig
-from spillflow.config.source import SourceConfig
-from spillflow.errors import InputError, MissingInputError
-from spillflow.io import SourceFile, list_files
+from spillflow.errors import InputError
+from spillflow.io import SourceFile
 from spillflow.io.files import in_parallel, shown
+from spillflow.pipeline.identity import (
+    Inputs,
+    Matcher,
+    Published,
+    Rewrite,
+    hive_folders,
+    pair_by_path,
+    some,
+    was_only_extended,
+    without_links,
+)
+from spillflow.pipeline.lineage import Lineage, Origins
 from spillflow.publish.destination import Destination
 from spillflow.publish.manifest import FileRecord, InputRecord, Manifest
 
-_MOST_NAMED = 3
+_ELSEWHERE = "To build from other inputs, choose a new `export.path`."
 
 
 @dataclass(frozen=True)
@@ -27,37 +38,30 @@ class Increment:
     warnings: Sequence[str] = ()
     reread_versions: Collection[str] = ()
     """The earlier runs that had some of `files` as input."""
+    roots: Sequence[str] = ()
+    """Where the Hive folders start, for `files` that `source.path` no longer matches."""
+    boundaries: Sequence[int] = ()
+    """Places in `files`: the rows after one would replace partitions of the rows before it."""
+    origins: Origins = field(default_factory=dict)
 
     def merged(
         self, inputs: Sequence[InputRecord], files: Sequence[FileRecord], replace: bool
     ) -> tuple[list[InputRecord], list[FileRecord]]:
         """The new version's inputs and files. With `replace`, new partitions displace old ones."""
-        written = {_partition(file) for file in files if file.rows} if replace else set()
-        kept = [file for file in self.kept_files if _partition(file) not in written]
-        displaced = {file.version for file in self.kept_files if _partition(file) in written}
-        gone = displaced - {file.version for file in kept}
-        flag = {"superseded": True}
-        old_inputs = [
-            record.model_copy(update=flag)
-            if record.version in displaced and record.version not in self.reread_versions
-            else record
-            for record in self.kept_inputs
-            if record.version not in gone
-        ]
+        written = {file.partition_key for file in files if file.rows} if replace else set()
+        kept = [file for file in self.kept_files if file.partition_key not in written]
+        displaced = {v for f in self.kept_files if f.partition_key in written for v in f.versions}
+        gone = displaced.difference(version for file in kept for version in file.versions)
+        old_inputs = []
+        for record in self.kept_inputs:
+            flag = "contested" if record.version in self.reread_versions else "superseded"
+            if record.version not in displaced:
+                old_inputs.append(record)
+            elif record.version not in gone:
+                old_inputs.append(record.model_copy(update={flag: True}))
         # An empty file only stands in for the schema while there is no other.
         all_files = [file for file in [*kept, *files] if file.rows] or list(files)
         return [*old_inputs, *inputs], all_files
-
-
-def _partition(file: FileRecord) -> tuple[tuple[str, str | None], ...]:
-    return tuple(file.partition.items())
-
-
-def relative_to_output(path: str, destination: Destination) -> str | None:
-    """An input's path from the output, where both are local."""
-    if is_url(path) or is_url(destination.path):
-        return None
-    return os.path.relpath(path, destination.config.path)
 
 
 def plan_overwrite(
@@ -70,8 +74,9 @@ def plan_overwrite(
     """All of the files, or none if the output is what they would give and is not wanted `again`."""
     if current is None or again or destination.missing_files(current):
         return Increment(listed)
-    published = _Published(destination, current, listed)
-    same = published.holds(recipe) and [file for file, _ in published.pairs] == list(listed)
+    inputs = pair_by_path(current.inputs, listed, destination)
+    files = [each.file for each in inputs.published if not each.retargeted]
+    same = _holds(inputs, recipe) and files == list(listed) and len(files) == len(current.inputs)
     return Increment(() if same else listed)
 
 
@@ -86,115 +91,215 @@ def plan_increment(
     refit: bool,
 ) -> Increment:
     """`recipe` stands for everything but the data that decides the output."""
+    listed, warnings = without_links(listed)
+    lineage = Lineage(listed, current, config.source.storage_options)
     if current is None or config.export.mode == "overwrite":
-        return plan_overwrite(listed, destination, current, recipe, force or refit)
-    published = _Rereadable(config.source, destination, current, listed)
-    if refit:
-        return Increment(published.with_listed(current.inputs))
-    if lost := destination.missing_files(current):
+        found = plan_overwrite(listed, destination, current, recipe, force or refit)
+    elif not refit and (lost := destination.missing_files(current)):
         raise InputError(
-            f"{destination.path} has lost {_some(lost)}. Restore an earlier version with "
+            f"{destination.path} has lost {some(lost)}. Restore an earlier version with "
             "`spillflow rollback`, or rebuild from all inputs with --refit."
         )
-
-    reread = {record.version for file, record in published.pairs if file is not None}
-    if config.export.mode == "replace_partitions":
-        others = [record for file, record in published.pairs if file is None]
-        files = () if published.holds(recipe) and not force else listed
-        return Increment(files, others, current.files, True, reread_versions=reread)
-    redone = reread if force else set()
-    return Increment(
-        published.with_listed([record for record in current.inputs if record.version in redone]),
-        [record for record in current.inputs if record.version not in redone],
-        [file for file in current.files if file.version not in redone],
-        True,
-        () if force else published.differences(),
+    else:
+        planner = _Planner(config, listed, destination, current, lineage)
+        if refit:
+            found = planner.rebuild()
+        elif config.export.mode == "append":
+            found = planner.append(force)
+        else:
+            found = planner.replace_partitions(recipe, force)
+    return dataclasses.replace(
+        found, warnings=[*warnings, *found.warnings], origins=lineage.origins
     )
 
 
-class _Published:
-    """The published inputs, each paired with the listed file that it is, if any."""
-
-    def __init__(
-        self, destination: Destination, current: Manifest, listed: Sequence[SourceFile]
-    ) -> None:
-        self._listed = listed
-        by_path = {shown(file.path): file for file in listed}
-        by_relative = {relative_to_output(file.path, destination) or "": file for file in listed}
-        self.pairs = [
-            (by_path.get(record.path) or by_relative.get(record.relative or "?"), record)
-            for record in current.inputs
-        ]
-        self._records = {file: record for file, record in self.pairs if file is not None}
-
-    def holds(self, recipe: str) -> bool:
-        """Whether running `recipe` on the listed files would give what is published already."""
-        pairs = ((file, self._records.get(file)) for file in self._listed)
-        return all(
-            record and not (record.superseded or record.recipe != recipe or _changed(file, record))
-            for file, record in pairs
-        )
+def _holds(inputs: Inputs, recipe: str) -> bool:
+    """Whether running `recipe` on the listed files would give what is published already."""
+    listed = (each for each in inputs.published if each.listed)
+    return not inputs.new and not any(
+        each.changed or each.record.superseded or each.record.recipe != recipe for each in listed
+    )
 
 
-class _Rereadable(_Published):
-    """The inputs of an incremental output, which may be needed again when no longer listed."""
+class _Planner:
+    """Plans a run that builds on the published version."""
 
     def __init__(
         self,
-        source: SourceConfig,
+        config: PipelineConfig,
+        listed: Sequence[SourceFile],
         destination: Destination,
         current: Manifest,
-        listed: Sequence[SourceFile],
+        lineage: Lineage,
     ) -> None:
-        super().__init__(destination, current, listed)
-        self._source, self._output = source, destination.config.path
+        self._listed, self._current, self._mode = listed, current, config.export.mode
+        self._partitioned = bool(config.export.partition_by)
+        self._matcher = Matcher(config.source, destination)
+        self._inputs = inputs = self._matcher.match(current.inputs, listed)
+        lineage.add_rewrites(inputs)
+        if config.export.on_rewritten == "append":
+            inputs.rewrites = [each for each in inputs.rewrites if each.same_rows]
+        self._replaced = {old for each in inputs.rewrites if each.covers for old in each.old}
 
-    def with_listed(self, records: Sequence[InputRecord]) -> list[SourceFile]:
-        """The files of `records`, to be read again, and then the listed files that are new."""
-        listed = {id(record): file for file, record in self.pairs}
-        files = in_parallel(lambda record: listed[id(record)] or self._find(record), records)
-        if gone := [record.path for record, f in zip(records, files, strict=True) if f is None]:
+    def append(self, force: bool) -> Increment:
+        """Reads the new files, and again those of runs that `force` or a grown file calls for."""
+        inputs = self._inputs
+        if force:
+            wanted = [each for each in inputs.published if each.listed]
+            wanted += [old for each in inputs.rewrites for old in each.old]
+            return self._redo(self._runs_of(wanted), inputs.new, ())
+        for rewrite in inputs.rewrites:
+            if not rewrite.same_rows:
+                raise InputError(_may_repeat(rewrite))
+        repeats = {file for each in inputs.rewrites for file in each.new}
+        grown = [each for each in inputs.published if each.grew]
+        redone = self._runs_of(grown)
+        self._matcher.locate(redone)
+        unsure = [e for e in redone if e.gone or (e.changed and not was_only_extended(e))]
+        if unsure:
+            raise InputError(_cannot_complete(grown, unsure))
+        new = [file for file in inputs.new if file not in repeats]
+        return self._redo(redone, new, self._differences(grown))
+
+    def _runs_of(self, wanted: Sequence[Published]) -> list[Published]:
+        """Those inputs, and all whose rows share an output file with theirs."""
+        versions = {each.record.version for each in wanted}
+        mixed = {tuple(file.compacted_from) for file in self._current.files}
+        while (
+            more := {v for group in mixed if versions.intersection(group) for v in group} - versions
+        ):
+            versions |= more
+        return [each for each in self._inputs.published if each.record.version in versions]
+
+    def _redo(
+        self, redone: Sequence[Published], new: Sequence[SourceFile], warnings: Sequence[str]
+    ) -> Increment:
+        versions = {each.record.version for each in redone}
+        if mixed := [each.record.path for each in redone if each.record.contested]:
+            raise InputError(_would_return(mixed))
+        return Increment(
+            [*self._files_of(redone), *new],
+            [e.record for e in self._inputs.published if e.record.version not in versions],
+            [file for file in self._current.files if versions.isdisjoint(file.versions)],
+            reuses_state=True,
+            warnings=warnings,
+            roots=self._roots(redone),
+        )
+
+    def replace_partitions(self, recipe: str, force: bool) -> Increment:
+        """Reads the listed files, unless they are published as they are."""
+        published = self._inputs.published
+        again = {each for each in published if each.listed} | self._replaced
+        return Increment(
+            () if _holds(self._inputs, recipe) and not force else self._listed,
+            [each.record for each in published if each not in again],
+            self._current.files,
+            reuses_state=True,
+            reread_versions={each.record.version for each in again},
+        )
+
+    def rebuild(self) -> Increment:
+        """Reads every published input again, and then the new files."""
+        published, new = self._inputs.published, self._inputs.new
+        replacing = self._mode == "replace_partitions" and (
+            bool(new) or any(each.changed for each in published if each.listed)
+        )
+        earlier = [each for each in published if not (replacing and each.listed)]
+        files: list[SourceFile] = []
+        boundaries = []
+        self._matcher.locate(earlier)
+        for _, group in itertools.groupby(earlier, lambda each: each.record.version):
+            inputs = list(group)
+            files += self._files_of(inputs)
+            if any(each.record.contested for each in inputs):
+                boundaries.append(len(files))
+        if replacing:
+            boundaries.append(len(files))
+        files += self._listed if replacing else new
+        inside = sorted({place for place in boundaries if 0 < place < len(files)})
+        if inside and not self._partitioned:
+            raise InputError(_would_return([e.record.path for e in earlier if e.record.contested]))
+        return Increment(files, roots=self._roots(earlier), boundaries=inside)
+
+    def _files_of(self, published: Sequence[Published]) -> list[SourceFile]:
+        """The files to read again, less those whose rows are in new files now."""
+        wanted = [each for each in published if each not in self._replaced]
+        self._matcher.locate(wanted)
+
+        def relist(each: Published) -> SourceFile | None:
+            if each.listed or each.file is None:
+                return each.file
+            return self._matcher.list_again(each.file.path)
+
+        files = in_parallel(relist, wanted)
+        pairs = zip(wanted, files, strict=True)
+        if gone := [each.record.path for each, file in pairs if file is None and each.record.rows]:
             raise InputError(
-                f"Rebuilding needs the published input {_some(gone)}, which is gone, and its rows "
-                "would be lost. Put it back, or start afresh with `export.mode: overwrite`."
+                f"Rebuilding needs the published input {some(gone)}, which is gone, and its rows "
+                f"would be lost. Put it back. {_ELSEWHERE}"
             )
-        if mixed := [record.path for record in records if record.superseded]:
-            raise InputError(
-                f"Other inputs have replaced some partitions of {_some(mixed)}, so reading all "
-                "of them again would bring old rows back. Start afresh with `export.mode: "
-                "overwrite`."
-            )
-        new = [file for file in self._listed if file not in self._records]
-        return [file for file in files if file is not None] + new
+        if mixed := [each.record.path for each in wanted if each.record.superseded]:
+            raise InputError(_would_return(mixed))
+        return [file for file in files if file is not None]
 
-    def _find(self, record: InputRecord) -> SourceFile | None:
-        moved = record.relative and os.path.normpath(os.path.join(self._output, record.relative))
-        for path in filter(None, (record.path, moved)):
-            try:
-                return list_files(self._source.model_copy(update={"path": path}))[0]
-            except MissingInputError:
-                continue
-        return None
+    def _roots(self, published: Sequence[Published]) -> list[str]:
+        columns = {column["name"] for column in self._current.source_schema["columns"]}
+        roots = {}
+        for each in published:
+            if each.file is not None and not each.listed:
+                path, depth = shown(each.file.path), each.record.depth
+                if depth is None:  # The first release did not record it.
+                    keys = [part.partition("=")[0] for part in path.split("/")]
+                    ours = columns.intersection(hive_folders(path))
+                    depth = max((len(keys) - keys.index(key) for key in ours), default=0)
+                roots[path.rsplit("/", depth)[0]] = depth
+        return [root for root, depth in roots.items() if depth > 1]
 
-    def differences(self) -> list[str]:
+    def _differences(self, grown: Sequence[Published]) -> list[str]:
         """Warnings for the published inputs that have changed or gone."""
-        found = in_parallel(lambda pair: pair[0] or self._find(pair[1]), self.pairs)
-        now = [(file, record) for file, (_, record) in zip(found, self.pairs, strict=True)]
-        warnings = []
-        if changed := [record.path for file, record in now if file and _changed(file, record)]:
-            warnings.append(
-                f"Changed since it was published: {_some(changed)}. The output keeps the old "
-                "rows; --force replaces them."
-            )
-        if deleted := [record.path for file, record in now if file is None]:
-            warnings.append(f"Deleted since it was published: {_some(deleted)}. Its rows stay.")
-        return warnings
+        published = self._inputs.published
+        rewritten = {old for each in self._inputs.rewrites for old in each.old}
+        changed = [e for e in published if e in rewritten or (e.changed and not e.grew)]
+        deleted = [e for e in published if e.gone and e.record.rows and e not in rewritten]
+        warnings = {
+            "Grew since it was published: {}. It is read again, with the files published beside "
+            "it, and their rows are replaced.": grown,
+            "Changed since it was published: {}. The output keeps the old rows; --force replaces "
+            "them.": changed,
+            "Deleted since it was published: {}. Its rows stay.": deleted,
+        }
+        return [text.format(_names(inputs)) for text, inputs in warnings.items() if inputs]
 
 
-def _changed(file: SourceFile, record: InputRecord) -> bool:
-    return (file.size, file.stamp) != (record.size, record.stamp)
+def _names(published: Sequence[Published]) -> str:
+    return some(each.record.path for each in published)
 
 
-def _some(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
-    return ", ".join(paths[:_MOST_NAMED]) + more
+def _would_return(paths: Sequence[str]) -> str:
+    return (
+        f"Other inputs have replaced some partitions of {some(paths)}, so reading all of them "
+        f"again would bring old rows back. {_ELSEWHERE}"
+    )
+
+
+def _cannot_complete(grown: Sequence[Published], unsure: Sequence[Published]) -> str:
+    start = f"{_names(grown)} grew after it was appended, so the output lacks some of its rows."
+    if gone := [each for each in unsure if each.gone]:
+        return (
+            f"{start} Completing it needs {_names(gone)}, which was published with it and is gone. "
+            "Put that back, or move the added rows into a file of their own."
+        )
+    return (
+        f"{start} The published rows of {_names(unsure)} may have changed too. --force replaces "
+        "them with what the files hold now."
+    )
+
+
+def _may_repeat(rewrite: Rewrite) -> str:
+    rows = sum(each.record.rows for each in rewrite.old)
+    replace = f" If they take the place of those {rows:,} rows, --force replaces them."
+    return (
+        f"The new files {some(file.path for file in rewrite.new)} may repeat rows that were "
+        f"published from {_names(rewrite.old)}, which is gone.{replace if rewrite.covers else ''} "
+        "If they hold only new rows, set `export.on_rewritten: append`."
+    )

@@ -6,24 +6,25 @@ import functools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from dask.utils import format_bytes
 
 from spillflow.cluster.spec import ClusterSpec
+from spillflow.config.secrets import redact
 from spillflow.engine import Executor
 from spillflow.errors import InputError
 from spillflow.io import SourceFile
-from spillflow.io.files import shown
+from spillflow.io.files import in_parallel, shown
 from spillflow.memory.ledger import Usage
 from spillflow.memory.pressure import OutOfMemoryError
 from spillflow.pipeline.base import BasePlan
 from spillflow.pipeline.checkpoints import Checkpoints
-from spillflow.pipeline.increment import relative_to_output
+from spillflow.pipeline.identity import describe_input, source_roots
 from spillflow.pipeline.shared import require_shared
-from spillflow.publish.destination import Destination, files_under
+from spillflow.publish.filesystem import files_under
 from spillflow.publish.manifest import InputRecord, Manifest, new_version
 from spillflow.publish.write import Written
 from spillflow.quality.gate import SIDE, GateReport
@@ -75,7 +76,7 @@ class BaseRun(ABC):
         self.spill: Usage = {}
         self.report: str | None = None
         self._checkpoints = Checkpoints(plan.destination.checkpoints, plan.fingerprint)
-        self._offered: Manifest | None = None
+        self._offers: list[Manifest] = []
         self._published: Manifest | None = None
         self.record = Record(executor)
         self._splits = 0
@@ -109,24 +110,30 @@ class BaseRun(ABC):
     def export(self) -> Manifest:
         """Has the workers write the output, and publishes it."""
         plan, destination = self.plan, self.plan.destination
-        if self._offered is not None and _is_current(self._offered, destination):
-            # The last attempt failed only after its commit, and rows must not go in twice.
-            destination.tidy()
-            self._published = self._offered
-            return self._offered
-        known = [*destination.earlier(), *filter(None, [plan.current])]
-        version = new_version(max((manifest.number for manifest in known), default=0) + 1)
+        if self._offers:
+            destination.recover()
+        history = destination.history()
+        for offer in self._offers:
+            # An earlier attempt may have failed only after its commit, and rows go in once.
+            if offer.version in history.published:
+                self._published = offer
+                return offer
+        version = new_version(history.next_number)
         try:
+            destination.begin(version)
             with self._stage("export"):
                 written = self._write(version)
             self.spill = self.executor.spill_usage()
-            manifest = self._offered = self._manifest(version, written)
+            manifest = self._manifest(version, written)
+            self._offers.append(manifest)
             with self.record.stage("publish"):
-                destination.publish(manifest, self._side_files(manifest))
-            self._published = manifest
+                destination.publish(manifest, self._side_files(manifest), plan.current)
         except Exception:
-            destination.tidy()
+            with suppress(Exception):  # The next run does the same, and the first error says more.
+                destination.recover()
             raise
+        self._published = manifest
+        self._warn(destination.remarks)
         return manifest
 
     def finish(self) -> None:
@@ -136,7 +143,10 @@ class BaseRun(ABC):
         self._drop_data()
         self.report = self.record.published(self, self._published, self._results())
         self.plan.destination.drop_checkpoints()
-        self.plan.destination.prune()
+        try:
+            self.plan.destination.prune()
+        except Exception as error:
+            self._warn([redact(f"Old versions could not be deleted, and stay for now: {error}")])
 
     def split_partitions(self) -> bool:
         """Halves the partitions and drops what the workers hold, unless that has not helped."""
@@ -206,19 +216,17 @@ class BaseRun(ABC):
         self.gate.enforce()
         self._warn(self.gate.warnings())
 
-    def _input_records(self, version: str, file_rows: Iterable[int]) -> list[InputRecord]:
+    def _input_records(
+        self, version: str, file_rows: Iterable[int], paths: Sequence[str] = ()
+    ) -> list[InputRecord]:
         plan = self.plan
+        describe = functools.partial(
+            describe_input, roots=source_roots(paths), destination=plan.destination
+        )
+        records = in_parallel(describe, plan.increment.files)
         return [
-            InputRecord(
-                path=shown(file.path),
-                relative=relative_to_output(file.path, plan.destination),
-                size=file.size,
-                stamp=file.stamp,
-                rows=rows,
-                version=version,
-                recipe=plan.recipe,
-            )
-            for file, rows in zip(plan.increment.files, file_rows, strict=True)
+            record.model_copy(update={"rows": rows, "version": version, "recipe": plan.recipe})
+            for record, rows in zip(records, file_rows, strict=True)
         ]
 
     def _about(self, version: str) -> dict[str, Any]:
@@ -256,8 +264,3 @@ def require_unchanged(files: Iterable[SourceFile], listed_now: Iterable[SourceFi
     for file in files:
         if now.get(file.path, file) != file:
             raise InputError(f"{shown(file.path)} changed during the run. Run it again.")
-
-
-def _is_current(manifest: Manifest, destination: Destination) -> bool:
-    current = destination.current()
-    return current is not None and current.version == manifest.version

@@ -9,11 +9,12 @@ from spillflow.cluster.spec import foresee_cluster
 from spillflow.config.load import Pipeline
 from spillflow.config.matrix import MatrixConfig
 from spillflow.errors import MissingInputError, at
+from spillflow.formats import digest
 from spillflow.io import SourceFile
 from spillflow.matrix.program import Program, compile_program
 from spillflow.matrix.sources import ArraySource, list_inputs, scan_array
 from spillflow.matrix.sources.zarr_array import require_zarr
-from spillflow.pipeline.base import BasePlan, Idle, digest, refuse_overlap
+from spillflow.pipeline.base import BasePlan, Idle, refuse_overlap
 from spillflow.pipeline.increment import plan_overwrite
 from spillflow.publish.choose import destination_for
 from spillflow.version import __version__

@@ -15,14 +15,15 @@ from spillflow.config.load import Pipeline
 from spillflow.config.matrix import MatrixConfig
 from spillflow.config.pipeline import PipelineConfig
 from spillflow.errors import ConfigError, MissingInputError, at
-from spillflow.formats import schema_from_json
+from spillflow.formats import digest, schema_from_json
 from spillflow.io import Scan, list_files, scan
-from spillflow.pipeline.base import BasePlan, Idle, digest, refuse_overlap
+from spillflow.io.files import shown
+from spillflow.pipeline.base import BasePlan, Idle, refuse_overlap
 from spillflow.pipeline.increment import plan_increment
 from spillflow.pipeline.matrix_plan import MatrixPlan, plan_matrices
 from spillflow.publish.choose import destination_for, existing_output
 from spillflow.publish.destination import Destination
-from spillflow.publish.manifest import STATE_FOLDER, Manifest
+from spillflow.publish.manifest import STATE_FOLDER, Manifest, further_suffix
 from spillflow.quality.drift import Drift, compile_drift
 from spillflow.quality.sources import named_texts, require_modules_from_file
 from spillflow.quality.suite import Rule, compile_rules
@@ -38,7 +39,7 @@ _NOT_IN_THE_RECIPE: dict[str, Any] = {
     "source": {"path", "on_missing"},
     "sources": {"__all__": {"path"}},
     "validation": {"suite": True, "project": True, "modules": True, "output": {"suite", "project"}},
-    "export": {"path", "keep_versions", "work_directory"},
+    "export": {"path", "keep_versions", "work_directory", "on_rewritten"},
 }
 
 
@@ -48,6 +49,8 @@ class Work:
 
     rules: Sequence[Rule]
     program: Program
+    schema: pa.Schema
+    """The program's columns, in the order of the published ones where they are added to."""
     drifts: Sequence[Drift] = ()
 
 
@@ -83,12 +86,17 @@ class Plan(BasePlan):
             program = compile_steps(self.config.transform, schema, further, fitting=not self.state)
             if self.state is not None:
                 program = with_saved(program, self.state)
-            self.destination.layout(program.schema)
+            output = program.schema
             if self.current is not None and self.increment.kept_files:
-                _require_same_shape(self.config.export, program.schema, self.current)
+                output = _conformed(self.config.export, output, self.current)
+            if self.current is not None and len(self.increment.kept_files) < len(
+                self.current.files
+            ):
+                self.destination.require_replaceable()
+            self.destination.layout(output)
             checks = self.config.validation
             drifts = compile_drift(checks, schema)
-            return Work(compile_rules(checks, schema, program.schema), program, drifts)
+            return Work(compile_rules(checks, schema, program.schema), program, output, drifts)
 
     def warnings(self, work: Work) -> list[str]:
         """What the user should know before the run."""
@@ -146,7 +154,9 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
         previous = None
         if current is not None and (appending or not (refit or _reshaped(config, current))):
             previous = schema_from_json(current.source_schema)
-        found = scan(config.source, increment.files, previous, appending)
+        paths = [*config.source.paths, *increment.roots]
+        source = config.source.model_copy(update={"path": paths} if increment.roots else {})
+        found = scan(source, increment.files, previous, appending)
     common = pipeline, destination, current, increment, recipe, cluster
     return Plan(*common, config, found, state, further)
 
@@ -201,11 +211,13 @@ def _recipe(config: PipelineConfig, donor_version: str | None, further: Mapping[
     stamps += [(file.size, file.stamp) for each in further.values() for file in each.files]
     text = named_texts(config.validation)
     settings = config.model_dump(mode="json", exclude=_NOT_IN_THE_RECIPE, exclude_defaults=True)
-    return digest([__version__, settings, stamps, text, donor_version])
+    recipe = digest([__version__, settings, stamps, text, donor_version])
+    paths = {name: [shown(file.path) for file in each.files] for name, each in further.items()}
+    return recipe + further_suffix(paths, config.export.path)
 
 
-def _require_same_shape(export: ExportConfig, schema: pa.Schema, current: Manifest) -> None:
-    """New files must read as one table with those that stay."""
+def _conformed(export: ExportConfig, schema: pa.Schema, current: Manifest) -> pa.Schema:
+    """`schema` in the published order. New files must read as one table with those that stay."""
     fix = "Rebuild the output with --refit, or restore what it was."
     for key in ("format", "partition_by"):
         before = current.config["export"][key]
@@ -221,3 +233,4 @@ def _require_same_shape(export: ExportConfig, schema: pa.Schema, current: Manife
                 f"{fix} `source.dtypes` and `source.new_columns` hold a source's columns steady.",
                 ("export", "mode"),
             )
+    return pa.schema([schema.field(name) for name in old])

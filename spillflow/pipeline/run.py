@@ -1,9 +1,12 @@
 """The four stages of a run over tables."""
 
+import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+
+import pyarrow as pa
 
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.engine import Executor, Table
@@ -14,9 +17,12 @@ from spillflow.io import Opened, list_files
 from spillflow.io.base import project
 from spillflow.io.files import shown
 from spillflow.pipeline.lifecycle import BaseRun, require_unchanged, splitting
+from spillflow.pipeline.lineage import origin_key
+from spillflow.pipeline.overlap import require_separate_partitions
 from spillflow.pipeline.plan import Plan
 from spillflow.pipeline.pushdown import columns_to_read, predicates_to_push
-from spillflow.publish.destination import files_under, link_or_copy
+from spillflow.pipeline.shrinkage import shrinkage_warnings
+from spillflow.publish.filesystem import files_under, link_or_copy
 from spillflow.publish.manifest import (
     MALFORMED_FOLDER,
     STATE_FOLDER,
@@ -112,6 +118,14 @@ class Run(BaseRun):
                 fitted = fit(program, self._table, self.executor, further, ahead)
                 save_fitted(fitted, self.executor, folder)
                 self._checkpoints.finish("transform", {})
+            for boundary in self.plan.increment.boundaries:
+                require_separate_partitions(
+                    self._table,
+                    sum(self._opened.file_rows[:boundary]),
+                    functools.partial(fitted.transform, executor=self.executor),
+                    self.plan.config.export.partition_by,
+                    self.executor,
+                )
             fitted.ahead = ahead
             self._output = fitted.transform(self._table, self.executor)
             if self._checker.checks_output:
@@ -127,10 +141,15 @@ class Run(BaseRun):
         config, work = self.plan.config, self.work
         return Gate(config.name, config.validation, work.rules, work.drifts, self.executor)
 
+    @property
+    def _written_schema(self) -> pa.Schema:
+        return pa.schema([self._output.schema.field(name) for name in self.work.schema.names])
+
     def _write(self, version: str) -> Written:
         destination, output = self.plan.destination, self._output
         if (seed := self.plan.config.export.shuffle_seed) is not None:
             output = shuffled(output, self.executor, seed)
+        output = dataclasses.replace(output, schema=self._written_schema)
         folder, layout = destination.data_folder(version), destination.layout(output.schema)
         written = write_table(output, self.executor, folder, f"part-{version}", layout)
         self._require_unchanged_inputs()
@@ -159,10 +178,13 @@ class Run(BaseRun):
 
     def _manifest(self, version: str, written: Written) -> Manifest:
         plan, opened = self.plan, self._opened
-        inputs = self._input_records(version, opened.file_rows)
+        inputs = self._input_records(version, opened.file_rows, plan.scan.source.paths)
         files = [file.model_copy(update={"version": version}) for file in written.files]
         replace = plan.config.export.mode == "replace_partitions"
         all_inputs, all_files = plan.increment.merged(inputs, files, replace)
+        if plan.current is not None:
+            self._warn(shrinkage_warnings(plan.current, all_files, plan.config.export.mode))
+        known, keys = plan.increment.origins, (origin_key(each.path) for each in all_inputs)
         numbered = sum(opened.file_rows)
         config = plan.config.model_dump(mode="json", by_alias=True)
         config["source"]["path"] = [shown(path) for path in plan.config.source.paths]
@@ -177,6 +199,7 @@ class Run(BaseRun):
             **self._about(version),
             config=config,
             inputs=all_inputs,
+            origins={key: list(known[key]) for key in keys if key in known},
             further_inputs=further,
             files=all_files,
             rows=RowCounts(
@@ -187,7 +210,7 @@ class Run(BaseRun):
                 written=sum(file.rows for file in files),
             ),
             source_schema=schema_to_json(opened.source_schema),
-            output_schema=schema_to_json(self._output.schema),
+            output_schema=schema_to_json(self._written_schema),
             # Steps before a sort, join or shuffle have run in other tasks than those that write.
             unseen=_unseen_shares(self.executor.counts()) | _unseen_shares(written.counts),
         )

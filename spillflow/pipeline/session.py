@@ -14,6 +14,7 @@ from spillflow.pipeline.matrix_run import MatrixRun
 from spillflow.pipeline.plan import AnyPlan, Idle, Plan, make_plan
 from spillflow.pipeline.run import Run
 from spillflow.pipeline.transient import retrying
+from spillflow.publish.destination import CommitError
 from spillflow.report.progress import Reporter
 from spillflow.report.summary import Summary
 
@@ -71,12 +72,14 @@ def exclusive(
 def _full_disk_explained() -> Iterator[None]:
     try:
         yield
+    except CommitError:
+        raise
     except Exception as error:
         for cause in causes(error):
             if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise SpillflowError(
                     f"The disk is full ({cause}), so nothing was published and the output is as "
-                    "it was. Free some space, or lower `export.keep_versions`, and run again."
+                    "it was. Free some space, and run again."
                 ) from error
         raise
 

@@ -1,15 +1,15 @@
-"""The kind of destination that an `export` section asks for."""
+"""The kind of destination that an `export` section asks for, or that a path holds."""
 
 import importlib.util
 from typing import Any
-
-import fsspec
 
 from spillflow.config.base import is_url
 from spillflow.config.export import ExportConfig
 from spillflow.config.matrix import ArrayExport
 from spillflow.errors import ConfigError
+from spillflow.io.delta import LOG_FOLDER
 from spillflow.publish.destination import Destination
+from spillflow.publish.filesystem import files_at
 from spillflow.publish.folder import Folder
 from spillflow.publish.store import Store
 
@@ -24,20 +24,19 @@ def destination_for(config: ExportConfig | ArrayExport) -> Destination:
     if importlib.util.find_spec("deltalake") is None:
         problem = "Delta needs the `deltalake` package. Install Spillflow's `delta` extra."
         raise ConfigError(problem, ("export", "format"))
-    from spillflow.publish.delta import Delta
+    from spillflow.publish.delta.destination import Delta
 
     return Delta(config)
 
 
-def existing_output(path: str, storage_options: dict[str, Any] | None = None) -> Destination:
+def existing_output(
+    path: str, storage_options: dict[str, Any] | None = None, work_directory: str | None = None
+) -> Destination:
     """The destination at `path`, of whatever kind it turns out to be."""
     options = dict(storage_options or {}) if is_url(path) else {}
+    config = ExportConfig(path=path, storage_options=options, work_directory=work_directory)
     try:
-        system, inner = fsspec.url_to_fs(path, **options)
-    except (ImportError, ValueError) as error:
-        raise ConfigError(f"Cannot open {path}: {error}.") from None
-    is_delta = system.exists(f"{inner}/_delta_log")
-    config = ExportConfig(
-        path=path, format="delta" if is_delta else "parquet", storage_options=options
-    )
-    return destination_for(config)
+        is_delta = files_at(config.path, options).children(f"{config.path}/{LOG_FOLDER}")
+    except ConfigError as error:
+        raise ConfigError(error.problem) from None
+    return destination_for(config.model_copy(update={"format": "delta"}) if is_delta else config)

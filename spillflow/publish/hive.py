@@ -51,11 +51,12 @@ def split(frame: Frame, names: Sequence[str]) -> Iterator[tuple[Partition, Frame
     start = 0
     for group in groups.to_arrow().to_pylist():
         stop = start + group[size]
-        yield {name: _text(name, group[name]) for name in names}, rest.slice(start, stop)
+        yield {name: partition_text(name, group[name]) for name in names}, rest.slice(start, stop)
         start = stop
 
 
-def _text(name: str, value: Any) -> str | None:
+def partition_text(name: str, value: Any) -> str | None:
+    """A value of the partition column `name`, as folders and Delta's log spell it."""
     if value in ("", _NULL):
         raise InputError(
             f"The partition column `{name}` holds {value!r}, which readers of Hive folders take "

@@ -1,43 +1,30 @@
 """What outputs have in common where no folder can be swapped: object stores, and Delta tables.
 
 Workers write data files into a pool that readers do not see, under names that hold the version.
-Each version has a folder with its manifest and side files, and a marker once it was published.
+Each version has a folder with its manifest and side files, and markers for `published` and
+`expired`. The lock covers one machine, so each machine keeps a journal of its own attempts.
 """
 
-import functools
-import re
+import os
 import shutil
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-import fsspec
-
-from spillflow.errors import ConfigError, SpillflowError
+from spillflow.errors import SpillflowError
 from spillflow.io.files import in_parallel
-from spillflow.publish.destination import PATH_KEY, Destination, link_or_copy
-from spillflow.publish.manifest import (
-    MANIFEST_FILE,
-    Manifest,
-    machine_tag,
-    parse_manifest,
-    version_number,
-)
+from spillflow.publish.destination import Destination
+from spillflow.publish.filesystem import LocalFiles, link_or_copy
+from spillflow.publish.manifest import MANIFEST_FILE, VERSION_NAME, Manifest, version_of
+from spillflow.publish.retention import Attempt
 
-_PUBLISHED = "published"
-_VERSION = re.compile(r"\d{6,}-[0-9a-f]{10}")
-_DATA_FILE = re.compile(rf"(?:^|/)part-({_VERSION.pattern})-[^/]+$")
-
-
-def version_of(name: str) -> str | None:
-    """The version that wrote a data file; `None` if the name is none of Spillflow's."""
-    match = _DATA_FILE.search(name)
-    return match[1] if match else None
+PUBLISHED = "published"
+_EXPIRED = "expired"
+_OFFERED = "offered on "
 
 
 class Pooled(Destination):
-    """Publishing is one small commit, after which `tidy` brings the files into line with it."""
+    """Publishing is one small conditional commit."""
 
     @property
     @abstractmethod
@@ -49,146 +36,114 @@ class Pooled(Destination):
     def _versions(self) -> str:
         """Holds a folder for each version."""
 
-    @abstractmethod
-    def _commit(self, manifest: Manifest, current: Manifest | None) -> None:
-        """Makes `manifest` current."""
+    @property
+    def _journal(self) -> Path:
+        return self.home / "attempts"
 
-    def _settle(self, current: Manifest | None, in_progress: set[str]) -> None:
-        """Finishes what a commit began, and leaves alone the files of versions in progress."""
+    def _version_folders(self) -> dict[str, list[str]]:
+        """The names directly inside each version's folder."""
+        names = list(filter(VERSION_NAME.fullmatch, self.files.children(self._versions)))
+        inside = in_parallel(lambda name: self.files.children(f"{self._versions}/{name}"), names)
+        return dict(zip(names, inside, strict=True))
 
-    @functools.cached_property
-    def _fs(self) -> Any:
-        options = {"use_listings_cache": False, **self.config.storage_options}
-        if "://" not in self.path:
-            return fsspec.filesystem("file", auto_mkdir=True)
-        try:
-            return fsspec.url_to_fs(self.path, **options)[0]
-        except (ImportError, ValueError) as error:
-            hint = " Install Spillflow's `s3` extra." if self.path.startswith("s3") else ""
-            raise ConfigError(f"Cannot open {self.path}: {error}.{hint}", PATH_KEY) from None
-
-    def _sizes(self, folder: str) -> dict[str, int]:
-        """The files below `folder`, by relative path."""
-        root = self._fs._strip_protocol(folder).rstrip("/") + "/"
-        try:
-            found = self._fs.find(folder, detail=True)
-        except FileNotFoundError:
-            return {}
-        except PermissionError as error:
-            problem = f"Access to {folder} is denied ({error}). Check the credentials."
-            raise ConfigError(problem, PATH_KEY) from None
-        if root.rstrip("/") in found:
-            raise ConfigError(f"{folder} is a file. Name a folder.", PATH_KEY)
-        files = ((name, info) for name, info in found.items() if not name.endswith("/"))
-        return {name.removeprefix(root): info["size"] for name, info in files}
-
-    def _read_manifest(self, folder: str) -> Manifest | None:
-        path = f"{folder}/{MANIFEST_FILE}"
-        try:
-            return parse_manifest(self._fs.cat_file(path), path)
-        except FileNotFoundError:
-            return None
-
-    def _remove(self, folder: str, names: Iterable[str]) -> None:
-        in_parallel(lambda name: self._fs.rm_file(f"{folder}/{name}"), list(names))
-
-    def _published(self) -> list[Manifest]:
-        marks = (name.partition("/") for name in sorted(self._sizes(self._versions)))
+    def _marked(self, marker: str, unless: str = "") -> list[Manifest]:
         folders = [
-            f"{self._versions}/{version}" for version, _, rest in marks if rest == _PUBLISHED
+            f"{self._versions}/{version}"
+            for version, names in self._version_folders().items()
+            if marker in names and MANIFEST_FILE in names and unless not in names
         ]
-        return [manifest for manifest in in_parallel(self._read_manifest, folders) if manifest]
+        return list(filter(None, in_parallel(self._read_manifest, folders)))
 
-    def _side_files(self, manifest: Manifest) -> tuple[str, list[str]]:
-        """The folder that has a version's side files, and their names."""
+    def _stored_versions(self) -> list[Manifest]:
+        return self._marked(PUBLISHED, unless=_EXPIRED)
+
+    def _expired_versions(self) -> list[Manifest]:
+        return self._marked(_EXPIRED)
+
+    def _mark_published(self, manifest: Manifest) -> None:
+        """Whoever replaces a version does this first, in case its own run died before it could."""
         folder = f"{self._versions}/{manifest.version}"
-        return folder, sorted(self._sizes(folder).keys() - {_PUBLISHED})
+        names = self.files.children(folder)
+        if MANIFEST_FILE not in names:  # an output that was copied here on its own
+            self.files.write(f"{folder}/{MANIFEST_FILE}", manifest.to_bytes())
+        if PUBLISHED not in names:
+            self.files.write(f"{folder}/{PUBLISHED}", b"")
 
-    def earlier(self) -> list[Manifest]:
-        current = self.current()
+    def _attempts(self) -> Sequence[Attempt]:
+        versions = filter(VERSION_NAME.fullmatch, LocalFiles().children(str(self._journal)))
+        entries = {version: (self._journal / version).read_text() for version in versions}
         return [
-            each for each in self._published() if not current or each.version != current.version
+            Attempt(version, bool(text), text.removeprefix(_OFFERED) or None)
+            for version, text in entries.items()
         ]
 
-    def missing_files(self, manifest: Manifest) -> list[str]:
-        sizes = self._sizes(self.path)
-        return [file.path for file in manifest.files if sizes.get(file.path) != file.size]
+    def _close_attempt(self, version: str) -> None:
+        (self._journal / version).unlink()
 
-    def side_folder(self, manifest: Manifest) -> Path:
-        local = self.work / "fetched" / manifest.version
-        remote, names = self._side_files(manifest)
-        for name in names:
-            if not (local / name).exists():
-                partial = (local / name).with_name(f".{Path(name).name}.part")
-                partial.parent.mkdir(parents=True, exist_ok=True)
-                self._fs.get_file(f"{remote}/{name}", str(partial))
-                partial.rename(local / name)
-        return local
+    def begin(self, version: str) -> None:
+        self._journal.mkdir(exist_ok=True)
+        (self._journal / version).touch()
 
     def data_folder(self, version: str) -> str:
         return self._pool
 
-    def publish(self, manifest: Manifest, side_files: Mapping[str, Path]) -> None:
-        folder = f"{self._versions}/{manifest.version}"
-        for name, path in side_files.items():
-            self._fs.put_file(str(path), f"{folder}/{name}")
-            link_or_copy(path, self.work / "fetched" / manifest.version / name)
-        self._fs.pipe_file(f"{folder}/{MANIFEST_FILE}", manifest.to_bytes())
-        self._install(manifest, self.require_parent(manifest))
-
-    def attach(self, manifest: Manifest, side_files: Mapping[str, Path]) -> str:
-        folder = f"{self._versions}/{manifest.version}"
-        in_parallel(
-            lambda n: self._fs.put_file(str(side_files[n]), f"{folder}/{n}"), list(side_files)
-        )
-        return folder
-
-    def restore(self, manifest: Manifest) -> None:
-        self._install(manifest, self.current())
-
-    def _install(self, manifest: Manifest, current: Manifest | None) -> None:
-        present = {**self._sizes(self.path), **self._sizes(self._pool)}
+    def _stage(
+        self, manifest: Manifest, side_files: Mapping[str, Path], parent: Manifest | None
+    ) -> None:
+        present = self.files.sizes(self._pool)
         for file in manifest.files:
-            if present.get(file.path) != file.size:
+            if file.version == manifest.version and present.get(file.path) != file.size:
                 raise SpillflowError(
                     f"{self._pool}/{file.path} is missing or cut short, so version "
                     f"{manifest.number} was not published. Can this machine see what workers write?"
                 )
-        self._commit(manifest, current)
-        self.tidy()
+        folder = f"{self._versions}/{manifest.version}"
+        self.files.upload(side_files, folder)
+        self.files.write(f"{folder}/{MANIFEST_FILE}", manifest.to_bytes())
+        if not isinstance(self.files, LocalFiles):
+            for name, path in side_files.items():
+                link_or_copy(path, self.work / "fetched" / manifest.version / name)
 
-    def tidy(self) -> None:
-        current, side = self.current(), self._sizes(self._versions)
-        if current is not None and f"{current.version}/{_PUBLISHED}" not in side:
-            self._fs.pipe_file(
-                f"{self._versions}/{current.version}/{MANIFEST_FILE}", current.to_bytes()
-            )
-            self._fs.pipe_file(f"{self._versions}/{current.version}/{_PUBLISHED}", b"")
-        published = self._published()
-        newest = max((manifest.number for manifest in published), default=0)
-        folders = {name: name.partition("/")[0] for name in side}
-        seen = {*folders.values(), *map(version_of, self._sizes(self._pool))}
-        # The lock is this machine's alone, so another's newer files may be about to be published.
-        in_progress = {
-            version
-            for version in seen
-            if version and _VERSION.fullmatch(version)
-            if version_number(version) > newest and f"-{machine_tag()}" not in version
-        }
-        self._settle(current, in_progress)
+    def _offer(self, manifest: Manifest, replaced: Manifest | None) -> None:
+        """The last step before a commit is sent."""
+        if replaced is not None:
+            self._mark_published(replaced)
+        if (entry := self._journal / manifest.version).exists():
+            LocalFiles().write(str(entry), f"{_OFFERED}{manifest.parent or ''}".encode())
 
-        wanted = {file.path for manifest in published for file in manifest.files}
-        own = (name for name in self._sizes(self._pool) if version_of(name))
-        self._remove(
-            self._pool, (n for n in own if n not in wanted and version_of(n) not in in_progress)
-        )
-        kept = in_progress | {manifest.version for manifest in published}
-        stale = (n for n, v in folders.items() if v not in kept and _VERSION.fullmatch(v))
-        self._remove(self._versions, stale)
-        for fetched in (self.work / "fetched").glob("*"):
-            if current is None or fetched.name != current.version:
-                shutil.rmtree(fetched, ignore_errors=True)
+    def _side_files(self, manifest: Manifest) -> tuple[str, list[str]]:
+        """The folder that has a version's side files, and their names."""
+        folder = f"{self._versions}/{manifest.version}"
+        return folder, sorted(self.files.sizes(folder).keys() - {PUBLISHED})
 
-    def forget(self, manifest: Manifest) -> None:
-        self._fs.rm_file(f"{self._versions}/{manifest.version}/{_PUBLISHED}")
-        self.tidy()
+    def side_folder(self, manifest: Manifest) -> Path:
+        if isinstance(self.files, LocalFiles):
+            return Path(self._versions, manifest.version)
+        local = self.work / "fetched" / manifest.version
+        self.files.download(*self._side_files(manifest), local)
+        return local
+
+    def _attach(self, manifest: Manifest, side_files: Mapping[str, Path]) -> None:
+        self.files.upload(side_files, f"{self._versions}/{manifest.version}")
+
+    def _expire(self, version: str) -> None:
+        self.files.write(f"{self._versions}/{version}/{_EXPIRED}", b"")
+
+    def _delete_version(self, manifest: Manifest, unshared: Sequence[str]) -> None:
+        self.files.remove(self._pool, filter(version_of, unshared))
+        self.files.remove(self._versions, [f"{manifest.version}/{PUBLISHED}"])
+        self._delete_side_files(manifest.version)
+
+    def _delete_attempt(self, version: str) -> None:
+        written = (name for name in self.files.sizes(self._pool) if version_of(name) == version)
+        self.files.remove(self._pool, written)
+        self._delete_side_files(version)
+        self._close_attempt(version)
+
+    def _delete_side_files(self, version: str) -> None:
+        self._delete_folder(self._versions, version, last=[MANIFEST_FILE, _EXPIRED])
+
+    def prune(self) -> None:
+        super().prune()
+        for fetched in sorted((self.work / "fetched").glob("*"), key=os.path.getmtime)[:-1]:
+            shutil.rmtree(fetched, ignore_errors=True)

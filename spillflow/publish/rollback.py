@@ -18,23 +18,21 @@ def require_output(destination: Destination) -> Manifest:
 def roll_back(
     destination: Destination, number: int | None, timeout: float, say: Callable[[str], None]
 ) -> Manifest:
-    """Restores that version, or else the one before the current one, with its list of inputs."""
-    require_output(destination)
+    """Restores that version, or else the current one's parent, with its list of inputs."""
+    if not destination.home.is_dir():
+        require_output(destination)
     with destination.locked(timeout, say):
-        current, earlier = require_output(destination), destination.earlier()
+        current, history = require_output(destination), destination.history()
         if number == current.number:
             return current
-        fitting = [
-            manifest
-            for manifest in earlier
-            if (manifest.number < current.number if number is None else manifest.number == number)
-        ]
-        if not fitting:
-            wanted = f"version before {current.number}" if number is None else f"version {number}"
-            kept = ", ".join(str(manifest.number) for manifest in earlier) or "none"
+        candidates = [*history.ancestors(), *(() if number is None else history.others)]
+        wanted = next((each for each in candidates if number in (None, each.number)), None)
+        if wanted is None:
+            name = f"version before {current.number}" if number is None else f"version {number}"
+            kept = ", ".join(str(manifest.number) for manifest in history.others) or "none"
             raise ConfigError(
-                f"{destination.path} has no {wanted}. Other versions kept: {kept}. "
+                f"{destination.path} has no {name}. Other versions kept: {kept}. "
                 "`export.keep_versions` says how many are."
             )
-        destination.restore(fitting[-1])
-    return fitting[-1]
+        destination.restore(wanted, current)
+    return wanted

@@ -20,12 +20,38 @@ from spillflow.backend.notes import note, task_counts
 from spillflow.backend.types import type_name
 from spillflow.config.base import is_url
 from spillflow.engine import Executor, Table
-from spillflow.errors import ConfigError
+from spillflow.errors import ConfigError, InputError
 from spillflow.publish import hive
+from spillflow.publish.formulas import guard_formulas
 from spillflow.publish.manifest import FileRecord
+from spillflow.sql.expression import parse
 
 _SAMPLE_ROWS = 100_000
 _TEXT_SUFFIXES = {"none": "", "gzip": ".gz", "zstd": ".zst"}
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """A condition in SQL that the output demands of every row."""
+
+    name: str
+    condition: str
+
+    def columns(self, schema: pa.Schema) -> list[str]:
+        """The columns that it reads."""
+        return parse(self.condition).columns(schema.names)
+
+    def enforce(self, frame: Frame) -> None:
+        """Raises `InputError` if it is false or null in any row."""
+        broken = ~parse(self.condition).mask(frame)
+        if broken.sum():
+            rows = frame.select(self.columns(frame.schema)).filter(broken)
+            (example,) = rows.slice(0, 1).to_arrow().to_pylist() or [{}]
+            values = ", ".join(f"{name} = {value!r}" for name, value in example.items())
+            raise InputError(
+                f"Rows break the table's constraint `{self.name}` ({self.condition}), such as one "
+                f"with {values}. The output is unchanged."
+            )
 
 
 @dataclass(frozen=True)
@@ -38,6 +64,8 @@ class Layout:
     file_size: int | None = None
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     casts: Mapping[str, pa.DataType] = field(default_factory=dict)
+    constraints: Sequence[Constraint] = ()
+    escape_formulas: bool | None = None
 
     @property
     def suffix(self) -> str:
@@ -97,6 +125,8 @@ def _write_empty(
 
 def _write_partition(folder: str, name: str, layout: Layout, frame: Frame) -> Written:
     frame = frame.assign({name: frame[name].cast(kind) for name, kind in layout.casts.items()})
+    for constraint in layout.constraints:
+        constraint.enforce(frame)
     files = []
     for partition, rows in hive.split(frame, layout.partition_by) if frame.rows else ():
         step = -(-rows.rows // _file_count(rows, layout))
@@ -167,4 +197,4 @@ def _encode(frame: Frame, sink: BinaryIO, layout: Layout) -> None:
     if frame.backend.name == "gpu":
         note("CSV is encoded by pyarrow on the host, so that it is the same on every backend.")
     with pa.output_stream(_LeftOpen(sink), compression=codec) as stream:
-        pyarrow.csv.write_csv(rows, stream)
+        pyarrow.csv.write_csv(guard_formulas(rows, layout.escape_formulas), stream)

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from spillflow.config.validate import ValidateConfig
 from spillflow.engine import Executor, Table
 from spillflow.errors import QualityError
-from spillflow.publish.destination import files_under, link_or_copy
+from spillflow.publish.filesystem import files_under, link_or_copy
 from spillflow.quality.base import Verdict
 from spillflow.quality.drift import CATEGORIES_FOLDER, Drift
 from spillflow.quality.findings import short

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from spillflow.config.secrets import redact
 from spillflow.engine import Executor
 from spillflow.errors import ConfigError, SpillflowError
-from spillflow.publish.destination import files_under, link_or_copy
+from spillflow.publish.filesystem import files_under, link_or_copy
 from spillflow.publish.manifest import MALFORMED_FOLDER, Manifest
 from spillflow.quality.data_docs import DATA_DOCS_FOLDER, build_data_docs
 from spillflow.quality.gate import QUARANTINE_FOLDER

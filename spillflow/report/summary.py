@@ -68,7 +68,7 @@ class Summary(BaseModel):
             expectations=len(run.gate.outcomes),
             expectations_failed=sum(not outcome.success for outcome in run.gate.outcomes),
             unseen=manifest.unseen,
-            warnings=manifest.notes,
+            warnings=run.notes,
             report=run.report,
         )
 

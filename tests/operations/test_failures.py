@@ -41,7 +41,7 @@ def assert_recovers(project, traps):
     eventually(lambda: not traps.processes(), "every process of the run to end", 60)
     project.run()
     assert (project.column("x"), project.leftovers()) == (NEW, [])
-    assert [manifest.number for manifest in project.plan(force=True).destination.earlier()] == [1]
+    assert [each.number for each in project.plan(force=True).destination.history().others] == [1]
 
 
 @pytest.mark.parametrize("stage", ["ingest", "validate", "transform", "export", "publish"])

@@ -1,59 +1,16 @@
 """One contract for every kind of destination: a folder, S3, and Delta on each."""
 
-import datetime as dt
 import json
 
 import fsspec
-import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 
-from spillflow.config.load import load_pipeline
-from spillflow.errors import ConfigError, SpillflowError
-from spillflow.publish import manifest, pooled
-from spillflow.publish.choose import destination_for, existing_output
+from spillflow.errors import ConfigError
+from spillflow.publish.choose import existing_output
 from spillflow.publish.rollback import roll_back
 from tests.project import CATEGORIFY, NOT_NULL
-
-
-def read_delta(table):
-    from deltalake import QueryBuilder
-
-    rows = pa.table(QueryBuilder().register("rows", table).execute("SELECT * FROM rows").read_all())
-    return pa.Table.from_pylist(rows.to_pylist())
-
-
-class Output:
-    def __init__(self, project, path, delta):
-        self.project, self.path, self.delta = project, path, delta
-        self.files = fsspec.url_to_fs(path, use_listings_cache=False)[0]
-        project.configure(export={"path": path, "format": "delta" if delta else "parquet"})
-
-    @property
-    def destination(self):
-        return destination_for(load_pipeline(self.project.file).config.export)
-
-    def table(self):
-        if self.delta:
-            return read_delta(self.destination._table())
-        inner = self.path.removeprefix("s3://")
-        return ds.dataset(inner, filesystem=self.files, partitioning="hive").to_table()
-
-    def rows(self, column="x"):
-        return self.table().sort_by("x")[column].to_pylist()
-
-    def data_files(self):
-        """All that are stored, in the output or beside it, for whatever version."""
-        stored = self.files.find(self.path.rpartition("/")[0])
-        return {name.rpartition("/")[2] for name in stored if pooled.version_of(name)}
-
-
-@pytest.fixture(params=["folder", "s3", "delta", "delta on s3"])
-def output(request, cpu_project):
-    if "delta" in request.param:
-        pytest.importorskip("deltalake")
-    parent = request.getfixturevalue("bucket") if "s3" in request.param else cpu_project.root
-    return Output(cpu_project, f"{parent}/out", "delta" in request.param)
+from tests.publish.support import Killed, Output, interrupt
 
 
 def test_overwrite_keeps_as_many_versions_as_asked(output):
@@ -62,7 +19,7 @@ def test_overwrite_keeps_as_many_versions_as_asked(output):
         output.project.add("a", x=[value] * (value + 1))
         summary = output.project.run()
     assert (summary.version, output.rows()) == (3, [2, 2, 2])
-    assert [each.number for each in output.destination.earlier()] == [2]
+    assert [each.number for each in output.destination.history().others] == [2]
     assert len(output.data_files()) == 2
     assert output.project.run().status == "up to date"
     is_atomic = output.delta or not output.path.startswith("s3")
@@ -133,24 +90,11 @@ def test_other_files_are_refused(output):
         output.project.run()
 
 
-class Killed(BaseException):
-    pass
-
-
-def interrupt(output, monkeypatch, method):
-    def die(*_):
-        raise Killed
-
-    with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
-        patch.setattr(type(output.destination), method, die)
-        output.project.run()
-
-
 def test_a_run_that_dies_before_publishing_changes_nothing_and_is_cleared(output, monkeypatch):
     output.project.configure(export={"mode": "append"}).add("a", x=[1])
     output.project.run()
     output.project.add("b", x=[2])
-    interrupt(output, monkeypatch, "_install")
+    interrupt(output, monkeypatch, "_commit")
     assert (output.rows(), len(output.data_files())) == ([1], 2)
     assert output.project.run().version == 2
     assert (output.rows(), len(output.data_files())) == ([1, 2], 2)
@@ -175,24 +119,6 @@ def test_s3_is_repaired_after_a_run_died_while_copying(cpu_project, bucket, monk
     assert output.rows() == [2, 2]
     roll_back(output.destination, None, 0, print)
     assert output.rows() == [1]
-
-
-def test_another_machine_s_files_are_left_until_it_has_lost_the_race(
-    cpu_project, bucket, monkeypatch
-):
-    output = Output(cpu_project, f"{bucket}/out", False)
-    cpu_project.add("a", x=[1])
-    with monkeypatch.context() as patch:
-        patch.setattr(manifest, "machine_tag", lambda: "0000")
-        interrupt(output, monkeypatch, "_install")
-    (theirs,) = output.data_files()
-    with output.destination.locked(0, print):
-        assert output.data_files() == {theirs}
-    cpu_project.run()
-    assert theirs not in output.data_files()
-    stale = output.destination.current().model_copy(update={"version": "000001-0000aaaaaa"})
-    with pytest.raises(SpillflowError, match="another machine published"):
-        output.destination.publish(stale, {})
 
 
 def test_s3_from_source_to_output_with_credentials_by_reference(
@@ -222,39 +148,4 @@ def test_s3_from_source_to_output_with_credentials_by_reference(
 def test_bad_buckets(cpu_project, bucket, path, message):
     cpu_project.configure(export={"path": path.format(bucket)}).add("a", x=[1])
     with pytest.raises(ConfigError, match=message):
-        cpu_project.plan()
-
-
-def test_workers_write_files_in_the_types_that_delta_has(project):
-    moment = dt.datetime(2025, 1, 1, 12, tzinfo=dt.UTC)
-    project.add(
-        "a",
-        x=pa.array([2**32 - 1], pa.uint32()),
-        t=pa.array([moment], pa.timestamp("ms", "Europe/Paris")),
-        l=pa.array([[255]], pa.list_(pa.uint8())),
-    )
-    deltalake = pytest.importorskip("deltalake")
-    project.configure(export={"format": "delta"}).run()
-    table = deltalake.DeltaTable(project.output)
-    assert read_delta(table).to_pylist() == [{"x": 2**32 - 1, "t": moment, "l": [255]}]
-    assert table.file_uris() == [
-        str(project.output / project.plan(force=True).current.files[0].path)
-    ]
-
-    deltalake.write_deltalake(
-        project.output, pa.table({"x": [1]}), mode="append", schema_mode="merge"
-    )
-    with pytest.raises(ConfigError, match="Spillflow did not write"):
-        project.plan()
-
-
-def test_delta_refuses_what_it_cannot_hold_or_would_undo(cpu_project):
-    deltalake = pytest.importorskip("deltalake")
-    cpu_project.configure(export={"format": "delta"}).add("a", x=pa.array([1], pa.uint64()))
-    with pytest.raises(ConfigError, match="Delta has no type for column `x`"):
-        cpu_project.run()
-    cpu_project.add("a", x=[1])
-    cpu_project.run()
-    deltalake.DeltaTable(cpu_project.output).delete()
-    with pytest.raises(ConfigError, match="Something other than Spillflow has written"):
         cpu_project.plan()

@@ -123,7 +123,7 @@ def test_an_interruption_right_after_the_exchange_loses_no_version(cpu_project, 
     assert cpu_project.column("x") == [2, 2]
     plan = cpu_project.plan()
     assert cpu_project.run().status == "up to date"
-    assert [manifest.number for manifest in plan.destination.earlier()] == [1]
+    assert [manifest.number for manifest in plan.destination.history().others] == [1]
     assert not cpu_project.leftovers()
 
 

@@ -13,7 +13,7 @@ from spillflow.config.parameters import on_top
 from spillflow.engine import Executor
 from spillflow.errors import InputError
 from spillflow.pipeline.session import run_here
-from spillflow.publish.destination import files_under
+from spillflow.publish.filesystem import files_under
 from spillflow.report.progress import Reporter
 from spillflow.scaling import design
 from spillflow.scaling.design import design_study
