@@ -124,7 +124,8 @@ class Column(ABC):
         """`self op other` in this column's type; null where either is.
 
         `/` is for floats. `%` and `//` are for integers and a divisor other than zero, and round
-        toward zero, as in C. Integers wrap on overflow.
+        toward zero, as in C. `//` also takes two columns of decimals without a fraction. Integers
+        wrap on overflow.
         """
 
     @abstractmethod

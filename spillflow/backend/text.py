@@ -56,6 +56,10 @@ class Text(ABC):
         """SQL's LIKE, where a backslash escapes `%`, `_` or itself."""
 
     @abstractmethod
+    def search_re2(self, column: Column, pattern: str) -> Column:
+        """Whether RE2 finds the pattern in each string. `Column.search` has Python's syntax."""
+
+    @abstractmethod
     def split(self, column: Column, separator: str) -> Column:
         """Lists of the pieces between separators, as Python's `str.split(separator)` gives."""
 

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from spillflow.backend.column import Arithmetic, Comparison
+from spillflow.backend.patterns import require_valid
 from spillflow.errors import ConfigError
 from spillflow.quality.conditions import (
     Compared,
@@ -130,10 +131,8 @@ class _Query:
         is_text = operand_type(owner, self._schema) in (pa.string(), pa.null())
         if is_text and isinstance(text, str):
             if method == "contains":
-                try:
-                    return Matches(owner, re.compile(text).pattern)
-                except re.error as error:
-                    raise ConfigError(f"{text!r} is no regex: {error}.") from None
+                require_valid(text)
+                return Matches(owner, text)
             if method == "startswith":
                 return Matches(owner, r"\A" + re.escape(text))
             if method == "endswith":

@@ -10,6 +10,10 @@ from spillflow.sql.types import TICKS_PER_SECOND
 
 INT = pa.int64()
 DAY = 86_400
+MOST_YEARS = 5_877_000
+"""About as far as a date reaches, before and after the year 0."""
+_ERA = 146_097
+"""The days of 400 years, after which the calendar repeats."""
 
 
 def floor_mod(values: Column, divisor: int) -> Column:
@@ -21,7 +25,16 @@ def floor_div(values: Column, divisor: int) -> Column:
     """Python's `//`, for a positive divisor."""
     if divisor == 1:
         return values
-    return values.arithmetic("-", floor_mod(values, divisor)).arithmetic("//", divisor)
+    borrow = values.arithmetic("%", divisor).compare("<", 0).cast(values.type)
+    return values.arithmetic("//", divisor).arithmetic("-", borrow)
+
+
+def round_div(values: Column, divisor: int) -> Column:
+    """The nearest whole quotient, with halves away from zero, for a positive divisor."""
+    if divisor == 1:
+        return values
+    carry = values.arithmetic("%", divisor).arithmetic("*", 2).arithmetic("//", divisor)
+    return values.arithmetic("//", divisor).arithmetic("+", carry)
 
 
 def ticks_per_day(kind: pa.DataType) -> int:
@@ -42,13 +55,18 @@ def from_ticks(ticks: Column, kind: pa.DataType) -> Column:
 
 
 def rescale(column: Column, to: pa.DataType) -> Column:
-    """Changes the unit, rounding down; null where the new one cannot hold the value."""
+    """Changes the unit; null where the new one cannot hold the value.
+
+    A timestamp becomes the nearest of a coarser unit. Dates and durations are rounded down.
+    """
     own, wanted = ticks_per_day(column.type), ticks_per_day(to)
     ticks = to_ticks(column)
-    if wanted <= own:
-        return from_ticks(floor_div(ticks, own // wanted), to)
-    fits = ticks.function("abs").compare("<=", (2**63 - 1) // (wanted // own))
-    return from_ticks(ticks.where(fits).arithmetic("*", wanted // own), to)
+    if wanted > own:
+        limit = (2**63 - 1) // (wanted // own)
+        return from_ticks(between(ticks, -limit, limit).arithmetic("*", wanted // own), to)
+    return from_ticks(
+        (round_div if pa.types.is_timestamp(to) else floor_div)(ticks, own // wanted), to
+    )
 
 
 def days_of(column: Column) -> Column:
@@ -58,7 +76,12 @@ def days_of(column: Column) -> Column:
 
 def civil(days: Column) -> tuple[Column, Column, Column]:
     """The year, month and day of days since 1970."""
-    return days.backend.numbers.civil(from_ticks(days, pa.date32()))
+    kernel = days.backend.numbers.civil
+    if all(abs(end or 0) < 50 * _ERA for end in days.min_max()):
+        return kernel(from_ticks(days, pa.date32()))
+    # The kernels count years in 16 bits.
+    year, month, day = kernel(from_ticks(days.arithmetic("%", _ERA), pa.date32()))
+    return year.arithmetic("+", days.arithmetic("//", _ERA).arithmetic("*", 400)), month, day
 
 
 def month_number(year: Column, month: Column | int) -> Column:
@@ -89,7 +112,7 @@ def between(values: Column, lowest: int, highest: int | Column) -> Column:
 
 def days_from(year: Column, month: Column, day: Column) -> Column:
     """Days since 1970; null where there is no such date."""
-    months = month_number(between(year, -32_767, 32_767), between(month, 1, 12))
+    months = month_number(between(year, -MOST_YEARS, MOST_YEARS), between(month, 1, 12))
     day = between(day, 1, month_length(months))
     return month_start(months).arithmetic("+", day).arithmetic("-", 1)
 

@@ -18,11 +18,11 @@ from spillflow.sql import calendar, decimals, spelling
 from spillflow.sql.types import is_exact, is_instant
 
 _is = pa.types
-_SPACES = " \t\r\n"
+_SPACES = " \t\n\v\f\r"
 _FLOAT_WORDS = {
     **dict.fromkeys(["inf", "+inf", "infinity", "+infinity"], math.inf),
     **dict.fromkeys(["-inf", "-infinity"], -math.inf),
-    "nan": math.nan,
+    **dict.fromkeys(["nan", "+nan", "-nan"], math.nan),
 }
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 
@@ -42,7 +42,17 @@ def convert(column: Column, to: pa.DataType) -> Column:
 
 def first_lost(column: Column, result: Column) -> Any:
     """The first value of `column` for which `result` is null."""
-    value = column.filter(result.is_null() & column.is_valid()).slice(0, 1).to_list()[0]
+    return first_where(column, result.is_null() & column.is_valid())
+
+
+def first_where(column: Column, mask: Column) -> Any:
+    """The first value for which `mask` is true, as a number or as text, for a message."""
+    first = column.filter(mask).slice(0, 1)
+    try:
+        value = first.to_list()[0]
+    except OverflowError:
+        far = spelling.to_iso(first) if is_instant(first.type) else calendar.to_ticks(first)
+        return far.to_list()[0]
     return value if isinstance(value, int | float) else str(value)
 
 
@@ -69,7 +79,8 @@ def round_half_away(values: Column) -> Column:
     size = values.function("abs")
     whole = size.function("floor")
     rounded = whole.arithmetic("+", size.arithmetic("-", whole).compare(">=", 0.5).cast(size.type))
-    return rounded.where(values.compare(">=", 0), rounded.function("negate"))
+    signed = rounded.where(values.compare(">", 0), rounded.function("negate"))
+    return signed.where(values.compare("!=", 0), values)
 
 
 def _is_numeric(kind: pa.DataType) -> bool:
@@ -142,9 +153,7 @@ def _from_text(text: Column, to: pa.DataType) -> Column:
     if _is.is_integer(to):
         whole = kernels.to_integers(text)
         if whole.null_count > text.null_count:
-            rounded = round_half_away(kernels.to_floats(text))
-            exact = rounded.where(rounded.function("abs").compare("<", 2**53))
-            whole = whole.fill_null(_to_integers(exact, pa.int64()))
+            whole = whole.fill_null(_rounded_numerals(text.where(whole.is_null())))
         return _to_integers(whole, to)
     numbers = kernels.to_floats(text)
     if numbers.null_count > text.null_count:
@@ -152,6 +161,19 @@ def _from_text(text: Column, to: pa.DataType) -> Column:
         for word, value in _FLOAT_WORDS.items():
             numbers = numbers.where(words.compare("!=", word).fill_null(True), value)
     return _number_to_number(numbers, to)
+
+
+def _rounded_numerals(text: Column) -> Column:
+    """Numbers with a point or an exponent, rounded to int64."""
+    floats = text.backend.text.to_floats(text)
+    size = floats.function("abs")
+    whole = _to_integers(round_half_away(floats).where(size.compare("<", 10**12)), pa.int64())
+    # A float holds too few digits of the larger ones.
+    large = size.compare(">=", 10**12) & size.compare("<=", 2**63)
+    if not large.sum():
+        return whole
+    exact = _from_text(text.where(large), pa.decimal128(20, 0))
+    return whole.fill_null(_to_integers(exact, pa.int64()))
 
 
 def _parse_decimal(text: str, to: pa.DataType) -> decimal.Decimal | None:

@@ -10,7 +10,6 @@ from typing import Literal
 import pyarrow as pa
 
 from spillflow.backend import Column
-from spillflow.errors import InputError
 from spillflow.sql.types import MOST_DIGITS, decimal_type, digits
 
 _WHOLE = pa.decimal128(MOST_DIGITS, 0)
@@ -71,7 +70,10 @@ def rounded(column: Column, places: int, how: str) -> Column:
     if places >= scale:
         return column
     whole = _drop_digits(_unscaled(column), min(scale - places, MOST_DIGITS), how)
+    if scale - places > MOST_DIGITS and how == "round":
+        whole = _apply(whole, "*", 0)
     if places < 0:
+        whole = _within_digits(whole, max(0, MOST_DIGITS + places))
         whole = _apply(whole, "*", 10 ** min(-places, MOST_DIGITS - 1))
     return _as(whole, decimal_type(whole_digits + 1, max(places, 0)))
 
@@ -108,13 +110,17 @@ def multiply(left: Column, right: Column) -> Column:
     product = _apply(left_whole, "*", right_whole)
     if left.type.precision + right.type.precision > MOST_DIGITS:
         rough = to_floats(left_whole).arithmetic("*", to_floats(right_whole))
-        product = product.where(rough.function("abs").compare("<", 10**MOST_DIGITS))
+        unwrapped = product.where(rough.function("abs").compare("<", 2**127 * 0.9))
+        product = _within_digits(unwrapped, MOST_DIGITS)
     return _as(product, kind)
 
 
+def quotient(left: Column, right: Column) -> Column:
+    """`left // right` for two columns of one decimal type without a fraction."""
+    return _as(_unscaled(left).arithmetic("//", _unscaled(right)), left.type)
+
+
 def remainder(left: Column, right: Column) -> Column:
-    """`left % right` for two columns of one decimal type, whose unscaled values fit in int64."""
-    one, other = (to_integers(_unscaled(c), -(2**63), 2**63 - 1, pa.int64()) for c in (left, right))
-    if one.null_count + other.null_count > left.null_count + right.null_count:
-        raise InputError("The remainder of decimals takes at most 18 digits. Cast to DOUBLE.")
-    return _as(_unscaled(one.arithmetic("%", other)), left.type)
+    """`left % right` for two columns of one decimal type."""
+    one, other = _unscaled(left), _unscaled(right)
+    return _as(_apply(one, "-", _apply(quotient(one, other), "*", other)), left.type)

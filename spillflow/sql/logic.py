@@ -1,15 +1,11 @@
 """Columns, literals, casts, comparisons, three-valued logic and conditionals."""
 
-import functools
-import operator
-from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
 
 import pyarrow as pa
 from sqlglot import exp
 
-from spillflow.backend import Column, Frame, get_backend
+from spillflow.backend import Column
 from spillflow.backend.column import Comparison
 from spillflow.backend.rows import run_numbers
 from spillflow.backend.types import type_name
@@ -18,12 +14,11 @@ from spillflow.sql.casts import convert, try_convert
 from spillflow.sql.scope import (
     Node,
     Scope,
+    fold,
     handles,
-    is_constant,
     refuse_arguments,
     resolve,
     shown,
-    unified_type,
 )
 from spillflow.sql.types import MOST_DIGITS, named_type
 
@@ -40,7 +35,7 @@ _COMPARISONS: dict[type, Comparison] = {
 
 @handles(exp.Column)
 def _column(scope: Scope, node: Node) -> Column:
-    return scope.frame[resolve(node, scope.frame.names)]
+    return scope.frame[resolve(node, scope.frame.columns)]
 
 
 @handles(exp.Paren)
@@ -121,25 +116,21 @@ def _between(scope: Scope, node: Node) -> Column:
 def _in(scope: Scope, node: Node) -> Column:
     refuse_arguments(node, "query", "unnest", "field")
     nodes = [node.this, *node.expressions]
-    one_row = _of_nulls(scope.frame)
-    sample, *choices = one_row.unified(nodes)
-    kind = sample.type
-    if not all(map(is_constant, node.expressions)) or not (
+    kind = scope.common_type(nodes)
+    if not all(map(scope.is_constant, node.expressions)) or not (
         pa.types.is_integer(kind) or pa.types.is_string(kind)
     ):
-        value, *others = scope.unified(nodes)
-        tests = (compare(value, "==", other) for other in others)
-        return functools.reduce(operator.or_, tests, scope.full(False, _BOOL))
-    listed = pa.array([choice.to_list()[0] for choice in choices], kind)
-    found = convert(scope.value(node.this), kind).is_in(listed.drop_null())
+        value, found = _as(scope, node.this, kind), scope.full(False, _BOOL)
+        for other in node.expressions:
+            found = found | compare(value, "==", _as(scope, other, kind))
+        return found
+    listed = pa.array([fold(choice, kind).to_list()[0] for choice in node.expressions], kind)
+    found = _as(scope, node.this, kind).is_in(listed.drop_null())
     return found.where(found) if listed.null_count else found
 
 
-def _of_nulls(frame: Frame, rows: int = 1) -> Scope:
-    """A scope on the host with the same columns, in which to learn types and constants."""
-    host = get_backend("cpu")
-    columns = {name: host.full(None, rows, each.type) for name, each in frame.columns.items()}
-    return Scope(Frame(host, columns, rows))
+def _as(scope: Scope, node: Node, kind: pa.DataType) -> Column:
+    return scope.operands([node], lambda _: [kind])[0]
 
 
 @handles(exp.And, exp.Or)
@@ -153,21 +144,14 @@ def _not(scope: Scope, node: Node) -> Column:
     return ~scope.typed(node.this, _BOOL)
 
 
-def _result_type(scope: Scope, nodes: Sequence[Node]) -> pa.DataType:
-    empty = _of_nulls(scope.frame, 0)
-    return unified_type(nodes, [empty.value(node) for node in nodes])
-
-
 def _only_where(scope: Scope, node: Node, mask: Column, kind: pa.DataType) -> Column:
     """A node's value in the rows of `mask`. The other rows get any value, and raise no error."""
-    if is_constant(node):
-        return scope.operands([node], lambda _: [kind])[0]
+    if scope.is_constant(node) and scope.frame.columns:
+        return _as(scope, node, kind)
     if isinstance(node, exp.Column):
         column = scope.value(node)
         return column if column.type == kind else convert(column.where(mask), kind)
-    names = {resolve(each, scope.frame.names) for each in node.find_all(exp.Column)}
-    chosen = Scope(scope.frame.select(names).filter(mask))
-    return convert(chosen.value(node), kind).take(run_numbers(mask).where(mask))
+    return _as(scope.only(mask, node), node, kind).take(run_numbers(mask).where(mask))
 
 
 @handles(exp.Case, exp.If)
@@ -177,17 +161,20 @@ def _case(scope: Scope, node: Node) -> Column:
     else:
         subject, branches, default = node.this, node.args["ifs"], node.args.get("default")
     default = default or exp.Null()
-    kind = _result_type(scope, [*(branch.args["true"] for branch in branches), default])
+    kind = scope.common_type([*(branch.args["true"] for branch in branches), default])
     result, open_rows = scope.full(None, kind), scope.full(True, _BOOL)
     for branch in branches:
-        test: Any = branch.this
+        test = branch.this
         if subject is not None:
-            test = exp.EQ(this=subject.copy(), expression=test.copy())
-        if branch is branches[0]:
-            chosen = scope.typed(test, _BOOL).fill_null(False)
+            both = scope.common_type([subject, test])
+            candidate = _only_where(scope, test, open_rows, both)
+            holds = compare(_as(scope, subject, both), "==", candidate) & open_rows
+        elif branch is branches[0]:
+            holds = scope.typed(test, _BOOL)
         else:
-            _of_nulls(scope.frame, 0).typed(test, _BOOL)
-            chosen = _only_where(scope, test, open_rows, _BOOL).fill_null(False) & open_rows
+            scope.without_rows.typed(test, _BOOL)
+            holds = _only_where(scope, test, open_rows, _BOOL) & open_rows
+        chosen = holds.fill_null(False)
         result = _only_where(scope, branch.args["true"], chosen, kind).where(chosen, result)
         open_rows = open_rows & ~chosen
     return _only_where(scope, default, open_rows, kind).where(open_rows, result)
@@ -195,7 +182,7 @@ def _case(scope: Scope, node: Node) -> Column:
 
 @handles(exp.Coalesce)
 def _coalesce(scope: Scope, node: Node) -> Column:
-    kind = _result_type(scope, [node.this, *node.expressions])
+    kind = scope.common_type([node.this, *node.expressions])
     result = convert(scope.value(node.this), kind)
     for other in node.expressions:
         result = result.fill_null(_only_where(scope, other, result.is_null(), kind))

@@ -12,14 +12,19 @@ from spillflow.backend.column import Function
 from spillflow.backend.numbers import Unary
 from spillflow.backend.types import is_number, type_name
 from spillflow.errors import ConfigError, InputError
-from spillflow.sql import decimals, times
+from spillflow.sql import decimals, integers, times
 from spillflow.sql.casts import convert, round_half_away
-from spillflow.sql.scope import Node, Scope, arguments, handles, shown, wrong_type
+from spillflow.sql.scope import Node, Scope, arguments, columns_read, handles, shown, wrong_type
 from spillflow.sql.types import common_type, decimal_type, digits, is_exact
 
 _is = pa.types
 _INT, _FLOAT = pa.int64(), pa.float64()
-_SIGNS: dict[type, Literal["+", "-", "*"]] = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*"}
+_SIGNS: dict[type, Literal["+", "-", "*"]] = {
+    exp.Add: "+",
+    exp.DateAdd: "+",
+    exp.Sub: "-",
+    exp.Mul: "*",
+}
 _OF_COLUMNS: dict[type, Function] = {exp.Exp: "exp", exp.Ln: "log", exp.Sqrt: "sqrt"}
 _OF_BACKENDS: dict[type, Unary] = {
     exp.Acos: "arccos",
@@ -41,27 +46,6 @@ def _working_type(node: Node, kinds: Sequence[pa.DataType]) -> pa.DataType:
         raise ConfigError(f"{shown(node)} needs numbers, and has {listed}. Use CAST.")
     kind = common_type(kinds[0], kinds[-1])
     return common_type(kind, _INT) if _is.is_integer(kind) else kind
-
-
-def _checked(node: Node, result: Column, *operands: Column) -> Column:
-    lost = result.is_null()
-    for operand in operands if result.null_count else ():
-        lost = lost & operand.is_valid()
-    if result.null_count and lost.sum():
-        values = " and ".join(str(each.filter(lost).slice(0, 1).to_list()[0]) for each in operands)
-        raise InputError(
-            f"{shown(node)} overflows {type_name(result.type)} for {values}. Cast to DOUBLE."
-        )
-    return result
-
-
-def _integers(left: Column, op: Literal["+", "-", "*"], right: Column) -> Column:
-    """Null on overflow, which leaves the result at least 2^64 from a float's estimate."""
-    result = left.arithmetic(op, right)
-    rough = left.cast(_FLOAT).arithmetic(op, right.cast(_FLOAT))
-    return result.where(
-        rough.arithmetic("-", result.cast(_FLOAT)).function("abs").compare("<", 2**62)
-    )
 
 
 @handles(*_SIGNS)
@@ -88,23 +72,27 @@ def _combine(node: Node, left: Column, op: Literal["+", "-", "*"], right: Column
     if _is.is_floating(left.type):
         return left.arithmetic(op, right)
     if _is.is_integer(left.type):
-        result = _integers(left, op, right)
+        result = integers.combine(left, op, right)
     else:
         result = decimals.multiply(left, right) if op == "*" else decimals.add(left, op, right)
-    return _checked(node, result, left, right)
+    return integers.checked(node, result, left, right)
 
 
 @handles(exp.Div, exp.IntDiv, exp.Mod)
 def _divide(scope: Scope, node: Node) -> Column:
+    nodes, remainder = [node.this, node.expression], isinstance(node, exp.Mod)
+
     def choose(kinds: list[pa.DataType]) -> list[pa.DataType]:
         kind = _working_type(node, kinds)
-        kept = _is.is_floating(kind) or (kind == _INT and not isinstance(node, exp.Div))
-        if not kept and isinstance(node, exp.Mod):
+        if _is.is_floating(kind) or remainder:
             return [kind, kind]
-        return [kind if kept else _FLOAT] * 2
+        if isinstance(node, exp.Div) or not all(map(_is_whole, [scope] * 2, nodes, kinds)):
+            return [_FLOAT, _FLOAT]
+        unsigned = map(_is_unsigned, nodes, kinds)
+        return [pa.uint64() if pa.uint64() in kinds and all(unsigned) else kind] * 2
 
-    left, right = scope.operands([node.this, node.expression], choose)
-    kind, remainder = left.type, isinstance(node, exp.Mod)
+    left, right = scope.operands(nodes, choose)
+    kind = left.type
     if _is.is_floating(kind):
         if not remainder:
             return left.arithmetic("/", right)
@@ -115,8 +103,30 @@ def _divide(scope: Scope, node: Node) -> Column:
         raise InputError(f"{shown(node)} divides by zero. NULLIF(divisor, 0) gives null instead.")
     right = right.where(left.is_valid(), 1)
     if _is.is_decimal(kind):
-        return decimals.remainder(left, right)
+        return (decimals.remainder if remainder else decimals.quotient)(left, right)
+    if kind == _INT and (right.min_max()[0] or 0) < 0:
+        # The lowest int64 has no opposite.
+        overflows = left.compare("==", -(2**63)) & right.compare("==", -1)
+        if not remainder:
+            integers.checked(node, left.where(~overflows), left, right)
+        right = right.where(~overflows.fill_null(False), 1)
     return left.arithmetic("%" if remainder else "//", right)
+
+
+def _is_unsigned(node: Node, kind: pa.DataType) -> bool:
+    return bool(_is.is_unsigned_integer(kind) or (node.is_int and 0 <= node.to_py() < 2**64))
+
+
+def _is_whole(scope: Scope, node: Node, kind: pa.DataType) -> bool:
+    """Whether SQL has an integer here. One that may not fit in int64 is held as a decimal."""
+    if not _is.is_decimal(kind):
+        return True
+    names = columns_read(node, scope.frame.columns)
+    return not (
+        any(_is.is_decimal(scope.frame[name].type) for name in names)
+        or any(each.is_type("decimal") for each in node.find_all(exp.DataType))
+        or any(each.is_number and not each.is_int for each in node.find_all(exp.Literal))
+    )
 
 
 def _number(scope: Scope, node: Node) -> Column:
@@ -158,7 +168,7 @@ def _round(scope: Scope, node: Node) -> Column:
     if _is.is_integer(values.type):
         return convert(decimals.rounded(values, places, how), _INT)
     if _is.is_decimal(values.type):
-        return decimals.rounded(values, places, how)
+        return integers.checked(node, decimals.rounded(values, places, how), values)
     wide, factor = values.cast(_FLOAT), 10.0 ** min(abs(places), 308)
     scaled = wide.arithmetic("*" if places >= 0 else "/", factor)
     if how == "round":

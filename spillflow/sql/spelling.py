@@ -1,10 +1,12 @@
 """Dates and times as text, and the substrings and padding that this takes."""
 
 import re
+from collections.abc import Sequence
 
 import pyarrow as pa
 
 from spillflow.backend import Column
+from spillflow.backend.parsing import parsing_kernels
 from spillflow.backend.rows import POSITION
 from spillflow.errors import ConfigError
 from spillflow.sql import calendar
@@ -12,9 +14,12 @@ from spillflow.sql.calendar import INT, Clock
 from spillflow.sql.types import TICKS_PER_SECOND
 
 _WIDTHS = {"%Y": 4, "%m": 2, "%d": 2, "%H": 2, "%M": 2, "%S": 2, "%f": 6}
+_SPACE = "[ \t\n\v\f\r]"
+_IN_PATTERNS = {"\\": r"[\\]", "\0": "[^\x01-\U0010ffff]"}
 _ISO = (
-    r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}"
-    r"(?:[ T][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?:Z|[-+][0-9]{2}(?::[0-9]{2})?)?)?\Z"
+    r"([0-9]{4,6})[\-/]([0-9]{1,2})[\-/]([0-9]{1,2})"
+    r"(?:(?: +|T)([0-9]{1,2}):([0-9]{1,2})(?::([0-9]{1,2})(?:\.([0-9]*))?)?"
+    r"(?:Z| UTC|([\-+][0-9]{2}(?::?[0-9]{2})?))?)?"
 )
 
 
@@ -83,7 +88,8 @@ def format_times(column: Column, layout: str) -> Column:
 
 def _digits(numbers: Column, width: int) -> Column:
     text = numbers.integers_to_text()
-    return text.where(lengths(text).compare(">", width), pad(text, width, "0", left=True))
+    as_is = lengths(text).compare(">", width) | numbers.compare("<", 0)
+    return text.where(as_is, pad(text, width, "0", left=True))
 
 
 def to_iso(column: Column) -> Column:
@@ -97,52 +103,76 @@ def to_iso(column: Column) -> Column:
     return text.concat([whole, text.strip(fraction, ".0", "right"), zone])
 
 
-def _number_at(text: Column, start: int, width: int) -> Column:
-    return text.backend.text.to_integers(cut(text, start, start + width))
+def _number(digits: Column) -> Column:
+    return parsing_kernels(digits.backend).parse(digits, INT)
+
+
+def _fraction(digits: Column, places: int) -> Column:
+    """The first `places` digits after a point, as a whole number; 0 where there are none."""
+    if digits.null_count == len(digits):
+        return beside(digits, 0)
+    return _number(pad(digits, places, "0", left=False)).fill_null(0)
+
+
+def _layout_pattern(pieces: Sequence[str]) -> str:
+    """A field takes all the digits that it can, so it is short only if no digit follows."""
+    pattern = ""
+    for piece, following in zip(pieces, [*pieces[1:], ""], strict=True):
+        if piece in _WIDTHS:
+            fewest = _WIDTHS[piece] if re.match(r"[%0-9]", following) else 1
+            pattern += f"([0-9]{{{fewest},{_WIDTHS[piece]}}})"
+        else:
+            words = re.split(f"{_SPACE}+", piece)
+            pattern += f"{_SPACE}+".join("".join(map(_literal_pattern, word)) for word in words)
+    return f"{_SPACE}*{pattern}{_SPACE}*"
+
+
+def _literal_pattern(character: str) -> str:
+    return _IN_PATTERNS.get(character) or "\\" * (character in ".^$*+?{}[]|()") + character
 
 
 def parse_times(text: Column, layout: str) -> Column:
-    """`strptime` for fields of full width, as microsecond timestamps; null where it fails."""
-    found = {"%Y": 1900, "%m": 1, "%d": 1, "%H": 0, "%M": 0, "%S": 0, "%f": 0}
-    fields = {name: beside(text, value) for name, value in found.items()}
-    pattern, start = "", 0
-    for piece in _pieces(layout):
-        width = _WIDTHS.get(piece, len(piece))
-        if piece in fields:
-            fields[piece] = _number_at(text, start, width)
-        pattern += "_" * width if piece in fields else like_literal(piece)
-        start += width
+    """`strptime`, as microsecond timestamps; null where it fails."""
+    kernels, pieces = parsing_kernels(text.backend), _pieces(layout)
+    pattern, names = _layout_pattern(pieces), [piece for piece in pieces if piece in _WIDTHS]
+    unless_given = {"%Y": 1900, "%m": 1, "%d": 1, "%H": 0, "%M": 0, "%S": 0, "%f": 0}
+    fields = {name: beside(text, value) for name, value in unless_given.items()}
+    groups = kernels.extract(text, pattern) if names else []
+    for name, digits in zip(names, groups, strict=True):
+        fields[name] = _fraction(digits, 6) if name == "%f" else _number(digits)
     year, month, day, *clock, micros = fields.values()
     seconds = calendar.seconds_from(calendar.days_from(year, month, day), clock)
     ticks = seconds.arithmetic("*", 10**6).arithmetic("+", micros)
-    ticks = ticks.where(text.backend.text.like(text, pattern))
-    return calendar.from_ticks(ticks, pa.timestamp("us"))
+    matched = groups[0].is_valid() if groups else kernels.matches(text, pattern)
+    return calendar.from_ticks(ticks.where(matched), pa.timestamp("us"))
 
 
 def from_iso(text: Column, to: pa.DataType) -> Column:
-    """ISO 8601 dates and times; null for other text. An offset counts if `to` has a time zone."""
-    kernels = text.backend.text
-    text = kernels.strip(text.where(text.search(_ISO)), "Z", "right")
-    days = calendar.days_from(*(_number_at(text, *span) for span in ((0, 4), (5, 2), (8, 2))))
+    """Dates, year first, and times; null for other text. An offset counts if `to` has a zone."""
+    *fields, fraction, zone = parsing_kernels(text.backend).extract(text, _ISO)
+    days = calendar.days_from(*map(_number, fields[:3]))
+    hour, minute, second = (_number(field).fill_null(0) for field in fields[3:])
+    kind = pa.timestamp("ns" if getattr(to, "unit", None) == "ns" else "us")
+    per_second = TICKS_PER_SECOND[kind.unit]
+    rest = _fraction(fraction, len(str(per_second)) - 1)
+    # 24:00:00 is the end of the day.
+    ends_day = hour.compare("==", 24) & minute.arithmetic("+", second).arithmetic(
+        "+", rest
+    ).compare("==", 0)
+    clock = [hour.where(~ends_day, 0), minute, second]
+    seconds = calendar.seconds_from(days.arithmetic("+", ends_day.cast(INT)), clock)
     if pa.types.is_date32(to):
-        return calendar.from_ticks(days, to)
-
-    rest = cut(text, 11, lengths(text))
-    plus, minus = (kernels.find(rest, sign).cast(INT) for sign in "+-")
-    zone_at = plus.where(plus.compare(">=", 0), minus.where(minus.compare(">=", 0), lengths(rest)))
-    time = cut(rest, 0, zone_at)
-    clock = [_number_at(time, start, 2).fill_null(0) for start in (0, 3, 6)]
-    seconds = calendar.seconds_from(days, clock)
-    if to.tz:
-        zone = cut(rest, zone_at, lengths(rest))
-        hours, minutes = (_number_at(zone, start, 2).fill_null(0) for start in (1, 4))
-        offset = hours.arithmetic("*", 60).arithmetic("+", minutes).arithmetic("*", 60)
-        offset = offset.where(plus.compare(">=", 0), offset.arithmetic("*", -1))
-        seconds = seconds.arithmetic("-", offset)
-    per_second = TICKS_PER_SECOND[to.unit]
-    nanos = kernels.to_integers(pad(cut(time, 9, 18), 9, "0", left=False))
+        return calendar.from_ticks(days.with_nulls_of(seconds), to)
+    if to.tz and zone.null_count < len(zone):
+        seconds = seconds.arithmetic("-", _offset(zone))
     limit = (2**63 - 1) // per_second - 1
     ticks = calendar.between(seconds, -limit, limit).arithmetic("*", per_second)
-    return calendar.from_ticks(
-        ticks.arithmetic("+", nanos.arithmetic("//", 10**9 // per_second)), to
-    )
+    return calendar.rescale(calendar.from_ticks(ticks.arithmetic("+", rest), kind), to)
+
+
+def _offset(zone: Column) -> Column:
+    """The seconds of `+02`, `+0230` or `-02:30`; 0 for null."""
+    kernels = zone.backend.text
+    number = kernels.to_integers(pad(kernels.replace(zone, ":", ""), 5, "0", left=False))
+    minutes = number.arithmetic("//", 100).arithmetic("*", 60)
+    return minutes.arithmetic("+", number.arithmetic("%", 100)).arithmetic("*", 60).fill_null(0)

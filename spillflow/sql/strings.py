@@ -1,12 +1,11 @@
 """Functions of text and of lists."""
 
-import re
-
 import pyarrow as pa
 import pyarrow.compute as pc
 from sqlglot import exp
 
-from spillflow.backend import Column
+from spillflow.backend import Column, re2
+from spillflow.backend.patterns import require_valid
 from spillflow.backend.rows import POSITION, starts_of
 from spillflow.backend.text import Side
 from spillflow.errors import ConfigError
@@ -16,6 +15,8 @@ from spillflow.sql.spelling import cut, lengths, like_literal, pad
 
 _TEXT, _INT = pa.string(), pa.int64()
 _AFFIXES = {exp.StartsWith: "{}%", exp.EndsWith: "%{}", exp.Contains: "%{}%"}
+_SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+"""Unicode's space separators, of which tab and newline are none."""
 _SIDES: dict[str, Side] = {"LEADING": "left", "TRAILING": "right"}
 
 
@@ -24,6 +25,11 @@ def _filled(scope: Scope, node: Node) -> str:
     if not text:
         raise ConfigError(f"In {shown(node.parent)}, {shown(node)} should not be empty.")
     return text
+
+
+def _position(scope: Scope, node: Node) -> Column:
+    """A position or a count of characters, held where sums of a few cannot overflow."""
+    return scope.typed(node, _INT).clip(-(2**61), 2**61)
 
 
 @handles(exp.Upper, exp.Lower)
@@ -44,7 +50,7 @@ def _length(scope: Scope, node: Node) -> Column:
 
 @handles(exp.Trim)
 def _trim(scope: Scope, node: Node) -> Column:
-    characters = _filled(scope, node.expression) if node.expression else " "
+    characters = _filled(scope, node.expression) if node.expression else _SPACES
     side = _SIDES.get(node.args.get("position"), "both")
     return scope.text.strip(scope.typed(node.this, _TEXT), characters, side)
 
@@ -52,19 +58,19 @@ def _trim(scope: Scope, node: Node) -> Column:
 @handles(exp.Substring)
 def _substring(scope: Scope, node: Node) -> Column:
     text = scope.typed(node.this, _TEXT)
-    first = scope.typed(node.args.get("start") or exp.Literal.number(1), _INT)
+    first = _position(scope, node.args.get("start") or exp.Literal.number(1))
     size = lengths(text)
     start = first.arithmetic("+", size).where(first.compare("<", 0), first.arithmetic("-", 1))
     if not node.args.get("length"):
         return cut(text, start, size)
-    count = scope.typed(node.args["length"], _INT)
+    count = _position(scope, node.args["length"])
     other, forward = start.arithmetic("+", count), count.compare(">=", 0)
     return cut(text, start.where(forward, other), other.where(forward, start))
 
 
 @handles(exp.Left, exp.Right)
 def _end(scope: Scope, node: Node) -> Column:
-    text, count = scope.typed(node.this, _TEXT), scope.typed(node.expression, _INT)
+    text, count = scope.typed(node.this, _TEXT), _position(scope, node.expression)
     size = lengths(text)
     kept = count.where(count.compare(">=", 0), size.arithmetic("+", count))
     if isinstance(node, exp.Left):
@@ -103,7 +109,7 @@ def _replace(scope: Scope, node: Node) -> Column:
 
 
 @handles(exp.StrPosition)
-def _position(scope: Scope, node: Node) -> Column:
+def _find(scope: Scope, node: Node) -> Column:
     refuse_arguments(node, "position", "occurrence")
     found = scope.text.find(scope.typed(node.this, _TEXT), _filled(scope, node.args["substr"]))
     return found.cast(_INT).arithmetic("+", 1)
@@ -140,11 +146,11 @@ def _like(scope: Scope, node: Node) -> Column:
 def _regex(scope: Scope, node: Node) -> Column:
     refuse_arguments(node, "flag", "full_match")
     pattern = scope.constant(node.expression, _TEXT)
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise ConfigError(f"The pattern of {shown(node)} is not valid: {error}.") from None
-    return scope.typed(node.this, _TEXT).search(pattern)
+    text = scope.typed(node.this, _TEXT)
+    if re2.is_valid(pattern):
+        return scope.text.search_re2(text, pattern)
+    require_valid(pattern)
+    return text.search(pattern)
 
 
 @handles(exp.Split)

@@ -1,6 +1,7 @@
 """Functions of dates, timestamps and intervals."""
 
 from collections.abc import Callable, Collection
+from typing import Literal
 
 import pyarrow as pa
 from sqlglot import exp
@@ -8,7 +9,7 @@ from sqlglot import exp
 from spillflow.backend import Column
 from spillflow.backend.types import type_name
 from spillflow.errors import ConfigError, InputError, suggest
-from spillflow.sql import calendar, spelling
+from spillflow.sql import calendar, integers, spelling
 from spillflow.sql.calendar import DAY, INT, Clock, floor_div, floor_mod, from_ticks, to_ticks
 from spillflow.sql.casts import convert, first_lost
 from spillflow.sql.scope import Node, Scope, arguments, handles, shown, wrong_type
@@ -165,16 +166,11 @@ def _interval_count(scope: Scope, node: Node) -> Column:
 def _interval(scope: Scope, node: Node) -> Column:
     count = _interval_count(scope, node)
     size = _MICROS[_unit(node.text("unit"), _MICROS)]
-    limit = 2**62 // size
+    limit = (2**63 - 1) // size
     bounded = calendar.between(count, -limit, limit)
     if bounded.null_count > count.null_count:
         raise InputError(f"{shown(node)} is too long for {first_lost(count, bounded)}.")
     return from_ticks(count.arithmetic("*", size), _SPAN)
-
-
-@handles(exp.DateAdd)
-def _date_add(scope: Scope, node: Node) -> Column:
-    return scope.value(exp.Add(this=node.this.copy(), expression=node.expression.copy()))
 
 
 def add_interval(scope: Scope, node: Node, sign: int) -> Column:
@@ -190,13 +186,23 @@ def add_interval(scope: Scope, node: Node, sign: int) -> Column:
     stamps = _as_stamps(_instants(scope, moment))
     days = calendar.days_of(stamps)
     year, month, day = calendar.civil(days)
-    step = _interval_count(scope, span).arithmetic("*", sign * _MONTHS[unit])
+    count, limit = _interval_count(scope, span), 12 * calendar.MOST_YEARS
+    step = calendar.between(count, -limit, limit).arithmetic("*", sign * _MONTHS[unit])
     months = calendar.month_number(year, month).arithmetic("+", step)
     last = calendar.month_length(months)
     moved = calendar.month_start(months).arithmetic("+", day.where(day.compare("<", last), last))
     shift = moved.arithmetic("-", days).arithmetic("-", 1)
-    ticks = shift.arithmetic("*", calendar.ticks_per_day(stamps.type))
-    return from_ticks(to_ticks(stamps).arithmetic("+", ticks), stamps.type)
+    ticks = integers.combine(shift, "*", calendar.ticks_per_day(stamps.type))
+    result = from_ticks(_add_ticks(to_ticks(stamps), 1, ticks), stamps.type)
+    return integers.checked(node, result, stamps, count)
+
+
+def _add_ticks(first: Column, sign: int, second: Column) -> Column:
+    """Null on overflow, which the extremes usually rule out."""
+    op: Literal["+", "-"] = "+" if sign > 0 else "-"
+    if sum(max(abs(end or 0) for end in side.min_max()) for side in (first, second)) < 2**63:
+        return first.arithmetic(op, second)
+    return integers.combine(first, op, second)
 
 
 def add(node: Node, left: Column, right: Column, sign: int) -> Column:
@@ -219,7 +225,7 @@ def add(node: Node, left: Column, right: Column, sign: int) -> Column:
         kind = pa.duration(both.unit)
     else:
         raise ConfigError(f"{shown(node)} cannot combine {type_name(one)} and {type_name(other)}.")
-    return from_ticks(first.arithmetic("+" if sign > 0 else "-", second), kind)
+    return integers.checked(node, from_ticks(_add_ticks(first, sign, second), kind), left, right)
 
 
 @handles(exp.LastDay)

@@ -42,7 +42,7 @@ class CpuBackend(Backend):
         return CpuColumn(values)
 
     def full(self, value: Any, rows: int, kind: pa.DataType) -> Column:
-        if value is None:
+        if value is None or (not rows and pa.types.is_nested(kind)):
             return CpuColumn(pa.nulls(rows, kind))
         return CpuColumn(pa.repeat(scalar(value, kind), rows))
 

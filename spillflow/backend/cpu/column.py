@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from spillflow.backend import get_backend
 from spillflow.backend.base import Backend
 from spillflow.backend.column import Arithmetic, Column, Comparison, Function
 from spillflow.backend.cpu.hashing import hash_bytes, hash_words
+from spillflow.backend.patterns import search_on_host
 from spillflow.backend.types import scalar
 
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "//": "divide"}
@@ -33,19 +33,18 @@ def values_of(column: Column) -> pa.Array:
     return column.values
 
 
-def search_on_host(values: pa.Array, pattern: str) -> pa.Array:
-    """`re.search` of each distinct string. Arrow's engine (RE2) reads some patterns otherwise."""
-    encoded = values.dictionary_encode()
-    find = re.compile(pattern).search
-    found = [find(text) is not None for text in encoded.dictionary.to_pylist()]
-    return pa.array(found, pa.bool_()).take(encoded.indices)
-
-
 def as_integers(values: pa.Array) -> pa.Array:
     """The integers that store booleans, dates, times and durations. Integers stay as they are."""
     if pa.types.is_temporal(values.type):
         return values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
     return values.cast(pa.int8()) if pa.types.is_boolean(values.type) else values
+
+
+def _whole_quotient(left: pa.Array, right: pa.Array) -> pa.Array:
+    """Arrow takes a quotient's digits from the types alone, and refuses those of the widest."""
+    wide, nominal = pa.decimal256(left.type.precision, 0), pa.decimal256(1, 0)
+    quotient = pc.divide(left.cast(wide), right.cast(wide).view(nominal))
+    return quotient.cast(wide, safe=False).cast(left.type, safe=False)
 
 
 class CpuColumn(Column):
@@ -99,6 +98,8 @@ class CpuColumn(Column):
 
     def arithmetic(self, op: Arithmetic, other: Any) -> Column:
         operand = self._operand(other)
+        if op == "//" and pa.types.is_decimal(self.type):
+            return CpuColumn(_whole_quotient(self.values, operand))
         if op == "%":
             whole = pc.multiply(pc.divide(self.values, operand), operand)
             return CpuColumn(pc.subtract(self.values, whole))

@@ -71,6 +71,9 @@ class CpuText(Text):
             regex += {"%": ".*", "_": "."}.get(character, rf"\x{{{ord(literal):x}}}")
         return CpuColumn(pc.match_substring_regex(values_of(column), rf"(?s)\A{regex}\z"))
 
+    def search_re2(self, column: Column, pattern: str) -> Column:
+        return CpuColumn(pc.match_substring_regex(values_of(column), pattern))
+
     def split(self, column: Column, separator: str) -> Column:
         return CpuColumn(pc.split_pattern(values_of(column), separator))
 

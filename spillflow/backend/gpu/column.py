@@ -16,7 +16,6 @@ import pylibcudf as plc
 from spillflow.backend import get_backend
 from spillflow.backend.base import Backend
 from spillflow.backend.column import Arithmetic, Column, Comparison, Function
-from spillflow.backend.cpu.column import search_on_host
 from spillflow.backend.gpu.chain import MOST_STEPS, Chain, encode_step
 from spillflow.backend.gpu.interop import (
     arrow_metadata,
@@ -27,6 +26,7 @@ from spillflow.backend.gpu.interop import (
     synchronize,
 )
 from spillflow.backend.notes import note
+from spillflow.backend.patterns import search_on_host
 from spillflow.backend.regex import for_cudf
 from spillflow.backend.storage import from_storage, storage_type, to_storage
 
@@ -247,18 +247,11 @@ class GpuColumn(Column):
     def search(self, pattern: str) -> Column:
         if self.null_count == len(self):
             return self.backend.full(None, len(self), _BOOL)
-        translated = for_cudf(pattern, ascii_only=self._is_ascii())
+        translated = for_cudf(pattern, ascii_only=is_ascii(self))
         if translated is None:
             note(f"cuDF cannot match the regex {pattern!r} as Python does, so the host matched it.")
             return upload(search_on_host(self.to_arrow().chunk(0), pattern))
-        flags = plc.strings.regex_flags.RegexFlags.DEFAULT
-        program = plc.strings.regex_program.RegexProgram.create(translated, flags)
-        return GpuColumn(plc.strings.contains.contains_re(self.device, program), _BOOL)
-
-    def _is_ascii(self) -> bool:
-        characters = GpuColumn(plc.strings.attributes.count_characters(self.device), pa.int32())
-        size = GpuColumn(plc.strings.attributes.count_bytes(self.device), pa.int32())
-        return bool(characters.sum() == size.sum())
+        return search_on_device(self, translated)
 
     def integers_to_text(self) -> Column:
         text = plc.strings.convert.convert_integers.from_integers(self.device)
@@ -306,6 +299,22 @@ class GpuColumn(Column):
 
     def lengths(self) -> Column:
         return GpuColumn(plc.lists.count_elements(self.device), pa.int32())
+
+
+def is_ascii(text: Column) -> bool:
+    """Whether each character is one byte."""
+    if text.null_count == len(text):
+        return True
+    characters = GpuColumn(plc.strings.attributes.count_characters(device_of(text)), pa.int32())
+    size = GpuColumn(plc.strings.attributes.count_bytes(device_of(text)), pa.int32())
+    return bool(characters.sum() == size.sum())
+
+
+def search_on_device(text: Column, pattern: str) -> Column:
+    """Whether a pattern in cuDF's own syntax is found in each string."""
+    flags = plc.strings.regex_flags.RegexFlags.DEFAULT
+    program = plc.strings.regex_program.RegexProgram.create(pattern, flags)
+    return GpuColumn(plc.strings.contains.contains_re(device_of(text), program), _BOOL)
 
 
 def _restore(values: pa.ChunkedArray) -> GpuColumn:

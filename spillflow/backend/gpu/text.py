@@ -8,10 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pylibcudf as plc
 
+from spillflow.backend import re2
 from spillflow.backend.column import Column
-from spillflow.backend.gpu.column import GpuColumn, device_of
+from spillflow.backend.gpu.column import GpuColumn, device_of, is_ascii, search_on_device, upload
 from spillflow.backend.gpu.interop import device_scalar, device_type
+from spillflow.backend.notes import note
 from spillflow.backend.parsing import parsing_kernels
+from spillflow.backend.regex import for_cudf
 from spillflow.backend.text import FLOAT_PATTERN, Side, Text, like_to_regex
 
 _STRING = pa.string()
@@ -55,8 +58,7 @@ class GpuText(Text):
         return _call(plc.strings.attributes.count_characters, pa.int32(), column)
 
     def change_case(self, column: Column, upper: bool) -> Column:
-        size = _call(plc.strings.attributes.count_bytes, pa.int32(), column).sum()
-        if size == self.length(column).sum():
+        if is_ascii(column):
             kernel = plc.strings.case.to_upper if upper else plc.strings.case.to_lower
             return _call(kernel, _STRING, column)
         # Beyond ASCII, libcudf's own rules turn some letters into several.
@@ -98,6 +100,16 @@ class GpuText(Text):
             return column.search(like_to_regex(pattern))
         return _call(plc.strings.contains.like, pa.bool_(), column, pattern, "\\")
 
+    def search_re2(self, column: Column, pattern: str) -> Column:
+        if column.null_count == len(column):
+            return column.backend.full(None, len(column), pa.bool_())
+        ascii_only = is_ascii(column)
+        translated = re2.to_python(pattern, ascii_only)
+        if translated is None or (translated := for_cudf(translated, ascii_only)) is None:
+            note(f"cuDF cannot match the regex {pattern!r} as DuckDB does, so the host matched it.")
+            return upload(pc.match_substring_regex(column.to_arrow(), pattern))
+        return search_on_device(column, translated)
+
     def split(self, column: Column, separator: str) -> Column:
         kernel = plc.strings.split.split.split_record
         return _call(kernel, pa.list_(_STRING), column, _text(separator), -1)
@@ -109,6 +121,5 @@ class GpuText(Text):
 
     def to_floats(self, column: Column) -> Column:
         # libcudf's own conversion can be off in the last bit.
-        kernels = parsing_kernels(column.backend)
         numerals = column.where(column.search(rf"\A{FLOAT_PATTERN}\Z")) if len(column) else column
-        return kernels.parse(numerals, pa.float64())
+        return parsing_kernels(column.backend).parse(numerals, pa.float64())

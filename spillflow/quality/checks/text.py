@@ -2,7 +2,6 @@
 
 import datetime as dt
 import json
-import re
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -11,9 +10,11 @@ import pyarrow as pa
 
 from spillflow.backend import Column, Frame
 from spillflow.backend.notes import note
+from spillflow.backend.patterns import require_valid
 from spillflow.backend.types import is_number, type_name
 from spillflow.errors import ConfigError, SpillflowError, at
 from spillflow.quality.base import evaluates
+from spillflow.quality.checks.json_schema import validator_of
 from spillflow.quality.checks.single import beyond_bounds
 from spillflow.quality.rows import RowCheck, any_of
 from spillflow.quality.values import Threshold, to_python
@@ -84,11 +85,9 @@ class MatchRegex(_Spelled):
         super().bind(schema)
         key = "regex" if "regex" in self.kwargs else "regex_list"
         self._patterns = [self.kwargs[key]] if key == "regex" else list(self.kwargs[key])
-        for pattern in self._patterns:
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise ConfigError(f"{pattern!r} is no regex: {error}.", ("kwargs", key)) from None
+        with at("kwargs", key):
+            for pattern in self._patterns:
+                require_valid(pattern)
 
     def _found(self, view: View) -> list[Column]:
         text = self.text(view)
@@ -143,6 +142,8 @@ class _Parsed(RowCheck):
         for text in distinct.to_list():
             try:
                 parse(text)
+            except SpillflowError:
+                raise
             except (ValueError, ArithmeticError, RecursionError):
                 rejected.append(text)
         return view[self.column].is_in(pa.array(rejected, pa.string())) if rejected else None
@@ -176,17 +177,13 @@ class MatchJsonSchema(_Parsed):
             raise ConfigError(problem, ("kwargs", "json_schema")) from None
 
     def parser(self) -> Callable[[str], Any]:
-        import jsonschema
-        from referencing import Registry
         from referencing.exceptions import Unresolvable
 
-        document = self.kwargs["json_schema"]
-        # An empty registry keeps workers from fetching whatever a `$ref` names.
-        validator = jsonschema.validators.validator_for(document)(document, registry=Registry())
+        is_valid = validator_of(self.kwargs["json_schema"])
 
         def parse(text: str) -> None:
             try:
-                if not validator.is_valid(json.loads(text)):
+                if not is_valid(json.loads(text)):
                     raise ValueError(text)
             except Unresolvable as error:
                 raise SpillflowError(

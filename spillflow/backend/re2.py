@@ -1,0 +1,75 @@
+"""Patterns in the syntax of RE2, which is DuckDB's engine and Arrow's.
+
+Unlike Python's, its `\\d`, `\\w`, `\\s` and `\\b` are ASCII, and its `$` is the very end.
+"""
+
+import functools
+import re
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spillflow.backend.regex import python_class
+
+_TOKEN = re.compile(
+    r"""
+    (?P<group> \( (?: \?: | \?P?<\w+> | (?!\?) ) )
+    | (?P<same> [)|*+?] | \{ (?:0|[1-9][0-9]*) (?: , (?:0|[1-9][0-9]*)? )? \} )
+    | (?P<start> \^ | \\A )
+    | (?P<end> \$ | \\z )
+    | (?P<character>
+        \[ \^?+ \]?+ (?: \[:\^?[a-z]+:\] | \\. | [^]\\] )*+ \]
+        | \\[pPx] \{ [^}]* \} | \\[pP]. | \\x.. | \\[0-7]{1,3} | \\[^bBCQE] | [^\\(\[] )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_FLAGS = re.compile(r"(?:\(\?[is]+\))*")
+
+
+def is_valid(pattern: str) -> bool:
+    """Whether RE2 takes the pattern."""
+    try:
+        pc.match_substring_regex(pa.array([""]), pattern)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+@functools.lru_cache(maxsize=256)
+def to_python(pattern: str, ascii_only: bool = False) -> str | None:
+    """A valid pattern in Python's syntax, or `None` if it has more than the common constructs.
+
+    With `ascii_only` the result is right for ASCII text alone.
+    """
+    flags = match[0] if (match := _FLAGS.match(pattern)) else ""
+    written, position = "", len(flags)
+    while position < len(pattern):
+        if (token := _TOKEN.match(pattern, position)) is None:
+            return None
+        if token.lastgroup == "character":
+            written += _class(flags, token[0], ascii_only)
+        else:
+            spellings = {"group": "(?:", "start": r"(?:\A)", "end": r"(?:\Z)"}
+            written += spellings.get(str(token.lastgroup), token[0])
+        position = token.end()
+    return written
+
+
+@functools.cache
+def _alphabet(ascii_only: bool) -> pa.Array:
+    points = range(128 if ascii_only else sys.maxunicode + 1)
+    return pa.array([chr(point).encode(errors="surrogatepass") for point in points]).view(
+        pa.string()
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _class(flags: str, item: str, ascii_only: bool) -> str:
+    """The code points for which RE2 itself finds a single-character item."""
+    if len(item) == 1 and item != "." and "i" not in flags:
+        return re.escape(item)
+    found = pc.match_substring_regex(_alphabet(ascii_only), flags + item)
+    edges = np.flatnonzero(np.diff(found.to_numpy(zero_copy_only=False), prepend=0, append=0))
+    return python_class(edges.reshape(-1, 2).tolist())

@@ -1,0 +1,140 @@
+"""Where an expression may differ from DuckDB's. `docs/steps.md` tells users of each."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What an engine gave for a row, in place of a value."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row on which the two differ. `inputs` holds each column's type and plain value."""
+
+    text: str
+    inputs: list[tuple[pa.DataType, Any]]
+    ours: Any
+    theirs: Any
+
+    def has(self, pattern):
+        return re.search(pattern, self.text) is not None
+
+    def given(self, is_kind, test=lambda _: True):
+        return any(is_kind(k) and value is not None and test(value) for k, value in self.inputs)
+
+    def we_fail_with(self, pattern):
+        return isinstance(self.ours, Failure) and re.search(pattern, self.ours.message)
+
+    @property
+    def they_fail(self):
+        return isinstance(self.theirs, Failure)
+
+
+def _in_unit(unit):
+    return lambda kind: pa.types.is_timestamp(kind) and kind.unit == unit
+
+
+def results_are_wider(case):
+    """DuckDB overflows in its operands' own type."""
+    arithmetic = case.has(r"^-|^abs|^round|^[\w().:-]+ [-+*%] [\w().:-]+$")
+    return case.they_fail and arithmetic and isinstance(case.ours, int | Decimal)
+
+
+def whole_results_end_at_64_bits(case):
+    """DuckDB takes a signed and an unsigned integer to 128 bits."""
+    return case.we_fail_with("overflows int64") and not -(2**63) <= case.theirs < 2**63
+
+
+def a_float_divided_by_zero_is_infinite(case):
+    return case.they_fail and case.has("//") and isinstance(case.ours, float)
+
+
+def decimals_keep_their_places(case):
+    """Where 38 digits do not hold both operands, DuckDB drops places or takes to floats."""
+    kinds = [kind for kind, _ in case.inputs if pa.types.is_decimal(kind)]
+    mixes = case.has(
+        r"coalesce|ifnull|if\(|case|greatest|least| [-+%<>=] |<>|<=|>=|distinct|between| in "
+    )
+    return mixes and any(kind.precision == 38 for kind in kinds) and not _same_decimals(case)
+
+
+def _same_decimals(case):
+    return len({kind for kind, _ in case.inputs}) == 1 and not case.has(r"\b\d")
+
+
+def positions_may_be_huge(case):
+    """DuckDB refuses those beyond 32 bits."""
+    huge = case.given(pa.types.is_integer, lambda n: abs(n) >= 2**31) or case.has(r"\d{10}")
+    return huge and case.has("^(substring|left|right)") and case.they_fail
+
+
+def nanoseconds_count(case):
+    """DuckDB cuts them toward 1970, which puts the last nanosecond of 1969 in 1970."""
+    return case.given(_in_unit("ns"), lambda ticks: ticks % 1000) and not case.has("::timestamp")
+
+
+def nanoseconds_span_584_years(case):
+    """Arithmetic stays in the finest unit, where DuckDB goes to microseconds."""
+    has_ns = any(_in_unit("ns")(kind) for kind, _ in case.inputs)
+    return has_ns and case.we_fail_with(r"(timestamp|duration)\[ns")
+
+
+def duckdb_lacks_the_function_for_the_unit(case):
+    """It takes milliseconds to nanoseconds, which overflow, and has no `epoch_ms` for either."""
+    far = case.given(_in_unit("ms"), lambda ticks: abs(ticks) >= 2**63)
+    other_unit = case.given(_in_unit("ms")) or case.given(_in_unit("ns"))
+    return case.they_fail and (far or (case.has("epoch_ms") and other_unit))
+
+
+def intervals_are_counted_exactly(case):
+    """DuckDB takes the count through a float, and holds days and months in 32 bits."""
+    huge = case.given(pa.types.is_integer, lambda n: abs(n) >= 2**27) or case.has(r"\d{10}")
+    if not (huge and case.has("interval")):
+        return False
+    if isinstance(case.ours, int) and isinstance(case.theirs, int):
+        return abs(case.ours - case.theirs) < abs(case.theirs) * 1e-15
+    return case.ours is None or case.theirs is None
+
+
+def there_is_a_year_0(case):
+    return isinstance(case.theirs, bytes) and b"(BC)" in case.theirs
+
+
+def dates_may_have_spaces_around_them(case):
+    return case.given(pa.types.is_string, lambda text: text.endswith(b" ")) and case.theirs is None
+
+
+def a_year_in_a_cast_has_four_digits(case):
+    """DuckDB reads 1/2/24 as a day in the year 1."""
+    short = case.given(pa.types.is_string, lambda text: re.match(rb"-?\d{1,3}[-/]|-\d+-", text))
+    return short and case.has(r"try_cast\(\w+ as (date|timestamp)") and case.ours is None
+
+
+def zero_has_no_sign(case):
+    """DuckDB does not cast '-0.0' to an unsigned integer."""
+    return case.given(pa.types.is_string, lambda text: text.startswith(b"-0")) and case.ours == 0
+
+
+DEPARTURES = [
+    results_are_wider,
+    whole_results_end_at_64_bits,
+    a_float_divided_by_zero_is_infinite,
+    decimals_keep_their_places,
+    positions_may_be_huge,
+    nanoseconds_count,
+    nanoseconds_span_584_years,
+    duckdb_lacks_the_function_for_the_unit,
+    intervals_are_counted_exactly,
+    there_is_a_year_0,
+    dates_may_have_spaces_around_them,
+    a_year_in_a_cast_has_four_digits,
+    zero_has_no_sign,
+]
