@@ -5,15 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from prefect.artifacts import create_markdown_artifact
 
-from spillflow.config.secrets import redact
-from spillflow.quality.gate import GateReport
+from spillflow.quality.gate import GateReport, describe_counts
+from spillflow.report.markdown import as_text
 from spillflow.report.summary import Summary
-
-
-def as_text(value: str) -> str:
-    """Markdown that shows `value` as it is, on one line: no markup, link or table cell starts."""
-    line = " ".join(redact(value).splitlines())
-    return re.sub(r"[^\w ]|_", lambda character: f"&#{ord(character[0])};", line)
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -34,18 +28,16 @@ def show_facts(name: str, kind: str, facts: Iterable[tuple[str, str]]) -> None:
 
 def show_summary(summary: Summary) -> None:
     """The summary, and the timings if anything ran."""
-    warnings = [("Warning", warning) for warning in summary.warnings]
-    show_facts(summary.name, "summary", [("Status", summary.status), *summary.facts(), *warnings])
+    notes = [("Note", warning) for warning in summary.warnings]
+    show_facts(summary.name, "summary", [("Status", summary.status), *summary.facts(), *notes])
     if summary.timings:
         timings = ((stage, f"{seconds:.2f} s") for stage, seconds in summary.timings.items())
         show_facts(summary.name, "timings", timings)
 
 
 def show_quality(name: str, gate: GateReport) -> None:
-    """Each expectation's outcome, failures first."""
+    """The counts, and each expectation's outcome, gravest first."""
     if gate.outcomes:
-        rows = (
-            ["passed" if each.success else "FAILED", each.expectation, each.finding]
-            for each in sorted(gate.outcomes, key=lambda each: each.success)
-        )
-        _show(name, "quality", _table(["Result", "Expectation", "Finding"], rows))
+        counts = f"{describe_counts(gate.counts)}. Rows quarantined: {gate.set_aside:,}."
+        rows = ([each.status, each.expectation, each.finding] for each in gate.gravest_first())
+        _show(name, "quality", f"{counts}\n\n{_table(['Result', 'Expectation', 'Finding'], rows)}")

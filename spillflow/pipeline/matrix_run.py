@@ -100,7 +100,7 @@ class MatrixRun(BaseRun):
         return Written(files, Counter())
 
     def nodes(self) -> Iterator[Node]:
-        return matrix_nodes(self.plan, self.program)
+        return matrix_nodes(self.plan, self.program, self.gate)
 
     def _drop_data(self) -> None:
         self._sources, self._exported = {}, {}

@@ -71,7 +71,6 @@ class Run(BaseRun):
             )
             self._further = {name: each.open(self.executor) for name, each in plan.further.items()}
             self.record.rows_in = sum(opened.file_rows) + opened.malformed_rows
-            self.record.malformed = opened.malformed_rows
             for guess in opened.guesses:
                 self.reporter.say(guess)
             schema = opened.source_schema

@@ -1,27 +1,48 @@
-"""Great Expectations' own site, built from a run's saved results."""
+"""Great Expectations' own site, built from a run's saved results and its gate's report."""
 
 import html
 import re
+import string
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from spillflow import telemetry
+from spillflow.config.secrets import redact
 from spillflow.quality.base import Verdict
 from spillflow.quality.findings import finding
-from spillflow.quality.results import load_results
+from spillflow.quality.gate import GateReport, Outcome
+from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE, load_results
 
 DATA_DOCS_FOLDER = "data_docs"
 
-# Great Expectations escapes values in some parts of a page and not in others. So it is given
-# noncharacters in place of markup, and the finished pages get the entities.
-_MARKUP = "<>&\"'"
-_HIDE = {ord(character): 0xFDD0 + i for i, character in enumerate(_MARKUP)}
-_REVEAL = {stand_in: html.escape(chr(point)) for point, stand_in in _HIDE.items()}
+# Great Expectations escapes text in some parts of a page, and in others reads it as HTML, Markdown
+# or a template. So it is given Unicode's 32 noncharacters in place of ASCII's 32 punctuation marks,
+# and the finished pages get the marks back, escaped. Values keep the marks that it has to parse.
+_STAND_INS = {mark: chr(0xFDD0 + i) for i, mark in enumerate(string.punctuation)}
+_RESERVED = dict.fromkeys(_STAND_INS.values(), "\N{REPLACEMENT CHARACTER}")
+_HIDE_IN_PROSE = str.maketrans(_RESERVED | _STAND_INS)
+_HIDE_IN_VALUES = str.maketrans(_RESERVED | {mark: _STAND_INS[mark] for mark in "<>&\"'$"})
+_REVEAL = str.maketrans({stand_in: html.escape(mark) for mark, stand_in in _STAND_INS.items()})
+_COMPARISONS = ("<", "<=", ">", ">=")
+
+_RENDERERS = "spillflow.quality.data_docs_renderers"
+_RESULTS_RENDERER = {
+    "module_name": _RENDERERS,
+    "class_name": "PageRenderer",
+    "column_section_renderer": {
+        "class_name": "ValidationResultsColumnSectionRenderer",
+        "table_renderer": {"module_name": _RENDERERS, "class_name": "TableRenderer"},
+    },
+}
 
 
-def build_data_docs(results: Mapping[str, Path], site: Path) -> None:
-    """A page for each file of results and for its suite, under the name that `results` gives it."""
+def build_data_docs(name: str, files: Mapping[str, Path], gate: GateReport, site: Path) -> None:
+    """One page of results with a row for each of the gate's outcomes, and one of their suite.
+
+    `files` has the run's files of results, by name.
+    """
     telemetry.turn_off()
     import great_expectations as gx
     from great_expectations.core.run_identifier import RunIdentifier
@@ -29,26 +50,27 @@ def build_data_docs(results: Mapping[str, Path], site: Path) -> None:
     from great_expectations.data_context.types import resource_identifiers as identifiers
 
     store = {"class_name": "TupleFilesystemStoreBackend", "base_directory": str(site.absolute())}
-    builder = {"class_name": "SiteBuilder", "show_how_to_buttons": False, "store_backend": store}
+    builder = {
+        "class_name": "SiteBuilder",
+        "show_how_to_buttons": False,
+        "store_backend": store,
+        "site_section_builders": {"validations": {"renderer": _RESULTS_RENDERER}},
+    }
     config = base.DataContextConfig(
         store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
         data_docs_sites={"spillflow": builder},
         analytics_enabled=False,
     )
     context: Any = gx.get_context(project_config=config, mode="ephemeral")
-    for name, path in results.items():
-        result = load_results(path)
-        # The name becomes a file's, and a dot in it a folder.
-        result.suite_name = name = re.sub(r"[^\w-]+", "-", name)
-        for each in result.results:
-            each.result = _hidden(_renderable(each.result))
-            each.expectation_config.kwargs.update(_hidden(each.expectation_config.kwargs))
-        expectations = [each.expectation_config for each in result.results]
-        context.suites.add(gx.ExpectationSuite(name, expectations))
-        run = RunIdentifier(**result.meta["run_id"])
-        suite = identifiers.ExpectationSuiteIdentifier(name)
-        key = identifiers.ValidationResultIdentifier(suite, run, "all-rows")
-        context.validation_results_store.set(key, result)
+    result = _suite_result(files, gate)
+    # The name becomes a file's, and a dot in it a folder.
+    result.suite_name = name = re.sub(r"[^\w-]+", "-", name)
+    expectations = [each.expectation_config for each in result.results]
+    context.suites.add(gx.ExpectationSuite(name, expectations))
+    run = RunIdentifier(**result.meta["run_id"])
+    suite = identifiers.ExpectationSuiteIdentifier(name)
+    key = identifiers.ValidationResultIdentifier(suite, run, "all-rows")
+    context.validation_results_store.set(key, result)
     context.build_data_docs()
     pages = {page: page.read_text("utf-8") for page in site.rglob("*.html")}
     for page, text in pages.items():
@@ -59,12 +81,64 @@ def build_data_docs(results: Mapping[str, Path], site: Path) -> None:
             asset.unlink()
 
 
-def _hidden(value: Any) -> Any:
+def _suite_result(files: Mapping[str, Path], gate: GateReport) -> Any:
+    """The source's and the output's results as one, judged as the gate judged them."""
+    places = {False: RESULTS_FILE, True: OUTPUT_RESULTS_FILE}
+    saved = {side: load_results(files[file]) for side, file in places.items() if file in files}
+    rows = {side: deque(saved[side].results if side in saved else ()) for side in places}
+    suite, total = next(iter(saved.values())), len(gate.outcomes)
+    suite.results = [
+        _shown(rows[o.of_output].popleft() if rows[o.of_output] else _result_of_limit(o), o)
+        for o in gate.outcomes
+    ]
+    suite.success = "failed" not in gate.counts
+    suite.statistics = {
+        "evaluated_expectations": total,
+        "successful_expectations": gate.met,
+        "unsuccessful_expectations": total - gate.met,
+        "success_percent": gate.met / total * 100,
+    }
+    unmet = [[f"Status: {status}", n] for status, n in gate.counts.items() if status != "passed"]
+    suite.meta["counts"] = [*unmet, ["Rows Quarantined", f"{gate.set_aside:,}"]]
+    return suite
+
+
+def _result_of_limit(outcome: Outcome) -> Any:
+    """`max_quarantined` is the gate's own check, so no file has its result."""
+    from great_expectations.core import ExpectationValidationResult
+    from great_expectations.expectations.core.expect_table_row_count_to_be_between import (
+        ExpectTableRowCountToBeBetween,
+    )
+
+    expectation = ExpectTableRowCountToBeBetween(description=outcome.expectation)
+    return ExpectationValidationResult(
+        success=outcome.success,
+        expectation_config=expectation.configuration,
+        result={"observed_value": outcome.finding.partition("\n")[0]},
+    )
+
+
+def _shown(result: Any, outcome: Outcome) -> Any:
+    result.success = outcome.status == "passed"
+    result.meta = {"status": outcome.status + " (output)" * outcome.of_output}
+    result.result = _hidden(_renderable(result.result), _HIDE_IN_VALUES)
+    config = result.expectation_config
+    config.kwargs.update(_hidden(config.kwargs, _HIDE_IN_VALUES))
+    config.description = _hidden(config.description, _HIDE_IN_PROSE)
+    config.notes = _hidden(config.notes, _HIDE_IN_PROSE)
+    config.meta = {}
+    return result
+
+
+def _hidden(value: Any, table: Mapping[int, str]) -> Any:
     if isinstance(value, dict):
-        return {_hidden(k): v if k == "operator" else _hidden(v) for k, v in value.items()}
+        return {
+            _hidden(k, table): v if k == "operator" and v in _COMPARISONS else _hidden(v, table)
+            for k, v in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [_hidden(item) for item in value]
-    return value.translate(_HIDE) if isinstance(value, str) else value
+        return [_hidden(item, table) for item in value]
+    return redact(value).translate(table) if isinstance(value, str) else value
 
 
 def _renderable(result: dict[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """The gate: measures, and then fails, quarantines or warns."""
 
 import shutil
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel
 
@@ -27,6 +28,9 @@ SIDE = "side"
 NUMBERS = "numbers"
 """Under a stage's folder, the quarantined rows' numbers."""
 
+Status = Literal["failed", "quarantined", "warning", "info", "passed"]
+_STATUSES: tuple[Status, ...] = get_args(Status)
+
 
 class Outcome(BaseModel):
     """How one expectation fared. A `blocking` one keeps the run from publishing."""
@@ -39,14 +43,47 @@ class Outcome(BaseModel):
     quarantines: bool = False
     """Whether its unexpected rows are set aside."""
     examples: list[str] = []
+    of_output: bool = False
+
+    @property
+    def status(self) -> Status:
+        """What came of it. Rows are set aside even where `mostly` tolerates that many."""
+        if self.blocking:
+            return "failed"
+        if self.quarantines:
+            return "quarantined"
+        if self.success:
+            return "passed"
+        return "info" if self.severity == "info" else "warning"
 
 
 class GateReport(BaseModel):
-    """How a whole suite fared."""
+    """How a whole suite fared. Every page and message takes its statuses and counts from here."""
 
     outcomes: list[Outcome] = []
     quarantined: int = 0
+    """The rows that expectations took out."""
+    malformed: int = 0
     remarks: list[str] = []
+
+    @property
+    def set_aside(self) -> int:
+        """All quarantined rows, those that could not be read included."""
+        return self.quarantined + self.malformed
+
+    @property
+    def counts(self) -> dict[Status, int]:
+        """How many expectations have each status that occurs, gravest first."""
+        return dict(Counter(each.status for each in self.gravest_first()))
+
+    @property
+    def met(self) -> int:
+        """How many expectations passed."""
+        return self.counts.get("passed", 0)
+
+    def gravest_first(self) -> list[Outcome]:
+        """The outcomes, from those that closed the gate to those that passed."""
+        return sorted(self.outcomes, key=lambda each: _STATUSES.index(each.status))
 
     def enforce(self) -> None:
         """Raises `QualityError` if the gate is closed."""
@@ -57,14 +94,22 @@ class GateReport(BaseModel):
             )
 
     def warnings(self) -> list[str]:
-        """The remarks, and a line for each expectation that failed without closing the gate."""
-        failed = (each for each in self.outcomes if not each.success and not each.blocking)
-        return [*self.remarks, *(f"Failed {each.expectation}: {each.finding}" for each in failed)]
+        """The remarks, and a line for each expectation that neither passed nor closed the gate."""
+        unmet = (each for each in self.outcomes if each.status not in ("passed", "failed"))
+        return [*self.remarks, *(f"[{o.status}] {o.expectation}: {o.finding}" for o in unmet)]
 
-    def extended(self, later: "GateReport") -> "GateReport":
-        """With the outcomes of `later` in place of any that have the same names."""
-        by_name = {each.expectation: each for each in (*self.outcomes, *later.outcomes)}
-        return self.model_copy(update={"outcomes": list(by_name.values())})
+    def extended(self, output: "GateReport") -> "GateReport":
+        """With the outcomes of the output's gate, in place of an earlier attempt's."""
+        outcomes = [each for each in self.outcomes if not each.of_output]
+        outcomes += [each.model_copy(update={"of_output": True}) for each in output.outcomes]
+        return self.model_copy(update={"outcomes": outcomes})
+
+
+def describe_counts(counts: Mapping[Status, int]) -> str:
+    """`GateReport.counts` in words: `2 of 4 expectations met (1 quarantined, 1 info)`."""
+    others = ", ".join(f"{n} {status}" for status, n in counts.items() if status != "passed")
+    met = f"{counts.get('passed', 0)} of {sum(counts.values())} expectations met"
+    return f"{met} ({others})" if others else met
 
 
 @dataclass(frozen=True)
@@ -81,7 +126,7 @@ class Gate:
         self, table: Table, origins: Origins, malformed: int, last: Path | None, folder: Path
     ) -> GateReport:
         """`last` has the side files of the last published run."""
-        side, report = folder / SIDE, GateReport()
+        side, report = folder / SIDE, GateReport(malformed=malformed)
         side.mkdir(parents=True, exist_ok=True)
         rules = [rule for rule in self.rules if not rule.of_output]
         rules += self._drift_rules(table, last, folder / "last", report)
@@ -102,11 +147,13 @@ class Gate:
             for (rule, verdict), outcome in zip(judged, report.outcomes, strict=True)
             if verdict.marker is not None
         ]
-        closed = any(outcome.blocking for outcome in report.outcomes)
-        if any(each.takes_out for each in broken) and not closed:
+        if any(outcome.blocking for outcome in report.outcomes):
+            for outcome in report.outcomes:
+                outcome.quarantines = False  # a closed gate sets nothing aside
+        elif any(each.takes_out for each in broken):
             folders = side / QUARANTINE_FOLDER, folder / NUMBERS
             report.quarantined = quarantine(broken, examiner, origins, *folders)
-        self._limit(report, report.quarantined + malformed, origins.rows + malformed)
+        self._limit(report, origins.rows + malformed)
         return report
 
     @property
@@ -144,8 +191,8 @@ class Gate:
             )
         return [rule for rule in rules if rule is not None]
 
-    def _limit(self, report: GateReport, set_aside: int, read: int) -> None:
-        most = self.config.max_quarantined
+    def _limit(self, report: GateReport, read: int) -> None:
+        most, set_aside = self.config.max_quarantined, report.set_aside
         if most is not None and set_aside and set_aside / read > most:
             share = f"{set_aside:,} of {read:,} rows ({set_aside / read:.2%}) were set aside"
             causes = [f"    {o.expectation}: {o.finding}" for o in report.outcomes if o.quarantines]

@@ -18,6 +18,18 @@ def _last_names(paths: Sequence[str]) -> str:
     return ", ".join(shown(path).rstrip("/").rpartition("/")[2] for path in paths)
 
 
+def _source_checks(gate: GateReport, mode: str) -> Node:
+    """Those that were evaluated: not a drift check with nothing to compare with, for one."""
+    count = sum(not each.of_output for each in gate.outcomes)
+    detail = f"on failure: {mode}" if count else "none checked"
+    return Node("validate", _counted(count, "expectation"), detail)
+
+
+def _output_checks(gate: GateReport) -> Iterator[Node]:
+    if count := sum(each.of_output for each in gate.outcomes):
+        yield Node("transform", _counted(count, "expectation"), "of the output")
+
+
 def table_nodes(plan: Plan, work: Work, gate: GateReport) -> Iterator[Node]:
     """The graph of a pipeline over tables."""
     config, scan = plan.config, plan.scan
@@ -26,34 +38,30 @@ def table_nodes(plan: Plan, work: Work, gate: GateReport) -> Iterator[Node]:
     yield Node("ingest", _last_names(config.source.paths), size)
     for name, further in plan.further.items():
         yield Node("ingest", name, _counted(len(further.files), f"{further.format} file"))
-    of_output = sum(rule.of_output for rule in work.rules)
-    checks = len(work.rules) - of_output + len(work.drifts)
-    mode = f"on failure: {config.validation.on_failure}" if checks else ""
-    yield Node("validate", _counted(checks, "expectation"), mode)
-    if gate.quarantined:
-        yield Node("validate", "quarantine", f"{_counted(gate.quarantined, 'row')} set aside")
+    yield _source_checks(gate, config.validation.on_failure)
+    if gate.set_aside:
+        malformed = f", {gate.malformed:,} of them malformed" if gate.malformed else ""
+        detail = f"{_counted(gate.set_aside, 'row')} set aside{malformed}"
+        yield Node("validate", "quarantine", detail)
     for line in work.program.describe() or ["no steps"]:
         op, _, columns = line.partition(": ")
         yield Node("transform", op, columns)
-    if of_output:
-        yield Node("transform", _counted(of_output, "expectation"), "of the output")
+    yield from _output_checks(gate)
     columns = _counted(len(work.program.schema), "column")
     detail = f"{config.export.mode}, {config.export.format}, {columns}"
     yield Node("export", _last_names([config.export.path]), detail)
 
 
-def matrix_nodes(plan: MatrixPlan, program: Program) -> Iterator[Node]:
+def matrix_nodes(plan: MatrixPlan, program: Program, gate: GateReport) -> Iterator[Node]:
     """The graph of a pipeline over arrays."""
-    gate, export = plan.config.validation, plan.config.export
+    export = plan.config.export
     for name, source in plan.sources.items():
         yield Node("ingest", name, f"{source.spec}, {source.kind}")
-    mode = f"on failure: {gate.on_failure}" if gate.checks else ""
-    yield Node("validate", _counted(len(gate.checks), "check"), mode)
+    yield _source_checks(gate, plan.config.validation.on_failure)
     for each in program.assignments:
         yield Node("transform", "matrix", each.describe())
     if not program.assignments:
         yield Node("transform", "no steps", "")
-    if gate.output.checks:
-        yield Node("transform", _counted(len(gate.output.checks), "check"), "of the output")
+    yield from _output_checks(gate)
     files = ", ".join(f"{name}.{export.format}" for name in program.exported)
     yield Node("export", _last_names([export.path]), files)

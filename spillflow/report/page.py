@@ -89,8 +89,7 @@ def _template() -> jinja2.Template:
 def render_report(run: RunFacts) -> str:
     """Names and values from the data are escaped wherever they appear."""
     seconds = max([0.01, *(span.end for span in run.spans)])
-    outcomes = run.gate.outcomes
-    notable = [each for each in outcomes if not each.success or each.quarantines]
+    outcomes = run.gate.gravest_first()
     return _template().render(
         run=run,
         release=__version__,
@@ -98,7 +97,6 @@ def render_report(run: RunFacts) -> str:
         ticks=charts.time_ticks(seconds),
         panels=charts.memory_panels(run.memory, seconds),
         states={span.stage: "failed" if span.failed else "done" for span in run.spans},
-        notable=sorted(notable, key=lambda each: (not each.blocking, each.success)),
-        passed=[each for each in outcomes if each.success and not each.quarantines],
-        met=sum(each.success for each in outcomes),
+        notable=[each for each in outcomes if each.status != "passed"],
+        passed=[each for each in outcomes if each.status == "passed"],
     )

@@ -28,10 +28,8 @@ if TYPE_CHECKING:
 
 REPORT_FILE = "report.html"
 FAILED_FOLDER = "failed"
-_KEPT_OF_A_FAILURE = (
-    *(RESULTS_FILE, OUTPUT_RESULTS_FILE, PROFILE_FILE),
-    *(f"{QUARANTINE_FOLDER}/", f"{MALFORMED_FOLDER}/"),
-)
+FAILURES_FOLDER = "failures"
+MOST_FAILURES_KEPT = 20
 
 
 class Record:
@@ -47,7 +45,6 @@ class Record:
         self.workers: dict[str, dict[str, float]] = {}
         self.traffic: Traffic | None = None
         self.rows_in: int | None = None
-        self.malformed = 0
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -84,19 +81,31 @@ class Record:
         return None
 
     def failed(self, run: BaseRun, error: Exception, results: Mapping[str, Path]) -> None:
-        """Leaves the results and reports beside the output, and has `error` say where."""
-        folder = run.plan.destination.home / FAILED_FOLDER
+        """Leaves the results and reports beside the output, and has `error` say where.
+
+        They go in a folder of this run's own. `FAILED_FOLDER` mirrors that until the next run
+        ends, and alone has the rows that were set aside, which may be many.
+        """
+        home = run.plan.destination.home
+        latest = home / FAILED_FOLDER
+        folder = home / FAILURES_FOLDER / f"{self._started:%Y%m%dT%H%M%S.%f}Z"
         with _warning_instead_of_error(run):
-            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(latest, ignore_errors=True)
+            for old in sorted(folder.parent.glob("*Z"), reverse=True)[MOST_FAILURES_KEPT - 1 :]:
+                shutil.rmtree(old, ignore_errors=True)
             for name, path in results.items():
-                if name.startswith(_KEPT_OF_A_FAILURE):
+                if name in (RESULTS_FILE, OUTPUT_RESULTS_FILE, PROFILE_FILE):
                     link_or_copy(path, folder / name)
+                elif name.startswith((f"{QUARANTINE_FOLDER}/", f"{MALFORMED_FOLDER}/")):
+                    link_or_copy(path, latest / name)
             ours = isinstance(error, SpillflowError)
             self._write(run, folder, results, None, str(error) if ours else repr(error))
             where = f"The report is {folder / REPORT_FILE}"
             if (folder / DATA_DOCS_FOLDER).exists():
                 where += ", with the results and Data Docs beside it"
             _append(error, where + ".")
+            for name, path in files_under(folder).items():
+                link_or_copy(path, latest / name)
 
     def _write(
         self,
@@ -109,10 +118,9 @@ class Record:
         self.stop()
         name, site = run.plan.pipeline.config.name, folder / DATA_DOCS_FOLDER
         folder.mkdir(parents=True, exist_ok=True)
-        titles = {RESULTS_FILE: name, OUTPUT_RESULTS_FILE: f"{name} output"}
-        if suites := {title: results[file] for file, title in titles.items() if file in results}:
+        if run.gate.outcomes and results.keys() & {RESULTS_FILE, OUTPUT_RESULTS_FILE}:
             with _warning_instead_of_error(run):
-                build_data_docs(suites, site)
+                build_data_docs(name, results, run.gate, site)
         failures = set(run.gate.warnings()) - set(run.gate.remarks)
         checked = bool(run.gate.outcomes) or "validate" in run.timings
         facts = RunFacts(
@@ -129,7 +137,7 @@ class Record:
             traffic=self.traffic,
             spill=run.spill,
             rows_in=self.rows_in,
-            rows_set_aside=run.gate.quarantined + self.malformed if checked else None,
+            rows_set_aside=run.gate.set_aside if checked else None,
             rows_out=manifest.rows.written if manifest else None,
             gate=run.gate,
             warnings=[note for note in run.notes if note not in failures],

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from spillflow.publish.manifest import SIDE_FOLDER, Manifest, RowCounts
+from spillflow.quality.gate import Status, describe_counts
 from spillflow.report.traffic import Traffic
 
 if TYPE_CHECKING:
@@ -35,6 +36,9 @@ class Summary(BaseModel):
     resumed: list[str] = []
     expectations: int = 0
     expectations_failed: int = 0
+    """By Great Expectations' verdict, for which `mostly` can excuse quarantined rows."""
+    statuses: dict[Status, int] = {}
+    """How many expectations were `passed`, `info`, `warning` or `quarantined`."""
     unseen: dict[str, float] = {}
     warnings: list[str] = []
     report: str | None = None
@@ -67,6 +71,7 @@ class Summary(BaseModel):
             resumed=run.resumed,
             expectations=len(run.gate.outcomes),
             expectations_failed=sum(not outcome.success for outcome in run.gate.outcomes),
+            statuses=run.gate.counts,
             unseen=manifest.unseen,
             warnings=run.notes,
             report=run.report,
@@ -86,9 +91,8 @@ class Summary(BaseModel):
             ("Backend", f"{self.backend.upper()} ({self.cluster})"),
             ("Rows", f"{rows.read:,} in, {rows.quarantined:,} quarantined, {rows.written:,} out"),
         ]
-        if self.expectations:
-            met = self.expectations - self.expectations_failed
-            facts.append(("Quality", f"{met} of {self.expectations} expectations met"))
+        if self.statuses:
+            facts.append(("Quality", describe_counts(self.statuses)))
         if self.unseen:
             worst = sorted(self.unseen.items(), key=lambda item: -item[1])[:_MOST_UNSEEN_SHOWN]
             facts.append(("Unseen", ", ".join(f"{name} {share:.2%}" for name, share in worst)))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pytest
 
-from spillflow.tasks.artifacts import as_text
+from spillflow.report.markdown import as_text
 from tests.project import CATEGORIFY, NOT_NULL, Project, call, cluster_for, command
 from tests.servers import eventually
 from tests.support import assert_tables_equal
@@ -48,7 +48,7 @@ def test_a_run_shows_its_stages_progress_and_results(project, prefect):
     shown = artifacts(prefect, run)
     assert shown["Progress"] == 100
     assert as_text("3 in, 1 quarantined, 2 out") in shown["Summary"]
-    assert "FAILED" in shown["Quality"]
+    assert "| quarantined | expect_column_values_to_not_be_null(x) |" in shown["Quality"]
     assert "| export |" in shown["Timings"]
 
 
@@ -69,7 +69,7 @@ def test_a_failed_gate_exits_3_and_is_not_retried(cpu_project, prefect):
     assert run["state_type"] == "FAILED"
     quality = artifacts(prefect, run)["Quality"]
     assert as_text(hostile) in quality
-    assert not set("<>[]()") & set(quality)
+    assert "| failed |" in quality
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_summary(cpu_project, prefect):

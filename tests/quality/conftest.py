@@ -17,4 +17,4 @@ def cpu_project(tmp_path):
 @pytest.fixture(autouse=True)
 def _without_data_docs(monkeypatch):
     """They take longer than the runs themselves, and the report's tests cover them."""
-    monkeypatch.setattr("spillflow.report.record.build_data_docs", lambda _, site: site.mkdir())
+    monkeypatch.setattr("spillflow.report.record.build_data_docs", lambda *_: None)

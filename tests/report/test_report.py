@@ -5,8 +5,10 @@ import html
 import json
 import math
 import re
+from collections import Counter
 from decimal import Decimal
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -15,6 +17,7 @@ import pytest
 from spillflow.engine import Executor
 from spillflow.errors import InputError, QualityError
 from spillflow.quality.data_docs import build_data_docs
+from spillflow.quality.gate import GateReport, Outcome
 from spillflow.quality.profile import Profile
 from spillflow.quality.results import load_results, save_results
 from tests.quality.support import expect, rules_for, verdicts
@@ -30,6 +33,7 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.tags, self.addresses, self._parts, self._section = set(), [], {}, None
+        self._text = []
         self.source = path.read_text("utf-8")
         self.feed(self.source)
 
@@ -39,7 +43,12 @@ class Page(HTMLParser):
         self.addresses += [value for name, value in attributes if name in ("src", "href")]
 
     def handle_data(self, data):
+        self._text.append(data)
         self._parts.setdefault(self._section, []).append(data)
+
+    @property
+    def text(self):
+        return " ".join(" ".join(self._text).split())
 
     def __getitem__(self, section):
         return " ".join(" ".join(self._parts[section]).split())
@@ -48,6 +57,10 @@ class Page(HTMLParser):
 def results_page(folder):
     (path,) = (folder / "data_docs" / "validations").rglob("*.html")
     return Page(path)
+
+
+def report_in(message):
+    return Path(re.search(r"The report is (.*report\.html)", str(message))[1])
 
 
 @pytest.fixture
@@ -84,8 +97,8 @@ def test_a_failed_gate_leaves_real_results_beside_the_output(trips):
 
     with pytest.raises(QualityError) as caught:
         trips.run({"expectations": [POSITIVE, expect("column_values_to_not_be_null", "kind")]})
-    assert str(trips.failed / "report.html") in str(caught.value)
-    page = Page(trips.failed / "report.html")
+    page = Page(report_in(caught.value))
+    assert page.source == Page(trips.failed / "report.html").source
     assert "1 of 4 rows unexpected, such as -2.5" in page["error"]
     assert ", failed" in page["timeline"]
     results = load_results(trips.failed / "validation.json")
@@ -104,8 +117,23 @@ def test_any_other_failure_has_a_report_too(trips, monkeypatch):
     monkeypatch.setattr("spillflow.pipeline.run.fit", None)
     with pytest.raises(TypeError) as caught:
         trips.run({"profile": False})
-    assert str(trips.failed) in caught.value.__notes__[0]
-    assert "TypeError" in Page(trips.failed / "report.html")["error"]
+    assert "TypeError" in Page(report_in(caught.value.__notes__[0]))["error"]
+
+
+def test_a_failed_runs_report_stays_its_own(trips, monkeypatch):
+    monkeypatch.setattr("spillflow.report.record.MOST_FAILURES_KEPT", 2)
+
+    def fail(dtype):
+        with pytest.raises(InputError) as caught:
+            trips.run({}, transform=[{"op": "cast", "columns": ["fare"], "dtype": dtype}])
+        return report_in(caught.value)
+
+    first, second = fail("uint8"), fail("uint16")
+    trips.run({})
+    assert "uint8" in Page(first)["error"]
+    assert "uint16" in Page(second)["error"]
+    third = fail("uint32")
+    assert [each.exists() for each in (first, second, third)] == [False, True, True]
 
 
 def test_a_report_that_cannot_be_written_does_not_fail_the_run(trips, monkeypatch, caplog):
@@ -137,6 +165,91 @@ def test_names_and_values_stay_text(project):
     assert html.escape(MARKUP) in results_page(project.failed).source
 
 
+def test_descriptions_notes_and_arguments_stay_text(project, caplog):
+    prose = f"{MARKUP} **b** [a](javascript:x) ![i](//h/i) $column $$ \\* {{{{ 7*7 }}}} http://h/p"
+    value = f"{MARKUP} $column \ufdd1"
+    project.add("a", {"operator": [value, value], MARKUP: ["a", "a"], "n": [1, 2]})
+    described = {"description": prose, "notes": prose, "meta": {"notes": prose}}
+    cases = [
+        expect("column_values_to_not_be_null", "n") | described,
+        expect("column_values_to_be_unique", "n") | {"notes": [prose, prose]},
+        expect("column_values_to_match_regex", "operator", regex=f"(?<!{MARKUP})$$x"),
+        expect("compound_columns_to_be_unique", column_list=["operator", MARKUP]),
+        expect("column_values_to_be_null", "n", row_condition=f"operator != '{MARKUP}'"),
+        expect("column_kl_divergence_to_be_less_than", "operator", threshold=0.1,
+               partition_object={"values": [value, "</script><blink>"], "weights": [0.5, 0.5]}),
+    ]  # fmt: skip
+    drift = [{"check": "null_share", "columns": ["*"], "max_change": 0.1}]
+    project.run({"drift": drift})
+    summary = project.run({"expectations": cases, "drift": drift, "on_failure": "warn"})
+    docs = Path(summary.report).parent / "data_docs"
+    pages = {path.relative_to(docs).parts[0]: Page(path) for path in docs.rglob("*.html")}
+    for page in pages.values():
+        assert "blink" not in page.tags
+        assert not {"javascript:x", "//h/i", "http://h/p"} & set(page.addresses)
+    assert pages["expectations"].text.count(prose) == 4
+    assert prose in pages["validations"].text
+    assert f"(?<!{MARKUP})$$x" in pages["validations"].text
+    assert f"{MARKUP} $column \ufffd" in pages["validations"].text
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
+    project.executor.notes()
+
+
+def statuses_in_data_docs(folder):
+    cells = re.findall(r"(?s)<tr>\s*<td [^>]*-cell-\d+-1\".*?</td>", results_page(folder).source)
+    texts = (re.sub(r"<[^>]*>|\u274c|\u2705", "", cell).split() for cell in cells if "fa-" in cell)
+    return Counter(words[0] for words in texts)
+
+
+def test_every_page_tells_the_same_statuses_and_counts(project):
+    rows = ["n,kind", "1,a", "2,a", "-3,a", "4,", "5,a,extra", "6,a"]
+    (project.folder / "in" / "a.csv").write_text("\n".join(rows) + "\n")
+    filled = expect("column_values_to_not_be_null", "kind")
+    validate = {
+        "on_failure": "quarantine",
+        "expectations": [
+            expect("column_values_to_be_between", "n", min_value=0, mostly=0.5),
+            filled | {"severity": "warning"},
+            filled | {"severity": "info"},
+            expect("column_values_to_not_be_null", "n"),
+        ],
+        "drift": [{"check": "row_count", "max_change": 1}],
+        "output": {"expectations": [expect("column_values_to_not_be_null", "n")]},
+    }
+    source = {"path": "in", "on_malformed": "quarantine"}
+    summary = project.run(validate, source=source)
+    statuses = {"quarantined": 1, "warning": 1, "info": 1, "passed": 2}
+    assert (summary.statuses, summary.rows.quarantined) == (statuses, 2)
+    assert "2 of 5 expectations met (1 quarantined, 1 warning, 1 info)" in str(summary)
+    assert "[info] expect_column_values_to_not_be_null(kind) #2: 1 of" in " ".join(summary.warnings)
+    folder = Path(summary.report).parent
+    page, docs = Page(folder / "report.html"), results_page(folder).text
+    assert "Quarantined 2 Rows out 4 Expectations met 2 of 5" in page["rows"]
+    assert "4 expectations on failure: quarantine quarantine 2 rows set aside" in page["graph"]
+    assert "1 expectation of the output" in page["graph"]
+    assert Counter(re.findall(r'<td><span class="tag \w+">(\w+)', page.source)) == statuses
+    assert statuses_in_data_docs(folder) == statuses
+    assert "Evaluated Expectations 5 Successful Expectations 2" in docs
+    assert "Rows Quarantined 2" in docs
+
+    with pytest.raises(QualityError):
+        project.run(validate | {"max_quarantined": 0.1}, source=source)
+    page = Page(project.failed / "report.html")
+    assert "Quarantined 2 Rows out \u2013 Expectations met 2 of 6" in page["rows"]
+    assert "6 expectations" in page["graph"]
+    assert statuses_in_data_docs(project.failed) == statuses | {"failed": 1}
+    project.executor.notes()
+
+
+def test_a_closed_gate_claims_no_quarantine(trips):
+    too_few = expect("table_row_count_to_be_between", min_value=9)
+    with pytest.raises(QualityError):
+        trips.run({"on_failure": "quarantine", "expectations": [POSITIVE, too_few]})
+    page = Page(trips.failed / "report.html")
+    assert "Quarantined 0" in page["rows"]
+    assert "quarantined" not in page["quality"]
+
+
 def test_data_docs_render_every_kind_of_result(tmp_path, caplog):
     data, cases = SAMPLES["nulls and NaN"]
     cases = [*{case["type"]: case for case in reversed(cases)}.values(), cases[-1]]
@@ -145,7 +258,11 @@ def test_data_docs_render_every_kind_of_result(tmp_path, caplog):
     save_results(tmp_path / "results.json", "all", rules_for(cases, data), found)
     saved = json.loads((tmp_path / "results.json").read_text())
     assert load_results(tmp_path / "results.json").to_json_dict() == saved
-    build_data_docs({"all": tmp_path / "results.json"}, tmp_path / "data_docs")
+    outcomes = [
+        Outcome(expectation="", success=v.success, blocking=False, finding="") for v in found
+    ]
+    files = {"validation.json": tmp_path / "results.json"}
+    build_data_docs("all", files, GateReport(outcomes=outcomes), tmp_path / "data_docs")
     marks = re.findall(
         r"fa-check-circle text-success|fa-times text-danger", results_page(tmp_path).source
     )
