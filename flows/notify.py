@@ -31,6 +31,16 @@ def _load_block(slug: str) -> Any:
     return block
 
 
+def _declare_plain_text(block: Any) -> None:
+    """Has Apprise escape the message for its service. Prefect's blocks have no setting for it.
+
+    The message quotes data, which Slack would take for mentions and an email for HTML.
+    """
+    client = getattr(block, "_apprise_client", None)
+    if client is not None:
+        client.asset.body_format = "text"
+
+
 def require_block(pipeline: Pipeline) -> None:
     """Raises now, rather than leaving a later failure unheard of."""
     if pipeline.config.notify is not None:
@@ -65,4 +75,6 @@ def notify_of_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]
     what = "failed its quality gate" if QualityError.__name__ in message else "failed"
     subject = f"{layers.values.get('name', path.stem)} {'crashed' if state.is_crashed() else what}"
     lines = [f"Spillflow run {flow_run.name}: {subject}.", message, url_for(flow_run) or ""]
-    _load_block(slug).notify(redact("\n".join(filter(None, lines))), subject=subject)
+    block = _load_block(slug)
+    _declare_plain_text(block)
+    block.notify(redact("\n".join(filter(None, lines))), subject=subject)
