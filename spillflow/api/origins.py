@@ -58,6 +58,8 @@ class Files(Origin):
     def fingerprint(self) -> str:
         files = [(os.path.basename(f.path), f.size, f.stamp) for f in self._scan.files]
         unrelated = {"path", "part_size", "on_missing"}
+        if self._scan.source.escape is None:  # Fingerprints that were stored without it still hold.
+            unrelated.add("escape")
         return digest(files, self._scan.source.model_dump(mode="json", exclude=unrelated))
 
 

@@ -55,7 +55,12 @@ class SourceConfig(Model):
     """The character between CSV fields. `tab` and `space` may be spelled out."""
 
     quote: str = '"'
-    """The character around CSV fields, doubled inside them. `""` turns quoting off."""
+    """The character around CSV fields, doubled inside them. `""` turns quoting off. Unless
+    this is set, so do quotes that are plainly part of the text of a tab-separated file."""
+
+    escape: Literal["", "\\"] | None = None
+    """A backslash, if it escapes the next character of CSV, as in Spark's files and the dumps of
+    PostgreSQL and MySQL. With `""` it is plain text, even where it looks like an escape."""
 
     skip_lines: int | None = Field(default=None, ge=0)
     """How many lines of each CSV file come before its header, or before its first row."""
@@ -75,8 +80,8 @@ class SourceConfig(Model):
 
     null_values: list[str] | None = None
     """The CSV values that mean null in every column, beside the empty field. By default `NA`,
-    `N/A`, `NULL` and the like do, but only in a column that is not text. With `[]`, even an empty
-    field of a text column is an empty string."""
+    `N/A`, `NULL` and the like do, but only in a column that is not text, and `\\N` does in any.
+    With `[]`, even an empty field of a text column is an empty string."""
 
     decimal: Literal[".", ","] | None = None
     """The decimal mark of numbers in CSV."""
@@ -147,6 +152,8 @@ class SourceConfig(Model):
     def _distinct_marks(self) -> Self:
         if self.delimiter in ("", self.quote):
             raise ValueError("`delimiter` should be a character, and differ from `quote`")
+        if self.escape and self.escape in (self.delimiter, self.quote):
+            raise ValueError("`escape` should differ from `delimiter` and `quote`")
         if self.decimal is not None and self.decimal == self.thousands:
             raise ValueError("`decimal` and `thousands` should differ")
         return self

@@ -32,8 +32,8 @@ class Opened:
     """A source whose types and row counts are final.
 
     `file_rows` counts each file's rows in the table's numbering, pruned rows included.
-    `source_schema` has all columns, read or not. `malformed_rows` are in quarantine, and have no
-    number. `guesses` replace those of the scan.
+    `source_schema` has all columns, read or not, and the `Precedent` for an append as metadata.
+    `malformed_rows` are in quarantine, and have no number. `guesses` replace those of the scan.
     """
 
     table: Table
@@ -81,7 +81,7 @@ class Scan(ABC):
 def project(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:
     """The named columns of `schema`, in its own order."""
     if columns is None:
-        return schema
+        return schema.remove_metadata()
     wanted = set(columns)
     for name in sorted(wanted.difference(schema.names)):
         raise ConfigError(f"The source has no column `{name}`. {suggest(name, schema.names)}")

@@ -49,12 +49,16 @@ class DeltaEntry:
 
 @dataclass(frozen=True)
 class SourceFile:
-    """One input file. `stamp` changes when it does: its mtime in nanoseconds, or its ETag."""
+    """One input file. `stamp` changes when it does: its mtime in nanoseconds, or its ETag.
+
+    A file from a list of paths has a `hive_root` that they all share, where their keys start.
+    """
 
     path: str
     size: int
     stamp: str
     delta: DeltaEntry | None = field(default=None, compare=False, repr=False)
+    hive_root: str | None = field(default=None, compare=False, repr=False)
 
 
 def shown(path: str) -> str:
@@ -189,7 +193,8 @@ def is_glob(pattern: str) -> bool:
 
 def is_hidden(name: str) -> bool:
     """`_SUCCESS` and `.crc` files are, but a partition folder such as `_day=1` is not."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+    is_marker = name.endswith("_$folder$")  # Hadoop's stand-in for a folder on an object store.
+    return is_marker or name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def local_file(path: str) -> SourceFile:

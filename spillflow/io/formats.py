@@ -14,7 +14,9 @@ from spillflow.io.columnar.orc import Orc
 from spillflow.io.columnar.parquet import Parquet
 from spillflow.io.columnar.scan import ColumnarScan
 from spillflow.io.files import SourceFile, Storage, shown
+from spillflow.io.hive import Folders
 from spillflow.io.listing import list_files
+from spillflow.io.precedent import Precedent
 from spillflow.io.text.csv_syntax import CsvSyntax
 from spillflow.io.text.edge_headers import BANNER, is_snap
 from spillflow.io.text.edge_syntax import EdgeSyntax, MatrixMarketSyntax
@@ -57,17 +59,18 @@ def scan(
 
     `previous` is the source's schema in the last published run, for `new_columns` and
     `missing_columns`. When `appending` to that run's rows, a guess keeps to its types where the
-    values allow.
+    values allow, and what is ambiguous is read as it was then.
     """
     files = list_files(source) if files is None else files
     if not files:
         raise MissingInputError("source.path: there are no files to read.")
     storage = Storage(source.storage_options)
     name = source.format or _detect(source, storage, files)
+    precedent = Precedent.of(previous) if previous and appending else Precedent()
+    folders = Folders(source, files, precedent)
     if name in _COLUMNAR:
-        return ColumnarScan(source, files, previous, _COLUMNAR[name](storage))
-    kept = dict(zip(previous.names, previous.types, strict=True)) if previous and appending else {}
-    return TextScan(source, files, previous, _TEXT[name](source, files, kept))
+        return ColumnarScan(source, files, previous, precedent, folders, _COLUMNAR[name](storage))
+    return TextScan(source, files, previous, folders, _TEXT[name](source, files, precedent))
 
 
 def _kind(path: str) -> str | None:

@@ -1,5 +1,6 @@
 """Columns that are stored in folder names, as in `year=2025/month=3/part.parquet`."""
 
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,14 +12,21 @@ from spillflow.backend import Backend, Column
 from spillflow.backend.types import type_name
 from spillflow.config.source import SourceConfig
 from spillflow.errors import InputError
-from spillflow.io.files import SourceFile, root_of, shown
+from spillflow.io.files import SourceFile, Storage, root_of, shown
+from spillflow.io.precedent import Precedent
+from spillflow.io.provenance import above_partitions, written_types
 from spillflow.io.schema import Types
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
+_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_MOMENT = rf"{_DATE}[ T][0-9]{{2}}:[0-9]{{2}}(?::[0-9]{{2}}(?:\.[0-9]{{1,9}})?)?"
 _GUESSES = [
     (re.compile(r"0|-?[1-9][0-9]*"), pa.int64()),
-    (re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}"), pa.date32()),
-    (re.compile(r"true|false"), pa.bool_()),
+    (re.compile(r"-?(?:0|[1-9][0-9]{0,8})\.(?:0|[0-9]{0,5}[1-9])"), pa.float64()),
+    (re.compile(_DATE), pa.date32()),
+    (re.compile(r"true|false", re.IGNORECASE), pa.bool_()),
+    *((re.compile(_MOMENT), pa.timestamp(unit)) for unit in ("us", "ns")),
+    (re.compile(rf"{_MOMENT}(?:Z|[-+][0-9]{{2}}:?[0-9]{{2}})"), pa.timestamp("us", "UTC")),
 ]
 
 
@@ -28,11 +36,24 @@ class Folders:
     Within a Delta table, the log's partition values take the place of the folders.
     """
 
-    def __init__(self, source: SourceConfig, files: Sequence[SourceFile]) -> None:
+    def __init__(
+        self, source: SourceConfig, files: Sequence[SourceFile], precedent: Precedent
+    ) -> None:
+        self._source, self._files, self._published = source, files, precedent.types
         roots = sorted((root_of(path) + "/" for path in source.paths), key=len)
-        self.texts = [_keys(_outside_delta(file), roots) for file in files]
-        self._files = files
+        paths = list(map(_outside_delta, files))
+        self.texts = [_keys(path, roots) for path in paths]
+        if any(file.hive_root for file in files):
+            for i, (file, path) in enumerate(zip(files, paths, strict=True)):
+                root = file.hive_root or above_partitions(path.rpartition("/")[0]) + "/"
+                # Rows that were published without these columns cannot gain them in an append.
+                above = {k: v for k, v in _keys(path, [root]).items() if precedent.allows(k)}
+                self.texts[i] = above | self.texts[i]
         self.names = list(dict.fromkeys(name for keys in self.texts for name in keys))
+
+    @functools.cached_property
+    def _written(self) -> Types:
+        return written_types(Storage(self._source.storage_options), self._files)
 
     def types(
         self, names: Sequence[str], declared: Types, previous: pa.Schema | None
@@ -46,19 +67,24 @@ class Folders:
         ]
 
     def _guess(self, name: str, previous: pa.Schema | None) -> pa.DataType:
-        """The last run's type if it fits, or else one under which no two folders become one."""
+        """The type that the column is known to have, or one under which no two folders merge."""
         texts = {text for keys in self.texts if (text := keys.get(name)) is not None}
-        fitting = [kind for form, kind in _GUESSES if texts and all(map(form.fullmatch, texts))]
-        if previous is not None and name in previous.names:
+        guesses = [kind for form, kind in _GUESSES if texts and all(map(form.fullmatch, texts))]
+        published = self._published.get(name)
+        if published is not None and (guesses or published == pa.string() or not texts):
+            guesses.insert(0, published)
+        elif name in self._written:
+            guesses.insert(0, self._written[name])
+        elif previous is not None and name in previous.names:
             before = previous.field(name).type
             if before == pa.string() or not texts:
                 return before
-        for kind in fitting:
+        for kind in guesses:
             try:
-                pa.array(texts, pa.string()).cast(kind)
-            except pa.ArrowInvalid:
+                if len(pa.array(texts, pa.string()).cast(kind).unique()) == len(texts):
+                    return kind
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 continue
-            return kind
         return pa.string()
 
     def values(self, schema: pa.Schema) -> list[dict[str, Any]]:

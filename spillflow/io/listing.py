@@ -1,9 +1,11 @@
 """Finding a source's files, on a local disk or through fsspec."""
 
+import dataclasses
 import glob
+import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 
@@ -21,6 +23,7 @@ from spillflow.io.files import (
     root_of,
     shown,
 )
+from spillflow.io.provenance import above_partitions
 
 _STAMP_KEYS = (
     "ETag",
@@ -49,7 +52,19 @@ def list_files(source: SourceConfig) -> list[SourceFile]:
             raise MissingInputError(f"source.path: {_why_empty(pattern)}")
         for file in sorted(found, key=_natural_order):
             files.setdefault(file.path, file)
-    return list(files.values())
+    if isinstance(source.path, str) or not (root := _hive_root(source.path, files)):
+        return list(files.values())
+    return [dataclasses.replace(file, hive_root=root) for file in files.values()]
+
+
+def _hive_root(patterns: Sequence[str], files: Collection[str]) -> str | None:
+    """The folder above all the `key=value` folders in which a list's entries lie or differ."""
+    if len(patterns) == 1 and patterns[0] not in files:
+        return None
+    folders = [p.rpartition("/")[0] if p in files else root_of(p) for p in patterns]
+    levels = zip(*(folder.split("/") for folder in folders), strict=False)
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
+    return above_partitions("/".join(names[0] for names in shared)) + "/"
 
 
 def _list(pattern: str, storage: Storage, tables: DeltaTables) -> list[SourceFile]:

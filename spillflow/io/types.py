@@ -66,11 +66,11 @@ def leaves(kind: pa.DataType) -> list[pa.DataType]:
     return [leaf for child in children(kind) for leaf in leaves(child)]
 
 
-def in_microseconds(kind: pa.DataType) -> pa.DataType:
+def in_unit(kind: pa.DataType, unit: str) -> pa.DataType:
     """A canonical type with that unit for each timestamp inside it."""
     if _is.is_timestamp(kind):
-        return pa.timestamp("us", kind.tz)
-    inner = [in_microseconds(child) for child in children(kind)]
+        return pa.timestamp(unit, kind.tz)
+    inner = [in_unit(child, unit) for child in children(kind)]
     if _is.is_struct(kind):
         return pa.struct(zip(kind.names, inner, strict=True))
     return pa.map_(*inner) if _is.is_map(kind) else pa.list_(*inner) if inner else kind

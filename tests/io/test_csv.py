@@ -142,7 +142,7 @@ def test_headers_and_options(executor, tmp_path, text, options, expected):
     ("rows", "words"),
     [
         ("x,1\nTotal,1", "`Total` may be a total"),
-        ("x,$-1.5\ny,$2", "`$-1.5` is not a plain number"),
+        ("x,$-1.5\ny,$2", "a.csv is not a plain number"),
         ("x,1\ny,?", "add it to `null_values`"),
         ("x,1\ny,NA", "`NA` is null"),
         ("x,01\ny,2", "leading zeros"),

@@ -3,12 +3,21 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from spillflow.config.base import is_url
-from spillflow.io.columnar.format import Footer, Format, Group, Layout, Piece, measure
+from spillflow.io.columnar.format import (
+    Footer,
+    Format,
+    Group,
+    Layout,
+    Piece,
+    measure,
+    with_range_index,
+)
 from spillflow.io.files import SourceFile
 
 _FILE_MAGIC = b"ARROW1"
@@ -31,8 +40,9 @@ class Arrow(Format):
     def footer(self, file: SourceFile) -> Footer:
         with self._reader(file) as reader:
             schema = reader.schema.remove_metadata()
-        host_only = tuple((name, "Arrow files") for name in schema.names)
-        return Footer(Layout(schema, host_only=host_only), None, None)
+            host_only = tuple((name, "Arrow files") for name in schema.names)
+            footer = Footer(Layout(schema, host_only=host_only), None, None)
+            return with_range_index(footer, reader.schema, partial(_count_rows, reader))
 
     def groups(self, file: SourceFile, rows: int | None = None) -> Sequence[Group]:
         with self._reader(file) as reader:
@@ -43,6 +53,10 @@ class Arrow(Format):
             columns = [reader.schema.get_field_index(name) for name in schema.names]
         with self._reader(piece.file, columns) as reader:
             yield from _batches(reader, piece.groups)
+
+
+def _count_rows(reader: Any) -> int:
+    return sum(map(len, _batches(reader, None)))
 
 
 def _batches(reader: Any, numbers: range | None) -> Iterator[pa.RecordBatch]:

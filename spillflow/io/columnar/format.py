@@ -1,8 +1,9 @@
 """What a columnar format must do, and the pieces in which its files are read."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -27,12 +28,16 @@ class Layout:
     `schema` has the types as pyarrow reads them, and `physical` anything else that must agree.
     `host_only` says, by column, what keeps cuDF from decoding it. `table` is the schema in the
     log of the file's Delta table, and `partition_columns` are those whose values the log holds.
+    `julian` columns are in Spark's legacy calendar. `index` names a column that only the metadata
+    holds: a pandas `RangeIndex`.
     """
 
     schema: pa.Schema
     physical: str = ""
     host_only: tuple[tuple[str, str], ...] = ()
     int96: tuple[str, ...] = ()
+    julian: tuple[str, ...] = ()
+    index: str | None = None
     table: pa.Schema | None = None
     partition_columns: tuple[str, ...] = ()
 
@@ -42,18 +47,23 @@ class Layout:
 
 @dataclass(frozen=True)
 class Footer:
-    """A file's metadata. `groups` is `None` where finding them means reading the data."""
+    """A file's metadata. `groups` is `None` where finding them means reading the data.
+
+    `labels` are the values of the layout's `index`.
+    """
 
     layout: Layout
     rows: int | None
     groups: Sequence[Group] | None
+    labels: range | None = None
 
 
 @dataclass(frozen=True)
 class Piece:
     """`rows` rows of a file from its row `start`, which lies `skip` rows into `groups`.
 
-    It is `whole` if it holds all rows of those groups. `folders` are the values in its path.
+    It is `whole` if it holds all rows of those groups. `folders` are the values in its path, and
+    `labels` those of the whole file's `RangeIndex`.
     """
 
     file: SourceFile
@@ -63,6 +73,7 @@ class Piece:
     rows: int
     whole: bool
     folders: Mapping[str, Any]
+    labels: range | None = None
 
 
 class Format(ABC):
@@ -106,6 +117,20 @@ class Format(ABC):
             if not wanted:
                 return pa.concat_tables(kept)
         raise ValueError(f"it has {wanted} fewer rows than its metadata says")
+
+
+def with_range_index(footer: Footer, schema: pa.Schema, count_rows: Callable[[], int]) -> Footer:
+    """`footer`, with the named `RangeIndex` that pandas has described in the schema's metadata.
+
+    A file that holds only some of the frame's rows has lost their labels.
+    """
+    described = (schema.metadata or {}).get(b"pandas", b"")
+    for index in json.loads(described)["index_columns"] if b'"range"' in described else ():
+        if isinstance(index, dict) and index["name"] is not None:
+            name, labels = str(index["name"]), range(index["start"], index["stop"], index["step"])
+            if name not in schema.names and len(labels) == count_rows():
+                return replace(footer, layout=replace(footer.layout, index=name), labels=labels)
+    return footer
 
 
 def measure(batches: Iterable[pa.RecordBatch], rows: int | None) -> list[Group]:

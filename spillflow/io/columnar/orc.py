@@ -8,6 +8,7 @@ import pyarrow.orc as orc
 from spillflow.backend import Frame
 from spillflow.io.columnar.format import Footer, Format, Group, Layout, Piece, measure
 from spillflow.io.files import SourceFile
+from spillflow.io.schema import listed
 from spillflow.io.types import fixed_width, leaves
 
 
@@ -25,7 +26,7 @@ class Orc(Format):
         host_only = tuple(
             (field.name, "ORC timestamps as pyarrow does")
             for field in schema
-            if any(map(pa.types.is_timestamp, leaves(field.type)))
+            if _has_timestamps(field.type)
         )
         return Footer(Layout(schema, host_only=host_only), rows, None)
 
@@ -56,4 +57,17 @@ class Orc(Format):
 def _stripe(reader: orc.ORCFile, number: int, columns: Sequence[int]) -> pa.RecordBatch:
     names = [reader.schema.field(i).name for i in columns]
     # A name with a dot would be taken for a path into a struct.
-    return reader.read_stripe(number, None if any("." in name for name in names) else names)
+    try:
+        return reader.read_stripe(number, None if any("." in name for name in names) else names)
+    except pa.ArrowInvalid as error:
+        if "out of range for nanosecond" not in str(error):
+            raise
+        timed = [field.name for field in reader.schema if _has_timestamps(field.type)]
+        problem = (
+            f"{listed(timed)} holds times outside the years 1677 to 2262, which pyarrow cannot"
+        )
+        raise OverflowError(f"{problem} read from ORC. Convert the file to Parquet.") from error
+
+
+def _has_timestamps(kind: pa.DataType) -> bool:
+    return any(map(pa.types.is_timestamp, leaves(kind)))

@@ -1,6 +1,7 @@
 """Parquet: footers, statistics, and decoding on either backend."""
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -10,7 +11,8 @@ import pyarrow.parquet as pq
 
 from spillflow.backend import Frame
 from spillflow.config.base import is_url
-from spillflow.io.columnar.format import Footer, Format, Group, Layout, Piece
+from spillflow.io.columnar.calendar import is_julian
+from spillflow.io.columnar.format import Footer, Format, Group, Layout, Piece, with_range_index
 from spillflow.io.files import SourceFile, Storage
 from spillflow.io.types import canonical, fixed_width, leaves
 
@@ -41,17 +43,21 @@ class Parquet(Format):
         if last is None or last[0] != file:
             with self.storage.open(file.path) as opened:
                 parquet = pq.ParquetFile(opened)
-                last = self._last = file, parquet.metadata, parquet.schema_arrow.remove_metadata()
+                last = self._last = file, parquet.metadata, parquet.schema_arrow
         return last[1:]
 
     def footer(self, file: SourceFile) -> Footer:
-        metadata, schema = self._metadata(file)
+        metadata, described = self._metadata(file)
+        schema = described.remove_metadata()
         # The first line of the text is the object's address.
         physical = str(metadata.schema).partition("\n")[2]
         if (layout := self._layouts.get(physical)) is None or layout[0].schema != schema:
             layout = self._layouts[physical] = _describe(schema, metadata, physical)
         groups = [_group(metadata.row_group(i), layout[1]) for i in range(metadata.num_row_groups)]
-        return Footer(layout[0], sum(group.rows for group in groups), groups)
+        rows, own = sum(group.rows for group in groups), layout[0]
+        if julian := _julian_columns(own, metadata.metadata or {}):
+            own = dataclasses.replace(own, julian=julian)
+        return with_range_index(Footer(own, rows, groups), described, lambda: rows)
 
     def groups(self, file: SourceFile, rows: int | None = None) -> Sequence[Group]:
         return self.footer(file).groups or ()
@@ -114,6 +120,17 @@ class Parquet(Format):
 def _owners(schema: pa.Schema) -> list[tuple[str, pa.DataType]]:
     """For each column chunk of a row group, the column that it belongs to and its own type."""
     return [(field.name, leaf) for field in schema for leaf in leaves(field.type)]
+
+
+def _julian_columns(layout: Layout, metadata: Mapping[bytes, bytes]) -> tuple[str, ...]:
+    if not (is_julian(metadata, int96=False) or is_julian(metadata, int96=True)):
+        return ()
+    dated = (name for name, leaf in _owners(layout.schema) if _is_date_or_timestamp(leaf))
+    return tuple(name for name in dict.fromkeys(dated) if is_julian(metadata, name in layout.int96))
+
+
+def _is_date_or_timestamp(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
 
 
 def _extent(chunk: Any) -> range:

@@ -10,11 +10,18 @@ from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.notes import note
 from spillflow.backend.types import type_name
 from spillflow.errors import InputError
+from spillflow.io.columnar.calendar import to_gregorian
 from spillflow.io.columnar.format import Format, Piece
 from spillflow.io.convert import convert
 from spillflow.io.files import reading, shown
 from spillflow.io.hive import constant_column
-from spillflow.io.types import in_microseconds
+from spillflow.io.types import in_unit, leaves
+
+# The range of each unit that an int96 time can exceed, and the next coarser unit.
+_INT96_LIMITS = {
+    "ns": ("years 1677 to 2262, which nanoseconds", "us"),
+    "us": ("years -290,000 to 294,000, which microseconds", "ms"),
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,8 @@ class Run:
     stored: pa.Schema
     host_only: Mapping[str, str]
     int96: Sequence[str]
+    julian: Sequence[str]
+    index: str | None
 
     @property
     def rows(self) -> int:
@@ -52,6 +61,8 @@ class ColumnarReader:
         wanted = {field.name for field in fields}
         stored = [f for f in run.stored if f.name in wanted]
         decoded = self._decode(backend, run, [f for f in stored if not pa.types.is_null(f.type)])
+        if run.index is not None and run.index in wanted:
+            decoded[run.index] = backend.concat_columns([_labels(backend, p) for p in run.pieces])
         columns = {}
         for field in fields:
             if field.name not in decoded:
@@ -80,6 +91,14 @@ class ColumnarReader:
             if field.name not in columns:
                 columns[field.name] = backend.column(self._on_host(run, [field])[0])
             self._check_int96(run, field, columns[field.name])
+        for field in (field for field in fields if field.name in run.julian):
+            try:
+                columns[field.name] = to_gregorian(columns[field.name])
+            except InputError as error:
+                for piece in run.pieces if len(run.pieces) > 1 else ():
+                    self._decode(backend, dataclasses.replace(run, pieces=[piece]), [field])
+                path = shown(run.pieces[0].file.path)
+                raise InputError(f"Column `{field.name}` of {path} {error}") from None
         return columns
 
     def _on_host(self, run: Run, fields: Sequence[pa.Field]) -> pa.Table:
@@ -109,28 +128,39 @@ class ColumnarReader:
         return frame.columns
 
     def _check_int96(self, run: Run, field: pa.Field, column: Column) -> None:
-        """Both decoders let an int96 time outside the years 1677 to 2262 wrap around silently.
+        """Both decoders let an int96 time that its unit cannot hold wrap around silently.
 
-        Such times come from writers that count microseconds, and wrapping leaves a remainder of
-        nanoseconds, so a flat column without such a remainder need not be decoded again.
+        Milliseconds hold every one. Times past the range of nanoseconds come from writers that
+        count microseconds, and wrapping leaves a remainder of nanoseconds, so a flat column without
+        such a remainder need not be decoded again.
         """
-        coarse = in_microseconds(field.type)
-        if not pa.types.is_nested(coarse) and (
-            field.type.unit != "ns"
-            or not column.compare("!=", column.cast(coarse).cast(field.type)).sum()
-        ):
+        kind, coarse = field.type, in_unit(field.type, "ms")
+        if kind == coarse:
             return
+        if kind == pa.timestamp("ns"):
+            whole_microseconds = column.cast(in_unit(kind, "us")).cast(kind)
+            if not column.compare("!=", whole_microseconds).sum():
+                return
         if column.backend.name == "gpu":
             note("pyarrow checked the range of int96 times on the host.")
-        fix = f'Set `dtypes: {{{field.name}: "timestamp[us]"}}`.'
-        if pa.types.is_nested(coarse):
+        unit = next(leaf.unit for leaf in leaves(kind) if pa.types.is_timestamp(leaf))
+        limits, coarser = _INT96_LIMITS[unit]
+        fix = f'Set `dtypes: {{{field.name}: "timestamp[{coarser}]"}}`.'
+        if pa.types.is_nested(kind):
             fix = "Have its writer store TIMESTAMP_MICROS instead of int96."
         for piece in run.pieces:
             alone = dataclasses.replace(run, pieces=[piece])
             try:
-                self._on_host(alone, [field.with_type(coarse)])[0].cast(field.type)
+                self._on_host(alone, [field.with_type(coarse)])[0].cast(kind)
             except pa.ArrowInvalid as error:
                 raise InputError(
                     f"Column `{field.name}` of {shown(piece.file.path)} has times outside the "
-                    f"years 1677 to 2262, which nanoseconds cannot hold. {fix}"
+                    f"{limits} cannot hold. {fix}"
                 ) from error
+
+
+def _labels(backend: Backend, piece: Piece) -> Column:
+    """The piece's share of its file's `RangeIndex`."""
+    assert piece.labels is not None
+    steps = backend.arange(piece.start, piece.rows).arithmetic("*", piece.labels.step)
+    return steps.arithmetic("+", piece.labels.start)

@@ -15,14 +15,15 @@ import pyarrow as pa
 from spillflow.backend import Backend, get_backend
 from spillflow.config.base import is_url
 from spillflow.config.source import SourceConfig
-from spillflow.errors import InputError
 from spillflow.io import schema as schemas
 from spillflow.io.base import Opened, Predicate, Scan, project
+from spillflow.io.columnar.columns import offered_types, stored_types
 from spillflow.io.columnar.format import Footer, Format, Group, Layout, Piece
 from spillflow.io.columnar.reader import ColumnarReader, Run
 from spillflow.io.files import SourceFile, in_parallel, reading, shown, spread
 from spillflow.io.hive import Folders
 from spillflow.io.packing import even_ranges, pack
+from spillflow.io.precedent import Precedent
 from spillflow.io.pruning import rules_out
 from spillflow.io.types import canonical, fixed_width
 
@@ -58,15 +59,17 @@ class ColumnarScan(Scan):
         source: SourceConfig,
         files: Sequence[SourceFile],
         previous: pa.Schema | None,
+        precedent: Precedent,
+        folders: Folders,
         format: Format,
     ) -> None:
         self.source, self.files, self.format, self._format = source, files, format.name, format
+        self._precedent, self._folders = precedent, folders
         self._footers = in_parallel(self._footer, files)
         first_paths: dict[Layout, str] = {}
         for file, footer in zip(files, self._footers, strict=True):
             first_paths.setdefault(footer.layout, file.path)
-        self._types = {layout: _stored_types(layout, path) for layout, path in first_paths.items()}
-        self._folders = Folders(source, files)
+        self._types = {layout: stored_types(layout, path) for layout, path in first_paths.items()}
         self._settle_schema(first_paths, previous)
         self._folder_values = self._folders.values(self.schema)
         self._sampled_widths = self._sample_widths()
@@ -86,17 +89,19 @@ class ColumnarScan(Scan):
         else:
             with reading(file.path, self._format.title):
                 footer = self._format.footer(file)
-        if file.delta is None:
-            return footer
-        snapshot = file.delta.snapshot
-        layout = dataclasses.replace(
-            footer.layout, table=snapshot.schema, partition_columns=snapshot.partition_columns
-        )
+        layout = footer.layout
+        if layout.index is not None and (file.delta or not self._precedent.allows(layout.index)):
+            layout = dataclasses.replace(layout, index=None)
+        if file.delta is not None:
+            snapshot = file.delta.snapshot
+            layout = dataclasses.replace(
+                layout, table=snapshot.schema, partition_columns=snapshot.partition_columns
+            )
         return dataclasses.replace(footer, layout=layout)
 
     def _settle_schema(self, paths: Mapping[Layout, str], previous: pa.Schema | None) -> None:
         stored = [
-            (path, self._types[layout] if layout.table is None else _table_types(layout, path))
+            (path, offered_types(layout, self._types[layout], path))
             for layout, path in paths.items()
         ]
         in_files = dict.fromkeys(name for _, types in stored for name in types)
@@ -146,9 +151,8 @@ class ColumnarScan(Scan):
             with reading(file.path, self._format.title):
                 groups = self._format.groups(file, rows) if groups is None else groups
             if count := min(rows, sum(group.rows for group in groups)):
-                piece = Piece(
-                    file, range(len(groups)), 0, 0, count, False, self._folder_values[index]
-                )
+                implied = self._folder_values[index], self._footers[index].labels
+                piece = Piece(file, range(len(groups)), 0, 0, count, False, *implied)
                 stretches.append(_Stretch(index, piece, 0, 0))
                 rows -= count
         reader = self._reader(self.schema, stretches, {})
@@ -215,6 +219,8 @@ class ColumnarScan(Scan):
         types, wanted = self._types[layout], [True] * len(groups[index])
         for predicate in sorted(predicates, key=lambda predicate: predicate.column in types):
             name, kind = predicate.column, self.schema.field(predicate.column).type
+            if name == layout.index or name in layout.julian:
+                continue
             if name not in types:
                 value = self._folder_values[index].get(name)
                 if value is None or rules_out(predicate, kind, value, value):
@@ -237,6 +243,7 @@ class ColumnarScan(Scan):
     ) -> Iterator[_Stretch]:
         """The file whole if it fits a partition, and otherwise in even pieces."""
         file, folders = self.files[index], self._folder_values[index]
+        labels = self._footers[index].labels
         starts = list(itertools.accumulate((group.rows for group in groups), initial=0))
         sizes = [weigh(group) for group in groups]
         for keep, numbers in itertools.groupby(range(len(groups)), wanted.__getitem__):
@@ -247,7 +254,7 @@ class ColumnarScan(Scan):
                 count = max(math.ceil(nbytes / most), math.ceil(rows / _MOST_PART_ROWS))
                 for cut in even_ranges(rows, count):
                     first, whole = start + cut.start, len(cut) == rows
-                    piece = Piece(file, span, first, cut.start, len(cut), whole, folders)
+                    piece = Piece(file, span, first, cut.start, len(cut), whole, folders, labels)
                     yield _Stretch(index, piece, offset + first, nbytes * len(cut) / rows)
 
     def _reader(
@@ -269,13 +276,15 @@ class ColumnarScan(Scan):
     def _blank_run(self, schema: pa.Schema, layout: Layout) -> Run:
         types, host_only = dict(self._types[layout]), dict(layout.host_only)
         for name, kind in schemas.declared_types(self.source, layout.int96).items():
-            if types.get(name) == pa.timestamp("ns") and kind in map(pa.timestamp, ("ms", "us")):
+            flat = name in types and pa.types.is_timestamp(types[name])
+            if flat and pa.types.is_timestamp(kind) and kind.unit != "ns":
                 types[name] = kind
         for name in set(layout.int96).intersection(types):
             if types[name] != canonical(layout.schema.field(name).type):
                 host_only[name] = "int96 times in units above nanoseconds"
         stored = pa.schema([(name, types[name]) for name in schema.names if name in types])
-        return Run([], schema if stored == schema else stored, host_only, layout.int96)
+        stored = schema if stored == schema else stored
+        return Run([], stored, host_only, layout.int96, layout.julian, layout.index)
 
 
 class _Scale:
@@ -294,30 +303,6 @@ class _Scale:
             for name, width in self._variable.items()
         )
         return max(group.rows, math.ceil(group.rows * self._fixed + variable))
-
-
-def _table_types(layout: Layout, path: str) -> schemas.Types:
-    return schemas.file_types(layout.table, path)
-
-
-def _stored_types(layout: Layout, path: str) -> schemas.Types:
-    """The types in which to decode a file's columns. In a Delta table, only those of its log."""
-    types = schemas.file_types(layout.schema, path)
-    if layout.table is None:
-        return types
-    table = _table_types(layout, path)
-    absent = {name.casefold(): name for name in table if name not in types}
-    for name in types:
-        if name not in table and name.casefold() in absent:
-            raise InputError(
-                f"{shown(path)} has `{name}` for the Delta table's `{absent[name.casefold()]}`. "
-                "Spillflow cannot read columns whose names differ in case."
-            )
-    return {
-        name: table[name] if name in layout.int96 else kind
-        for name, kind in types.items()
-        if name in table and name not in layout.partition_columns
-    }
 
 
 def _bounds_apply(stored: pa.DataType, kind: pa.DataType) -> bool:

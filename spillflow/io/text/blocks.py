@@ -10,8 +10,9 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ from spillflow.io.limits import MOST_RECORD_BYTES
 from spillflow.io.packing import even_ranges, pack
 from spillflow.io.text.content import BREAKS, Content, Unread
 from spillflow.io.text.encoding import to_utf8
+from spillflow.io.text.escapes import BACKSLASH
 from spillflow.io.text.records import Records, on_host
 from spillflow.io.text.syntax import Checked, Checker, Flaw, TextFile
 from spillflow.io.text.window import RecordTooLongError, Window, open_window
@@ -57,17 +59,18 @@ class Span:
 class Block:
     """One span, or several whole files end to end, with the good rows of each.
 
-    `lines` and `flaws` are those of a single span: files are only joined if they have no flaws.
+    `lines` are those of each span. `flaws` are those of a single one: files are only joined if
+    they have none.
     A block that is `too_long` stands for a record past the limit.
     """
 
     spans: Sequence[Span]
     rows: Sequence[int]
     evidence: Any = None
-    lines: int = 0
+    lines: Sequence[int] = (0,)
     flaws: int = 0
     first_flaw: Flaw | None = None
-    empty_rows: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
     too_long: bool = False
 
 
@@ -110,11 +113,28 @@ def note_host_work(backend: Backend, text: TextFile) -> None:
         note(f"Text in {container.encoding} was converted to UTF-8 on the host.")
 
 
+def _line_end(window: Window, text: TextFile, offset: int) -> int:
+    """`Window.line_end`, passing over the breaks that are escaped."""
+    end = window.line_end(offset)
+    while text.punctuation.escaped and _is_escaped(window, end - 1) and window.read(end, end + 1):
+        if end - offset > MOST_RECORD_BYTES:
+            raise RecordTooLongError
+        end = window.line_end(end)
+    return end
+
+
+def _is_escaped(window: Window, offset: int) -> bool:
+    start = offset
+    while start > window.base and window.read(start - 1, start) == BACKSLASH.encode():
+        start -= 1
+    return (offset - start) % 2 == 1
+
+
 def _record_end(window: Window, text: TextFile, offset: int) -> int:
     """The end of the record that is inside quotes at `offset`."""
     size, quote = _FIRST_LOOK, text.punctuation.quote.encode()
     while size <= MOST_RECORD_BYTES:
-        stop = window.line_end(offset + size)
+        stop = _line_end(window, text, offset + size)
         data = window.read(offset, stop)
         if quote in data:
             records = Records(get_backend("cpu"), quote + data, text.punctuation)
@@ -140,7 +160,7 @@ def _span(window: Window, text: TextFile, start: int, stop: int) -> Span:
     while back > start:
         behind = max(start, back - size)
         if kept := window.read(behind, back).rstrip(filler):
-            used = window.line_end(behind + len(kept) - 1)
+            used = _line_end(window, text, behind + len(kept) - 1)
             break
         back = behind
     lines = window.read(used, stop).splitlines()
@@ -150,7 +170,7 @@ def _span(window: Window, text: TextFile, start: int, stop: int) -> Span:
 def first_span(window: Window, text: TextFile, size: int) -> Span:
     """About `size` bytes of whole records from the start of a file's rows."""
     try:
-        stop = max(text.start, window.line_end(text.start + size))
+        stop = max(text.start, _line_end(window, text, text.start + size))
         data = window.read(text.start, stop)
         quote = text.punctuation.quote.encode()
         if quote and quote in data and Records(get_backend("cpu"), data, text.punctuation).unclosed:
@@ -191,7 +211,7 @@ class _Survey:
         start = offsets.start
         try:
             if start > job.text.start:
-                start = window.line_end(start - 1)
+                start = _line_end(window, job.text, start - 1)
             if job.inside_quotes and start < offsets.stop:
                 start = _record_end(window, job.text, start)
         except RecordTooLongError:
@@ -202,7 +222,9 @@ class _Survey:
     def _whole_file(self, window: Window, text: TextFile) -> Iterator[Block]:
         start = text.start
         if not window.read(start + self._size, start + self._size + 1):
-            span = _span(window, text, start, max(start, window.line_end(start + self._size)))
+            span = _span(
+                window, text, start, max(start, _line_end(window, text, start + self._size))
+            )
             data = content(window, span)
             alike = not self._small or self._small[0][0].text.layout == text.layout
             if not alike or self._small_bytes + len(data) > self._size:
@@ -221,14 +243,14 @@ class _Survey:
 
     def _block(self, window: Window, text: TextFile, start: int, nominal_stop: int) -> Block:
         try:
-            span = _span(window, text, start, window.line_end(nominal_stop - 1))
+            span = _span(window, text, start, _line_end(window, text, nominal_stop - 1))
             checked = self._check(deferred(window, span), text)
             if checked and checked.unclosed and window.read(span.stop, span.stop + 1):
                 span = _span(window, text, start, _record_end(window, text, span.stop))
                 checked = self._check(deferred(window, span), text)
         except RecordTooLongError:
             return Block([Span(text, start, start, start)], [0], too_long=True)
-        return _single(span, checked)
+        return block_of(span, checked)
 
     def _check(self, data: Content, text: TextFile) -> Checked | None:
         return self._checker.check(self._backend, data, text.layout) if data else None
@@ -243,29 +265,36 @@ class _Survey:
         spans, texts = zip(*small, strict=True)
         checked = self._check(join(texts), spans[0].text)
         if len(small) == 1:
-            yield _single(spans[0], checked)
+            yield block_of(spans[0], checked)
             return
         if checked and not checked.flaws:
             edges = np.cumsum([0, *(len(data) + data.endswith(b"\r") for data in texts)])
             if np.isin(edges[:-1][np.diff(edges) > 0], on_host(checked.record_starts)).all():
                 rows = np.diff(np.searchsorted(on_host(checked.row_starts), edges)).tolist()
-                yield Block(spans, rows, checked.evidence, empty_rows=checked.empty_rows)
+                lines = list(map(_count_lines, texts))
+                yield Block(spans, rows, checked.evidence, lines, counts=checked.counts)
                 return
         yield from self._together(small[: len(small) // 2])
         yield from self._together(small[len(small) // 2 :])
 
 
-def _single(span: Span, checked: Checked | None) -> Block:
+def _count_lines(data: bytes) -> int:
+    returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
+    return data.count(b"\n") + returns
+
+
+def block_of(span: Span, checked: Checked | None) -> Block:
+    """The block of one span."""
     if checked is None:
         return Block([span], [0])
     return Block(
         [span],
         [len(checked.row_starts)],
         checked.evidence,
-        checked.lines,
+        [checked.lines],
         len(checked.flaws),
         checked.flaws[0] if checked.flaws else None,
-        checked.empty_rows,
+        checked.counts,
     )
 
 
@@ -322,7 +351,7 @@ def survey(
         run(again, "Following quoted line breaks")
     for text in cut.values():
         if reached(text) < text.container.file.size:
-            raise too_long(text, text.lines_before + 1 + sum(b.lines for b in chain(text)))
+            raise too_long(text, text.lines_before + 1 + sum(b.lines[0] for b in chain(text)))
     return [block for text in texts for block in chain(text)]
 
 

@@ -1,6 +1,8 @@
 """Checking and decoding one block of CSV, on a worker."""
 
+import dataclasses
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,10 +15,11 @@ from spillflow.backend.parsing import parsing_kernels
 from spillflow.backend.types import type_name
 from spillflow.errors import InputError
 from spillflow.io.text.content import Content
-from spillflow.io.text.dialect import Dialect
+from spillflow.io.text.dialect import Dialect, Header
 from spillflow.io.text.encoding import is_utf8
+from spillflow.io.text.quoting import joins_whole_rows
 from spillflow.io.text.records import Records, on_host
-from spillflow.io.text.syntax import Checked, Checker, Decoder, Flaw
+from spillflow.io.text.syntax import EMPTY_ROWS, REPEATED_HEADERS, Checked, Checker, Decoder, Flaw
 from spillflow.io.text.words import Words
 from spillflow.io.values.guess import Guesser, example
 from spillflow.io.values.reading import Reading
@@ -24,22 +27,32 @@ from spillflow.io.values.reading import Reading
 _NOT_ASCII = re.compile(rb"[\x80-\xff]+")
 _WIDTH_ADVICE = (
     "The file may be cut short, or a field may need quotes; otherwise set `delimiter`, "
-    "`skip_lines` or `names`."
+    "`skip_lines`, `names` or `escape`."
 )
 _QUOTE_ADVICE = (
-    "Quotes inside a field should be doubled; if fields are not quoted, set `quote: ''`."
+    "Quotes inside a field should be doubled. If a backslash comes before them, set "
+    "`escape: '\\'`; if fields are not quoted, set `quote: ''`."
 )
+_DOUBT_ADVICE = "If fields are not quoted, set `quote: ''`; if they are, set `quote: '\"'`."
+_ORDER_ADVICE = "Read the files that were joined as separate files, which are matched by name."
+_BYTE_ORDER_MARK = "\ufeff"
 TYPE_ADVICE = "Check `dtypes`, or set `null_values`, `decimal`, `thousands` or `date_order`."
 
 
 @dataclass(frozen=True)
 class Rules:
-    """What makes a value null, and a row good: `declared` readings must fit."""
+    """What makes a value null, and a row good: `declared` readings must fit.
+
+    With `escaped_null`, `\\N` is null even in text. With `count_backslashes`, it is yet unknown
+    whether they are escapes.
+    """
 
     guesser: Guesser
     null_values: Sequence[str] | None
     skip_empty_rows: bool
     declared: Mapping[str, Reading]
+    escaped_null: bool
+    count_backslashes: bool
 
 
 class Rows:
@@ -53,12 +66,16 @@ class Rows:
         grammar = Words if dialect.punctuation.comments else Records
         self.records = records = grammar(backend, data, dialect.punctuation)
         self._good = records.widths.compare("==", len(dialect.names))
+        self.counts: Counter[str] = Counter()
         if not trusted:
             self._find_bad_bytes()
             self._find_bad_quotes()
             self._find_ragged_rows()
+            if dialect.doubtful_quotes and records.lines > len(records):
+                self._find_joined_rows()
+            if dialect.header is not None:
+                self._find_repeated_headers(dialect.header)
         self._first_fields = records.first_fields.filter(self._good)
-        self.empty_rows = 0
         if rules.skip_empty_rows or not trusted:
             self._find_empty_rows()
         if not trusted:
@@ -82,12 +99,25 @@ class Rows:
             list(places),
             keep_bare=keep_all,
             keep_quoted=keep_all or not self._dialect.all_quoted,
+            escaped_null=self._rules.escaped_null,
         )
         for name, text in zip(places.values(), found, strict=True):
             if null_values:
                 listed = text.is_in(pa.array(null_values, pa.string()))
                 text = text.where(~listed) if listed.sum() else text
             yield name, text
+
+    def line_of(self, text: Column, value: str) -> int | None:
+        """The block's line, from 0, of the first row whose `text` is `value` but for padding."""
+        kernels = parsing_kernels(self._backend)
+        same = kernels.strip(text, " \t").compare("==", value)
+        numbers = kernels.positions(self._good).filter(same.fill_null(False))
+        if not len(numbers):
+            return None
+        records, first = self.records, numbers.slice(0, 1)
+        if records.lines == len(records):
+            return int(first.to_list()[0])
+        return records.lines_before(records.starts.take(first).to_list()[0])
 
     def flaws(self) -> list[Flaw]:
         """The malformed rows, in order."""
@@ -112,9 +142,10 @@ class Rows:
                 self._problems.setdefault(record, (reason, advice))
             self._reject()
 
-    def _reject(self) -> None:
+    def _reject(self, others: Sequence[int] = ()) -> None:
+        """Leaves out the records with problems, and those others."""
         fine = np.ones(len(self.records), bool)
-        fine[list(self._problems)] = False
+        fine[[*self._problems, *others]] = False
         self._good &= self._backend.column(pa.array(fine))
 
     def _find_bad_bytes(self) -> None:
@@ -148,10 +179,53 @@ class Rows:
             reason = f"has {width} field{'s' * (width != 1)} instead of {expected}"
             self._problems.setdefault(record, (reason, _WIDTH_ADVICE))
 
+    def _find_joined_rows(self) -> None:
+        """Finds where one stray quote opens a field, and another some rows later closes it."""
+        kernels, delimiter = parsing_kernels(self._backend), self._dialect.punctuation.delimiter
+        raw, width = self.records.raw(self._good), len(self._dialect.names)
+        without = kernels.byte_lengths(kernels.replace(raw, delimiter, ""))
+        many = kernels.byte_lengths(raw).arithmetic("-", without).compare(">=", 2 * (width - 1))
+        if width == 1 or not many.sum():
+            return
+        numbers = kernels.positions(self._good).filter(many).to_list()
+        for record, text in zip(numbers, raw.filter(many).to_list(), strict=True):
+            if joins_whole_rows(text, delimiter, width):
+                reason = "has quotes around several lines that each look like a row"
+                self._problems.setdefault(record, (reason, _DOUBT_ADVICE))
+        self._reject()
+
+    def _find_repeated_headers(self, header: Header) -> None:
+        """Finds the headers of files that were joined end to end, each maybe with its mark."""
+        width, quote = len(self._dialect.names), self._dialect.punctuation.quote
+        cells = [*header.cells, *[""] * width][:width]
+        marked = {_BYTE_ORDER_MARK + q + cell + q: cell for cell in cells for q in ("", quote)}
+        spellings = pa.array([*cells, *marked], pa.string())
+        numbers = parsing_kernels(self._backend).positions(self._good)
+
+        def fields(indices: Sequence[int]) -> Iterator[Column]:
+            firsts = self.records.first_fields.take(numbers)
+            return self.records.texts(firsts, indices, keep_bare=True, keep_quoted=True)
+
+        for index in (min(header.key, width - 1), 0):
+            if len(numbers):
+                numbers = numbers.filter(next(fields([index])).is_in(spellings))
+        if not len(numbers):
+            return
+        repeats, columns = [], (column.to_list() for column in fields(range(width)))
+        for record, first, *rest in zip(numbers.to_list(), *columns, strict=True):
+            row = [marked.get(first, first), *rest]
+            if row == cells:
+                repeats.append(record)
+            elif header.above_values and sorted(row) == sorted(cells):
+                reason = "is a header with the columns in another order"
+                self._problems.setdefault(record, (reason, _ORDER_ADVICE))
+        self.counts[REPEATED_HEADERS] = len(repeats)
+        self._reject(repeats)
+
     def _find_empty_rows(self) -> None:
         filled = self.records.field_bytes().compare(">", 0)
-        self.empty_rows = (self._good & ~filled).sum()
-        if self.empty_rows and self._rules.skip_empty_rows:
+        self.counts[EMPTY_ROWS] = (self._good & ~filled).sum()
+        if self.counts[EMPTY_ROWS] and self._rules.skip_empty_rows:
             self._good &= filled
             self._first_fields = self.records.first_fields.filter(self._good)
 
@@ -204,8 +278,13 @@ class CsvChecker(Checker):
     def check(self, backend: Backend, data: Content, layout: Dialect) -> Checked:
         rows, examine = Rows(backend, data, layout, self.rules), self.rules.guesser.examine
         still_open = {name for name, alive in self.alive.items() if alive}
-        evidence = {name: examine(text, self.alive[name]) for name, text in rows.texts(still_open)}
-        records = rows.records
+        evidence, records, counts = {}, rows.records, rows.counts
+        for name, text in rows.texts(still_open):
+            seen = evidence[name] = examine(text, self.alive[name])
+            if seen.refuter is not None and self.alive[name] > 0:
+                evidence[name] = dataclasses.replace(seen, line=rows.line_of(text, seen.refuter))
+        if self.rules.count_backslashes and records.backslashes:
+            counts += records.backslashes.census(layout.punctuation.delimiter)
         return Checked(
             records.starts,
             rows.starts,
@@ -213,24 +292,29 @@ class CsvChecker(Checker):
             rows.flaws(),
             evidence,
             records.unclosed,
-            rows.empty_rows,
+            counts,
         )
 
 
 @dataclass(frozen=True)
 class CsvDecoder(Decoder):
-    """Columns without a reading are text, or `binary`. `untidy` ones have padding or markers."""
+    """Columns without a reading are text, or `binary`. `untidy` ones have padding or markers.
+
+    `spare` names are those of empty fields after a trailing separator, which are no columns.
+    """
 
     rules: Rules
     readings: Mapping[str, Reading]
     untidy: frozenset[str]
     binary: frozenset[str]
+    spare: frozenset[str]
 
     def decode(
         self, backend: Backend, data: Content, layout: Dialect, names: Sequence[str], plain: bool
     ) -> Frame:
         rows = Rows(backend, data, layout, self.rules, trusted=plain)
-        columns = {name: self._typed(name, text) for name, text in rows.texts(set(names))}
+        texts = rows.texts(set(names) - self.spare)
+        columns = {name: self._typed(name, text) for name, text in texts}
         return Frame(backend, columns, len(rows))
 
     def _typed(self, name: str, text: Column) -> Column:

@@ -1,41 +1,58 @@
 """CSV and TSV as the scan sees them: each file's dialect, and the columns' types."""
 
-import itertools
+import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
-from spillflow.backend import Column, get_backend
+from spillflow.backend import get_backend
+from spillflow.backend.types import type_name
 from spillflow.config.source import SourceConfig
 from spillflow.errors import InputError
 from spillflow.io import schema as schemas
 from spillflow.io.files import SourceFile, Storage, in_parallel, shown
+from spillflow.io.precedent import Precedent
+from spillflow.io.provenance import written_types
 from spillflow.io.text.csv_block import CsvChecker, CsvDecoder, Rows, Rules
-from spillflow.io.text.dialect import Dialect, Sniffed, sniff
+from spillflow.io.text.csv_remarks import Sample
+from spillflow.io.text.dialect import Dialect
 from spillflow.io.text.encoding import Head, read_head
-from spillflow.io.text.syntax import Checker, Syntax, TextFile, Typing
+from spillflow.io.text.escapes import look_like_escapes
+from spillflow.io.text.sniffer import Sniffed, sniff
+from spillflow.io.text.syntax import REPEATED_HEADERS, Checker, Syntax, TextFile, Typing
 from spillflow.io.values.guess import Choice, Evidence, Guesser, example
 
 _TEXT_TYPES = (pa.string(), pa.binary())
-_HINT_ROWS = 200
-_LEADING_ZERO = re.compile(r"\s*0[0-9]+\s*")
-_TOTAL = re.compile(r"\s*(?:grand )?(?:totale?s?|sum(?:me)?|gesamt):?\s*", re.IGNORECASE)
-_SHORT_DATE = re.compile(r"[0-9]{1,2}([-/.])[0-9]{1,2}\1[0-9]{2}(?: .*)?")
-_DRESSED_NUMBER = re.compile(
-    r"-?[($€£¥\u2212]+ ?-?[0-9][0-9., ]*\)?|[-\u2212]?[0-9][0-9.,]*(?:[-%$€£¥]| [^\d\s]{1,4})"
-)
+_AS_EXPORTED = {
+    "header": True,
+    "delimiter": ",",
+    "skip_lines": 0,
+    "trim": False,
+    "skip_empty_rows": False,
+    "escape": "",
+}
+_QUOTED_HEADER = re.compile(r'"[^"]*"(?:,"[^"]*")+\n')
 
 
 class CsvSyntax(Syntax):
     """Delimited text. Files may differ in dialect and columns, which are matched by name."""
 
     def __init__(
-        self, source: SourceConfig, files: Sequence[SourceFile], previous: schemas.Types
+        self, source: SourceConfig, files: Sequence[SourceFile], precedent: Precedent
     ) -> None:
-        self._source, self._previous = source, previous
         self._storage, self._guesser = Storage(source.storage_options), Guesser(source)
+        self._exported = written_types(self._storage, files)
+        if self._exported:
+            unset = {
+                key: item for key, item in _AS_EXPORTED.items() if getattr(source, key) is None
+            }
+            source = source.model_copy(update=unset)
+            precedent = dataclasses.replace(precedent, types={**self._exported, **precedent.types})
+        self._source, self._precedent, self._has_header = source, precedent, precedent.header
         self._read_dialects(files)
         self._dialects: dict[Dialect, str] = {}
         for text in self.files:
@@ -54,12 +71,19 @@ class CsvSyntax(Syntax):
     def _head(self, file: SourceFile) -> Head:
         return read_head(self._storage, file, self._source.encoding, self._source.skip_lines or 0)
 
+    def _sniff(self, head: Head, header: bool | None) -> Sniffed | None:
+        found = sniff(head, self._source, self._guesser.looks_typed, header, self._precedent)
+        if found is None or not self._exported:
+            return found
+        dialect = dataclasses.replace(found.dialect, all_quoted=False, header=None)
+        return dataclasses.replace(found, dialect=dialect)
+
     def _read_dialects(self, files: Sequence[SourceFile]) -> None:
         source, model = self._source, None
         for index, file in enumerate(files):
             head = self._head(file)
-            if sniffed := sniff(head, source, self._guesser.looks_typed, source.header):
-                model = index, sniffed
+            if sniffed := self._sniff(head, source.header):
+                model, self._has_header = (index, sniffed), sniffed.has_header
                 if head.text[len(sniffed.preamble) :].strip():
                     break
         described = (
@@ -79,7 +103,7 @@ class CsvSyntax(Syntax):
             first.has_header and _begins_with(head.text, first.preamble)
         ):
             header = source.header if first.has_header or source.names else False
-            own = sniff(head, source, self._guesser.looks_typed, header)
+            own = self._sniff(head, header)
         if own is None:
             return None
         if own.has_header != first.has_header and source.names is None:
@@ -95,6 +119,9 @@ class CsvSyntax(Syntax):
             )
         punctuation = own.dialect.punctuation
         filler = "" if source.skip_empty_rows is False else f"{punctuation.delimiter} \r\n"
+        if source.skip_empty_rows is None and _QUOTED_HEADER.fullmatch(own.preamble):
+            # Arrow's writer quotes every name, and its rows of bare separators are rows of nulls.
+            filler = " \r\n"
         start = head.offset_of(len(own.preamble))
         text = TextFile(
             index, head.container, start, own.lines, own.dialect, punctuation, filler.encode()
@@ -103,24 +130,29 @@ class CsvSyntax(Syntax):
 
     def checker(self, samples: Sequence[tuple[TextFile, bytes]]) -> Checker:
         source, guesser, cpu = self._source, self._guesser, get_backend("cpu")
-        rules = Rules(guesser, source.null_values, bool(source.skip_empty_rows), {})
-        parts: dict[str, list[Column]] = {}
-        for text, data in samples:
-            for name, values in Rows(cpu, data, text.layout, rules).texts(set(text.layout.names)):
-                parts.setdefault(name, []).append(values)
-        self._sample = {name: cpu.concat_columns(columns) for name, columns in parts.items()}
+        rules = Rules(
+            guesser,
+            source.null_values,
+            bool(source.skip_empty_rows),
+            declared={},
+            escaped_null=bool(source.escape) or (source.escape, source.null_values) == (None, None),
+            count_backslashes=source.escape is None,
+        )
+        rows = [(text, Rows(cpu, data, text.layout, rules)) for text, data in samples]
+        self._sample = Sample(source, guesser, rows)
 
         # A declared type borrows the marks that its column has, and may make rows malformed.
-        declared = {}
+        declared, self._declared_styles = {}, {}
         if any(kind not in _TEXT_TYPES for kind in self._declared.values()):
-            seen = {name: guesser.examine(values) for name, values in self._sample.items()}
-            guessed = guesser.choose(seen, self._commas, {})
+            seen = {name: guesser.examine(values) for name, values in self._sample.columns.items()}
+            guessed = guesser.choose(seen, self._commas, Precedent(styles=self._precedent.styles))
+            self._declared_styles = {n: guessed[n].styles for n in self._declared if n in guessed}
             declared = {
                 name: guesser.declared(name, kind, guessed.get(name, Choice(None)).reading)
                 for name, kind in self._declared.items()
                 if kind not in _TEXT_TYPES
             }
-        self._rules = Rules(guesser, source.null_values, rules.skip_empty_rows, declared)
+        self._rules = dataclasses.replace(rules, declared=declared)
         open_names = [n for n in self._names if n not in self._declared or n not in self._named]
         blank = CsvChecker(self._rules, dict.fromkeys(open_names, -1))
         self._seen = dict.fromkeys(open_names, Evidence())
@@ -136,14 +168,18 @@ class CsvSyntax(Syntax):
 
     def typing(self, evidence: Sequence[tuple[TextFile, Mapping[str, Evidence]]]) -> Typing:
         seen = self._merge([block for _, block in evidence])
-        choices = self._guesser.choose(seen, self._commas, self._previous)
+        choices = self._guesser.choose(seen, self._commas, self._precedent)
         choices |= {name: Choice(r, r.remark) for name, r in self._rules.declared.items()}
         choices |= {n: Choice(None) for n, kind in self._declared.items() if kind in _TEXT_TYPES}
         names = [n for n in self._names if n in self._named or seen[n].has_values or seen[n].marker]
 
         remarks: dict[str, list[str]] = {}
         for name in names:
-            for remark in self._remarks(name, choices[name], seen.get(name)):
+            if name in self._declared:
+                own = list(filter(None, [choices[name].remark]))
+            else:
+                own = self._sample.remarks(name, choices[name], seen[name])
+            for remark in own:
                 remarks.setdefault(remark, []).append(name)
         guesses = [f"{schemas.listed(own)}: {remark}" for remark, own in remarks.items()]
         if len(names) < len(self._names):
@@ -152,7 +188,7 @@ class CsvSyntax(Syntax):
             guesses.append('every field is quoted, so `""` is null (`null_values`)')
         kept = set(names)
         by_file = [(path, [n for n in d.names if n in kept]) for d, path in self._dialects.items()]
-        if total := self._total_row():
+        if total := self._sample.total_row():
             guesses.append(f"a row with {example(total)} may be a total, and is read as data")
         guesses += schemas.absent_columns(self._source, [(p, dict.fromkeys(n)) for p, n in by_file])
 
@@ -161,61 +197,53 @@ class CsvSyntax(Syntax):
             {name: reading for name in names if (reading := choices[name].reading)},
             frozenset(name for name in names if name in self._declared or seen[name].untidy),
             frozenset(name for name, kind in self._declared.items() if kind == pa.binary()),
+            frozenset(self._names.keys() - kept),
         )
         types = {name: self._declared.get(name, choices[name].type) for name in names}
-        return Typing(types, decoder, guesses)
+        undecided = [
+            f"Column `{name}` was published as {type_name(types[name])}, but in the new files "
+            f"{choice.remark}."
+            for name, choice in choices.items()
+            if choice.ambiguous and choice.reading
+        ]
+        shown_styles = {n: choices[n].styles for n in seen if seen[n].has_values}
+        return Typing(types, decoder, guesses, self._next_precedent(shown_styles), undecided)
 
-    def _total_row(self) -> str | None:
-        """The label in the sample's last row, if it is like that of a spreadsheet's totals."""
-        for values in itertools.islice(self._sample.values(), 2):
-            for label in values.slice(max(0, len(values) - 1), len(values)).to_list():
-                if label and _TOTAL.fullmatch(label):
-                    return str(label)
-        return None
+    def _next_precedent(self, shown_styles: Mapping[str, set[str]]) -> Precedent:
+        styles = dict(self._precedent.styles)
+        for name, own in {**shown_styles, **self._declared_styles}.items():
+            if own:
+                styles[name] = sorted(own.union(styles.get(name, ())))
+        unquoted = bool(self._source.quote) and any(not d.punctuation.quote for d in self._dialects)
+        return Precedent({}, styles, self._has_header, unquoted or self._precedent.unquoted)
 
-    def _remarks(self, name: str, choice: Choice, seen: Evidence | None) -> list[str]:
-        remarks = [choice.remark] if choice.remark else []
-        if seen is None or name in self._declared:
-            return remarks
-        if choice.reading is not None:
-            marker = [f"{example(seen.marker)} is null (`null_values`)"] if seen.marker else []
-            return remarks + marker
-        if not seen.has_values and not seen.marker:
-            return ["no values, so text (`dtypes`)"]
-        return remarks or self._why_text(name, seen)
+    def located(self, evidence: Mapping[str, Evidence], place: Callable[[int], str]) -> Any:
+        return {
+            name: seen if seen.line is None else dataclasses.replace(seen, place=place(seen.line))
+            for name, seen in evidence.items()
+        }
 
-    def _why_text(self, name: str, seen: Evidence) -> list[str]:
-        """What keeps a column that looks like numbers or dates from being read as such."""
-        if self._seen[name].alive and seen.refuter is not None:
-            return [_stray_value(seen.refuter)]
-        sample = self._sample[name].to_arrow().drop_null() if name in self._sample else []
-        texts = [value.as_py() for value in sample[:_HINT_ROWS]]
-        values = [value.strip() for value in texts if value.strip()]
-        if not values:
-            return []
-        if any(map(_LEADING_ZERO.fullmatch, values)) and all(map(str.isdigit, values)):
-            return ["text, to keep the leading zeros (`dtypes`)"]
-        if all(map(_SHORT_DATE.fullmatch, values)) and not self._source.date_order:
-            return ["text. If these are dates with two-digit years, set `date_order`"]
-        others = [value for value in values if not self._guesser.looks_typed(value)]
-        if not others:
-            return [f"text, since {example(seen.refuter or values[0])} is unlike the other values"]
-        if len(others) <= len(values) / 2 or all(map(_DRESSED_NUMBER.fullmatch, others)):
-            return [_stray_value(others[0])]
-        if any(text != text.strip(" ") for text in texts) and self._source.trim is None:
-            return ["the spaces around values are kept (`trim`)"]
-        return []
+    def review(self, counts: Sequence[tuple[TextFile, Counter[str]]]) -> list[str]:
+        total, remarks = Counter[str](), []
+        for _, own in counts:
+            total.update(own)
+        for text in (text for text, own in counts if own["control"] or own["backslash"]):
+            if look_like_escapes(total, text.punctuation.delimiter):
+                raise InputError(
+                    f"{shown(text.container.file.path)} has backslashes that look like the escapes "
+                    "of a database dump, such as `\\n` for a line break. To read them so, set "
+                    "`escape: '\\'`; to keep them as they are, set `escape: ''`."
+                )
+        if total["control"] and not total["other"]:
+            remarks.append("backslashes, as in `\\n` or `\\t`, are kept as they are (`escape`)")
+        if total["null"] and self._rules.escaped_null:
+            remarks.append("`\\N` is null, also in text (`null_values`)")
+        if repeats := total[REPEATED_HEADERS]:
+            remarks.append(f"rows that repeat the header are left out: {repeats:,} in all")
+        return remarks
 
 
 def _begins_with(text: str, lines: str) -> bool:
     """Whether those are the text's first lines, whole."""
     halves_a_break = lines.endswith("\r") and text.startswith("\n", len(lines))
     return lines.endswith(("\r", "\n")) and text.startswith(lines) and not halves_a_break
-
-
-def _stray_value(value: str) -> str:
-    if _DRESSED_NUMBER.fullmatch(value):
-        return f"text, since {example(value)} is not a plain number"
-    if value.lstrip("-").isdigit():
-        return f"text, to keep every digit of {example(value)} (`dtypes`)"
-    return f"text because of {example(value)}. If that stands for no value, add it to `null_values`"

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from spillflow.config.source import SourceConfig
 from spillflow.errors import InputError
-from spillflow.io import schema as schemas
 from spillflow.io.files import SourceFile, in_parallel, shown
+from spillflow.io.precedent import Precedent
 from spillflow.io.text import edge_headers
 from spillflow.io.text.csv_syntax import CsvSyntax
 from spillflow.io.text.edge_headers import Preamble, lines_of
@@ -19,17 +19,17 @@ from spillflow.io.values.guess import Evidence
 from spillflow.io.values.numbers import Integer
 
 # Programs write these files, so a number is plain, and a word such as `NA` is an id.
-_DEFAULTS = {"null_values": [], "decimal": ".", "thousands": ""}
+_DEFAULTS = {"null_values": [], "decimal": ".", "thousands": "", "escape": ""}
 
 
 class EdgeSyntax(CsvSyntax):
     """An edge on each line. The two columns of ids get one type: integers, or else text."""
 
     def __init__(
-        self, source: SourceConfig, files: Sequence[SourceFile], previous: schemas.Types
+        self, source: SourceConfig, files: Sequence[SourceFile], precedent: Precedent
     ) -> None:
         unset = {key: item for key, item in _DEFAULTS.items() if getattr(source, key) is None}
-        super().__init__(source.model_copy(update=unset), files, previous)
+        super().__init__(source.model_copy(update=unset), files, precedent)
         self.name = "edges"
 
     def _preamble(self, head: Head) -> Preamble | None:
@@ -100,9 +100,9 @@ class MatrixMarketSyntax(EdgeSyntax):
     """A sparse matrix's entries, whose types, bounds and number the file declares."""
 
     def __init__(
-        self, source: SourceConfig, files: Sequence[SourceFile], previous: schemas.Types
+        self, source: SourceConfig, files: Sequence[SourceFile], precedent: Precedent
     ) -> None:
-        super().__init__(source, files, previous)
+        super().__init__(source, files, precedent)
         self.name = "mtx"
         first = self._preambles[0]
         for index, own in self._preambles.items():

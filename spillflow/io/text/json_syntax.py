@@ -9,6 +9,7 @@ from spillflow.config.source import SourceConfig
 from spillflow.errors import InputError
 from spillflow.io import schema as schemas
 from spillflow.io.files import SourceFile, Storage, in_parallel, shown
+from spillflow.io.precedent import Precedent
 from spillflow.io.text.encoding import read_head
 from spillflow.io.text.json_block import Declared, JsonChecker, JsonDecoder, Lines, Seen
 from spillflow.io.text.json_shape import Shape
@@ -30,9 +31,9 @@ class JsonSyntax(Syntax):
     most_gpu_block_bytes = 2**24
 
     def __init__(
-        self, source: SourceConfig, files: Sequence[SourceFile], previous: schemas.Types
+        self, source: SourceConfig, files: Sequence[SourceFile], precedent: Precedent
     ) -> None:
-        self._source, self._previous = source, previous
+        self._source, self._previous = source, precedent.types
         self._storage, self._guesser = Storage(source.storage_options), Guesser(source)
         found = [pair for pair in in_parallel(self._describe, list(enumerate(files))) if pair]
         self.files = [text for text, _ in found]

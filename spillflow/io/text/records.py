@@ -3,8 +3,10 @@
 The grammar is that of Python's `csv`: a quote opens a field only as its first character, is
 doubled inside, and is plain text anywhere else. CR, LF and CRLF all end a record. It is worked out
 with column operations over the block's bytes, so a GPU does it in bulk and both backends agree.
+With escapes, the byte after a backslash is plain text wherever it stands.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +18,8 @@ from numpy.typing import NDArray
 from spillflow.backend import Backend, Column
 from spillflow.backend.parsing import Fields, parsing_kernels
 from spillflow.io.text.content import Content, as_column
+from spillflow.io.text.escapes import BACKSLASH, CONTROL_LETTERS, NULL, Backslashes, unescape
+from spillflow.io.text.sequences import prepended, running_count, shifted
 
 _LF, _CR, _SPACE = 10, 13, 32
 _INT32 = pa.int32()
@@ -25,32 +29,22 @@ _INT32 = pa.int32()
 class Punctuation:
     """The characters that shape a CSV file. An empty `quote` means that nothing is quoted.
 
-    With `comments`, the signs that start one, the grammar is that of `words.Words`.
+    With `comments`, the signs that start one, the grammar is that of `words.Words`. If `escaped`,
+    a backslash makes the next character plain text, and with `control_letters` also starts a
+    tab or a line break as in C.
     """
 
     delimiter: str = ","
     quote: str = '"'
     trim: bool = False
     comments: str = ""
+    escaped: bool = False
+    control_letters: bool = False
 
 
 def on_host(column: Column) -> NDArray[Any]:
     """A column without nulls as a numpy array."""
     return np.asarray(column.to_arrow().to_numpy())
-
-
-def _after(first: Any, rest: Column) -> Column:
-    """`first`, and then all of `rest`."""
-    return rest.backend.concat_columns([rest.backend.full(first, 1, rest.type), rest])
-
-
-def _shifted(first: Any, values: Column) -> Column:
-    """For each value the one before it."""
-    return _after(first, values).slice(0, len(values))
-
-
-def _count(mask: Column) -> Column:
-    return mask.cast(_INT32).cumulative_sum()
 
 
 class Records:
@@ -68,14 +62,17 @@ class Records:
         self.strays = backend.full(None, 0, _INT32)
         self.unclosed = self._has_quotes = self._has_doubled_quotes = False
 
+        self._has_escapes = punctuation.escaped and bool(self.backslashes)
+        view, origin = self.backslashes.masked() if self._has_escapes else self.bytes, None
         # To trim, parse the text without its spaces, and map the positions back.
-        view, origin = self.bytes, None
         if punctuation.trim:
             origin = kernels.positions(view.compare("!=", _SPACE))
             view = view.take(origin)
         marks, values, following = self._separators(view)
+        if self._has_escapes:
+            self.lines = self.lines_before(len(self.bytes))
         is_end = values.compare("!=", ord(punctuation.delimiter))
-        starts, stops = _shifted(0, following), marks
+        starts, stops = shifted(0, following), marks
         if origin is not None:
             filled = starts.compare("<", stops)
             starts = origin.take(starts)
@@ -85,13 +82,26 @@ class Records:
         self._field_starts, self._field_stops = starts, stops
 
         next_fields = kernels.positions(is_end).arithmetic("+", 1)
-        self.first_fields = _shifted(0, next_fields)
+        self.first_fields = shifted(0, next_fields)
         self.widths = next_fields.arithmetic("-", self.first_fields)
         self.ends = following.filter(is_end)
-        self.starts = _shifted(0, self.ends)
+        self.starts = shifted(0, self.ends)
 
     def __len__(self) -> int:
         return len(self.ends)
+
+    @functools.cached_property
+    def backslashes(self) -> Backslashes:
+        """Those of the block, whether they are escapes or not."""
+        return Backslashes(self.bytes)
+
+    def lines_before(self, offset: int) -> int:
+        """How many line breaks come before that byte."""
+        if not offset:
+            return 0
+        data = self.bytes.slice(0, offset)
+        is_lf, is_cr = data.compare("==", _LF), data.compare("==", _CR)
+        return int(is_cr.sum() + (is_lf & ~shifted(False, is_cr)).sum())
 
     @property
     def _separator_bytes(self) -> bytes:
@@ -110,8 +120,8 @@ class Records:
         following = marks.arithmetic("+", 1)
         self.lines = values.compare("==", _LF).sum()
         if returns := is_cr.sum():
-            adjacent = marks.compare("==", _shifted(-1, following))
-            second_half = adjacent & values.compare("==", _LF) & _shifted(False, is_cr)
+            adjacent = marks.compare("==", shifted(-1, following))
+            second_half = adjacent & values.compare("==", _LF) & shifted(False, is_cr)
             self.lines += returns - second_half.sum()
             last = view.backend.full(False, 1, pa.bool_())
             first_half = view.backend.concat_columns([second_half.slice(1, len(marks)), last])
@@ -144,14 +154,14 @@ class Records:
 
         odd = lasts.arithmetic("-", firsts).arithmetic("%", 2).compare("==", 0)
         leads = self._is_separator(before)
-        flips, resets = _count(odd & leads), odd & ~leads
-        at_last_reset = _after(0, flips.filter(resets)).take(_count(resets))
+        flips, resets = running_count(odd & leads), odd & ~leads
+        at_last_reset = prepended(0, flips.filter(resets)).take(running_count(resets))
         inside = flips.arithmetic("-", at_last_reset).arithmetic("%", 2).compare("==", 1)
 
-        closes = ~inside & (leads | _shifted(False, inside))
+        closes = ~inside & (leads | shifted(False, inside))
         self.strays = lasts.filter(closes & ~self._is_separator(after))
         self.unclosed = inside.slice(len(inside) - 1, len(inside)).to_list()[0]
-        return _after(False, inside).take(_count(begins_run))
+        return prepended(False, inside).take(running_count(begins_run))
 
     def field_bytes(self) -> Column:
         """How many bytes each record has in its fields, quotes included."""
@@ -160,7 +170,7 @@ class Records:
             length = self._field_stops.take(lasts).arithmetic("-", self.starts)
             return length.arithmetic("-", self.widths).arithmetic("+", 1)
         totals = self._field_stops.arithmetic("-", self._field_starts).cumulative_sum().take(lasts)
-        return totals.arithmetic("-", _shifted(0, totals))
+        return totals.arithmetic("-", shifted(0, totals))
 
     def raw(self, which: Column) -> Column:
         """The whole text of the records where `which` is true, line breaks included."""
@@ -168,14 +178,43 @@ class Records:
         return self._kernels.substrings(self.bytes, starts, ends)
 
     def texts(
-        self, firsts: Column, indices: Sequence[int], *, keep_bare: bool, keep_quoted: bool
+        self,
+        firsts: Column,
+        indices: Sequence[int],
+        *,
+        keep_bare: bool,
+        keep_quoted: bool,
+        escaped_null: bool = False,
     ) -> Iterator[Column]:
-        """The fields at each index of some well-formed records. `Fields` has the rule for nulls."""
+        """The fields at each index of some well-formed records.
+
+        `Fields` has the rule for nulls. With `escaped_null`, so is `\\N` outside quotes.
+        """
         quote, bounds = self._punctuation.quote, (self._field_starts, self._field_stops)
         fields = Fields(self.bytes, *bounds, quote * self._has_quotes, keep_bare, keep_quoted)
+        has_nulls = escaped_null and bool(self.backslashes) and self.backslashes.before("N") > 0
+
+        def quoted(index: int) -> Column:
+            return fields.quoted(fields.starts.take(firsts.arithmetic("+", index)))
+
         for index, text in zip(indices, self._kernels.texts(fields, firsts, indices), strict=True):
-            if self._has_doubled_quotes:
-                quoted = fields.quoted(fields.starts.take(firsts.arithmetic("+", index)))
-                if quoted.sum():
-                    text = self._kernels.replace(text, 2 * quote, quote).where(quoted, text)
+            if has_nulls and (null := text.compare("==", NULL)).sum():
+                text = text.where(~(null & ~quoted(index) if fields.quote else null))
+            if self._has_escapes and self._holds_backslash(text):
+                doubling = quoted(index) if self._has_doubled_quotes else None
+                text = unescape(text, self._meanings, quote, doubling)
+            elif self._has_doubled_quotes and (enclosed := quoted(index)).sum():
+                text = self._kernels.replace(text, 2 * quote, quote).where(enclosed, text)
             yield text
+
+    def _holds_backslash(self, text: Column) -> bool:
+        lengths, without = self._kernels.byte_lengths, self._kernels.replace(text, BACKSLASH, "")
+        return bool(lengths(without).compare("!=", lengths(text)).sum())
+
+    @functools.cached_property
+    def _meanings(self) -> dict[str, str]:
+        """What the block's escapes stand for, but for those of a backslash or the quote."""
+        punctuation = self._punctuation
+        known = {character: character for character in f"\r\n\"'{punctuation.delimiter}"}
+        known |= CONTROL_LETTERS if punctuation.control_letters else {}
+        return {key: meaning for key, meaning in known.items() if self.backslashes.before(key)}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -23,7 +25,7 @@ from spillflow.io.pruning import rules_out
 from spillflow.io.text import blocks
 from spillflow.io.text.blocks import Block, Span
 from spillflow.io.text.reader import Batch, TextReader, set_aside
-from spillflow.io.text.syntax import Flaw, Syntax, TextFile, Typing
+from spillflow.io.text.syntax import EMPTY_ROWS, REPEATED_HEADERS, Flaw, Syntax, TextFile, Typing
 from spillflow.io.text.window import open_window
 from spillflow.io.types import fixed_width
 from spillflow.io.values.guess import example
@@ -52,31 +54,28 @@ class TextScan(Scan):
         source: SourceConfig,
         files: Sequence[SourceFile],
         previous: pa.Schema | None,
+        folders: Folders,
         syntax: Syntax,
     ) -> None:
         self.source, self.files, self.format = source, files, syntax.name
-        self._previous, self._syntax = previous, syntax
+        self._previous, self._syntax, self._folders = previous, syntax, folders
         self._storage = Storage(source.storage_options)
-        self._folders = Folders(source, files)
         first, later = syntax.files[:_SAMPLED_FILES], syntax.files[_SAMPLED_FILES:]
         sampled = in_parallel(self._sample, [*first, *spread(later, _SAMPLED_FILES)])
         samples = [(span, data) for span, data in sampled if data]
         self._checker = syntax.checker([(span.text, data) for span, data in samples])
 
-        cpu, self._samples = get_backend("cpu"), []
+        cpu, self._samples = get_backend("cpu"), list[Block]()
         for span, data in samples:
             checked = self._checker.check(cpu, data, span.text.layout)
             if checked.flaws and source.on_malformed == "fail":
                 raise _malformed(span.text, span.text.lines_before + 1, checked.flaws[0])
             if span.stop - span.start <= _SAMPLE_BYTES:
                 syntax.confirm_rows(span.text, len(checked.row_starts) + len(checked.flaws))
-            self._samples.append((span, checked))
-        self._typing = syntax.typing([(span.text, c.evidence) for span, c in self._samples])
-        self.schema, self.guesses = self._settle(self._typing)
-        empty_rows = sum(checked.empty_rows for _, checked in self._samples)
-        self.guesses += _empty_row_guesses(
-            source, empty_rows, sum(s.filler_rows for s, _ in sampled)
-        )
+            self._samples.append(blocks.block_of(span, checked))
+        self._typing = syntax.typing(self._evidence(self._samples))
+        self.schema, guesses = self._settle(self._typing)
+        self.guesses = guesses + self._review(self._samples, [span for span, _ in sampled])
 
         self._sample_rows = self._decode_samples()
         self._sample_bytes = max(1, sum(len(data) for _, data in samples))
@@ -87,6 +86,29 @@ class TextScan(Scan):
         with open_window(self._storage, text.container) as window:
             span = blocks.first_span(window, text, _SAMPLE_BYTES)
             return span, blocks.content(window, span)
+
+    def _evidence(self, found: Sequence[Block]) -> list[tuple[TextFile, Any]]:
+        """That of each block with rows. The blocks of a file follow each other from its start."""
+        evidence, lines_read = [], Counter[int]()
+        for block in found:
+            text = block.spans[0].text
+            if any(block.rows):
+                place = partial(_place, block, lines_read[text.index])
+                evidence.append((text, self._syntax.located(block.evidence, place)))
+            lines_read[text.index] += block.lines[0]
+        return evidence
+
+    def _review(self, found: Sequence[Block], spans: Sequence[Span]) -> list[str]:
+        empty_rows = sum(block.counts[EMPTY_ROWS] for block in found)
+        return [
+            *self._syntax.review([(block.spans[0].text, block.counts) for block in found]),
+            *_empty_row_guesses(self.source, empty_rows, sum(s.filler_rows for s in spans)),
+        ]
+
+    def _is_plain(self, block: Block, typing: Typing) -> bool:
+        if block.flaws or block.counts[REPEATED_HEADERS]:
+            return False
+        return self._syntax.is_plain(block.evidence, typing)
 
     def _settle(self, typing: Typing) -> tuple[pa.Schema, list[str]]:
         in_folders = [name for name in self._folders.names if name not in typing.types]
@@ -104,12 +126,12 @@ class TextScan(Scan):
         folders = self._folders.values(self.schema)
         batches = [
             Batch(
-                [span],
-                [len(checked.row_starts)],
-                [folders[span.text.index]],
-                not checked.flaws and self._syntax.is_plain(checked.evidence, self._typing),
+                block.spans,
+                block.rows,
+                [folders[block.spans[0].text.index]],
+                self._is_plain(block, self._typing),
             )
-            for span, checked in self._samples
+            for block in self._samples
         ]
         reader = TextReader(self._storage, self._typing.decoder, self.schema, batches)
         return reader(get_backend("cpu"), self.schema.names).to_arrow()
@@ -118,10 +140,11 @@ class TextScan(Scan):
         """Stops where the sample does, since the types are only known to hold for that."""
         unbroken = 0
         leading = {text.index for text in self._syntax.files[:_SAMPLED_FILES]}
-        for span, checked in self._samples:
+        for block in self._samples:
+            (span,) = block.spans
             if unbroken and span.text.index not in leading:
                 break
-            unbroken += len(checked.row_starts)
+            unbroken += block.rows[0]
             if span.stop - span.start > _SAMPLE_BYTES:
                 break
         return self._sample_rows.slice(0, min(rows, unbroken))
@@ -143,8 +166,11 @@ class TextScan(Scan):
         owner = uuid.uuid4().hex
         malformed = self._handle_flaws(executor, found, quarantine, owner)
         self._confirm_rows(found)
-        typing = self._syntax.typing([(b.spans[0].text, b.evidence) for b in found if any(b.rows)])
+        typing = self._syntax.typing(self._evidence(found))
+        for problem in typing.undecided:
+            raise InputError(problem)
         whole, guesses = self._settle(typing)
+        guesses += self._review(found, [span for block in found for span in block.spans])
         schema, folders = project(whole, columns), self._folders.values(whole)
         from_folders = set(self._folders.names).difference(typing.types)
         on_folders = [p for p in predicates if p.column in from_folders]
@@ -167,7 +193,7 @@ class TextScan(Scan):
                 for span, count in zip(spans, rows, strict=True):
                     file_rows[span.text.index] += count
                 if wanted:
-                    plain = not block.flaws and self._syntax.is_plain(block.evidence, typing)
+                    plain = self._is_plain(block, typing)
                     batch = Batch(spans, rows, [folders[s.text.index] for s in spans], plain)
                     if row != next_row:
                         unbroken.append([])
@@ -188,13 +214,8 @@ class TextScan(Scan):
             batches = [batch for _, batch in entries]
             count = sum(sum(batch.rows) for batch in batches)
             parts.append(Part(reader(batches), entries[0][0], count, sum(map(weigh, batches))))
-        guesses += _empty_row_guesses(
-            self.source,
-            sum(b.empty_rows for b in found),
-            sum(s.filler_rows for b in found for s in b.spans),
-        )
         table = Table(schema, parts or [Part(reader([]), 0, 0, 0)])
-        return Opened(table, file_rows, whole, malformed, guesses)
+        return Opened(table, file_rows, typing.precedent.on(whole), malformed, guesses)
 
     def _confirm_rows(self, found: Sequence[Block]) -> None:
         counts = [0] * len(self.files)
@@ -235,13 +256,22 @@ class TextScan(Scan):
                     if self.source.on_malformed == "fail" or quarantine is None:
                         raise _malformed(span.text, first_line, block.first_flaw, self.source)
                     flawed.append((span, first_line))
-                lines += block.lines
+                lines += block.lines[0]
         if flawed and quarantine:
             batches = pack(flawed, lambda pair: pair[0].stop - pair[0].start, _MOST_CPU_BLOCK_BYTES)
             write = partial(set_aside, self._storage, self._checker, quarantine)
             tasks = [executor.task("malformed", partial(write, batch, owner)) for batch in batches]
             executor.compute(tasks, "Setting malformed rows aside")
         return sum(block.flaws for block in found)
+
+
+def _place(block: Block, lines_read: int, line: int) -> str:
+    """Where a block's line is, if so many lines of its first file's rows come before the block."""
+    starts = [0, *itertools.accumulate(block.lines[:-1])]
+    own = bisect.bisect_right(starts, line) - 1
+    text = block.spans[own].text
+    number = text.lines_before + lines_read + line - starts[own] + 1
+    return f"line {number} of {shown(text.container.file.path)}"
 
 
 def _weigh(per_row: int, per_byte: float, batch: Batch) -> int:

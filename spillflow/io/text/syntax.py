@@ -1,16 +1,20 @@
 """What a line-based format must do with a block of whole records."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
+from spillflow.io.precedent import Precedent
 from spillflow.io.text.content import Content
 from spillflow.io.text.records import Punctuation
 from spillflow.io.text.window import Container
+
+EMPTY_ROWS, REPEATED_HEADERS = "empty rows", "repeated headers"
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,8 @@ class Flaw:
 class Checked:
     """What a block holds: its records, good rows, lines, flaws, and evidence of types.
 
-    Starts are byte offsets. If `unclosed`, the block ends inside quotes. `empty_rows` have
-    separators and nothing else.
+    Starts are byte offsets. If `unclosed`, the block ends inside quotes. `counts` has the
+    `EMPTY_ROWS`, which hold only separators, the `REPEATED_HEADERS`, and the syntax's own.
     """
 
     record_starts: Column
@@ -54,7 +58,7 @@ class Checked:
     flaws: Sequence[Flaw]
     evidence: Any
     unclosed: bool = False
-    empty_rows: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
 
 
 class Checker(ABC):
@@ -80,11 +84,16 @@ class Decoder(ABC):
 
 @dataclass(frozen=True)
 class Typing:
-    """The columns' types by some evidence, how to decode them, and the guesses behind that."""
+    """The columns' types by some evidence, how to decode them, and the guesses behind that.
+
+    `precedent` is for the next append. `undecided` stops a run if no more evidence is to come.
+    """
 
     types: Mapping[str, Any]
     decoder: Decoder
     guesses: Sequence[str]
+    precedent: Precedent = field(default_factory=Precedent)
+    undecided: Sequence[str] = ()
 
 
 class Syntax(ABC):
@@ -102,6 +111,14 @@ class Syntax(ABC):
     @abstractmethod
     def typing(self, evidence: Sequence[tuple[TextFile, Any]]) -> Typing:
         """Settles the types by the evidence of some blocks."""
+
+    def located(self, evidence: Any, place: Callable[[int], str]) -> Any:
+        """A block's evidence, in which `place` has put each line of the block into words."""
+        return evidence
+
+    def review(self, counts: Sequence[tuple[TextFile, Counter[str]]]) -> list[str]:
+        """Remarks on what was counted in some blocks. Raises if it shows a misreading."""
+        return []
 
     def confirm_rows(self, text: TextFile, rows: int) -> None:  # noqa: B027
         """Raises if the whole file has that many rows, good or malformed, and says otherwise."""

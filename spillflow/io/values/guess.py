@@ -3,6 +3,7 @@
 What is left does not depend on how the rows were cut into blocks, or on their order.
 """
 
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,16 +15,24 @@ from spillflow.backend.parsing import PLAIN_INTEGER, parsing_kernels
 from spillflow.backend.types import type_name
 from spillflow.config.source import SourceConfig
 from spillflow.errors import ConfigError
+from spillflow.io.precedent import Precedent
 from spillflow.io.values import times
 from spillflow.io.values.numbers import WIDE_SPACES, Decimal, Float, Integer, Number
 from spillflow.io.values.reading import Address, Boolean, Reading
 from spillflow.io.values.times import Moment
 
 NULL_MARKERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaT", "\\N")
+DRESSED_NUMBER = re.compile(
+    r"-?(?:[A-Z]{0,2}[($€£¥₹\u2212]+ ?|[A-Z]{3} )-?[0-9][0-9., ]*\)?"
+    r"|[-\u2212]?[0-9][0-9.,]*(?:[-%$€£¥]| [^\d\s]{1,4})"
+)
+"""A number with a currency, a unit, or an accountant's sign."""
 _MARKS = [(".", ""), (",", ""), (".", ","), (",", "."), (".", "'"), (".", " "), (",", " ")]
 _MOMENT_TYPES = [pa.date32(), *(pa.timestamp(u, tz) for tz in (None, "UTC") for u in ("us", "ns"))]
 _BLANKS = " \t"
 _LONGEST_EXAMPLE = 40
+_LONGEST_REFUTER = 1000
+_RIVALS = {".": ",", ",": ".", "dmy": "mdy", "mdy": "dmy"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,8 @@ class Evidence:
     """What some rows tell of a column.
 
     Bit `i` of `alive` is set if reading `i` fits them all. `refuter` is a value that made the
-    column text. `untidy` values are padded or blank, and `marker` is a word that stands for null.
+    column text, on that `line` of its block, or in words at that `place`. `untidy` values are
+    padded or blank, and `marker` is a word that stands for null.
     """
 
     alive: int = -1
@@ -39,29 +49,46 @@ class Evidence:
     untidy: bool = False
     marker: str | None = None
     refuter: str | None = None
+    line: int | None = None
+    place: str | None = None
 
     def merge(self, other: "Evidence") -> "Evidence":
         """The evidence of both sets of rows."""
+        refuted = other if self.refuter is None else self
         return Evidence(
             self.alive & other.alive,
             self.has_values or other.has_values,
             self.untidy or other.untidy,
             self.marker or other.marker,
-            self.refuter or other.refuter,
+            refuted.refuter,
+            refuted.line,
+            refuted.place,
         )
 
 
 @dataclass(frozen=True)
 class Choice:
-    """How a column is read: by `reading`, or as text if there is none. `remark` is for the user."""
+    """How a column is read: by `reading`, or as text if there is none. `remark` is for the user.
+
+    If `ambiguous`, the values have two meanings, and nothing shows which is right.
+    """
 
     reading: Reading | None
     remark: str = ""
+    ambiguous: bool = False
 
     @property
     def type(self) -> pa.DataType:
         """The type of the column."""
         return pa.string() if self.reading is None else self.reading.type
+
+    @property
+    def styles(self) -> set[str]:
+        """The decimal mark or date order that it rests on, and a space if that groups digits."""
+        if self.reading is None or self.ambiguous:
+            return set()
+        spaced = isinstance(self.reading, Number) and self.reading.thousands == " "
+        return {style for style in (_style(self.reading), " " * spaced) if style}
 
 
 def example(text: str) -> str:
@@ -156,7 +183,7 @@ class Guesser:
                 refuter = first_of(misfits)
                 suspects.append(refuter)
             alive &= ~(1 << i)
-        return alive, None if alive else refuter[: 2 * _LONGEST_EXAMPLE]
+        return alive, None if alive else refuter[:_LONGEST_REFUTER]
 
     def alive(self, evidence: Evidence) -> list[Reading]:
         """The readings that nothing has refuted."""
@@ -170,20 +197,17 @@ class Guesser:
         self,
         evidence: Mapping[str, Evidence],
         comma_separated: bool,
-        previous: Mapping[str, pa.DataType],
+        precedent: Precedent,
     ) -> dict[str, Choice]:
         """Each column's reading. Where one column is ambiguous, the others may settle it.
 
-        A column keeps its `previous` type if its values allow that.
+        What the column itself showed in earlier runs counts first, and it keeps the type that it
+        had then if its values allow that.
         """
         options = {n: self.alive(seen) if seen.has_values else [] for n, seen in evidence.items()}
         styles = [_styles(readings) for readings in options.values()]
         certain = {style for found in styles if len(found) == 1 for style in found}
-        agreed = {
-            style
-            for style, rival in ((".", ","), (",", "."), ("dmy", "mdy"), ("mdy", "dmy"))
-            if style in certain and rival not in certain
-        }
+        agreed = _undisputed(certain.union(*precedent.styles.values()))
         firsts = [readings[0] for readings in options.values() if readings]
         if self._thousands == " " or any(
             isinstance(r, Float) and r.thousands == " " for r in firsts
@@ -191,9 +215,12 @@ class Guesser:
             agreed.add(" ")
         choices = {}
         for name, readings in options.items():
-            choice = self._choose(readings, agreed, comma_separated)
-            if name in previous and previous[name] != choice.type:
-                choice = self._keep(previous[name], evidence[name], choice)
+            own = set(precedent.styles.get(name, ()))
+            # Styles that the column has shown both of leave it undecided, whatever the others show.
+            settled = _undisputed(own) | (agreed - {_RIVALS.get(style) for style in own})
+            choice = self._choose(readings, settled, comma_separated and "," not in own)
+            if precedent.types.get(name, choice.type) != choice.type:
+                choice = self._keep(precedent.types[name], evidence[name], choice)
             choices[name] = choice
         return choices
 
@@ -203,15 +230,14 @@ class Guesser:
         best, styles = readings[0], _styles(readings)
         # 555 123 456 is more often a phone number, so only a fraction shows that spaces group.
         if isinstance(best, Integer) and best.thousands == " " and " " not in agreed:
-            remark = 'kept as text, since it may hold no numbers. If it does, set `thousands: " "`'
-            return Choice(None, remark)
+            return Choice(None, 'it may hold no numbers. If it does, set `thousands: " "`', True)
         if len(styles) > 1:
             settled = styles & agreed
             if not settled and commas and (plain := Float(pa.float64())) in readings:
                 remark = "1.234 has a decimal point, as is usual between commas (`thousands`)"
                 return Choice(plain, remark)
             if not settled:
-                return Choice(None, _ambiguity(readings))
+                return Choice(None, _ambiguity(readings), ambiguous=True)
             best = next(reading for reading in readings if _style(reading) in settled)
         return Choice(best, best.remark)
 
@@ -219,10 +245,10 @@ class Guesser:
         if kind == pa.string():
             return Choice(None)
         style = _style(choice.reading) if choice.reading else None
-        if evidence.has_values and choice.reading is None:
+        if evidence.has_values and choice.reading is None and not choice.ambiguous:
             return choice
         same = (r for r in self.alive(evidence) if r.type == kind and style in (None, _style(r)))
-        return next((Choice(reading, choice.remark) for reading in same), choice)
+        return next((dataclasses.replace(choice, reading=reading) for reading in same), choice)
 
     def declared(self, name: str, kind: pa.DataType, guessed: Reading | None) -> Reading:
         """The reading of a declared type, with the marks that the column was seen to have."""
@@ -267,13 +293,17 @@ def _styles(readings: Sequence[Reading]) -> set[str]:
     return {style for reading in readings if (style := _style(reading))}
 
 
+def _undisputed(styles: set[str]) -> set[str]:
+    return {style for style in styles if _RIVALS.get(style) not in styles}
+
+
 def _ambiguity(readings: Sequence[Reading]) -> str:
     if isinstance(readings[0], Moment):
-        return "kept as text, since day or month could come first. Set `date_order` to dmy or mdy"
+        return "day or month could come first. Set `date_order` to dmy or mdy"
     mark = next(
         r.thousands for r in readings if isinstance(r, Number) and r.thousands in (".", ",")
     )
     return (
-        f"kept as text, since the `{mark}` in a number like 1{mark}234 has two meanings. "
+        f"the `{mark}` in a number like 1{mark}234 has two meanings. "
         f'Set `thousands: "{mark}"` or `decimal: "{mark}"`'
     )
