@@ -97,7 +97,9 @@ def _require_plain_values(overrides: Mapping[str, Any]) -> None:
 
 
 def _globs(layers: Layers) -> list[str] | None:
-    return load_section(RunConfig, "run", layers, {}).overridable
+    """A list with nothing under it, as when its lines are commented out, allows nothing."""
+    run = load_section(RunConfig, "run", layers, {})
+    return (run.overridable or []) if "overridable" in run.model_fields_set else None
 
 
 def _keys_set(run: RunParameters, deployed: RunParameters) -> Iterator[Key]:

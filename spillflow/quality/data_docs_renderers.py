@@ -6,9 +6,7 @@ Its site builder imports them by name.
 from collections.abc import Callable
 from typing import Any
 
-from great_expectations.render.renderer.content_block.validation_results_table_content_block import (
-    ValidationResultsTableContentBlockRenderer,
-)
+from great_expectations.render.renderer.content_block import validation_results_table_content_block
 from great_expectations.render.renderer.page_renderer import ValidationResultsPageRenderer
 
 
@@ -22,7 +20,9 @@ class PageRenderer(ValidationResultsPageRenderer):
         return statistics
 
 
-class TableRenderer(ValidationResultsTableContentBlockRenderer):
+class TableRenderer(
+    validation_results_table_content_block.ValidationResultsTableContentBlockRenderer
+):
     """Puts each result's `meta["status"]` beside its icon."""
 
     @classmethod

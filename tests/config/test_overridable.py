@@ -93,8 +93,12 @@ def test_the_other_parameters_obey_the_list(check, write):
         with pytest.raises(ConfigError, match=named):
             check(LISTED, **parameters)
     check(LISTED, profile=write({"cluster": {"memory_limit": "1GB"}}, "small.yaml"))
+
+
+@pytest.mark.parametrize("empty", [[], None])
+def test_an_empty_list_allows_nothing(check, empty):
     with pytest.raises(ConfigError, match="which lists nothing"):
-        check(PLAIN | {"run": {"overridable": []}}, {"export.path": "elsewhere"})
+        check(PLAIN | {"run": {"overridable": empty}}, {"export.path": "elsewhere"})
 
 
 def test_what_was_deployed_is_trusted_and_cannot_be_dropped(check):

@@ -58,6 +58,23 @@ def test_a_deployment_run_sets_only_what_the_file_lists(cpu_project, pool):
     eventually(lambda: "export.path" in pool.prefect.log(run), "the log to name the key", 30)
 
 
+def test_a_deployed_study_obeys_the_list_and_its_own_trials_need_not(cpu_project, pool):
+    cpu_project.configure(run={"overridable": []}).add("a", x=[1])
+    study = {"counts": [1], "warmup": 0, "repeats": 1, "folder": str(cpu_project.root / "study")}
+    body = {
+        "flow_id": pool.prefect.request("POST", "/flows/", {"name": "spillflow-scale"})["id"],
+        "name": cpu_project.root.name,
+        "entrypoint": "spillflow.flows.scale.scale",
+        "work_pool_name": "spillflow",
+        "parameters": {"config": str(cpu_project.file), **study},
+        "pull_steps": pool.deploy(cpu_project)["pull_steps"],
+    }
+    deployment = pool.prefect.request("POST", "/deployments/", body)
+    refused = pool.prefect.wait(pool.start(deployment, parameters={"scratch": "elsewhere"}))
+    assert "export.path: Is not in `run.overridable`" in refused["state"]["message"]
+    assert pool.prefect.wait(pool.start(deployment))["state_type"] == "COMPLETED"
+
+
 def test_a_schedule_fires_and_its_run_completes(cpu_project, pool):
     cpu_project.configure(schedule={"interval": "20s", "timezone": "Asia/Tokyo"}).add("a", x=[1])
     deployment = pool.deploy(cpu_project)

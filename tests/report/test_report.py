@@ -72,8 +72,8 @@ def trips(project):
 def test_a_published_run(trips):
     validate = {"on_failure": "quarantine", "expectations": [POSITIVE]}
     summary = trips.run(validate, transform=[{"op": "categorify", "columns": ["kind"]}])
-    assert summary.report == str(trips.side / "report.html")
-    page = Page(trips.side / "report.html")
+    page = Page(Path(summary.report))
+    assert page.source == Page(trips.side / "report.html").source
     assert page["rows"].startswith("Rows in 4 Quarantined 1 Rows out 3 Expectations met 0 of 1")
     assert "1 expectation on failure: quarantine" in page["graph"]
     assert "categorify kind" in page["graph"]
