@@ -19,6 +19,7 @@ class Summary(NamedTuple):
     total: int | float = 0
     """Exact for integers, however large."""
     lowest: Any = None
+    """Like `highest`, never -0.0, so that neither depends on the order of the values."""
     highest: Any = None
 
 

@@ -17,7 +17,9 @@ from spillflow.errors import InputError
 from spillflow.ops.base import Job
 from spillflow.ops.rows import distinct_rows
 from spillflow.ops.vocabulary import as_key
-from spillflow.sql.casts import convert
+from spillflow.sql import decimals
+from spillflow.sql.casts import convert, try_convert
+from spillflow.sql.types import is_exact
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,21 @@ def _choose(
     return frame
 
 
+def _in_key_type(key: Column, kind: pa.DataType) -> list[Column]:
+    """A float comes with whether it is a rounded whole number, which no real float is equal to."""
+    converted = convert(key, kind)
+    if not pa.types.is_floating(kind):
+        return [converted]
+    if not is_exact(key.type):
+        return [converted, key.backend.full(False, len(key), pa.bool_())]
+    whole = decimals.rounded(key, 0, "trunc") if pa.types.is_decimal(key.type) else key
+    is_whole = convert(whole, key.type).compare("==", key)
+    converted = convert(whole, kind).where(is_whole, converted)
+    large = converted.function("abs").compare(">=", 2**24 if kind == pa.float32() else 2**53)
+    kept = is_whole & try_convert(converted, whole.type).compare("==", whole).fill_null(False)
+    return [converted, (large & ~kept).fill_null(False)]
+
+
 @dataclass(frozen=True)
 class Matching:
     """A join. Rows keep the left table's order, and one row's matches keep the right table's.
@@ -112,7 +129,8 @@ class Matching:
         return restore(executor, joined, len(left.parts), schema, "Joining")
 
     def _keys(self, names: Sequence[str], frame: Frame) -> list[Column]:
-        columns = (convert(frame[n], kind) for n, kind in zip(names, self.key_types, strict=True))
+        pairs = zip(names, self.key_types, strict=True)
+        columns = [column for name, kind in pairs for column in _in_key_type(frame[name], kind)]
         if self.sql_keys:
             return [key for column in columns for key in exact_keys(column)]
         return [as_key(column) for column in columns]

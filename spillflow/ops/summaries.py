@@ -12,6 +12,8 @@ from spillflow.backend import Column, Frame
 from spillflow.backend.base import Aggregation
 from spillflow.errors import InputError
 from spillflow.sql.casts import convert
+from spillflow.sql.decimals import fits
+from spillflow.sql.types import MOST_DIGITS
 
 MERGEABLE = ("count", "sum", "mean", "var", "std", "min", "max")
 SIZE = "size of all"
@@ -23,7 +25,7 @@ _FLOAT = pa.float64()
 def summarize(keys: Frame, values: Mapping[str, tuple[Column, Collection[str]]]) -> Frame:
     """The summary that gives those statistics of each value. Key names have no ` of ` in them."""
     requests: dict[str, tuple[Column, Aggregation]] = {SIZE: (keys[keys.names[0]], "size")}
-    spreads = {}
+    spreads, exact_sums = {}, []
     for name, (column, statistics) in values.items():
         wanted = set(statistics)
         if _is.is_null(column.type):
@@ -35,8 +37,10 @@ def summarize(keys: Frame, values: Mapping[str, tuple[Column, Collection[str]]])
             exact = "sum" in wanted and not _is.is_floating(numbers.type)
             if exact:
                 requests[f"sum of {name}"] = (numbers, "sum")
-            # The float total of 64-bit integers also shows whether their exact sum has wrapped.
-            if wanted & {"mean", "var", "std"} or not exact or numbers.type.bit_width == 64:
+                exact_sums.append(name)
+                if _may_overflow(numbers):
+                    requests[f"estimate of {name}"] = (convert(numbers, _FLOAT), "sum")
+            if wanted & {"mean", "var", "std"} or not exact:
                 requests[f"total of {name}"] = (convert(numbers, _FLOAT), "sum")
             if wanted & {"var", "std"}:
                 ones = column.backend.full(1, len(column), _FLOAT)
@@ -50,7 +54,24 @@ def summarize(keys: Frame, values: Mapping[str, tuple[Column, Collection[str]]])
     found = keys.backend.aggregate(keys, requests).columns
     # Summaries are joined end to end, so their columns come in one order, with nulls or without.
     counts = {label: found.pop(label, found[SIZE]) for label in map("count of {}".format, values)}
+    # An exact sum wraps, here or when summaries are merged. Its estimate in floats shows that.
+    for name in exact_sums:
+        estimate = found.pop(f"estimate of {name}", None)
+        exact_sum = found[f"sum of {name}"]
+        counts[f"estimate of {name}"] = convert(exact_sum, _FLOAT) if estimate is None else estimate
     return _with_spreads(keys, Frame(keys.backend, found | counts), spreads)
+
+
+def _may_overflow(numbers: Column) -> bool:
+    """Whether a sum of these integers or decimals could leave 64 or 128 bits."""
+    kind = numbers.type
+    if _is.is_decimal(kind):
+        largest, room = 10 ** (kind.precision - kind.scale), 10 ** (MOST_DIGITS - kind.scale)
+    else:
+        largest, room = 2**kind.bit_width, 2**63
+    if largest * len(numbers) < room:
+        return False
+    return bool((max(abs(int(end or 0)) for end in numbers.min_max()) + 1) * len(numbers) >= room)
 
 
 def merge(summaries: Sequence[Frame]) -> Frame:
@@ -105,6 +126,8 @@ def statistic(summary: Frame, name: str, which: str) -> Column:
         extreme = summary[f"{which} of {name}"]
         if f"nans of {name}" not in summary.columns:
             return extreme
+        # Which of two zeros wins would depend on the order of the rows.
+        extreme = extreme.arithmetic("+", 0.0)
         no_nans = summary[f"nans of {name}"].compare("==", 0)
         return extreme.where(no_nans if which == "max" else no_nans | extreme.is_valid(), math.nan)
     if which == "sum":
@@ -117,13 +140,18 @@ def statistic(summary: Frame, name: str, which: str) -> Column:
 
 
 def _sum(summary: Frame, name: str) -> Column:
-    exact, rough = (summary.columns.get(f"{measure} of {name}") for measure in ("sum", "total"))
+    exact = summary.columns.get(f"sum of {name}")
     if exact is None:
         return summary[f"total of {name}"]
-    if rough is not None and _is.is_integer(exact.type):
-        gap = rough.arithmetic("-", exact.cast(_FLOAT)).function("abs")
+    gap = summary[f"estimate of {name}"].arithmetic("-", convert(exact, _FLOAT)).function("abs")
+    if _is.is_integer(exact.type):
         if gap.compare(">", 2**62).sum():
             raise InputError(
                 f"The sum of `{name}` overflows 64 bits. Cast it to DOUBLE or DECIMAL."
             )
+    elif (gap.compare(">", 2**126 / 10**exact.type.scale) | ~fits(exact)).sum():
+        raise InputError(
+            f"The sum of `{name}` overflows the {MOST_DIGITS} digits of {exact.type}. Cast it to "
+            "DOUBLE, or to a DECIMAL with fewer places."
+        )
     return exact

@@ -67,8 +67,8 @@ def implied_by(condition: str, schema: pa.Schema) -> list[Predicate]:
 def _comparisons(node: Node) -> Iterator[tuple[Node, Comparison, Node]]:
     node = node.unnest()
     if isinstance(node, exp.And):
-        yield from _comparisons(node.this)
-        yield from _comparisons(node.expression)
+        for part in node.flatten():
+            yield from _comparisons(part)
     elif type(node) in _COMPARISONS:
         sides = (node.this, node.expression), (node.expression, node.this)
         for (left, right), op in zip(sides, _COMPARISONS[type(node)], strict=True):

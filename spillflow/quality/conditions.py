@@ -15,6 +15,8 @@ from spillflow.errors import ConfigError, suggest
 from spillflow.quality.values import (
     Threshold,
     compare,
+    float_type,
+    in_precision_of,
     is_single,
     key_of,
     members,
@@ -36,22 +38,37 @@ def type_of(name: str, schema: pa.Schema) -> pa.DataType:
 
 @dataclass(frozen=True)
 class Formula:
-    """Arithmetic on columns and numbers, in float64."""
+    """Arithmetic on columns and numbers, from left to right. Each step names its float type."""
 
-    left: "Operand | float"
-    op: Arithmetic
-    right: "Operand | float"
+    first: "Operand | float"
+    steps: tuple[tuple[Arithmetic, "Operand | float", pa.DataType], ...]
 
 
 Operand = str | Formula
 """A column's name, or a formula."""
 
 
+def formula(
+    first: Operand | float, rest: Iterable[tuple[Arithmetic, Operand | float]], schema: pa.Schema
+) -> Formula:
+    """In float64, but for the steps that NumPy would take in float32."""
+
+    def kinds(operand: Operand | float) -> list[pa.DataType]:
+        return [operand_type(operand, schema)] if isinstance(operand, str | Formula) else []
+
+    steps, so_far = [], kinds(first)
+    for op, operand in rest:
+        kind = float_type(so_far + kinds(operand))
+        steps.append((op, operand, kind))
+        so_far = [kind] if so_far or kinds(operand) else []
+    return Formula(first, tuple(steps))
+
+
 def _names(*operands: Operand | float) -> list[str]:
     names = []
     for each in operands:
         if isinstance(each, Formula):
-            names += _names(each.left, each.right)
+            names += _names(each.first, *(operand for _, operand, _ in each.steps))
         elif isinstance(each, str):
             names.append(each)
     return names
@@ -62,8 +79,10 @@ def _values(operand: Operand | float, view: View) -> Column:
         return view[operand]
     if not isinstance(operand, Formula):
         return view.backend.full(operand, view.rows, pa.float64())
-    left, right = (_values(each, view).cast(pa.float64()) for each in (operand.left, operand.right))
-    return left.arithmetic(operand.op, right).nan_to_null()
+    result = _values(operand.first, view)
+    for op, other, kind in operand.steps:
+        result = result.cast(kind).arithmetic(op, _values(other, view).cast(kind))
+    return result.nan_to_null()
 
 
 class Condition(ABC):
@@ -171,14 +190,15 @@ class Joined(Condition):
 
 def operand_type(operand: Operand, schema: pa.Schema) -> pa.DataType:
     """The type of an operand's values."""
-    return type_of(operand, schema) if isinstance(operand, str) else pa.float64()
+    return type_of(operand, schema) if isinstance(operand, str) else operand.steps[-1][2]
 
 
 def against_value(operand: Operand, op: Comparison, value: Any, schema: pa.Schema) -> Condition:
     """`operand op value`."""
     if op == "!=":
         return Not(against_value(operand, "==", value, schema))
-    return Compared(operand, Threshold.of(op, value, operand_type(operand, schema)))
+    kind = operand_type(operand, schema)
+    return Compared(operand, Threshold.of(op, in_precision_of(value, kind), kind))
 
 
 def among(operand: Operand, values: Iterable[Any], schema: pa.Schema) -> Condition:

@@ -15,7 +15,6 @@ from spillflow.errors import ConfigError
 from spillflow.quality.conditions import (
     Compared,
     Condition,
-    Formula,
     Joined,
     Matches,
     Not,
@@ -23,6 +22,7 @@ from spillflow.quality.conditions import (
     Present,
     against_value,
     among,
+    formula,
     operand_type,
     type_of,
 )
@@ -40,6 +40,7 @@ _MIRRORED: dict[Comparison, Comparison] = {"<": ">", "<=": ">=", ">": "<", ">=":
 _ARITHMETIC: dict[type, Arithmetic] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
 _TEXT_OR_QUOTED_NAME = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`([^`]*)`""")
 _NO_VALUE = object()
+_MOST_LEVELS = 100
 
 
 def parse_condition(document: Mapping[str, Any], schema: pa.Schema) -> Condition:
@@ -80,9 +81,16 @@ class _Query:
             tokens = tokenize.generate_tokens(io.StringIO(source).readline)
             words = ({"&": "and", "|": "or"}.get(token.string, token.string) for token in tokens)
             tree = ast.parse(" ".join(words).strip(), mode="eval")
+            if _levels(tree.body) <= _MOST_LEVELS:
+                return self._condition(tree.body)
         except (SyntaxError, tokenize.TokenError):
             raise ConfigError(f"`{self._text}` is not a pandas query.") from None
-        return self._condition(tree.body)
+        except (RecursionError, MemoryError):
+            pass
+        raise ConfigError(
+            f"The condition that starts `{self._text[:60]}` is too long, or nested more than "
+            f"{_MOST_LEVELS} levels deep."
+        )
 
     def _stand_in(self, match: re.Match[str]) -> str:
         if match[1] is None:
@@ -165,10 +173,14 @@ class _Query:
                 name = self._quoted.get(word, word)
                 type_of(name, self._schema)
                 return name
-            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-                return Formula(self._number(left), _ARITHMETIC[type(op)], self._number(right))
+            case ast.BinOp(_, op, _) if type(op) in _ARITHMETIC:
+                rest = []
+                while isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
+                    rest.append((_ARITHMETIC[type(node.op)], self._number(node.right)))
+                    node = node.left
+                return formula(self._number(node), reversed(rest), self._schema)
             case ast.UnaryOp(ast.USub(), inner):
-                return Formula(0.0, "-", self._number(inner))
+                return formula(0.0, [("-", self._number(inner))], self._schema)
         raise self._refusal(node)
 
     def _number(self, node: ast.expr) -> Operand | float:
@@ -178,6 +190,16 @@ class _Query:
         if not is_numeric(operand_type(operand, self._schema)):
             raise ConfigError(f"A condition can do arithmetic on numbers only, not on `{operand}`.")
         return operand
+
+
+def _levels(tree: ast.AST) -> int:
+    """How deep an expression nests. A run of arithmetic, such as `a + b - c`, is one level."""
+    deepest, pending = 0, [(tree, 0)]
+    while pending:
+        node, level = pending.pop()
+        deepest, left = max(deepest, level), node.left if isinstance(node, ast.BinOp) else None
+        pending += [(child, level + (child is not left)) for child in ast.iter_child_nodes(node)]
+    return deepest
 
 
 def _value(node: ast.expr) -> Any:

@@ -4,12 +4,14 @@ import contextlib
 import datetime as dt
 import math
 import operator
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -27,6 +29,7 @@ OPERATORS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+_WITHIN_FLOAT32 = (pa.int8(), pa.int16(), pa.uint8(), pa.uint16())
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -98,6 +101,21 @@ def literal(value: Any, kind: pa.DataType) -> Any:
     hint = " It has a time zone, and the column has none." if zoned else ""
     shown = repr(value) if isinstance(value, str) else value
     raise ConfigError(f"{shown} cannot be compared with {type_name(kind)} values.{hint}")
+
+
+def in_precision_of(number: Any, kind: pa.DataType) -> Any:
+    """A Python number as NumPy takes it beside values of that type: 0.1 is a float32's 0.1."""
+    if kind != pa.float32() or not isinstance(number, int | float):
+        return number
+    with np.errstate(over="ignore"):
+        return float(np.float32(number)) if abs(number) <= sys.float_info.max else number
+
+
+def float_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
+    """The type in which NumPy combines floats with the others."""
+    own = set(kinds)
+    narrow = all(kind == pa.float32() or kind in _WITHIN_FLOAT32 for kind in own)
+    return pa.float32() if narrow and pa.float32() in own else pa.float64()
 
 
 def _ticks_a_second(kind: pa.DataType) -> Fraction:

@@ -40,6 +40,11 @@ def _within_digits(whole: Column, count: int) -> Column:
     return _within(whole, 1 - 10**count, 10**count - 1)
 
 
+def fits(column: Column) -> Column:
+    """Whether each value has no more digits than its type, as a backend's sum may have."""
+    return _within_digits(_unscaled(column), column.type.precision).is_valid() | column.is_null()
+
+
 def _drop_digits(whole: Column, count: int, how: str) -> Column:
     unit = 10**count
     up, down = {

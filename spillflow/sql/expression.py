@@ -125,6 +125,8 @@ def _tree_of(text: str) -> Node:
     try:
         trees = sqlglot.parse(text, read="duckdb")
     except sqlglot.errors.SqlglotError as error:
+        if isinstance(error.__cause__, RecursionError):
+            raise error.__cause__ from None
         details = getattr(error, "errors", None)
         where = f" near `{details[0]['highlight']}`" if details else ""
         raise ConfigError(f"{quoted(text)} is not valid SQL{where}.") from None

@@ -22,7 +22,7 @@ def summarize(column: Column) -> Summary:
         values = values[~np.isnan(values)]
     if not (size := len(values)):
         return Summary()
-    lowest, highest = values.min().item(), values.max().item()
+    lowest, highest = values.min().item() + 0, values.max().item() + 0
     with np.errstate(invalid="ignore", over="ignore"):
         total = _total(values, max(-lowest, highest))
         rough = total / size

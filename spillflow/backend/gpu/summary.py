@@ -111,4 +111,4 @@ def _value(key: int, kind: pa.DataType) -> int | float:
     if not pa.types.is_floating(kind):
         return key if pa.types.is_unsigned_integer(kind) else key - _TOP_BIT
     bits = key - _TOP_BIT if key & _TOP_BIT else ~key % 2**64
-    return float(struct.unpack("<d", struct.pack("<Q", bits))[0])
+    return float(struct.unpack("<d", struct.pack("<Q", bits))[0]) + 0.0

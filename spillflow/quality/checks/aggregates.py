@@ -18,7 +18,7 @@ from spillflow.quality.statistics import (
     quantiles,
     std_of,
 )
-from spillflow.quality.values import from_plain, is_numeric, literal
+from spillflow.quality.values import from_plain, in_precision_of, is_numeric, literal
 
 _MOMENT = pa.timestamp("us")
 
@@ -60,13 +60,25 @@ class Bounded(Check):
 
     def within(self, figure: Any) -> bool:
         """Whether it lies within the bounds."""
-        (low, high), strict = self._bounds, self.kwargs.get
+        figure, low, high = (self.as_compared(each) for each in (figure, *self._bounds))
+        strict = self.kwargs.get
         above = low is None or (figure > low if strict("strict_min") else figure >= low)
         below = high is None or (figure < high if strict("strict_max") else figure <= high)
         return bool(above and below)
 
+    def as_compared(self, number: Any) -> Any:
+        """The figure or a bound, in the precision in which they are compared."""
+        return number
 
-class _Typical(Bounded):
+
+class _OfValues(Bounded):
+    """pandas gives such a figure of a float32 column as a float32."""
+
+    def as_compared(self, number: Any) -> Any:
+        return in_precision_of(number, self.type)
+
+
+class _Typical(_OfValues):
     """A figure of the column's own kind: a number, a date or a time."""
 
     def figure_type(self) -> pa.DataType:
@@ -134,7 +146,7 @@ class Max(Min):
     end = 1
 
 
-class _OfNumbers(Bounded):
+class _OfNumbers(_OfValues):
     def bind(self, schema: pa.Schema) -> None:
         self.require(is_numeric, "numbers")
         super().bind(schema)

@@ -12,6 +12,8 @@ from spillflow.quality.rows import ColumnsCheck, any_of
 from spillflow.quality.values import (
     Threshold,
     compare,
+    float_type,
+    in_precision_of,
     is_numeric,
     key_of,
     member,
@@ -89,10 +91,9 @@ class SumEquals(_Flat):
     def bind(self, schema: pa.Schema) -> None:
         self.require(is_numeric, "numbers")
         kinds, total = set(self.types), self.kwargs["sum_total"]
-        if kinds == {pa.float32()}:
-            self._sum_type, total = pa.float32(), pa.scalar(float(total), pa.float32()).as_py()
-        elif any(map(pa.types.is_floating, kinds)):
-            self._sum_type = pa.float64()
+        if any(map(pa.types.is_floating, kinds)):
+            self._sum_type = float_type(kinds)
+            total = in_precision_of(total, self._sum_type)
         elif pa.uint64() in kinds or any(map(pa.types.is_decimal, kinds)):
             self._sum_type = pa.decimal128(37, max(getattr(kind, "scale", 0) for kind in kinds))
         else:
