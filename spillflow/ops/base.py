@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib import metadata
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
@@ -18,6 +19,7 @@ from spillflow.errors import ConfigError, suggest
 from spillflow.ops.graph import Node
 from spillflow.ops.options import plain
 from spillflow.ops.schema import ColumnSchema, Schema
+from spillflow.user_code import describe, user_code
 
 Group = tuple[str, ...]
 """The columns that one piece of an operator's work reads."""
@@ -46,6 +48,13 @@ def only(frame: Frame) -> Column:
     """The column of a group of one."""
     (column,) = frame.columns.values()
     return column
+
+
+def running(operator: "BaseOperator") -> AbstractContextManager[None]:
+    """Spans a call of an operator. If it is a user's own and fails, the error says where."""
+    if type(operator).__module__.startswith("spillflow."):
+        return nullcontext()
+    return user_code(f"The operator `{getattr(operator, 'op', type(operator).__name__)}`")
 
 
 def split_extra(names: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -301,7 +310,7 @@ def find_operator(name: str) -> type[BaseOperator]:
             found = entry.load()
         except Exception as error:
             raise ConfigError(
-                f"`{entry.value}`, the operator `{name}`, failed to load: {error}"
+                f"`{entry.value}`, the operator `{name}`, failed to load: {describe(error)}"
             ) from error
         if not (isinstance(found, type) and issubclass(found, BaseOperator)):
             raise ConfigError(f"`{entry.value}` is offered as the operator `{name}`, and is none.")

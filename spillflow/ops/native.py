@@ -11,6 +11,7 @@ from spillflow.backend.rows import positions
 from spillflow.backend.types import type_name
 from spillflow.errors import InputError, SpillflowError
 from spillflow.io.types import canonical
+from spillflow.user_code import describe
 
 
 def lend(frame: Frame) -> Any:
@@ -19,14 +20,13 @@ def lend(frame: Frame) -> Any:
 
 
 def call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Calls a user's function, and names it if it fails."""
+    """Calls a user's function, and names it and its line if it fails."""
     try:
         return function(*arguments, **options)
     except MemoryError:
         raise
     except Exception as error:
-        problem = f"{_label(function)} raised {type(error).__name__}: {error}"
-        raise SpillflowError(problem) from error
+        raise SpillflowError(f"{_label(function)} raised {describe(error)}") from error
 
 
 def _label(function: Callable[..., Any]) -> str:

@@ -21,6 +21,7 @@ from spillflow import sql
 from spillflow.backend.types import type_name
 from spillflow.config.source_types import parse_type
 from spillflow.errors import ConfigError
+from spillflow.user_code import describe
 
 
 def plain(value: Any) -> Any:
@@ -69,8 +70,10 @@ def import_function(name: str) -> Callable[..., Any]:
     module, _, path = name.partition(":")
     try:
         found = functools.reduce(getattr, path.split("."), importlib.import_module(module))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"The function `{name}` cannot be imported: {error}.") from error
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"The function `{name}` cannot be imported: {describe(error)}") from error
     if not callable(found):
         raise ConfigError(f"`{name}` is not a function.")
     return found

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from spillflow import telemetry
 from spillflow.errors import ConfigError, causes
+from spillflow.user_code import describe
 
 _loading = threading.Lock()
 
@@ -37,7 +38,7 @@ class Module(NamedTuple):
                 exec(compile(self.source, self.path, "exec"), vars(module))
             except Exception as error:
                 del sys.modules[name]
-                raise ConfigError(f"{self.path} raised {type(error).__name__}: {error}") from error
+                raise ConfigError(f"{self.path} raised {describe(error)}") from error
 
 
 def expectation_classes() -> Mapping[str, Any]:
@@ -75,7 +76,7 @@ def compute(calculator: Any, metrics: list[Any]) -> list[Any]:
         found, _ = calculator.compute_metrics(metrics, {"catch_exceptions": False})
     except Exception as error:
         *_, cause = causes(error)
-        raise GxError(f"{type(cause).__name__}: {cause}") from error
+        raise GxError(describe(cause, installed=False)) from error
     return [found[metric.id] for metric in metrics]
 
 

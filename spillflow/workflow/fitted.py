@@ -10,7 +10,7 @@ import pyarrow as pa
 from spillflow.backend import Frame
 from spillflow.engine import ROW, Executor, Part, Table, Task
 from spillflow.engine.derived import Holding
-from spillflow.ops.base import Job
+from spillflow.ops.base import Job, running
 from spillflow.workflow.evaluate import Evaluator, renamed
 from spillflow.workflow.program import Program, Value
 
@@ -94,7 +94,8 @@ class Fitted:
             self.ahead.pop(entry.stage, None),
         )
         table = self._computed(entry, columns)
-        result = barrier.operator.run(_with_metadata(table, columns, first), job)
+        with running(barrier.operator):
+            result = barrier.operator.run(_with_metadata(table, columns, first), job)
         return Entry(entry.stage + 1, result, carried | {v.key: v.column.name for v in adds})
 
     def _computed(self, entry: Entry, values: Mapping[str, Value]) -> Table:

@@ -15,6 +15,7 @@ from spillflow.ops.base import (
     TableOperator,
     find_operator,
     flat,
+    running,
 )
 from spillflow.ops.graph import Node
 from spillflow.ops.schema import Schema
@@ -172,7 +173,7 @@ class _Walk:
         outputs = (
             self.visit(node.parents[0].parents[0]).values if _is_subset(node.parents[0]) else {}
         )
-        with at(type(node.operator).__name__):
+        with at(type(node.operator).__name__), running(node.operator):
             for operator in node.operator.in_sequence():
                 columns = self._operate(operator, columns, needed, outputs)
         return columns

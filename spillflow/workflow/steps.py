@@ -9,7 +9,15 @@ import pyarrow as pa
 from spillflow.config.base import expand_columns
 from spillflow.config.transform import Step, dump_step
 from spillflow.errors import at
-from spillflow.ops.base import BaseOperator, Group, Operator, SchemaOperator, TableOperator, flat
+from spillflow.ops.base import (
+    BaseOperator,
+    Group,
+    Operator,
+    SchemaOperator,
+    TableOperator,
+    flat,
+    running,
+)
 from spillflow.ops.schema import Schema
 from spillflow.workflow.builder import Builder, Scope, by_name, refuse_overwriting
 from spillflow.workflow.program import Params, Program
@@ -41,7 +49,7 @@ class Steps:
         scope: Scope = builder.sources
         for index, step in enumerate(self.steps):
             for operator in step.operator.in_sequence():
-                with at("transform", index):
+                with at("transform", index), running(operator):
                     with at("columns"):
                         selection = _select(step, list(scope))
                     scope = _apply(builder, index, operator, selection, scope)
