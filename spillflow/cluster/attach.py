@@ -16,7 +16,7 @@ from spillflow.cluster.worker import describe_worker
 from spillflow.config.cluster import ClusterConfig
 from spillflow.errors import ConfigError, SpillflowError
 from spillflow.locks import wait_for
-from spillflow.memory.budget import cpu_budget, gpu_budget, store_settings
+from spillflow.memory.budget import cpu_budget, cpu_store_settings, gpu_budget, store_settings
 from spillflow.memory.settings import STORE_SWITCHES
 from spillflow.version import __version__
 
@@ -61,7 +61,8 @@ def join_cluster(
 def inspect_cluster(client: Client, address: str, config: ClusterConfig) -> ClusterSpec:
     """What the workers behind `client` offer. Raises if they cannot run with `config`."""
     try:
-        client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+        if not client.nthreads():  # which counts paused workers, as the wait does not
+            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
     except TimeoutError:
         raise SpillflowError(f"The scheduler at {address} has no workers. Start some.") from None
     try:
@@ -77,11 +78,12 @@ def inspect_cluster(client: Client, address: str, config: ClusterConfig) -> Clus
     warm = client.get_metadata([_METADATA_KEY], None)
     if warm is None:
         spec = _foreign_spec(workers, address)
-        limit = spec.budget.device_limit or spec.budget.cache_size
-        on_gpus = dataclasses.replace(
-            spec.budget, device_limit=limit if spec.backend == "gpu" else None
-        )
-        spec = dataclasses.replace(spec, store=store_settings(config, on_gpus, {}))
+        if spec.backend == "gpu":
+            limit = spec.budget.device_limit or spec.budget.cache_size
+            store = store_settings(config, dataclasses.replace(spec.budget, device_limit=limit), {})
+        else:
+            store = cpu_store_settings(config, spec.budget)
+        spec = dataclasses.replace(spec, store=store)
     else:
         spec = TypeAdapter(ClusterSpec).validate_python(warm["spec"])
         spec = dataclasses.replace(spec, remark=f"{spec.remark}; the warm cluster at {address}")

@@ -31,8 +31,7 @@ class Provided:
         """Readies the workers, and gives what runs tasks on them."""
         _ignore_result_types(client)
         client.run(prepare_worker, self.spec.backend)
-        if self.spec.backend == "gpu":
-            give_stores(client, self.spec.store)
+        give_stores(client, self.spec.store)
         return Executor(
             self.spec.backend,
             client,

@@ -13,7 +13,14 @@ from spillflow.backend import BackendName
 from spillflow.cluster.devices import Gpu, Wanted, named_gpus, wanted_gpus
 from spillflow.config.cluster import ClusterConfig
 from spillflow.errors import ConfigError
-from spillflow.memory.budget import Budget, capacity_of, cpu_budget, gpu_budget, store_settings
+from spillflow.memory.budget import (
+    Budget,
+    capacity_of,
+    cpu_budget,
+    cpu_store_settings,
+    gpu_budget,
+    store_settings,
+)
 from spillflow.memory.settings import StoreSettings
 
 _CORES_FOR_A_CPU_WORKER = 8
@@ -48,7 +55,7 @@ def size_cluster(config: ClusterConfig, gpus: Sequence[Gpu], reason: str = "") -
     if not gpus:
         workers = config.cpu_workers or max(1, CPU_COUNT // _CORES_FOR_A_CPU_WORKER)
         budget = cpu_budget(config, workers, CPU_COUNT, MEMORY_LIMIT)
-        return ClusterSpec("cpu", workers, budget, reason)
+        return ClusterSpec("cpu", workers, budget, reason, cpu_store_settings(config, budget))
     sharing = config.workers_per_gpu
     workers = len(gpus) * sharing
     budget = _share_of_gpu(config, workers, min(gpu.free for gpu in gpus))

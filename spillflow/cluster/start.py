@@ -53,6 +53,10 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
         except (RuntimeError, OSError) as error:
             *_, cause = causes(error)
             raise SpillflowError(f"The cluster did not start: {cause}") from error
+        if spec.store is not None:
+            # With this on, the scheduler refuses a task whose inputs exceed a worker's memory,
+            # though tasks fetch them from the store a few at a time. The nannies have read it.
+            stack.enter_context(dask.config.set({"distributed.worker.memory.terminate": False}))
         yield cluster
 
 

@@ -39,7 +39,7 @@ class ClusterConfig(Model):
     cpu_workers: PositiveInt | None = None
     """Worker processes on the CPU; by default one for every 8 cores."""
     threads_per_worker: PositiveInt | None = None
-    """By default the worker's share of the cores; on a GPU at most 8, and fewer if it is small."""
+    """By default the worker's share of the cores; on a GPU at most 8; fewer if memory is small."""
     rmm_pool_size: SizeOrFraction | None = None
     """The RMM pool's initial size; by default its maximum if that is set, and otherwise 0.8."""
     rmm_maximum_pool_size: SizeOrFraction | None = None
@@ -57,8 +57,9 @@ class ClusterConfig(Model):
     spill_directory: Location | None = None
     """Where workers spill to disk; by default under the system's temporary folder."""
     spill: Literal["tiered", "dask", "cudf"] = "tiered"
-    """What spills on a GPU: Spillflow's [tiered store](memory.md), dask-cuda's own store, or
-    cuDF's own spilling. The keys from here to `multi_path_prefetch` are for the first."""
+    """What spills: Spillflow's [tiered store](memory.md), Dask's own store, or on a GPU cuDF's own
+    spilling. The keys from here to `multi_path_prefetch` are for the first; a CPU worker heeds only
+    `disk_spill_limit` of them."""
     host_spill_limit: SizeOrFraction = 0.5
     """Pinned host memory, past which data goes to disk. A fraction is of `memory_limit`."""
     disk_spill_limit: Size | None = None

@@ -16,7 +16,8 @@ from spillflow.backend import BackendName, get_backend
 from spillflow.backend.clock import Phase, clocked, phase, take_seconds
 from spillflow.backend.notes import notes_for, take_counts, take_notes
 from spillflow.engine.progress import Progress
-from spillflow.engine.waiting import as_done
+from spillflow.engine.waiting import as_done, gather
+from spillflow.engine.watchdog import SECONDS_TO_ANSWER
 from spillflow.errors import SpillflowError
 from spillflow.memory.kept import installed, keep, scope, use
 from spillflow.memory.ledger import Usage, added_up
@@ -24,8 +25,6 @@ from spillflow.memory.plugin import take_usage
 from spillflow.memory.pressure import with_room
 
 Task = Delayed
-SECONDS_TO_ANSWER = 10
-"""How long a report waits for workers that may be lost."""
 
 
 def _run(
@@ -49,7 +48,7 @@ def _run(
                 backend.synchronize()
 
     try:
-        return with_room(attempt, _explain_lack_of_room)
+        return with_room(attempt, _explain_lack_of_room, on_gpu=name == "gpu")
     except SpillflowError as error:
         _cut_unsendable_links(error)
         raise
@@ -140,7 +139,7 @@ class Executor:
         if self.client is None:
             results = compute(*held, scheduler=self._local_scheduler, optimize_graph=False)
             return list(map(use, results))
-        return list(self.client.gather([futures_of(task)[0] for task in held]))
+        return gather(self.client, [futures_of(task)[0] for task in held])
 
     def persist(self, tasks: Sequence[Task], label: str, watch: Sequence[Task] = ()) -> list[Task]:
         """Runs the tasks and leaves their results on the workers, for as long as they are held.
@@ -169,9 +168,7 @@ class Executor:
         futures = futures_of(held)
         try:
             with self.progress.batch(label, len(futures)) as advance:
-                for future in as_done(self.client, futures):
-                    if future.status in ("error", "cancelled"):
-                        future.result()
+                for _ in as_done(self.client, futures):
                     advance()
         except BaseException:
             self.client.cancel(futures)

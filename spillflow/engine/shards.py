@@ -10,10 +10,9 @@ from spillflow.engine.exchange import TARGET, cut, hash_targets
 from spillflow.engine.ordering import Order, choose_bounds, route, sample, sort_order
 from spillflow.engine.reduce import Partials
 from spillflow.engine.statistics import COUNT, merge_counts
-from spillflow.memory.kept import briefly, keep, shard_size, use
+from spillflow.memory.kept import briefly, keep, shard_count, use
 
 _T = TypeVar("_T")
-_SHARDS_MERGED_WHOLE = 4
 
 
 class Shards(Partials):
@@ -35,8 +34,7 @@ def each_piece(pieces: Iterable[Any], function: Callable[[Frame], _T]) -> list[_
 
 
 def _shards_for(pieces: Sequence[Any]) -> int:
-    size, total = shard_size(), sum(map(sizeof, pieces))
-    return 1 if size is None or total <= _SHARDS_MERGED_WHOLE * size else -(-total // size)
+    return shard_count(sum(map(sizeof, pieces)))
 
 
 def merge_sharded(

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 from spillflow.backend import Column, Frame, Resident
 from spillflow.backend.rows import POSITION
-from spillflow.memory.kept import Kept, briefly, keep, use
+from spillflow.memory.kept import Kept, briefly, keep, on_host, reserve, use
 
 _T = TypeVar("_T")
 _PIECE = "+"
+_INDEX_TO_TABLE = 3  # about the bytes of a hash table for each byte of its keys and their values
 
 
 class Tables(Resident):
@@ -18,6 +19,7 @@ class Tables(Resident):
     def __init__(self, frames: Mapping[str, Frame | Kept] | None = None) -> None:
         self.by_name = dict(frames or {})
         self._derived: dict[Hashable, Any] = {}
+        self._pieces: dict[str, Tables] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,13 +46,30 @@ class Tables(Resident):
     @classmethod
     def loaded(cls, names: Collection[str], load: Callable[[str], Frame]) -> "Tables":
         """The tables of those names. If one is in pieces, only one is on the device at a time."""
-        if not any(_PIECE in name for name in names):
+        if not (on_host() or any(_PIECE in name for name in names)):
             return cls({name: load(name) for name in names})
         frames = {}
         for name in names:
             with briefly():
                 frames[name] = keep(load(name))
         return cls(frames)
+
+    def spillable(self) -> "Tables":
+        """On a CPU worker, these with frames that a task fetches only while it reads them.
+
+        So a task can apply more fitted state than the worker's memory holds.
+        """
+        return Tables({n: keep(each) for n, each in self.by_name.items()}) if on_host() else self
+
+    @property
+    def spills_apart(self) -> bool:
+        """Whether some frame spills on its own, and so should be read `briefly`."""
+        return any(isinstance(each, Kept) for each in self.by_name.values())
+
+    def piece(self, name: str) -> "Tables":
+        """One frame, for `derived`. On a GPU no index lasts, since all would not fit."""
+        alone = Tables({name: self.by_name[name]})
+        return self._pieces.setdefault(name, alone) if on_host() else alone
 
     def pieces(self, name: str) -> list[str]:
         """The names of a table's frames, in order."""
@@ -72,12 +91,22 @@ class Tables(Resident):
         return [each for each in self.by_name.values() if isinstance(each, Frame)]
 
     def derived(self, key: Hashable, build: Callable[[], _T]) -> _T:
-        """`build()`, called once on each worker. It is dropped when the tables move or spill."""
+        """`build()`, called once on each worker. It is dropped when the tables move or spill.
+
+        A CPU worker that has no room to keep it builds it for each use.
+        """
         with self._lock:
-            if key not in self._derived:
+            if key not in self._derived and self._may_keep_index():
                 self._derived[key] = build()
-            built: _T = self._derived[key]
-            return built
+            if key in self._derived:
+                built: _T = self._derived[key]
+                return built
+        return build()
+
+    def _may_keep_index(self) -> bool:
+        if not (on_host() and self.spills_apart):
+            return True
+        return reserve(self, _INDEX_TO_TABLE * self.__sizeof__())
 
 
 class State(Resident):

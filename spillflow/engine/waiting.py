@@ -1,45 +1,75 @@
-"""Waiting for a cluster's tasks."""
+"""Waiting for a cluster's tasks, but not for those that will never end."""
 
+import asyncio
+import concurrent.futures
 import queue
-import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from distributed import Client, Future
+from distributed import Client, Future, KilledWorker
 
+from spillflow.engine.watchdog import Watchdog, explain_death
 from spillflow.errors import SpillflowError
 
-SECONDS_WITHOUT_WORKERS = 300.0
-"""Time for lost workers to be replaced. Dask alone would wait for them without end."""
-
-_SECONDS_BETWEEN_LOOKS = 1.0
+SECONDS_BETWEEN_CHECKS = 1.0
 
 
 def as_done(client: Client, futures: Sequence[Future[Any]]) -> Iterator[Future[Any]]:
-    """Each future once it is done. Dask's `as_completed` can miss its signal, and sleep 0.1 s."""
+    """Each future once it is done. Raises the first error.
+
+    Dask's `as_completed` can miss its signal, and sleep 0.1 s.
+    """
     signals: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
     for future in futures:
         if future.done():
             signals.put(future)
         else:
             future.add_done_callback(signals.put)
-    pending, alive = set(futures), time.monotonic()
+    pending, watchdog = set(futures), Watchdog(client)
     while pending:
         try:
-            changed = {signals.get(timeout=_SECONDS_BETWEEN_LOOKS)}
-            alive = time.monotonic()
+            changed = {signals.get(timeout=SECONDS_BETWEEN_CHECKS)}
         except queue.Empty:
             # A result that was lost with its worker signals that, and not that it is back.
             changed = set(pending)
-            if client.nthreads():
-                alive = time.monotonic()
-            elif time.monotonic() - alive > SECONDS_WITHOUT_WORKERS:
-                raise SpillflowError(
-                    f"The cluster has had no workers for {SECONDS_WITHOUT_WORKERS:g} s. They "
-                    "ended and did not start again, as when another program has filled their GPU "
-                    "or their machine is lost. Check that, and run again."
-                ) from None
-        for future in changed & pending:
-            if future.done():
-                pending.remove(future)
-                yield future
+            watchdog.check()
+        for future in [each for each in changed & pending if each.done()]:
+            watchdog.reset()
+            if future.status in ("error", "cancelled"):
+                with _explained(client):
+                    future.result()
+            pending.remove(future)
+            yield future
+
+
+def gather(client: Client, futures: Sequence[Future[Any]]) -> list[Any]:
+    """The results. One that was lost with its worker is computed again, which may never end."""
+
+    async def results() -> list[Any]:
+        return list(await client.gather(futures, asynchronous=True))
+
+    gathering = asyncio.run_coroutine_threadsafe(results(), client.loop.asyncio_loop)
+    watchdog = Watchdog(client)
+    try:
+        while concurrent.futures.wait([gathering], SECONDS_BETWEEN_CHECKS).not_done:
+            if not all(future.done() for future in futures):
+                watchdog.check()
+    finally:
+        gathering.cancel()
+    with _explained(client):
+        return gathering.result()
+
+
+@contextmanager
+def _explained(client: Client) -> Iterator[None]:
+    try:
+        yield
+    except KilledWorker as error:
+        explained = explain_death(client, error)
+        raise explained from explained.__cause__
+    except MemoryError as error:  # the scheduler's, since a task's own are explained where it runs
+        raise SpillflowError(
+            f"{str(error).partition(' It seems')[0]} Raise `cluster.memory_limit`, or the memory "
+            "limit of workers that you start yourself."
+        ) from error

@@ -35,12 +35,17 @@ class Arena:
         """The most that it can ever hand out."""
         return self._most_slabs * self._slab_size
 
+    @property
+    def size(self) -> int:
+        """The bytes of its slabs, used or not."""
+        return len(self._slabs) * self._slab_size
+
     def allocate(self, size: int) -> list[Span] | None:
         """Spans for an image of that size, or `None` if there is no room."""
         size = aligned(size, PAGE)
         while True:
             with self._lock:
-                if len(self._slabs) * self._slab_size - self.used >= size:
+                if self.size - self.used >= size:
                     return self._take(size)
                 if (
                     self.used + size > self.limit

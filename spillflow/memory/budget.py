@@ -15,7 +15,12 @@ _USABLE_SHARE = 0.9  # the rest is for the CUDA context and the kernels' code
 _HELD_SHARE = 0.6
 _YIELDED_SHARE = 1 / 3  # of what is held; the tiered store spills it if tasks need the room
 _CACHED_SHARE = 0.75  # of what is held; the rest is for statistics and vocabularies
-_HOST_CACHED_SHARE = 0.3
+_WORKER_ITSELF = 192 * _MIB  # the interpreter and its libraries
+_HOST_CACHED_SHARE = 0.3  # this and the next three are of what a CPU worker has beyond that
+_HOST_TASKS_SHARE = 0.3
+_HOST_HELD_SHARE = 0.6
+_HOST_USED_SHARE = 0.7  # tasks and held data; Dask pauses a worker at 80%
+_FOR_A_CPU_THREAD = 256 * _MIB  # readers and writers buffer each column, whatever the partition
 _COPIES_IN_A_TASK = 4  # a task's input, its output, and the temporaries between them
 _MOST_GPU_THREADS = 8
 _FAIR_GPU_PART = 256 * _MIB
@@ -60,11 +65,39 @@ def _host_limit(config: ClusterConfig, workers: int, host_memory: int) -> int:
 
 def cpu_budget(config: ClusterConfig, workers: int, cores: int, host_memory: int) -> Budget:
     """The budget of each of `workers` CPU workers."""
-    threads = config.threads_per_worker or max(1, cores // workers)
     limit = _host_limit(config, workers, host_memory)
-    cache = int(limit * _HOST_CACHED_SHARE)
-    part = min(_LARGEST_CPU_PART, cache // (threads * _COPIES_IN_A_TASK))
-    return Budget(threads, limit, max(_MIB, part), cache)
+    usable = _usable(limit)
+    fitting = min(cores // workers, usable // _FOR_A_CPU_THREAD)
+    threads = config.threads_per_worker or max(1, fitting)
+    part = min(_LARGEST_CPU_PART, _largest_input(limit, threads))
+    return Budget(threads, limit, part, int(usable * _HOST_CACHED_SHARE))
+
+
+def cpu_store_settings(config: ClusterConfig, budget: Budget) -> StoreSettings | None:
+    """The settings of a CPU worker's store, if it is used. Its only tier is the disk."""
+    if config.spill != "tiered":
+        return None
+    usable = _usable(budget.host_limit)
+    for_tasks = budget.threads * _COPIES_IN_A_TASK * budget.part_size
+    held = min(usable * _HOST_HELD_SHARE, usable * _HOST_USED_SHARE - for_tasks)
+    return StoreSettings(
+        max(int(held), budget.cache_size),
+        0,
+        config.disk_spill_limit,
+        pre_eviction=False,
+        large_transfers=False,
+        on_host=True,
+        shard_size=_largest_input(budget.host_limit, budget.threads),
+    )
+
+
+def _usable(limit: int) -> int:
+    return max(limit - _WORKER_ITSELF, limit // 4)
+
+
+def _largest_input(limit: int, threads: int) -> int:
+    """The most that each of a CPU worker's threads can work on at the same time."""
+    return max(_MIB, int(_usable(limit) * _HOST_TASKS_SHARE) // (threads * _COPIES_IN_A_TASK))
 
 
 def capacity_of(free: int, pool: int | None) -> int:

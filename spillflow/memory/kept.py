@@ -20,6 +20,7 @@ from distributed.protocol.serialize import dask_deserialize, dask_serialize, des
 from spillflow.memory.store import SMALLEST, TieredStore
 
 _SHARDS_TO_THE_LIMIT = 16
+_SHARDS_MERGED_WHOLE = 4
 _installed: list[TieredStore] = []
 _pinned: ContextVar[list[Kept] | None] = ContextVar("spillflow_pinned", default=None)
 
@@ -106,12 +107,32 @@ def use(value: Any) -> Any:
     return held
 
 
-def shard_size() -> int | None:
-    """The size of the pieces in which a task should work through a large state, if it should."""
+def on_host() -> bool:
+    """Whether this is a CPU worker that has a store."""
+    store = installed()
+    return store is not None and store.settings.on_host
+
+
+def reserve(owner: object, size: int) -> bool:
+    """Whether `owner` may hold so many bytes that cannot spill. They count while it lives."""
+    store = installed()
+    if store is None:
+        return True
+    if (entry := store.reserve(size)) is not None:
+        weakref.finalize(owner, store.forget, entry).atexit = False
+    return entry is not None
+
+
+def shard_count(size: int) -> int:
+    """In how many pieces a task should work through a state of that size."""
     store = installed()
     if store is None or _pinned.get() is None:
-        return None
-    return store.settings.device_limit // _SHARDS_TO_THE_LIMIT
+        return 1
+    if (shard := store.settings.shard_size) is None:
+        shard = store.settings.device_limit // _SHARDS_TO_THE_LIMIT
+        if size <= _SHARDS_MERGED_WHOLE * shard:
+            return 1
+    return max(1, -(-size // shard))
 
 
 def _adopt(value: Any) -> Any:

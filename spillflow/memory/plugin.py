@@ -1,13 +1,15 @@
-"""Gives each GPU worker a store, also those on other nodes and those that start later."""
+"""Gives each worker a store, also those on other nodes and those that start later."""
 
 from typing import Any
 
 from distributed import Client, WorkerPlugin
 
 from spillflow.memory import kept
+from spillflow.memory.host import HostDriver
 from spillflow.memory.ledger import Usage
 from spillflow.memory.settings import StoreSettings
 from spillflow.memory.store import TieredStore
+from spillflow.memory.worker_data import WorkerData
 
 _TASKS_AHEAD = 16
 
@@ -21,7 +23,9 @@ class StorePlugin(WorkerPlugin):
         self.settings = settings
 
     def make_store(self, folder: str) -> TieredStore:
-        """A store on the worker's GPU, to which failed allocations turn."""
+        """A store in the worker's memory, or one on its GPU to which failed allocations turn."""
+        if self.settings.on_host:
+            return TieredStore(HostDriver(), self.settings, folder)
         from spillflow.backend.gpu.spilling import gpu_store
 
         return gpu_store(self.settings, folder)
@@ -31,6 +35,8 @@ class StorePlugin(WorkerPlugin):
         self._store = self.make_store(worker.local_directory)
         self._store.start()
         kept.install(self._store)
+        if self.settings.on_host and not isinstance(worker.data, WorkerData):
+            worker.memory_manager.data = worker.state.data = WorkerData(worker.data)
 
     def teardown(self, worker: Any) -> None:
         kept.install(None)
@@ -65,4 +71,7 @@ def give_stores(client: Client, settings: StoreSettings | None) -> None:
 def take_usage() -> Usage:
     """This worker's counts since the last call."""
     store = kept.installed()
-    return {} if store is None else store.ledger.take()
+    usage = {} if store is None else store.ledger.take()
+    if kept.on_host() and "device" in usage:
+        usage["host"] = usage.pop("device")
+    return usage

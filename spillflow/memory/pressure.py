@@ -8,6 +8,11 @@ from typing import TypeVar
 from spillflow.errors import SpillflowError
 
 _T = TypeVar("_T")
+_GPU_ADVICE = (
+    "Raise `cluster.rmm_maximum_pool_size`, or lower `source.part_size` or "
+    "`cluster.device_memory_limit`."
+)
+_CPU_ADVICE = "Lower `source.part_size`, or set `cluster.memory_limit` to what is free."
 
 
 class OutOfMemoryError(SpillflowError):
@@ -52,7 +57,7 @@ class _Turns:
 _turns = _Turns()
 
 
-def with_room(attempt: Callable[[], _T], explain: Callable[[], None]) -> _T:
+def with_room(attempt: Callable[[], _T], explain: Callable[[], None], on_gpu: bool = True) -> _T:
     """Calls `attempt`, and if memory runs out, again once the worker's other tasks are done.
 
     `explain` may raise the reason why nothing more could be spilled.
@@ -69,7 +74,6 @@ def with_room(attempt: Callable[[], _T], explain: Callable[[], None]) -> _T:
         cause = str(error).rpartition(": ")[2]
     explain()
     raise OutOfMemoryError(
-        f"A task ran out of memory, even alone and after spilling ({cause}). Raise "
-        "`cluster.rmm_maximum_pool_size`, or lower `source.part_size` or "
-        "`cluster.device_memory_limit`."
+        f"A task ran out of memory, even alone and after spilling ({cause}). "
+        + (_GPU_ADVICE if on_gpu else _CPU_ADVICE)
     )

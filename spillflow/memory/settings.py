@@ -15,7 +15,11 @@ STORE_SWITCHES = (
 
 @dataclass(frozen=True)
 class StoreSettings:
-    """For one worker. The `cluster` section of the config describes each."""
+    """For one worker. The `cluster` section of the config describes each.
+
+    With `on_host` the worker has no GPU, and `device_limit` is of its own memory. `shard_size` is
+    then the most that one task merges at a time.
+    """
 
     device_limit: int
     host_limit: int
@@ -29,3 +33,5 @@ class StoreSettings:
     parallel_fetch: bool = True
     prefetch_depth: int = 0
     multi_path_prefetch: bool = True
+    on_host: bool = False
+    shard_size: int | None = None

@@ -19,6 +19,7 @@ SMALLEST = 64 * 1024
 """An object below this size is not worth spilling."""
 
 _HEADROOM = 0.2
+_MOST_RESERVED = 0.5
 _EVICTORS = 3  # pinning new host memory is slow, but threads can do it side by side
 _POLL_SECONDS = 0.1
 _MOMENT = 0.005
@@ -39,6 +40,8 @@ class TieredStore:
         self._lock = threading.Lock()
         self._resident: dict[Entry, None] = {}  # least recently used first
         self._leaving: dict[int, int] = {}  # the bytes that each thread is spilling
+        self._reservations: set[Entry] = set()
+        self._reserved = 0
         self._dead: collections.deque[Entry] = collections.deque()
         self._expected: Sequence[Entry] = ()
         self._closed = False
@@ -83,6 +86,18 @@ class TieredStore:
             raise
         return entry
 
+    def reserve(self, size: int) -> Entry | None:
+        """Counts memory that cannot spill, until `forget`. None if that would take too much."""
+        entry = Entry(None, size, pins=1)
+        self.sweep()
+        with self._lock:
+            if self._reserved + size > self.settings.device_limit * _MOST_RESERVED:
+                return None
+            self._reservations.add(entry)
+            self._reserved += size
+            self.device_used += size
+        return entry
+
     def pin(self, entry: Entry) -> Any:
         """The object, which stays on the device until `unpin`."""
         with self._lock:
@@ -117,12 +132,16 @@ class TieredStore:
     def make_room(self, size: int) -> bool:
         """After a failed allocation: spills that much, and says whether anything was freed."""
         freed = 0
-        while freed < size and (more := self._evict_one(0)):
+        while freed < size and (more := self.evict()):
             freed += more
         if not freed and self._leaving and threading.get_ident() not in self._leaving:
             time.sleep(_MOMENT)  # another thread is about to free some
             return True
         return bool(freed)
+
+    def evict(self) -> int:
+        """Spills the least recently used object that no task is using. Gives its size, or 0."""
+        return self._evict_one(0)
 
     # What the background threads repeat
 
@@ -205,6 +224,10 @@ class TieredStore:
     def _left(self, entry: Entry) -> None:
         with self._lock:
             if self._resident.pop(entry, True) is None:
+                self.device_used -= entry.size
+            elif entry in self._reservations:
+                self._reservations.remove(entry)
+                self._reserved -= entry.size
                 self.device_used -= entry.size
 
     def _evict_down_to(self, level: int) -> None:

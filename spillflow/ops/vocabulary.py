@@ -120,8 +120,7 @@ def find(tables: Tables, name: str, keys: Sequence[Column]) -> Column:
     found, start = keys[0].backend.full(-1, len(keys[0]), pa.int32()), 0
     for piece in pieces:
         with briefly():
-            # An index for every piece would not fit, so each is built for this probe alone.
-            rows = _find_in(keys_of(tables[piece]), Tables(), name, keys)
+            rows = _find_in(keys_of(tables[piece]), tables.piece(piece), name, keys)
             found = rows.arithmetic("+", start).where(rows.compare(">=", 0), found)
             start += tables[piece].rows
     return found

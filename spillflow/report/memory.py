@@ -14,7 +14,7 @@ import pynvml
 from spillflow.backend import BackendName
 from spillflow.cluster.devices import visible_gpus, workers_on_own_gpu
 from spillflow.engine import Executor
-from spillflow.engine.executor import SECONDS_TO_ANSWER
+from spillflow.engine.watchdog import SECONDS_TO_ANSWER
 from spillflow.errors import ConfigError
 from spillflow.memory.kept import installed
 
@@ -87,6 +87,8 @@ def tier_usage() -> dict[str, int]:
     if store is None:
         return {}
     used = store.placement.used()
+    if store.settings.on_host:
+        return {HOST_DATA: store.device_used, DISK_SPILL: used["disk"]}
     lent = {PEER_SPILL: used["peer"]} if store.settings.lenders else {}
     return {GPU_DATA: store.device_used, HOST_SPILL: used["host"], DISK_SPILL: used["disk"], **lent}
 

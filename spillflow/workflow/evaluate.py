@@ -1,6 +1,7 @@
 """Running a stage's units on one partition."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,8 @@ import pyarrow as pa
 from spillflow.backend import Column, Frame
 from spillflow.engine import ROW
 from spillflow.engine.state import State
-from spillflow.ops.base import Operator
+from spillflow.memory.kept import briefly
+from spillflow.ops.base import Operator, running
 from spillflow.ops.rows import TRAIN
 from spillflow.workflow.program import Demand, Params, Value
 
@@ -69,7 +71,8 @@ class Evaluator:
             state = State(self._params.get(call.key, {}), tables.get(call.key))
             if call.operator.uses_rows:
                 inputs[ROW] = _fitted_rows(values, call.split, state.params)
-            outputs = call.operator.apply(Frame(frame.backend, inputs, frame.rows), state)
+            with running(call.operator), briefly() if state.tables.spills_apart else nullcontext():
+                outputs = call.operator.apply(Frame(frame.backend, inputs, frame.rows), state)
             values.update(zip(call.outputs, outputs, strict=True))
             for key in call.last_uses:
                 del values[key]

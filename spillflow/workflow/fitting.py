@@ -1,7 +1,7 @@
 """Fitting a program to a table."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,9 +9,9 @@ from typing import Any
 from spillflow.backend import Backend, Frame
 from spillflow.engine import ROW, Executor, Table
 from spillflow.engine.derived import Holding
-from spillflow.engine.reduce import Partials, Reduction, reduce
+from spillflow.engine.reduce import Partials, Reduction, reduce_within_memory
 from spillflow.engine.state import State
-from spillflow.ops.base import FittedOperator
+from spillflow.ops.base import FittedOperator, running
 from spillflow.ops.schema import ColumnSchema
 from spillflow.workflow.evaluate import Evaluator, is_training, renamed
 from spillflow.workflow.fitted import Entry, Fitted
@@ -54,7 +54,8 @@ def _fit_pass(
     fits = [_UnitFit.of(unit) for unit in units]
     contribute = partial(_contribute, evaluator, fits)
     partials = entry.table.map(executor, "fit", contribute, evaluator.columns, *inputs)
-    states = executor.persist(reduce(executor, partials, fits), label, watch=partials)
+    answers, partials = reduce_within_memory(executor, partials, fits, entry.table.nbytes)
+    states = executor.persist(answers, label, watch=partials)
     summaries = executor.compute([executor.task("params", _summarize, s) for s in states], "")
     for unit, state, (params, has_tables) in zip(units, states, summaries, strict=True):
         fitted.params[unit.key] = params
@@ -69,7 +70,8 @@ def _link(fitted: Fitted, just_fitted: Sequence[Unit]) -> None:
         units.sort(key=lambda unit: unit.fit_pass)
         operator = units[0].operator
         assert isinstance(operator, FittedOperator)
-        linked = operator.link([fitted.params[unit.key] for unit in units])
+        with running(operator):
+            linked = operator.link([fitted.params[unit.key] for unit in units])
         fitted.params.update(zip((unit.key for unit in units), linked, strict=True))
 
 
@@ -94,10 +96,13 @@ class _UnitFit(Reduction):
         return rows if self.split is None else rows.filter(is_training(values[self.split]))
 
     def merge(self, partials: Sequence[Any]) -> Any:
-        return self.operator.merge(partials)
+        with running(self.operator):
+            return self.operator.merge(partials)
 
     def finish(self, backend: Backend, merged: Any) -> State:
-        return self.operator.finish(backend, self.columns, merged)
+        with running(self.operator):
+            state = self.operator.finish(backend, self.columns, merged)
+        return State(state.params, state.tables.spillable())
 
 
 def _contribute(
@@ -105,9 +110,13 @@ def _contribute(
 ) -> Partials:
     values = evaluator(frame, states)
     steps = (list(group) for _, group in itertools.groupby(fits, lambda each: id(each.operator)))
-    return Partials(
-        each for step in steps for each in step[0].operator.partials([u.rows(values) for u in step])
-    )
+    return Partials(each for step in steps for each in _partials(step, values))
+
+
+def _partials(step: Sequence[_UnitFit], values: Frame) -> Iterator[Any]:
+    frames = [unit.rows(values) for unit in step]
+    with running(step[0].operator):
+        yield from step[0].operator.partials(frames)
 
 
 def _summarize(_: Backend, state: State) -> tuple[dict[str, Any], bool]:

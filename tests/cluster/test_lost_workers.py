@@ -10,7 +10,7 @@ from spillflow.cluster import start
 from spillflow.cluster.devices import wanted_gpus
 from spillflow.cluster.spec import size_cluster
 from spillflow.config.cluster import ClusterConfig
-from spillflow.engine import waiting
+from spillflow.engine import watchdog
 from spillflow.errors import SpillflowError
 from tests.cluster.support import running
 from tests.project import Project
@@ -30,7 +30,7 @@ def lose_workers(executor):
 
 
 def test_a_run_whose_workers_never_return_ends_and_says_why(executor, tmp_path, monkeypatch):
-    monkeypatch.setattr(waiting, "SECONDS_WITHOUT_WORKERS", 0.5)
+    monkeypatch.setattr(watchdog, "SECONDS_WITHOUT_WORKERS", 0.5)
     project = Project(tmp_path, executor)
     project.add("a", x=[1, 2])
     lose_workers(executor)
@@ -40,7 +40,7 @@ def test_a_run_whose_workers_never_return_ends_and_says_why(executor, tmp_path, 
 
 
 def test_a_slow_task_is_not_taken_for_a_lost_worker(executor, monkeypatch):
-    monkeypatch.setattr(waiting, "SECONDS_WITHOUT_WORKERS", 0.5)
+    monkeypatch.setattr(watchdog, "SECONDS_WITHOUT_WORKERS", 0.5)
     slow = executor.task("slow", lambda _: threading.Event().wait(2.5))
     assert executor.compute([slow], "") == [False]
 

@@ -201,7 +201,8 @@ def test_partitions_are_split_before_a_run_gives_up(project, monkeypatch, most_r
         assert "partitions were split" in json.dumps(project.run().warnings)
         assert project.column("x") == list(range(10_000))
     else:
-        with pytest.raises(OutOfMemoryError, match=r"\(no room\).*`cluster.rmm_maximum_pool_size`"):
+        key = "rmm_maximum_pool_size" if project.executor.backend == "gpu" else "memory_limit"
+        with pytest.raises(OutOfMemoryError, match=rf"\(no room\).*`cluster.{key}`"):
             project.run()
         assert not project.output.exists()
 

@@ -1,6 +1,9 @@
 """Finding keys on the CPU."""
 
+import itertools
+import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,19 +20,28 @@ class _Positions:
 
     def __init__(self, distinct: pa.Array) -> None:
         self._distinct = distinct
-        self._index = None
-        if pa.types.is_integer(distinct.type) and not distinct.null_count:
-            # pandas keeps its hash table between probes, where Arrow builds one for each.
-            self._index = pd.Index(distinct.to_numpy())
-            # The table is built at the first probe, which is not safe from several threads.
-            self._index.get_indexer(np.zeros(1, self._index.dtype))
+        self._indexable = pa.types.is_integer(distinct.type) and not distinct.null_count
+        self._index: pd.Index[Any] | None = None
+        self._probes = itertools.count()
+        self._lock = threading.Lock()
+
+    def _indexed(self) -> "pd.Index[Any]":
+        """pandas keeps its hash table between probes, where Arrow builds one for each."""
+        with self._lock:
+            if self._index is None:
+                self._index = pd.Index(self._distinct.to_numpy())
+                # The table is built at the first probe, which is not safe from several threads.
+                self._index.get_indexer(np.zeros(1, self._index.dtype))
+            return self._index
 
     def of(self, values: pa.Array) -> pa.Array:
-        if self._index is None and len(values) < len(self._distinct):
+        # A large table pays only from the second probe on, and a worker short of room makes one.
+        first = not next(self._probes)
+        if len(values) < len(self._distinct) and (first or not self._indexable):
             return self._by_scanning(values)
-        if self._index is None:
+        if not self._indexable:
             return pc.index_in(values, self._distinct).fill_null(-1)
-        found = self._index.get_indexer(values.fill_null(0).to_numpy()).astype(np.int32)
+        found = self._indexed().get_indexer(values.fill_null(0).to_numpy()).astype(np.int32)
         if values.null_count:
             found[values.is_null().to_numpy(zero_copy_only=False)] = -1
         return pa.array(found)

@@ -1,0 +1,103 @@
+"""The store on a CPU worker, whose own memory takes the device's place and spills to disk."""
+
+import contextlib
+import ctypes
+import io
+import pickle
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pyarrow as pa
+from dask.sizeof import sizeof
+
+from spillflow.memory.arena import Slab
+from spillflow.memory.driver import Driver, Image
+from spillflow.memory.kept import Kept
+from spillflow.memory.spans import Copy, laid_out
+from spillflow.memory.store import SMALLEST
+
+
+def release_free_memory() -> None:
+    """Has the allocators give back what they keep for reuse, which Dask counts as in use."""
+    pa.default_memory_pool().release_unused()
+    with contextlib.suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Leaves buffers and `Kept` handles out of the stream."""
+
+    def __init__(self, file: io.BytesIO, buffers: list[pickle.PickleBuffer]) -> None:
+        super().__init__(file, 5, buffer_callback=buffers.append)
+        self.handles: list[Kept] = []
+
+    def persistent_id(self, value: Any) -> int | None:
+        if not isinstance(value, Kept):
+            return None
+        self.handles.append(value)
+        return len(self.handles) - 1
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, views: Sequence[memoryview], handles: Sequence[Kept]) -> None:
+        super().__init__(io.BytesIO(views[0]), buffers=views[1:])
+        self._handles = handles
+
+    def persistent_load(self, index: Any) -> Kept:
+        return self._handles[int(index)]
+
+
+class HostDriver(Driver):
+    """An object's image is its Arrow and NumPy buffers, behind its pickle if that is large too."""
+
+    def weigh(self, value: Any) -> int:
+        if callable(getattr(type(value), "frames", None)):
+            return sum(frame.__sizeof__() for frame in value.frames())
+        return int(sizeof(value)) if hasattr(value, "shape") else 0
+
+    def take_apart(self, value: Any) -> Image:
+        stream = io.BytesIO()
+        buffers: list[pickle.PickleBuffer] = []
+        pickler = _Pickler(stream, buffers)
+        pickler.dump(value)
+        views, pickled = [buffer.raw() for buffer in buffers], stream.getvalue()
+        stays = [pickled] if len(pickled) < SMALLEST and any(views) else []
+        views = views if stays else [memoryview(pickled), *views]
+        arrays = [np.frombuffer(view, np.uint8) for view in views]
+        spans, handles = laid_out((a.ctypes.data, a.size) for a in arrays), pickler.handles
+
+        def rebuild(buffer: Any) -> Any:
+            whole = memoryview(buffer).cast("B")
+            parts = [whole[span.offset : span.offset + span.size] for span in spans]
+            return _Unpickler([*map(memoryview, stays), *parts], handles).load()
+
+        return Image(spans, rebuild, arrays)
+
+    def allocate(self, size: int) -> Slab:
+        buffer = pa.allocate_buffer(size)
+        return buffer.address, buffer
+
+    def host_memory(self, size: int, pinned: bool) -> Slab:
+        return self.allocate(size)
+
+    def lender_memory(self, lender: str, size: int) -> Slab | None:
+        return None
+
+    def lender_free(self, lender: str) -> int:
+        return 0
+
+    def link_rank(self, lender: str) -> int:
+        return 0
+
+    def copy(self, by_path: Mapping[str | None, Iterable[Copy]]) -> None:
+        for transfers in by_path.values():
+            self.gather(list(transfers))
+
+    def gather(self, transfers: Sequence[Copy]) -> None:
+        for target, source, size in transfers:
+            ctypes.memmove(target, source, size)
+
+    def synchronize(self) -> None:
+        return
