@@ -19,6 +19,7 @@ def rows_of(table):
         ("ant,NULL\nbee,1.5\ncod,2\n", ("ant", None)),
         ("ant,a@x.org\nbee,b@y.org\ncod,c@z.org\n", ("ant", "a@x.org")),
         ("ant,$1.50\nbee,$2\ncod,$3\n", ("ant", "$1.50")),
+        ("AB-101,ant\nAB-102,bee\nC-330,cod\n", ("AB-101", "ant")),
         ("1,?\n2,5\n3,6\n", (1, "?")),
     ],
 )
@@ -28,7 +29,13 @@ def test_a_first_row_like_the_others_is_data(executor, tmp_path, text, first):
 
 
 @pytest.mark.parametrize(
-    "text", ["ant,\nbee,1.5\ncod,2\n", "ant,red\nbee,red\ncod,blue\n", "on\noff\non\n"]
+    "text",
+    [
+        "ant,\nbee,1.5\ncod,2\n",
+        "ant,red\nbee,red\ncod,blue\n",
+        "on\noff\non\n",
+        "1,none,2.5\n2,3,4\n3,4,5\n",
+    ],
 )
 def test_a_first_row_that_could_be_either_needs_the_option(executor, tmp_path, text):
     path = write(tmp_path / "a.csv", text)
@@ -42,6 +49,7 @@ def test_a_first_row_that_could_be_either_needs_the_option(executor, tmp_path, t
     [
         ("word,kind\na,x\nword,x\nb,y\nc,y\nd,x\n", ["word", "kind"]),
         (",name\n0,ant\n1,bee\n", ["column_0", "name"]),
+        ("0,1,label\n5,6,7\n", ["0", "1", "label"]),
         ("region,NA,EU\nx,1,2\n", ["region", "NA", "EU"]),
         ("shop,09:00,10:00\nx,1,2\n", ["shop", "09:00", "10:00"]),
     ],

@@ -20,13 +20,21 @@ def tsv(*titles):
 
 
 @pytest.mark.parametrize(
-    "titles", [['"Big" Fish', "Jaws", '"Up"'], ["Jaws, 2", '"Open', "Up, too", "Heat"]]
+    "titles",
+    [
+        ['"Big" Fish', "Jaws", '"Up"'],
+        ["Jaws, 2", '"Open', "Up, too", "Heat"],
+        ['"Up"', '7" b', "Heat"],
+    ],
 )
 def test_quotes_that_enclose_no_field_are_text(executor, tmp_path, titles):
     path = write(tmp_path / "a.tsv", tsv(*titles))
     assert read(executor, path, part_size=60)["title"].to_pylist() == titles
-    with pytest.raises(InputError, match="quote"):
-        scanned(path, quote='"')
+
+
+def test_a_quote_that_is_set_is_not_turned_off(tmp_path):
+    with pytest.raises(InputError, match="text after a closing quote"):
+        scanned(write(tmp_path / "a.tsv", tsv('"Big" Fish', "Jaws")), quote='"')
 
 
 @pytest.mark.parametrize("before", [0, 500])
@@ -39,6 +47,12 @@ def test_stray_quotes_do_not_join_rows(executor, tmp_path, monkeypatch, before):
         read(executor, path)
     assert read(executor, path, quote="")["title"].to_pylist() == titles
     assert len(read(executor, path, quote='"')) == before + 1
+
+
+def test_quotes_that_join_rows_between_commas_are_reported(executor, tmp_path):
+    opened = scanned(write(tmp_path / "a.csv", 'id,to\n1,"Main St\nRome, Italy"\n')).open(executor)
+    assert opened.file_rows == [1]
+    assert any("quotes join lines" in guess for guess in opened.guesses)
 
 
 def test_a_tsv_that_needs_its_quotes_is_trusted_with_them(executor, tmp_path):

@@ -17,7 +17,7 @@ from spillflow.errors import InputError
 from spillflow.io.text.content import Content
 from spillflow.io.text.dialect import Dialect, Header
 from spillflow.io.text.encoding import is_utf8
-from spillflow.io.text.quoting import joins_whole_rows
+from spillflow.io.text.quoting import JOINED_ROWS, OFTEN_UNQUOTED, joins_whole_rows
 from spillflow.io.text.records import Records, on_host
 from spillflow.io.text.syntax import EMPTY_ROWS, REPEATED_HEADERS, Checked, Checker, Decoder, Flaw
 from spillflow.io.text.words import Words
@@ -189,9 +189,13 @@ class Rows:
             return
         numbers = kernels.positions(self._good).filter(many).to_list()
         for record, text in zip(numbers, raw.filter(many).to_list(), strict=True):
-            if joins_whole_rows(text, delimiter, width):
+            if not joins_whole_rows(text, delimiter, width):
+                continue
+            if delimiter in OFTEN_UNQUOTED:
                 reason = "has quotes around several lines that each look like a row"
                 self._problems.setdefault(record, (reason, _DOUBT_ADVICE))
+            else:  # Lines of prose or of an address may well have that many commas.
+                self.counts[JOINED_ROWS] += 1
         self._reject()
 
     def _find_repeated_headers(self, header: Header) -> None:

@@ -22,6 +22,7 @@ from spillflow.io.text.csv_remarks import Sample
 from spillflow.io.text.dialect import Dialect
 from spillflow.io.text.encoding import Head, read_head
 from spillflow.io.text.escapes import look_like_escapes
+from spillflow.io.text.quoting import JOINED_ROWS
 from spillflow.io.text.sniffer import Sniffed, sniff
 from spillflow.io.text.syntax import REPEATED_HEADERS, Checker, Syntax, TextFile, Typing
 from spillflow.io.values.guess import Choice, Evidence, Guesser, example
@@ -234,8 +235,12 @@ class CsvSyntax(Syntax):
                     "of a database dump, such as `\\n` for a line break. To read them so, set "
                     "`escape: '\\'`; to keep them as they are, set `escape: ''`."
                 )
-        if total["control"] and not total["other"]:
-            remarks.append("backslashes, as in `\\n` or `\\t`, are kept as they are (`escape`)")
+        if (total["control"] or total["backslash"] or total["separator"]) and not total["other"]:
+            remarks.append("backslashes are kept as they are, and escape nothing (`escape`)")
+        if joined := total[JOINED_ROWS]:
+            remarks.append(
+                f"quotes join lines that each look like a row into one: {joined:,} times (`quote`)"
+            )
         if total["null"] and self._rules.escaped_null:
             remarks.append("`\\N` is null, also in text (`null_values`)")
         if repeats := total[REPEATED_HEADERS]:

@@ -67,8 +67,8 @@ class Backslashes:
         nulls = self._escaped.filter(self._is_any_of(self._escaped, "N"))
         if len(nulls):
             counts["null"] = self._is_any_of(nulls.arithmetic("+", 1), f"\r\n{delimiter}").sum()
-        neutral = self.before(f"bfv0\n{delimiter}")
-        counts["other"] = len(self._escaped) - counts.total() - neutral
+        counts["separator"] = self.before(f"\n{delimiter}")
+        counts["other"] = len(self._escaped) - counts.total() - self.before("bfv0")
         return +counts
 
 

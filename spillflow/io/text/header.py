@@ -1,6 +1,7 @@
 """Weighing whether a row of a CSV file names the columns, or is one of their rows."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 
@@ -13,6 +14,7 @@ VOTING_ROWS = 20
 _MOST_COLUMNS = 200
 _FEW_ROWS = 5
 _YEAR = re.compile(r"(?:1[89]|20|21)[0-9]{2}(?:\W.*)?")
+_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _HEX_ID = re.compile(r"[0-9a-f]{8,}")
 _PLACEHOLDER = re.compile(r"[-?*.\u2013\u2014]+")
 _INDEX_LABEL = re.compile(r"-?[0-9]+|[0-9]{4}-[0-9]{2}.*")
@@ -22,6 +24,7 @@ _FORMS_OF_TEXT = (
     re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"),
     re.compile(r"[0-9]{1,2}:[0-9]{2}(?::[0-9.]+)?"),
     re.compile(r"[0-9]{1,2}([-/.])[0-9]{1,2}\1[0-9]{2}"),
+    re.compile(r"[A-Z]{1,5}-?[0-9]{3,}|#[0-9]+"),
     DRESSED_NUMBER,
 )
 
@@ -68,6 +71,20 @@ class HeaderJudge:
             _YEAR.fullmatch(cell.strip()) for later in body[:1] for cell in later[-1:]
         )
         return (names + 1, 0) if by_year else (names, values)
+
+    def may_be_dirty_data(self, row: Cells) -> bool:
+        """Whether a row of both names and values starts with a value, and has mostly such.
+
+        Numbers that name columns rise, as in `0,1,2,label`.
+        """
+        cells = [cell.strip() for cell in row[:_MOST_COLUMNS] if cell.strip() not in self._nulls]
+        values = list(filter(self.is_value, cells))
+        if 2 * len(values) <= len(cells) or values[0] != cells[0]:
+            return False
+        if not all(map(_NUMBER.fullmatch, values)):
+            return True
+        rising = all(float(a) < float(b) for a, b in itertools.pairwise(values))
+        return not (rising and (len(values) > 2 or all(map(str.isdigit, values))))
 
     def signs_of_data(self, row: Cells, body: Sequence[Cells]) -> tuple[bool, list[str]]:
         """For a row without votes: whether it is surely data, and each sign that it may be."""

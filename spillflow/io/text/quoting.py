@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+JOINED_ROWS = "joined rows"
 OFTEN_UNQUOTED = ("\t", "|", "\x01")
 
 _QUOTED_FIELD = re.compile(r'"(?:[^"]|"")*"')
@@ -46,10 +47,13 @@ def judge_quotes(lines: Sequence[str], delimiter: str) -> Quotes:
     if any('""' in cell[1:-1] for cell in closed) or len(closed) > len(rows) / 2:
         return Quotes.ENCLOSING
     try:
-        list(csv.reader(table, delimiter=delimiter, strict=True))
+        records = list(csv.reader(table, delimiter=delimiter, strict=True))
     except csv.Error:
         return Quotes.LITERAL if len(closed) < len(opened) else Quotes.UNKNOWN
-    return Quotes.UNKNOWN
+    # A writer that quotes would have quoted a field with a quote inside it, such as 12" single.
+    is_bare = any('"' in cell[1:] and not cell.startswith('"') for row in rows for cell in row)
+    one_line_each = len(records) == len(table) and len(closed) == len(opened)
+    return Quotes.LITERAL if closed and is_bare and one_line_each else Quotes.UNKNOWN
 
 
 def _needs_quotes(lines: Sequence[str], delimiter: str) -> bool:

@@ -68,11 +68,13 @@ class _Sniffer:
     def _settle_quote(self, delimiter: str) -> bool:
         """Turns quoting off if the quotes are text. Tells whether they remain in doubt."""
         self._quote = self._source.quote
-        if "quote" in self._source.model_fields_set or delimiter not in OFTEN_UNQUOTED:
+        if "quote" in self._source.model_fields_set or delimiter == " ":
             return False
         if self._source.escape and '\\"' in self._head.text:
             return False
         quotes = judge_quotes(self._lines[self._first :], delimiter)
+        if delimiter not in OFTEN_UNQUOTED:
+            return quotes is not Quotes.ENCLOSING
         is_dump = bool(self._source.escape) and delimiter == "\t"
         if quotes is Quotes.LITERAL or (
             quotes is Quotes.UNKNOWN and (self._precedent.unquoted or is_dump)
@@ -227,6 +229,10 @@ class _Sniffer:
             found = same or (names > 0 and not values)
         elif names or values:
             found = names > 0 and names >= values / 4
+            if found and values and self._judge.may_be_dirty_data(first.cells):
+                if self._precedent.header is None:
+                    raise self._header_or_data(first, "most of its fields are numbers or dates")
+                found = self._precedent.header
         else:
             found = first.filled > 0 and self._text_is_header(first, body)
         outcome = "the first row names the columns" if found else "none, so the first row is data"
@@ -239,12 +245,15 @@ class _Sniffer:
             return self._precedent.header
         is_data, signs = self._judge.signs_of_data(first.cells, [row.cells for row in body])
         if signs and not is_data:
-            raise InputError(
-                f"{shown(self._head.container.file.path)}, line {first.first_line + 1}: the row "
-                f"{example(self._lines[first.first_line].strip())} may be a header or data, since "
-                f"{signs[0]}. Set `header` to true or false."
-            )
+            raise self._header_or_data(first, signs[0])
         return not is_data
+
+    def _header_or_data(self, first: Row, sign: str) -> InputError:
+        return InputError(
+            f"{shown(self._head.container.file.path)}, line {first.first_line + 1}: the row "
+            f"{example(self._lines[first.first_line].strip())} may be a header or data, since "
+            f"{sign}. Set `header` to true or false."
+        )
 
     def _repeatable(self, first: Row, body: Sequence[Row]) -> Header | None:
         """The header, if no row of data could be taken for another copy of it."""

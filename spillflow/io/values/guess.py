@@ -25,8 +25,9 @@ NULL_MARKERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaT
 DRESSED_NUMBER = re.compile(
     r"-?(?:[A-Z]{0,2}[($€£¥₹\u2212]+ ?|[A-Z]{3} )-?[0-9][0-9., ]*\)?"
     r"|[-\u2212]?[0-9][0-9.,]*(?:[-%$€£¥]| [^\d\s]{1,4})"
+    r"|[-\uff0d]?[\uff10-\uff19][\uff10-\uff19.,\uff0c\uff0e]*"
 )
-"""A number with a currency, a unit, or an accountant's sign."""
+"""A number with a currency, a unit, an accountant's sign or full-width digits."""
 _MARKS = [(".", ""), (",", ""), (".", ","), (",", "."), (".", "'"), (".", " "), (",", " ")]
 _MOMENT_TYPES = [pa.date32(), *(pa.timestamp(u, tz) for tz in (None, "UTC") for u in ("us", "ns"))]
 _BLANKS = " \t"
