@@ -24,7 +24,7 @@ def require_valid(pattern: str) -> None:
     """Raises `ConfigError` unless this is a regex in Python's syntax."""
     try:
         re.compile(pattern)
-        for_regex_package(pattern)
+        _for_backtracking(pattern)
     except (re.error, OverflowError) as error:
         raise ConfigError(f"{pattern!r} is no regex: {error}.") from None
     except RecursionError:
@@ -52,11 +52,17 @@ def _search_in_linear_time(values: pa.Array, pattern: str) -> pa.Array | None:
         return None
 
 
+def _for_backtracking(pattern: str) -> str:
+    if (translated := for_regex_package(pattern)) is None:
+        raise ConfigError(f"The regex {pattern!r} repeats too often. Lower its counts.")
+    return translated
+
+
 @functools.lru_cache(maxsize=256)
 def _compiled(pattern: str) -> Any:
     import regex
 
-    return regex.compile(for_regex_package(pattern), regex.VERSION0)
+    return regex.compile(_for_backtracking(pattern), regex.VERSION0)
 
 
 class TimedSearch:

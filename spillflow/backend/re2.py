@@ -72,4 +72,4 @@ def _class(flags: str, item: str, ascii_only: bool) -> str:
         return re.escape(item)
     found = pc.match_substring_regex(_alphabet(ascii_only), flags + item)
     edges = np.flatnonzero(np.diff(found.to_numpy(zero_copy_only=False), prepend=0, append=0))
-    return python_class(edges.reshape(-1, 2).tolist())
+    return python_class(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))

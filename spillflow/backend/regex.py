@@ -38,11 +38,9 @@ def for_re2(pattern: str, ascii_only: bool = False) -> str | None:
 
 
 @functools.lru_cache(maxsize=256)
-def for_regex_package(pattern: str) -> str:
-    """The pattern for the `regex` package, which has all that Python's `re` has."""
-    written = _RegexPackage(ascii_only=False).write(pattern)
-    assert written is not None
-    return written
+def for_regex_package(pattern: str) -> str | None:
+    """The pattern for the `regex` package, or `None` if its repeats make it too large."""
+    return _RegexPackage(ascii_only=False).write(pattern)
 
 
 @functools.cache
@@ -70,9 +68,12 @@ class _Re2:
     """Writes what all engines have. The others differ from it."""
 
     end = r"\z"
+    most_items = 1_000_000
+    """An engine writes out what is repeated, so `(a{1000}){1000}` takes it a million items."""
 
     def __init__(self, ascii_only: bool) -> None:
         self._ascii_only = ascii_only
+        self._copies, self._items = 1, 0
 
     def write(self, pattern: str) -> str | None:
         parsed = _parser.parse(pattern)
@@ -83,6 +84,9 @@ class _Re2:
 
     def _sequence(self, items: Any, flags: int, ends: bool = False) -> str:
         """`ends` says that nothing in the whole pattern comes after these items."""
+        self._items += self._copies * len(items)
+        if self._items > self.most_items:
+            raise _UnsupportedError
         last = len(items) - 1
         return "".join(self._item(item, flags, ends and i == last) for i, item in enumerate(items))
 
@@ -110,8 +114,14 @@ class _Re2:
 
     def _repeat(self, repeat: Any, flags: int, lazy: bool) -> str:
         least, most, items = repeat
-        most = "" if most == _parser.MAXREPEAT else most
-        return f"(?:{self._sequence(items, flags)}){{{least},{most}}}{'?' * lazy}"
+        outer = self._copies
+        self._copies *= self._copies_for(least, most)
+        inner = self._sequence(items, flags)
+        self._copies = outer
+        return f"(?:{inner}){{{least},{'' if most == _parser.MAXREPEAT else most}}}{'?' * lazy}"
+
+    def _copies_for(self, least: int, most: int) -> int:
+        return max(1, least) if most == _parser.MAXREPEAT else most
 
     def _anchor(self, name: str, flags: int, ends: bool) -> str:
         by_line = flags & re.MULTILINE
@@ -147,17 +157,8 @@ class _Cudf(_Re2):
     """cuDF's engine takes linear time too, but has no empty groups or branches."""
 
     end = r"\Z"
+    most_items = 10_000
     _MOST_REPEATS = 999
-    _MOST_INSTRUCTIONS = 10_000
-
-    def write(self, pattern: str) -> str | None:
-        self._copies, self._instructions = 1, 0
-        written = super().write(pattern)
-        return written if self._instructions <= self._MOST_INSTRUCTIONS else None
-
-    def _item(self, item: Any, flags: int, ends: bool) -> str:
-        self._instructions += self._copies
-        return super()._item(item, flags, ends)
 
     def _either(self, branches: list[str]) -> str:
         written = "|".join(filter(None, branches))
@@ -165,15 +166,10 @@ class _Cudf(_Re2):
 
     def _repeat(self, repeat: Any, flags: int, lazy: bool) -> str:
         least, most, items = repeat
-        copies = max(1, least) if most == _parser.MAXREPEAT else most
+        copies = self._copies_for(least, most)
         if items.getwidth()[0] == 0 or copies > self._MOST_REPEATS:
             raise _UnsupportedError
-        if not copies:
-            return ""
-        self._copies *= copies
-        written = super()._repeat(repeat, flags, lazy=False)
-        self._copies //= copies
-        return written
+        return super()._repeat(repeat, flags, lazy=False) if copies else ""
 
     def _look_around(self, name: str, flags: int) -> str:
         raise _UnsupportedError
@@ -228,6 +224,9 @@ class _RegexPackage(_Re2):
 
     def _group(self, inner: str, captures: bool) -> str:
         return f"({inner})" if captures else f"(?:{inner})"
+
+    def _copies_for(self, least: int, most: int) -> int:
+        return max(1, least)
 
     def _look_around(self, name: str, flags: int) -> str:
         if name == "AT_BEGINNING":

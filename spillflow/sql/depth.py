@@ -15,7 +15,7 @@ CHAINED = (exp.And, exp.Or, exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.
 # sqlglot's parser takes about 25 frames for each level, and the evaluator about 10.
 _SPARE_FRAMES = 40 * MOST_LEVELS
 _lock = threading.Lock()
-_users = 0
+_users = _usual_limit = 0
 
 
 def levels(tree: Any) -> int:
@@ -43,8 +43,11 @@ def deep_stack() -> Iterator[None]:
 
 
 def _count_user(change: int) -> None:
-    global _users
+    global _users, _usual_limit
     with _lock:
-        if not _users or not _users + change:
-            sys.setrecursionlimit(sys.getrecursionlimit() + change * _SPARE_FRAMES)
+        if not _users:
+            _usual_limit = sys.getrecursionlimit()
+            sys.setrecursionlimit(_usual_limit + _SPARE_FRAMES)
         _users += change
+        if not _users:
+            sys.setrecursionlimit(_usual_limit)

@@ -20,7 +20,7 @@ from spillflow.sql.scope import (
     resolve,
     shown,
 )
-from spillflow.sql.types import MOST_DIGITS, named_type
+from spillflow.sql.types import MOST_DIGITS, coarser_unit, named_type
 
 _BOOL = pa.bool_()
 _COMPARISONS: dict[type, Comparison] = {
@@ -69,7 +69,10 @@ def _literal(scope: Scope, node: Node) -> Column:
 @handles(exp.Cast, exp.TryCast)
 def _cast(scope: Scope, node: Node) -> Column:
     function = try_convert if isinstance(node, exp.TryCast) else convert
-    return function(scope.value(node.this), named_type(node.args["to"]))
+    kind, value = named_type(node.args["to"]), scope.value(node.this)
+    if unit := coarser_unit(node.args["to"]):
+        value = function(value, pa.timestamp(unit, kind.tz))
+    return function(value, kind)
 
 
 def compare(left: Column, op: Comparison, right: Column) -> Column:

@@ -252,7 +252,7 @@ class _Constant:
 
 
 def _spelling(tree: Node) -> Hashable:
-    def outline(part: Any) -> Hashable:
+    def outline(part: Any) -> Any:
         if isinstance(part, list):
             return tuple(map(outline, part))
         return type(part) if isinstance(part, exp.Expr) else repr(part)

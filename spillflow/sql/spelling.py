@@ -1,7 +1,9 @@
 """Dates and times as text, and the substrings and padding that this takes."""
 
+import functools
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
@@ -16,11 +18,14 @@ from spillflow.sql.types import TICKS_PER_SECOND
 _WIDTHS = {"%Y": 4, "%m": 2, "%d": 2, "%H": 2, "%M": 2, "%S": 2, "%f": 6}
 _SPACE = "[ \t\n\v\f\r]"
 _IN_PATTERNS = {"\\": r"[\\]", "\0": "[^\x01-\U0010ffff]"}
+_ISO_TAIL = r"(?:\.([0-9]*))?(?:Z| UTC|([\-+][0-9]{2}(?::?[0-9]{2})?))?"
 _ISO = (
     r"([0-9]{4,6})[\-/]([0-9]{1,2})[\-/]([0-9]{1,2})"
     r"(?:(?: +|T)([0-9]{1,2}):([0-9]{1,2})(?::([0-9]{1,2})(?:\.([0-9]*))?)?"
     r"(?:Z| UTC|([\-+][0-9]{2}(?::?[0-9]{2})?))?)?"
 )
+_FULL_ISO = r"[0-9]{4}\-[0-9]{2}\-[0-9]{2}(?:[ T][0-9]{2}:[0-9]{2}:[0-9]{2}" + _ISO_TAIL + ")?"
+_FULL_ISO_SPANS = [(0, 4), (5, 7), (8, 10), (11, 13), (14, 16), (17, 19), (19, 2**31 - 1)]
 
 
 def beside(column: Column, value: str | int) -> Column:
@@ -114,6 +119,50 @@ def _fraction(digits: Column, places: int) -> Column:
     return _number(pad(digits, places, "0", left=False)).fill_null(0)
 
 
+def _groups(
+    text: Column, pattern: str, full_width: str, cut_up: Callable[[Column], list[Column]]
+) -> list[Column]:
+    """The groups of `pattern`. Text that matches `full_width` is cut up, which costs far less."""
+    kernels = parsing_kernels(text.backend)
+    regular = kernels.matches(text, full_width)
+    if regular.sum() == len(text) - text.null_count:
+        return cut_up(text)
+    others = kernels.extract(text.where(~regular), pattern)
+    return [a.fill_null(b) for a, b in zip(cut_up(text.where(regular)), others, strict=True)]
+
+
+def _at_spans(spans: Sequence[tuple[int, int]], text: Column) -> list[Column]:
+    """The text between each start and stop; null where it ends before."""
+    kernels = text.backend.text
+    size = kernels.length(text).fill_null(0)
+    longest, pieces = size.min_max()[1] or 0, []
+    for start, stop in spans:
+        if start >= longest:
+            pieces.append(text.backend.full(None, len(text), text.type))
+        else:
+            piece = kernels.slice(text, size.clip(None, start), size.clip(None, stop))
+            pieces.append(piece.where(size.compare(">", start)))
+    return pieces
+
+
+def _layout_groups(text: Column, pieces: Sequence[str]) -> list[Column]:
+    """The digits of each field of a format."""
+    edges = itertools.accumulate((_WIDTHS.get(piece, len(piece)) for piece in pieces), initial=0)
+    spans = [
+        s for s, piece in zip(itertools.pairwise(edges), pieces, strict=True) if piece in _WIDTHS
+    ]
+    full_width = "".join(
+        f"[0-9]{{{_WIDTHS[piece]}}}" if piece in _WIDTHS else _literal_pattern(piece)
+        for piece in pieces
+    )
+    return _groups(text, _layout_pattern(pieces), full_width, functools.partial(_at_spans, spans))
+
+
+def _full_iso_groups(text: Column) -> list[Column]:
+    *fields, tail = _at_spans(_FULL_ISO_SPANS, text)
+    return [*fields, *parsing_kernels(text.backend).extract(tail, _ISO_TAIL)]
+
+
 def _layout_pattern(pieces: Sequence[str]) -> str:
     """A field takes all the digits that it can, so it is short only if no digit follows."""
     pattern = ""
@@ -123,33 +172,33 @@ def _layout_pattern(pieces: Sequence[str]) -> str:
             pattern += f"([0-9]{{{fewest},{_WIDTHS[piece]}}})"
         else:
             words = re.split(f"{_SPACE}+", piece)
-            pattern += f"{_SPACE}+".join("".join(map(_literal_pattern, word)) for word in words)
+            pattern += f"{_SPACE}+".join(map(_literal_pattern, words))
     return f"{_SPACE}*{pattern}{_SPACE}*"
 
 
-def _literal_pattern(character: str) -> str:
-    return _IN_PATTERNS.get(character) or "\\" * (character in ".^$*+?{}[]|()") + character
+def _literal_pattern(text: str) -> str:
+    return "".join(_IN_PATTERNS.get(c) or "\\" * (c in ".^$*+?{}[]|()") + c for c in text)
 
 
 def parse_times(text: Column, layout: str) -> Column:
     """`strptime`, as microsecond timestamps; null where it fails."""
     kernels, pieces = parsing_kernels(text.backend), _pieces(layout)
-    pattern, names = _layout_pattern(pieces), [piece for piece in pieces if piece in _WIDTHS]
+    names = [piece for piece in pieces if piece in _WIDTHS]
     unless_given = {"%Y": 1900, "%m": 1, "%d": 1, "%H": 0, "%M": 0, "%S": 0, "%f": 0}
     fields = {name: beside(text, value) for name, value in unless_given.items()}
-    groups = kernels.extract(text, pattern) if names else []
+    groups = _layout_groups(text, pieces) if names else []
     for name, digits in zip(names, groups, strict=True):
         fields[name] = _fraction(digits, 6) if name == "%f" else _number(digits)
     year, month, day, *clock, micros = fields.values()
     seconds = calendar.seconds_from(calendar.days_from(year, month, day), clock)
     ticks = seconds.arithmetic("*", 10**6).arithmetic("+", micros)
-    matched = groups[0].is_valid() if groups else kernels.matches(text, pattern)
+    matched = groups[0].is_valid() if groups else kernels.matches(text, _layout_pattern(pieces))
     return calendar.from_ticks(ticks.where(matched), pa.timestamp("us"))
 
 
 def from_iso(text: Column, to: pa.DataType) -> Column:
     """Dates, year first, and times; null for other text. An offset counts if `to` has a zone."""
-    *fields, fraction, zone = parsing_kernels(text.backend).extract(text, _ISO)
+    *fields, fraction, zone = _groups(text, _ISO, _FULL_ISO, _full_iso_groups)
     days = calendar.days_from(*map(_number, fields[:3]))
     hour, minute, second = (_number(field).fill_null(0) for field in fields[3:])
     kind = pa.timestamp("ns" if getattr(to, "unit", None) == "ns" else "us")

@@ -230,6 +230,8 @@ def add(node: Node, left: Column, right: Column, sign: int) -> Column:
 
 @handles(exp.LastDay)
 def _last_day(scope: Scope, node: Node) -> Column:
+    if node.text("unit").lower() not in ("", "month"):
+        raise ConfigError(f"{shown(node)} gives the last day of a month only.")
     following = _months(_instants(scope, node.this)).arithmetic("+", 1)
     return from_ticks(calendar.month_start(following).arithmetic("-", 1), pa.date32())
 

@@ -44,7 +44,22 @@ def named_type(node: Any) -> pa.DataType:
             return pa.decimal128(precision, scale)
     if name not in _NAMED:
         raise ConfigError(f"There is no cast to `{node.sql(dialect='duckdb')}`.")
-    return _NAMED[name]
+    kind = _NAMED[name]
+    return pa.timestamp("ns", kind.tz) if _places(node) > 6 else kind
+
+
+def coarser_unit(node: Any) -> str | None:
+    """The unit to which a cast to TIMESTAMP(0) or TIMESTAMP(3) rounds."""
+    return {0: "s", 1: "ms", 2: "ms", 3: "ms"}.get(_places(node))
+
+
+def _places(node: Any) -> int:
+    """The digits of a second that a timestamp type asks for."""
+    given = node.expressions and _is.is_timestamp(_NAMED.get(node.this.name, pa.null()))
+    places = node.expressions[0].name if given else "6"
+    if places not in list("0123456789"):
+        raise ConfigError(f"`{node.sql(dialect='duckdb')}` should have 0 to 9 places.")
+    return int(places)
 
 
 def is_exact(kind: pa.DataType) -> bool:

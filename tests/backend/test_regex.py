@@ -108,8 +108,13 @@ def test_a_pattern_that_must_backtrack_has_a_time_limit(backend, monkeypatch):
 
 @pytest.mark.parametrize(
     ("pattern", "message"),
-    [("a(", "no regex"), ("a{99999999999}", "no regex"), ("(" * 900 + ")" * 900, "too deeply")],
-    ids=["open", "count", "deep"],
+    [
+        ("a(", "no regex"),
+        ("a{99999999999}", "no regex"),
+        ("(" * 900 + ")" * 900, "too deeply"),
+        ("((a{999}){999}){999}", "too often"),
+    ],
+    ids=["open", "count", "deep", "large"],
 )
 def test_what_is_no_regex_is_refused(pattern, message):
     with pytest.raises(ConfigError, match=message):

@@ -1,4 +1,4 @@
-"""Where an expression may differ from DuckDB's. `docs/steps.md` tells users of each."""
+"""Where an expression may differ from DuckDB's. `docs/steps.md` has those that users meet."""
 
 import re
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ def _in_unit(unit):
 
 def results_are_wider(case):
     """DuckDB overflows in its operands' own type."""
-    arithmetic = case.has(r"^-|^abs|^round|^[\w().:-]+ [-+*%] [\w().:-]+$")
+    arithmetic = case.has(r"^-|^abs|^round|^[\w().:-]+ (//|[-+*%]) [\w().:-]+$")
     return case.they_fail and arithmetic and isinstance(case.ours, int | Decimal)
 
 
@@ -88,15 +88,17 @@ def nanoseconds_span_584_years(case):
 
 
 def duckdb_lacks_the_function_for_the_unit(case):
-    """It takes milliseconds to nanoseconds, which overflow, and has no `epoch_ms` for either."""
+    """It takes other units to nanoseconds, which overflow, and lacks some casts among them."""
     far = case.given(_in_unit("ms"), lambda ticks: abs(ticks) >= 2**63)
     other_unit = case.given(_in_unit("ms")) or case.given(_in_unit("ns"))
-    return case.they_fail and (far or (case.has("epoch_ms") and other_unit))
+    has_ns = any(_in_unit("ns")(kind) for kind, _ in case.inputs)
+    lacking = (case.has("epoch_ms") and other_unit) or (case.has(r"timestamp\(0") and has_ns)
+    return case.they_fail and (far or lacking or (has_ns and case.has("date_diff")))
 
 
 def intervals_are_counted_exactly(case):
     """DuckDB takes the count through a float, and holds days and months in 32 bits."""
-    huge = case.given(pa.types.is_integer, lambda n: abs(n) >= 2**27) or case.has(r"\d{10}")
+    huge = case.given(pa.types.is_integer, lambda n: abs(n) >= 2**23) or case.has(r"\d{10}")
     if not (huge and case.has("interval")):
         return False
     if isinstance(case.ours, int) and isinstance(case.theirs, int):
@@ -118,6 +120,21 @@ def a_year_in_a_cast_has_four_digits(case):
     return short and case.has(r"try_cast\(\w+ as (date|timestamp)") and case.ours is None
 
 
+def nan_has_no_sign(case):
+    return (case.ours, case.theirs) == (b"nan", b"-nan")
+
+
+def floats_agree_to_rounding(case):
+    """A decimal of over 15 digits may become the float beside DuckDB's, whose sine is another."""
+    long = case.given(pa.types.is_decimal, lambda value: abs(value) > 1000)
+    return long and case.has(r"^(sin|cos|tan)\(|%") and isinstance(case.ours, float)
+
+
+def no_date_is_infinite(case):
+    """DuckDB keeps the two last values of a date for infinity."""
+    return case.given(pa.types.is_date, lambda ticks: abs(ticks) >= (2**31 - 1) * 86_400 * 10**9)
+
+
 def zero_has_no_sign(case):
     """DuckDB does not cast '-0.0' to an unsigned integer."""
     return case.given(pa.types.is_string, lambda text: text.startswith(b"-0")) and case.ours == 0
@@ -136,5 +153,8 @@ DEPARTURES = [
     there_is_a_year_0,
     dates_may_have_spaces_around_them,
     a_year_in_a_cast_has_four_digits,
+    nan_has_no_sign,
+    floats_agree_to_rounding,
+    no_date_is_infinite,
     zero_has_no_sign,
 ]

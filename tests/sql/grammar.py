@@ -178,7 +178,7 @@ CONSTANTS = {
     "integer": "tinyint; smallint; int; bigint; utinyint; uinteger; ubigint",
     "float": "float; double",
     "decimal": "decimal(4, 1); decimal(18, 3); decimal(38, 0); decimal(38, 12)",
-    "stamp": "timestamp; timestamptz; timestamp_ms; timestamp_ns",
+    "stamp": "timestamp; timestamptz; timestamp_ms; timestamp_ns; timestamp(0); timestamp(3)",
     "unit": "year; quarter; month; week; day; hour; minute; second; millisecond; microsecond",
     "part": "year; quarter; month; week; day; dow; isodow; doy; hour; minute; second",
     "layout": "'%Y-%m-%d'; '%m/%d/%Y'; '%Y%m%d'; '%Y-%m-%d %H:%M:%S.%f'; '%Y-%m-%d %H:%M'",

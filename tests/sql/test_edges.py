@@ -29,6 +29,7 @@ def evaluate(backend, text, values):
         ("v % -1", [-(2**63), 5], [0, 0]),
         ("v % 0.7", [Decimal("1" + "0" * 30 + ".5")], [Decimal("0.1")]),
         ("epoch_ms(v)", MICROS, [-2, -1, 0, 1, 2]),
+        ("epoch_ms(v::timestamp(3)) + epoch_ms(v::timestamp(0))", MICROS, [-2, -1, 0, 1, 2]),
         ("year(make_date(v, 2, 28) + 1)", [40_000, -40_000], [40_000, -40_000]),
         ("year(v + (date '9999-12-31' + 1 - v)::int)", [MARCH.date()], [10_000]),
         ("substring(v, 2, 9223372036854775807)", ["abc"], ["bc"]),
@@ -39,6 +40,11 @@ def evaluate(backend, text, values):
         ("regexp_matches(v, '(a+)+$')", ["aaa", "a" * 99 + "!"], [True, False]),
         ("v::bigint", ["1e18", "9007199254740993.5", "-2.5"], [10**18, 2**53 + 2, -3]),
         ("v::timestamp", ["2024-3-1", "2024/03/01 0:0", "2024-02-29 24:00:00"], [MARCH] * 3),
+        (
+            "epoch(v::timestamptz)",
+            ["1970-01-01T01:00:00.25+01:00", "1970-01-01", "1970-1-1 0:0:1", None],
+            [0.25, 0, 1, None],
+        ),
         ("epoch(v::timestamptz)", ["1970-01-01 02:30+0230", "1970-01-01 00:00-00:30"], [0, 1800]),
         (
             "try_strptime(v, '%m/%d/%Y')",

@@ -203,6 +203,7 @@ def test_result_types(text, kind):
         ("d::int", "no cast from date32"),
         ("date_trunc('eon', t)", "`eon` is not a unit"),
         ("strftime(t, '%Q')", "not `%Q`"),
+        ("last_day(d, 'year')", "of a month only"),
         ("d + d", "cannot combine"),
         ("items = items", "cannot be compared"),
     ],
