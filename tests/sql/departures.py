@@ -7,6 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
+_YEAR_1 = -62_135_596_800 * 10**9
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -42,14 +44,20 @@ def _in_unit(unit):
     return lambda kind: pa.types.is_timestamp(kind) and kind.unit == unit
 
 
+def _is_zoned(kind):
+    return pa.types.is_timestamp(kind) and kind.tz is not None
+
+
 def results_are_wider(case):
     """DuckDB overflows in its operands' own type."""
     arithmetic = case.has(r"^-|^abs|^round|^[\w().:-]+ (//|[-+*%]) [\w().:-]+$")
     return case.they_fail and arithmetic and isinstance(case.ours, int | Decimal)
 
 
-def whole_results_end_at_64_bits(case):
+def whole_results_end_sooner(case):
     """DuckDB takes a signed and an unsigned integer to 128 bits."""
+    if case.we_fail_with(r"overflows decimal128\(38, 0"):
+        return abs(case.theirs) >= 10**38
     return case.we_fail_with("overflows int64") and not -(2**63) <= case.theirs < 2**63
 
 
@@ -107,7 +115,20 @@ def intervals_are_counted_exactly(case):
 
 
 def there_is_a_year_0(case):
-    return isinstance(case.theirs, bytes) and b"(BC)" in case.theirs
+    """DuckDB counts backward from 1 BC, and casts do not read either spelling here."""
+    early = case.given(pa.types.is_temporal, lambda ticks: ticks < _YEAR_1)
+    return early and (case.has("text") or case.given(_is_zoned))
+
+
+def zoned_times_are_subtracted_exactly(case):
+    """Before 1970, DuckDB can be a millisecond off."""
+    floats = isinstance(case.ours, float) and isinstance(case.theirs, float)
+    return floats and case.given(_is_zoned) and abs(case.ours - case.theirs) < 0.0011
+
+
+def the_greatest_is_one_of_the_values(case):
+    """DuckDB can give 0.0 for -0.0."""
+    return case.has("^(greatest|least)") and case.ours == case.theirs == 0
 
 
 def dates_may_have_spaces_around_them(case):
@@ -142,7 +163,7 @@ def zero_has_no_sign(case):
 
 DEPARTURES = [
     results_are_wider,
-    whole_results_end_at_64_bits,
+    whole_results_end_sooner,
     a_float_divided_by_zero_is_infinite,
     decimals_keep_their_places,
     positions_may_be_huge,
@@ -151,6 +172,8 @@ DEPARTURES = [
     duckdb_lacks_the_function_for_the_unit,
     intervals_are_counted_exactly,
     there_is_a_year_0,
+    zoned_times_are_subtracted_exactly,
+    the_greatest_is_one_of_the_values,
     dates_may_have_spaces_around_them,
     a_year_in_a_cast_has_four_digits,
     nan_has_no_sign,

@@ -83,7 +83,9 @@ class Comparison:
     def check(self, tree, table):
         """Compares every function of the tree, and then the whole."""
         steps = self._step(tree, table)
-        if steps is None or not tree.arguments:
+        # A column does not tell the whole decimals that stand for uint64 from real ones.
+        divides_unsigned = "//" in tree.nested and re.search("u64|ubigint", tree.nested)
+        if steps is None or not tree.arguments or divides_unsigned:
             return
         values, failed = steps
         rows = pa.array([row for row in range(len(table)) if row not in failed], pa.int32())
