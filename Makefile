@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest $(if $(GPU),--require-gpu)
 comma := ,
 
-.PHONY: demo test test-ops test-ui lint docs check-infra
+.PHONY: demo test test-ops test-ui test-publishing lint docs check-infra
 
 demo: .venv/run-$(GPU)
 	$(BIN)/spillflow demo
@@ -19,6 +19,10 @@ test: .venv/dev-$(GPU)
 # Real servers, workers and kills.
 test-ops: .venv/dev-$(GPU)
 	$(PYTEST) -n 2 -m "ops and not browser"
+
+# The publishing state machine, for 10,000 moves.
+test-publishing: .venv/dev-$(GPU)
+	SPILLFLOW_TEST_MOVES=10000 $(PYTEST) -n 2 -rP tests/publish/test_state_machine.py
 
 # Needs chromium on PATH.
 test-ui: .venv/dev-$(GPU)

@@ -113,10 +113,11 @@ def without_links(files: Sequence[SourceFile]) -> tuple[list[SourceFile], list[s
 def describe_input(file: SourceFile, roots: Sequence[str], destination: Destination) -> InputRecord:
     """What identifies a file, whose Hive folders start at one of `roots`. It has no rows yet."""
     path, local = shown(file.path), not is_url(file.path)
+    roots = [*roots, shown(file.hive_root).rstrip("/")] if file.hive_root else roots
     root = min((root for root in roots if path.startswith(f"{root}/")), key=len, default=None)
     real = os.path.realpath(path) if local else path
     with reading(path):
-        sample = _sample(path, file.size) if local and file.size else None
+        sample = _sample(path, file.size) if local and os.path.isfile(path) else None
     return InputRecord(
         path=path,
         relative=_relative(path, destination),

@@ -43,7 +43,7 @@ class Upstream:
         self.files: list[SourceFile] = []
         self._destination = existing_output(root, storage_options)
         try:
-            self.manifest = self._destination.current()
+            self.manifest = self._destination.committed()
         except ConfigError:
             self.manifest = None  # Others write here too, so the origins of its rows are unknown.
 

@@ -2,20 +2,23 @@
 
 import dataclasses
 import functools
+import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from spillflow.cluster.spec import ClusterSpec
+from spillflow.config.base import is_url
+from spillflow.config.source import SourceConfig
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import Holding
 from spillflow.engine.shuffle import shuffled
 from spillflow.formats import schema_to_json
-from spillflow.io import Opened, list_files
+from spillflow.io import Opened, SourceFile, list_files
 from spillflow.io.base import project
-from spillflow.io.files import shown
+from spillflow.io.files import local_file, shown
 from spillflow.pipeline.lifecycle import BaseRun, require_unchanged, splitting
 from spillflow.pipeline.lineage import origin_key
 from spillflow.pipeline.overlap import require_separate_partitions
@@ -142,7 +145,9 @@ class Run(BaseRun):
 
     @property
     def _written_schema(self) -> pa.Schema:
-        return pa.schema([self._output.schema.field(name) for name in self.work.schema.names])
+        """The output's columns, which fitting may have narrowed, in the order that was planned."""
+        place = {name: index for index, name in enumerate(self.work.schema.names)}
+        return pa.schema(sorted(self._output.schema, key=lambda field: place[field.name]))
 
     def _write(self, version: str) -> Written:
         destination, output = self.plan.destination, self._output
@@ -170,10 +175,13 @@ class Run(BaseRun):
 
     def _require_unchanged_inputs(self) -> None:
         """Partitions that were not kept are read in each pass, and must have been the same."""
-        sources = [self.plan.config.source, *self.plan.config.sources.values()]
-        further = (file for each in self.plan.further.values() for file in each.files)
-        now = (file for source in sources for file in list_files(source))
-        require_unchanged([*self.plan.increment.files, *further], now)
+        config, further = self.plan.config, self.plan.further
+        scans = [
+            (config.source, self.plan.scan),
+            *((config.sources[n], further[n]) for n in further),
+        ]
+        for source, scan in scans:
+            require_unchanged(scan.files, _as_they_are_now(source, scan.files))
 
     def _manifest(self, version: str, written: Written) -> Manifest:
         plan, opened = self.plan, self._opened
@@ -229,6 +237,13 @@ class Run(BaseRun):
                     if name.partition(".")[0] in live:
                         side[f"{kind}/{name}"] = path
         return side
+
+
+def _as_they_are_now(source: SourceConfig, files: Sequence[SourceFile]) -> list[SourceFile]:
+    """A store is listed again, since a request for each file would take longer."""
+    if any(is_url(file.path) for file in files):
+        return list_files(source)
+    return [local_file(file.path) for file in files if os.path.isfile(file.path)]
 
 
 def _unseen_shares(counts: Counter[tuple[str, ...]]) -> dict[str, float]:

@@ -104,8 +104,12 @@ class Destination(ABC):
     def history(self) -> History:
         """The versions that are kept."""
         # In this order, none of the others can be newer than the current one.
-        stored, current = self._stored_versions(), self.current()
+        stored, current = self._stored_versions(), self.committed()
         return History(current, [m for m in stored if not current or m.version != current.version])
+
+    def committed(self) -> Manifest | None:
+        """What is published, without regard to other files that the folder holds."""
+        return self.current()
 
     @abstractmethod
     def missing_files(self, manifest: Manifest) -> list[str]:

@@ -71,6 +71,9 @@ class Folder(Destination):
         self._refuse_foreign(name for name in others if not name.startswith(SIDE_FOLDER + "/"))
         return manifest
 
+    def committed(self) -> Manifest | None:
+        return self._manifest_in(self._output)
+
     def _check_place(self) -> None:
         if self._output.exists() and not self._output.is_dir():
             raise ConfigError(f"{self.path} is a file. Name a folder.", PATH_KEY)

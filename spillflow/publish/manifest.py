@@ -130,14 +130,21 @@ class Manifest(BaseModel):
         return self.model_dump_json(indent=1).encode()
 
 
-@functools.lru_cache(maxsize=8)
 def parse_manifest(text: bytes, origin: str) -> Manifest:
     """Reads a manifest of this or any earlier release. The result is shared: do not change it."""
     try:
-        return Manifest.model_validate(parse_versioned(text, FORMAT_VERSION, origin))
+        return _parse(text)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{origin} is damaged at {first['loc']}: {first['msg']}.") from None
+    except InputError as error:
+        raise InputError(f"{origin}{error}") from error.__cause__
+
+
+@functools.lru_cache(maxsize=6)
+def _parse(text: bytes) -> Manifest:
+    """A run looks at the same few manifests many times, and they grow with the output."""
+    return Manifest.model_validate(parse_versioned(text, FORMAT_VERSION, ""))
 
 
 def further_suffix(paths: Mapping[str, Sequence[str]], output: str) -> str:

@@ -58,6 +58,10 @@ class Store(Pooled):
     def current(self) -> Manifest | None:
         return self._look()[0]
 
+    def committed(self) -> Manifest | None:
+        present = MANIFEST_FILE in self.files.children(self._side)
+        return self._read_manifest(self._side) if present else None
+
     def _look(self) -> tuple[Manifest | None, dict[str, int], str | None]:
         """The current version, the output's data files just before, and the manifest's ETag."""
         if not self.path.partition("://")[2].partition("/")[2]:
@@ -108,7 +112,7 @@ class Store(Pooled):
         self._offer(manifest, replaced)
         self._write_manifest(manifest, replaced, etag)
         # Once another run has replaced this version, the pool's copies are the only ones.
-        if manifest.parent == (replaced and replaced.version) and self.current() == manifest:
+        if manifest.parent == (replaced and replaced.version) and self.committed() == manifest:
             self.files.remove(self._pool, (n for n in absent if version_of(n) == manifest.version))
 
     def _write_manifest(
@@ -147,7 +151,7 @@ class Store(Pooled):
             self.files.remove(self.path, leaving)
         if current is not None:
             self._mirror_side_files(current)
-        if (absent or leaving) and self.current() != current:
+        if (absent or leaving) and self.committed() != current:
             self._repair()
 
     def _leaving(self, strays: set[str], current: Manifest | None) -> set[str]:

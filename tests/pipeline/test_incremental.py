@@ -2,6 +2,7 @@ import datetime as dt
 import shutil
 
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
 
 from spillflow.errors import ConfigError, InputError, MissingInputError
@@ -155,6 +156,53 @@ def test_a_rebuild_never_brings_replaced_rows_back(cpu_project):
         cpu_project.configure(source={"path": f"data/{name}.parquet"}).run()
     with pytest.raises(InputError, match="would bring old rows back"):
         cpu_project.run(refit=True)
+
+
+def test_a_rebuild_does_not_keep_the_rows_that_a_new_input_replaces(project):
+    project.configure(export={"mode": "replace_partitions", "partition_by": ["shop"]})
+    project.add("monday", x=[1, 2], shop=["north", "south"])
+    project.run()
+    project.add("tuesday", x=[5], shop=["south"])
+    with pytest.raises(InputError, match="partition shop=south has rows from inputs of different"):
+        project.configure(source={"path": "data/tuesday.parquet"}).run(refit=True)
+    project.add("tuesday", x=[5], shop=["west"])
+    assert (project.run(refit=True).rows.read, project.column("x")) == (3, [1, 2, 5])
+
+
+def test_a_partition_that_shrinks_and_an_output_that_empties_are_told_with_counts(cpu_project):
+    cpu_project.configure(export={"mode": "replace_partitions", "partition_by": ["day"]})
+    cpu_project.add("a", x=range(75), day=["monday"] * 75)
+    cpu_project.run()
+    cpu_project.add("b", x=[1, 2], day=["monday", "tuesday"])
+    (warning,) = cpu_project.configure(source={"path": "data/b.parquet"}).run().warnings
+    assert "day=monday from 75 to 1." in warning
+    cpu_project.configure(
+        export={"mode": "overwrite"}, transform=[{"op": "filter", "where": "x < 0"}]
+    )
+    (warning,) = cpu_project.run().warnings
+    assert "it has 0 rows, and had 2 rows in version 2" in warning
+
+
+@pytest.mark.parametrize("format", ["parquet", "arrow", "csv"])
+def test_an_append_takes_the_published_order_and_types(cpu_project, format):
+    cpu_project.configure(export={"mode": "append", "format": format})
+    cpu_project.configure(transform=[{"op": "categorify", "columns": ["c*"]}])
+    cpu_project.add("a", x=[1], c=["p"], c2=["r"])
+    cpu_project.run()
+    cpu_project.add("b", c2=["new"], c=["p"], x=pa.array([2], pa.int8()))
+    cpu_project.run()
+    files = ds.dataset(cpu_project.output, format=format)
+    assert {file.physical_schema for file in files.get_fragments()} == {files.schema}
+    assert files.to_table().to_pydict() == {"x": [1, 2], "c": [3, 3], "c2": [3, 2]}
+
+
+def test_an_append_takes_the_published_order_of_a_struct_s_fields(project):
+    project.configure(export={"mode": "append"}).add("a", s=[{"a": 1, "b": 2}])
+    project.run()
+    project.add("b", s=[{"b": 4, "a": 3}])
+    project.run()
+    assert project.column("s") == [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
+    project.executor.notes()
 
 
 def test_late_data_fails_or_is_skipped(cpu_project):

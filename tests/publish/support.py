@@ -1,6 +1,7 @@
 """Outputs of every kind, read as other tools read them."""
 
 import contextlib
+import tempfile
 
 import fsspec
 import pyarrow as pa
@@ -19,6 +20,11 @@ def delta_table(path):
 
 
 def read_delta(path):
+    if str(path).startswith("s3://"):
+        # A query holds the interpreter's lock, which a store in this process would wait for.
+        with tempfile.TemporaryDirectory() as copy:
+            fsspec.filesystem("s3", use_listings_cache=False).get(path, f"{copy}/t", recursive=True)
+            return read_delta(f"{copy}/t")
     query = QueryBuilder().register("rows", delta_table(path)).execute("SELECT * FROM rows")
     rows = pa.table(query.read_all())
     kinds = [pa.string() if kind == pa.string_view() else kind for kind in rows.schema.types]

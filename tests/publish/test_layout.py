@@ -1,3 +1,4 @@
+import csv
 import datetime as dt
 
 import numpy as np
@@ -102,3 +103,25 @@ def test_a_seeded_shuffle_is_the_same_everywhere(project, tmp_path_factory):
     assert order == shuffled(Project(tmp_path_factory.mktemp("cpu")), 7, "1GB")
     assert order != shuffled(project, 8, "1kB")
     assert sorted(order) == list(range(1000)) != order
+
+
+@pytest.mark.parametrize("escape", [True, None, False])
+def test_text_that_a_spreadsheet_would_run_is_escaped_or_warned_of(cpu_project, escape):
+    formulas = ["=1+1", "+1", "-1", "@A1", "\t=1"]
+    cpu_project.add("a", text=[*formulas, "a=b", "é", "", None], number=[-5] * 9)
+    warnings = (
+        cpu_project.configure(export={"format": "csv", "escape_formulas": escape}).run().warnings
+    )
+    (file,) = cpu_project.output.glob("*.csv")
+    rows = list(csv.reader(file.read_text().splitlines()))[1:]
+    assert [row[0] for row in rows] == [
+        *("'" * bool(escape) + f for f in formulas),
+        "a=b",
+        "é",
+        "",
+        "",
+    ]
+    assert {row[1] for row in rows} == {"-5"}
+    assert ["`text`" in each and "escape_formulas" in each for each in warnings] == [True] * (
+        escape is None
+    )

@@ -25,7 +25,7 @@ from spillflow.io.hive import Folders
 from spillflow.io.packing import even_ranges, pack
 from spillflow.io.precedent import Precedent
 from spillflow.io.pruning import rules_out
-from spillflow.io.types import canonical, fixed_width
+from spillflow.io.types import canonical, fixed_width, widen
 
 if TYPE_CHECKING:
     from spillflow.engine import Executor
@@ -111,6 +111,13 @@ class ColumnarScan(Scan):
         declared = schemas.declared_types(self.source, names)
         absent = schemas.absent_columns(self.source, stored)
         types, widened = schemas.unify(stored, declared)
+        for name, published in self._precedent.types.items():
+            if (
+                name in types
+                and name not in declared
+                and widen(published, types[name]) == published
+            ):
+                types[name] = published
         from_folders, guessed = self._folders.types(in_folders, declared, previous)
         self.schema, changed = schemas.follow_previous(self.source, types | from_folders, previous)
         tables = {f.delta.snapshot.root: f.delta.snapshot.version for f in self.files if f.delta}
