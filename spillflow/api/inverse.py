@@ -51,7 +51,7 @@ class Decoded(Origin):
         held = self._learned.on(executor, self._program).states
         states = [held[unit.key] for unit in self._units.values()]
         schema = self._decoded_schema(table.schema)
-        adds = [name for name in schema.names if name not in table.schema.names]
+        adds = [name for name in schema.names if table.schema.get_field_index(name) < 0]
         return Mapped(
             schema, table.parts, table, self._decode, [*self._units], adds, lambda _: states
         )

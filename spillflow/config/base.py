@@ -4,7 +4,7 @@ import datetime as dt
 import math
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
@@ -71,9 +71,12 @@ def _parse_seconds(value: Any) -> float:
     return float(value)
 
 
-def expand_columns(patterns: Iterable[str], available: Sequence[str]) -> list[str]:
+def expand_columns(patterns: Iterable[str], available: Collection[str]) -> list[str]:
     """The columns that these names or globs select, each once. A column's exact name wins."""
     selected: list[str] = []
+    patterns = list(patterns)
+    if len(patterns) > 1 and isinstance(available, list):
+        available = dict.fromkeys(available)
     for pattern in patterns:
         if pattern in available:
             selected.append(pattern)

@@ -1,8 +1,9 @@
 """Tables made from other tables: lazily, or from results that the workers hold."""
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -14,18 +15,26 @@ from spillflow.engine.table import ROW, Part, Table
 
 
 @dataclass(frozen=True)
-class Mapped(Table):
-    """A table whose tasks first make their partition from one of `parent`, in the same task.
+class Derivation:
+    """`make(frame, *inputs)` gives a table's partition from the columns `reads` of its parent's."""
 
-    `make(frame, columns, *inputs)` is given `reads` and those of `columns` that are not in
-    `adds`, and returns at least `columns`. A part's `rows` is then only an estimate.
-    """
-
-    parent: Table
     make: Callable[..., Frame]
     reads: Sequence[str]
-    adds: Sequence[str] = ()
-    inputs: Callable[[Part], Sequence[Task]] = lambda _: ()
+    inputs: Sequence[Task]
+
+
+@dataclass(frozen=True)
+class Derived(Table, ABC):
+    """A table whose tasks first make their partition from one of `parent`, in the same task.
+
+    A chain of them becomes a flat list of calls, so its length is not bound by Python's stack.
+    """
+
+    parent: Table = field(repr=False)
+
+    @abstractmethod
+    def derivation(self, part: Part, columns: Sequence[str]) -> Derivation:
+        """How to make exactly those columns of a partition."""
 
     def task(
         self,
@@ -36,21 +45,50 @@ class Mapped(Table):
         columns: Sequence[str],
         *inputs: Task,
     ) -> Task:
-        own = self.inputs(part)
-        loaded = list(dict.fromkeys([*self.reads, *(c for c in columns if c not in self.adds)]))
-        work = partial(_make_then, self.make, list(columns), len(own), function)
-        return self.parent.task(executor, name, part, work, loaded, *own, *inputs)
+        table: Table = self
+        chain: list[Derivation] = []
+        while isinstance(table, Derived):
+            chain.append(table.derivation(part, columns))
+            table, columns = table.parent, chain[-1].reads
+        chain.reverse()
+        work = partial(_make_then, [(each.make, len(each.inputs)) for each in chain], function)
+        own = (task for each in chain for task in each.inputs)
+        return table.task(executor, name, part, work, columns, *own, *inputs)
 
 
 def _make_then(
-    make: Callable[..., Frame],
-    columns: list[str],
-    count: int,
+    calls: Sequence[tuple[Callable[..., Frame], int]],
     function: Callable[..., Any],
     frame: Frame,
     *inputs: Any,
 ) -> Any:
-    return function(make(frame, columns, *inputs[:count]).select(columns), *inputs[count:])
+    remaining = iter(inputs)
+    for make, count in calls:
+        frame = make(frame, *itertools.islice(remaining, count))
+    return function(frame, *remaining)
+
+
+@dataclass(frozen=True)
+class Mapped(Derived):
+    """A table that one function makes of each partition of `parent`.
+
+    `make(frame, columns, *inputs)` is given `reads` and those of `columns` that are not in
+    `adds`, and returns at least `columns`. A part's `rows` is then only an estimate.
+    """
+
+    make: Callable[..., Frame]
+    reads: Sequence[str]
+    adds: Sequence[str] = ()
+    inputs: Callable[[Part], Sequence[Task]] = lambda _: ()
+
+    def derivation(self, part: Part, columns: Sequence[str]) -> Derivation:
+        adds = set(self.adds)
+        reads = list(dict.fromkeys([*self.reads, *(c for c in columns if c not in adds)]))
+        return Derivation(partial(_select, self.make, list(columns)), reads, self.inputs(part))
+
+
+def _select(make: Callable[..., Frame], columns: list[str], frame: Frame, *inputs: Any) -> Frame:
+    return make(frame, columns, *inputs).select(columns)
 
 
 class Holding:

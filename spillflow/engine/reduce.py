@@ -12,6 +12,7 @@ from spillflow.memory.kept import Kept, briefly, keep, use
 _FAN_IN = 8
 _MOST_GROWTH = 3  # distinct 32-bit keys, each with a 64-bit count
 _BUNDLES_IN_A_CACHE = 4
+_MOST_IN_ONE_GRAPH = 128
 
 
 class Reduction(ABC):
@@ -53,42 +54,75 @@ def reduce(
     The tree's lower levels merge all reductions in one task, since Dask spends more on a task
     than most merges take. The top level has a task for each, so that large ones run side by side.
     """
+    return _finishing(executor, _top_level(executor, partials, reductions), reductions)
+
+
+def persist_reduced(
+    executor: Executor,
+    partials: Sequence[Task],
+    reductions: Sequence[Reduction],
+    nbytes: int,
+    label: str,
+) -> list[Task]:
+    """`reduce` and `Executor.persist`, for answers that may be large or many.
+
+    `nbytes` is the size of the table that `partials` read.
+    """
+    bundles, groups = _in_groups(executor, partials, len(reductions), nbytes)
+    members = [[reductions[i] for i in group] for group in groups]
+    tops = []
+    for group, own in zip(groups, members, strict=True):
+        pick = partial(_pick, group)
+        level = [executor.task("pick", pick, b) for b in bundles] if len(groups) > 1 else bundles
+        tops.append(_top_level(executor, level, own))
+    if len(reductions) > _MOST_IN_ONE_GRAPH:
+        # Dask copies and walks the whole graph below each answer, unless that has run already.
+        held = iter(executor.persist([task for top in tops for task in top], label, bundles))
+        tops, bundles = [[next(held) for _ in top] for top in tops], []
+    answers: dict[int, Task] = {}
+    for group, top, own in zip(groups, tops, members, strict=True):
+        answers.update(zip(group, _finishing(executor, top, own), strict=True))
+    return executor.persist([answers[i] for i in range(len(reductions))], label, bundles)
+
+
+def _top_level(
+    executor: Executor, partials: Sequence[Task], reductions: Sequence[Reduction]
+) -> list[Task]:
     level = list(partials)
     while len(level) > _FAN_IN:
         merge: Callable[..., Partials] = partial(_merge_all, reductions)
         starts = range(0, len(level), _FAN_IN)
         level = [executor.task("merge", merge, *level[i : i + _FAN_IN]) for i in starts]
+    return level
+
+
+def _finishing(
+    executor: Executor, level: Sequence[Task], reductions: Sequence[Reduction]
+) -> list[Task]:
     return [
         executor.task("finish", partial(_finish_one, reduction, i), *level)
         for i, reduction in enumerate(reductions)
     ]
 
 
-def reduce_within_memory(
-    executor: Executor, partials: Sequence[Task], reductions: Sequence[Reduction], nbytes: int
-) -> tuple[list[Task], list[Task]]:
-    """`reduce` for a table of `nbytes`, and the tasks that now stand for `partials`.
+def _in_groups(
+    executor: Executor, partials: Sequence[Task], count: int, nbytes: int
+) -> tuple[list[Task], list[list[int]]]:
+    """The tasks that now stand for `partials`, and the reductions that share each tree.
 
     A bundle moves between workers in one piece. Where the first partition's shows that merged ones
-    could crowd a CPU worker, groups of reductions get trees of their own.
+    could crowd a CPU worker, there are several trees.
     """
-    tasks, groups = list(partials), [list(range(len(reductions)))]
-    if executor.client and executor.backend == "cpu" and min(len(tasks), len(reductions)) > 1:
+    bundles = list(partials)
+    if executor.client and executor.backend == "cpu" and min(len(bundles), count) > 1:
         threads = executor.client.nthreads()
         room = executor.cache_size // (_BUNDLES_IN_A_CACHE * max(1, len(threads)))
         if 0 < room < _MOST_GROWTH * nbytes:
-            begun = executor.start(tasks[: max(1, sum(threads.values()))])
-            tasks[: len(begun)] = begun
+            begun = executor.start(bundles[: max(1, sum(threads.values()))])
+            bundles[: len(begun)] = begun
             (sizes,) = executor.compute([executor.task("weigh", _weigh, begun[0])], "")
-            groups = _grouped([size * len(tasks) for size in sizes], room)
-    if len(groups) == 1:
-        return reduce(executor, tasks, reductions), tasks
-    answers: dict[int, Task] = {}
-    for group in groups:
-        own = [executor.task("pick", partial(_pick, group), bundle) for bundle in tasks]
-        reduced = reduce(executor, own, [reductions[i] for i in group])
-        answers.update(zip(group, reduced, strict=True))
-    return [answers[i] for i in range(len(reductions))], tasks
+            return bundles, _grouped([size * len(bundles) for size in sizes], room)
+    return bundles, [list(range(count))]
 
 
 def _weigh(_: Backend, bundle: Partials) -> list[int]:
@@ -105,7 +139,7 @@ def _grouped(sizes: Sequence[int], room: int) -> list[list[int]]:
             filled = 0
         groups[-1].append(index)
         filled += sizes[index]
-    return groups
+    return list(map(sorted, groups))
 
 
 def _pick(indices: Sequence[int], _: Backend, bundle: Partials) -> Partials:

@@ -35,7 +35,9 @@ ENTRY_POINT_GROUP = "spillflow.operators"
 
 def flat(selection: Selection) -> list[str]:
     """Each selected column once, whatever group it is in."""
-    names = (n for entry in selection for n in ((entry,) if isinstance(entry, str) else entry))
+    names: Iterable[Any] = selection
+    if set(map(type, selection)) != {str}:  # a step without `columns` has all, and no groups
+        names = (n for entry in selection for n in ((entry,) if isinstance(entry, str) else entry))
     return list(dict.fromkeys(names))
 
 

@@ -84,7 +84,7 @@ class LambdaOp(FittedOperator):
         return [tuple(flat(selection))] if self._takes_frame else super().groups(selection)
 
     def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
-        own, _ = split_extra([column.name for column in columns])
+        own = set(split_extra([column.name for column in columns])[0])
         properties = {**(self.properties or {}), **({} if self.dtype else {PROVISIONAL: True})}
         return [
             ColumnSchema(c.name, parse_type(self.dtype) if self.dtype else pa.null(), c.tags)
@@ -127,12 +127,12 @@ class LambdaOp(FittedOperator):
         return ColumnSchema(output.name, kind, output.tags, self.properties or {})
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        def kind(name: str) -> pa.DataType:
-            if self.dtype:
-                return parse_type(self.dtype)
-            return schema_from_json(state.params).field(name).type
-
-        return [_as_type(name, each, kind(name)) for name, each in self._results(frame).items()]
+        results = self._results(frame)
+        if self.dtype:
+            kinds = dict.fromkeys(results, parse_type(self.dtype))
+        else:
+            kinds = {field.name: field.type for field in schema_from_json(state.params)}
+        return [_as_type(name, each, kinds[name]) for name, each in results.items()]
 
 
 @register

@@ -92,14 +92,14 @@ class Node:
     def walk(self) -> list[Node]:
         """This node and those that it is made from, each once and after its parents."""
         seen: dict[Node, None] = {}
-
-        def visit(node: Node) -> None:
-            if node not in seen:
-                for parent in node.parents:
-                    visit(parent)
+        path = [(self, iter(self.parents))]
+        while path:
+            node, parents = path[-1]
+            if (parent := next((each for each in parents if each not in seen), None)) is None:
                 seen[node] = None
-
-        visit(self)
+                path.pop()
+            else:
+                path.append((parent, iter(parent.parents)))
         return list(seen)
 
 

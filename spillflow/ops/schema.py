@@ -179,7 +179,7 @@ class Schema:
 
     def excluding_by_name(self, names: str | Iterable[str]) -> "Schema":
         """The other columns."""
-        unwanted = _listed(names)
+        unwanted = set(_listed(names))
         return Schema(column for column in self if column.name not in unwanted)
 
     def excluding_by_tag(self, tags: str | Iterable[str]) -> "Schema":

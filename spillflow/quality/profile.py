@@ -107,12 +107,12 @@ class _Profile(RowsQuestion):
 
     def finish(self, backend: Backend, merged: _Partial) -> Profile:
         sample = pa.concat_tables(merged.samples) if merged.samples else pa.table({})
-        columns = []
+        columns, sampled = [], set(sample.column_names)
         for name, kind, summary in zip(
             self.scope.columns, self.types, merged.summaries, strict=True
         ):
             column = _column(name, kind, merged.rows, summary)
-            if name in sample.column_names:
+            if name in sampled:
                 _add_shape(column, sample[name].combine_chunks().drop_null())
             columns.append(column)
         return Profile(rows=merged.rows, sampled=len(sample), columns=columns)

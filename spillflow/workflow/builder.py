@@ -1,9 +1,10 @@
 """Binding operators to values, for pipeline steps and Python graphs alike."""
 
+import bisect
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -30,6 +31,18 @@ Scope = Mapping[str, Value]
 def _key(*parts: object) -> str:
     """Saved state is found by these keys, so how they are made is part of its format."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _keys_after(*first: object) -> Callable[..., str]:
+    """`partial(_key, *first)` that hashes those parts once. Options can name every column."""
+    begun = hashlib.sha256(json.dumps(first, sort_keys=True).removesuffix("]").encode())
+
+    def key(*rest: object) -> str:
+        whole = begun.copy()
+        whole.update(json.dumps(rest, sort_keys=True).replace("[", ", ", 1).encode())
+        return whole.hexdigest()[:16]
+
+    return key
 
 
 def _source_value(column: ColumnSchema) -> Value:
@@ -64,6 +77,8 @@ class Builder:
         self.units: dict[str, Unit] = {}
         self._steps: dict[int, tuple[int, str, list[str]]] = {}
         self._splits: list[Value | None] = [None]
+        self._split_stage: int | None = None
+        self._regroupings: list[int] = []  # the barriers that carry no columns
 
     def dependencies(self, operator: BaseOperator, scope: Scope) -> list[Value]:
         """The values that the operator's `dependency_option` names."""
@@ -73,7 +88,7 @@ class Builder:
         for pattern in getattr(operator, operator.dependency_option) or ():
             try:
                 with at(operator.dependency_option):
-                    values += [scope[name] for name in expand_columns([pattern], list(scope))]
+                    values += [scope[name] for name in expand_columns([pattern], scope)]
             except ConfigError:
                 if self.fitting or not _only_fits_on_dependencies(operator):
                     raise
@@ -110,11 +125,13 @@ class Builder:
         )
         fit_only = extra if _only_fits_on_dependencies(operator) else ()
         made: dict[str, Value] = {}
+        key_of = _keys_after(operator.op, options)
         for group in operator.groups(selection):
+            members = set(group)
             own = tuple(scope[name] for name in group)
             values = (*own, *extra)
             self._require_carried(values, stage)
-            key = _key(operator.op, options, [value.key for value in values], *self._after(stage))
+            key = key_of([value.key for value in values], *self._after(stage))
             columns = operator.output_columns([value.column for value in values])
             if isinstance(operator, FittedOperator) and key in self.params:
                 columns = [operator.refine(column, self.params[key]) for column in columns]
@@ -124,7 +141,7 @@ class Builder:
             for value in outputs:
                 name = value.column.name
                 if name in made or (
-                    name in scope and name not in group and not operator.overwrites
+                    name in scope and name not in members and not operator.overwrites
                 ):
                     raise _second_column(name)
                 made[name] = value
@@ -156,6 +173,8 @@ class Builder:
         made = by_name(Value(column, _key(key, column.name), 0, stage + 1) for column in shape.adds)
         self.barriers.append(Barrier(step, operator, key, selection, inputs, tuple(made.values())))
         self._splits.append(self._split_after(operator, inputs, made))
+        if not operator.carries_columns:
+            self._regroupings.append(stage)
         self._describe(step, operator, list(made or shape.reads))
         return made
 
@@ -180,10 +199,6 @@ class Builder:
                     )
         return program
 
-    @property
-    def _split_stage(self) -> int | None:
-        return next((stage for stage, split in enumerate(self._splits) if split), None)
-
     def _split_after(
         self, operator: TableOperator, inputs: Sequence[Value], made: Scope
     ) -> Value | None:
@@ -191,6 +206,7 @@ class Builder:
         if isinstance(operator, TrainValidSplit):
             if self._split_stage is not None:
                 raise ConfigError("The rows are split already.")
+            self._split_stage = len(self._splits)
             return made[operator.name]
         if operator.carries_columns or current is None:
             return current
@@ -202,7 +218,7 @@ class Builder:
     def _split_for(self, operator: Operator, stage: int) -> Value | None:
         if not _learns_from_values(operator):
             return None
-        if self._splits[stage] is None and any(self._splits[:stage]):
+        if self._splits[stage] is None and (self._split_stage or stage) < stage:
             raise ConfigError(
                 "The rows were split, and then grouped without the split's column, so there are "
                 "no training rows to fit on. Add that column to the keys."
@@ -214,12 +230,13 @@ class Builder:
 
     def _require_carried(self, values: Iterable[Value], stage: int) -> None:
         for value in values:
-            for barrier in self.barriers[value.stage : stage]:
-                if not barrier.operator.carries_columns:
-                    raise ConfigError(
-                        f"`{value.column.name.removeprefix(EXTRA)}` is from before "
-                        f"`{barrier.operator.op}`, which has other rows. Take it from that step."
-                    )
+            place = bisect.bisect_left(self._regroupings, value.stage)
+            if place < len(self._regroupings) and (index := self._regroupings[place]) < stage:
+                raise ConfigError(
+                    f"`{value.column.name.removeprefix(EXTRA)}` is from before "
+                    f"`{self.barriers[index].operator.op}`, which has other rows. Take it from "
+                    "that step."
+                )
 
     def _describe(self, step: int, operator: BaseOperator, names: list[str]) -> None:
         self._steps.setdefault(step, (step, operator.op, []))[2].extend(names)
@@ -228,7 +245,7 @@ class Builder:
 def refuse_overwriting(operator: TableOperator, made: Scope, scope: Scope) -> None:
     """Raises if a barrier's outputs would displace columns that go along with them."""
     if operator.carries_columns and not operator.overwrites:
-        for name in made.keys() & scope.keys():
+        for name in filter(scope.__contains__, made):
             raise _second_column(name)
 
 

@@ -60,7 +60,8 @@ class Evaluator:
             used_later.update(last_uses)
             outputs = [value.key for value in unit.outputs]
             split = unit.split.key if unit.split else None
-            self._calls.insert(0, _Call(unit.operator, unit.key, inputs, outputs, last_uses, split))
+            self._calls.append(_Call(unit.operator, unit.key, inputs, outputs, last_uses, split))
+        self._calls.reverse()
 
     def __call__(self, frame: Frame, states: Sequence[State]) -> Frame:
         """A frame that has each wanted value under its key, and `ROW` if it was asked for."""

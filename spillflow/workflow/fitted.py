@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from spillflow.backend import Frame
 from spillflow.engine import ROW, Executor, Part, Table, Task
-from spillflow.engine.derived import Holding
+from spillflow.engine.derived import Derivation, Derived, Holding
+from spillflow.engine.state import State
 from spillflow.ops.base import Job, running
 from spillflow.workflow.evaluate import Evaluator, renamed
 from spillflow.workflow.program import Program, Value
@@ -117,43 +118,29 @@ def _with_metadata(table: Table, values: Mapping[str, Value], first: Entry) -> T
     """What the source says of a column holds for as long as no step has changed its values."""
     said = {field.name: field.metadata for field in first.table.schema if field.metadata}
     by_key = {key: said[name] for key, name in first.names.items() if name in said}
+    if not by_key:
+        return table
     fields = [f.with_metadata(by_key.get(values[f.name].key, {})) for f in table.schema]
-    return replace(table, schema=pa.schema(fields)) if by_key else table
+    return replace(table, schema=pa.schema(fields))
 
 
 @dataclass(frozen=True)
-class _Computed(Table):
+class _Computed(Derived):
     """A table whose tasks run a stage on a partition of `parent` before their own work."""
 
-    parent: Table
     evaluator: Callable[[Sequence[Value], bool], tuple[Evaluator, list[Task]]]
     values: Mapping[str, Value]
-    _evaluators: dict[tuple[str, ...], Any] = field(default_factory=dict)
+    _derivations: dict[tuple[str, ...], Derivation] = field(default_factory=dict)
 
-    def task(
-        self,
-        executor: Executor,
-        name: str,
-        part: Part,
-        function: Callable[..., Any],
-        columns: Sequence[str],
-        *inputs: Task,
-    ) -> Task:
-        wanted = {name: self.values[name] for name in columns if name != ROW}
-        if tuple(columns) not in self._evaluators:
-            self._evaluators[tuple(columns)] = self.evaluator([*wanted.values()], ROW in columns)
-        evaluator, states = self._evaluators[tuple(columns)]
-        keys = {name: ROW if name == ROW else wanted[name].key for name in columns}
-        work = partial(_compute_then, evaluator, keys, function)
-        return self.parent.task(executor, name, part, work, evaluator.columns, *states, *inputs)
+    def derivation(self, part: Part, columns: Sequence[str]) -> Derivation:
+        if (names := tuple(columns)) not in self._derivations:
+            wanted = {name: self.values[name] for name in names if name != ROW}
+            evaluator, states = self.evaluator([*wanted.values()], ROW in names)
+            keys = {name: ROW if name == ROW else wanted[name].key for name in names}
+            compute = partial(_compute, evaluator, keys)
+            self._derivations[names] = Derivation(compute, evaluator.columns, states)
+        return self._derivations[names]
 
 
-def _compute_then(
-    evaluator: Evaluator,
-    keys: Mapping[str, str],
-    function: Callable[..., Any],
-    frame: Frame,
-    *inputs: Any,
-) -> Any:
-    count = len(evaluator.resident)
-    return function(renamed(evaluator(frame, inputs[:count]), keys), *inputs[count:])
+def _compute(evaluator: Evaluator, keys: Mapping[str, str], frame: Frame, *states: State) -> Frame:
+    return renamed(evaluator(frame, states), keys)

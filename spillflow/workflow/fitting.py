@@ -9,7 +9,7 @@ from typing import Any
 from spillflow.backend import Backend, Frame
 from spillflow.engine import ROW, Executor, Table
 from spillflow.engine.derived import Holding
-from spillflow.engine.reduce import Partials, Reduction, reduce_within_memory
+from spillflow.engine.reduce import Partials, Reduction, persist_reduced
 from spillflow.engine.state import State
 from spillflow.ops.base import FittedOperator, running
 from spillflow.ops.schema import ColumnSchema
@@ -37,8 +37,14 @@ def fit(
         label = "Fitting" if total == 1 else f"Fitting, pass {done} of {total}"
         _fit_pass(fitted, entry, units, executor, label)
         _link(fitted, units)
-        fitted.program = program.refined(fitted.params)
+        if any(map(_refines, units)):
+            fitted.program = program.refined(fitted.params)
     return fitted
+
+
+def _refines(unit: Unit) -> bool:
+    """Whether what it has learned can change the program, which is dear to compile again."""
+    return getattr(type(unit.operator), "refine", None) is not FittedOperator.refine
 
 
 def _unfitted(fitted: Fitted) -> list[list[Unit]]:
@@ -54,8 +60,7 @@ def _fit_pass(
     fits = [_UnitFit.of(unit) for unit in units]
     contribute = partial(_contribute, evaluator, fits)
     partials = entry.table.map(executor, "fit", contribute, evaluator.columns, *inputs)
-    answers, partials = reduce_within_memory(executor, partials, fits, entry.table.nbytes)
-    states = executor.persist(answers, label, watch=partials)
+    states = persist_reduced(executor, partials, fits, entry.table.nbytes, label)
     summaries = executor.compute([executor.task("params", _summarize, s) for s in states], "")
     for unit, state, (params, has_tables) in zip(units, states, summaries, strict=True):
         fitted.params[unit.key] = params
@@ -64,8 +69,11 @@ def _fit_pass(
 
 
 def _link(fitted: Fitted, just_fitted: Sequence[Unit]) -> None:
-    for step in {unit.step for unit in just_fitted}:
-        units = [u for u in fitted.program.units if u.step == step and u.key in fitted.params]
+    by_step: dict[int, list[Unit]] = {unit.step: [] for unit in just_fitted}
+    for unit in fitted.program.units:
+        if unit.step in by_step and unit.key in fitted.params:
+            by_step[unit.step].append(unit)
+    for units in by_step.values():
         # Earlier passes go first, so that ids which later passes have used do not move.
         units.sort(key=lambda unit: unit.fit_pass)
         operator = units[0].operator

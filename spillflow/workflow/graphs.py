@@ -1,9 +1,11 @@
 """From a Python graph to a program."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections import ChainMap
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from spillflow.config.base import expand_columns
 from spillflow.errors import ConfigError, at
@@ -20,7 +22,7 @@ from spillflow.ops.base import (
 from spillflow.ops.graph import Node
 from spillflow.ops.schema import Schema
 from spillflow.workflow.builder import Builder, Scope, by_name, refuse_overwriting
-from spillflow.workflow.program import Params, Program
+from spillflow.workflow.program import Params, Program, Value
 
 
 @dataclass(frozen=True)
@@ -84,49 +86,72 @@ class Graph:
 
 @dataclass(frozen=True)
 class _Columns:
-    """A node's outputs. `behind` has the barriers that its rows have passed."""
+    """A node's outputs. `behind` has a bit set for each barrier that its rows have passed."""
 
     selection: Sequence[str | Group]
     values: Scope
-    behind: frozenset[int] = frozenset()
+    behind: int = 0
 
     @classmethod
-    def of(cls, values: Scope, behind: frozenset[int]) -> "_Columns":
+    def of(cls, values: Scope, behind: int) -> "_Columns":
         return cls(list(values), values, behind)
+
+
+_Visit = Generator[Node, _Columns, _Columns]
+"""The work on one node. It yields each node that it needs, and is sent that one's outputs."""
 
 
 class _Walk:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         self._seen: dict[Node, _Columns] = {}
+        self._aligned = 0
 
-    def visit(self, node: Node) -> _Columns:
-        if node not in self._seen:
-            self._seen[node] = getattr(self, f"_{node.kind}")(node)
-        return self._seen[node]
+    def visit(self, root: Node) -> _Columns:
+        """Depth first, on a stack of its own, since a chain may be longer than Python's."""
+        path = [self._begin(root)]
+        answer: Any = None
+        while path:
+            node, visit = path[-1]
+            try:
+                needed = visit.send(answer)
+            except StopIteration as end:
+                answer = self._seen[node] = end.value
+                path.pop()
+            else:
+                if (answer := self._seen.get(needed)) is None:
+                    path.append(self._begin(needed))
+        return self._seen[root]
 
-    def _select(self, node: Node) -> _Columns:
-        if node.parents:
-            parent = self.visit(node.parents[0])
-        else:
-            parent = _Columns.of(self._builder.sources, frozenset())
-        names = expand_columns(node.names, list(parent.values))
-        names += [n for n, v in parent.values.items() if v.column.tags.intersection(node.tags)]
+    def _begin(self, node: Node) -> tuple[Node, _Visit]:
+        return node, getattr(self, f"_{node.kind}")(node)
+
+    def _select(self, node: Node) -> _Visit:
+        parent = (yield node.parents[0]) if node.parents else _Columns([], self._builder.sources)
+        names = expand_columns(node.names, parent.values)
+        if node.tags:
+            names += [n for n, v in parent.values.items() if v.column.tags.intersection(node.tags)]
         return _Columns.of({name: parent.values[name] for name in names}, parent.behind)
 
-    def _subgraph(self, node: Node) -> _Columns:
-        return self.visit(node.parents[0])
+    def _subgraph(self, node: Node) -> _Visit:
+        return (yield node.parents[0])
 
-    def _group(self, node: Node) -> _Columns:
-        inner = self.visit(node.parents[0])
+    def _group(self, node: Node) -> _Visit:
+        inner = yield node.parents[0]
         return _Columns([tuple(inner.values)] if inner.values else [], inner.values, inner.behind)
 
-    def _concat(self, node: Node) -> _Columns:
-        parts = [self.visit(parent) for parent in node.parents]
-        behind = frozenset().union(*(part.behind for part in parts))
+    def _each(self, nodes: Iterable[Node]) -> Generator[Node, _Columns, list[_Columns]]:
+        found = []
+        for node in nodes:
+            found.append((yield node))
+        return found
+
+    def _concat(self, node: Node) -> _Visit:
+        parts = yield from self._each(node.parents)
+        behind = functools.reduce(int.__or__, (part.behind for part in parts), 0)
         values: dict[str, Any] = {}
         for part in parts:
-            self._align(behind - part.behind)
+            self._align(behind & ~part.behind)
             for name, value in part.values.items():
                 first = values.setdefault(name, value)
                 if first.key != value.key:
@@ -139,9 +164,11 @@ class _Walk:
                 values[name] = dataclasses.replace(first, column=column)
         return _Columns([entry for part in parts for entry in part.selection], values, behind)
 
-    def _align(self, barriers: frozenset[int]) -> None:
+    def _align(self, barriers: int) -> None:
         """Lets columns that have not passed these barriers stand beside columns that have."""
-        for index in sorted(barriers):
+        new = barriers & ~self._aligned
+        self._aligned |= new
+        for index in (i for i in range(new.bit_length()) if new >> i & 1):
             operator = self._builder.barriers[index].operator
             if not operator.keeps_rows:
                 raise ConfigError(
@@ -150,10 +177,10 @@ class _Walk:
                 )
             self._builder.align_with(index)
 
-    def _subtract(self, node: Node) -> _Columns:
-        left, right = self.visit(node.parents[0]), node.parents[1]
+    def _subtract(self, node: Node) -> _Visit:
+        left, right = (yield node.parents[0]), node.parents[1]
         if right.kind == "select" and not right.parents:
-            names = self.visit(Node("select", node.parents[:1], right.names, right.tags)).values
+            names = (yield Node("select", node.parents[:1], right.names, right.tags)).values
         else:
             # Only its names count, so its work must not enter the program.
             own = self._builder
@@ -162,17 +189,15 @@ class _Walk:
             names = _Walk(scratch).visit(right).values
         return _Columns.of({n: v for n, v in left.values.items() if n not in names}, left.behind)
 
-    def _apply(self, node: Node) -> _Columns:
+    def _apply(self, node: Node) -> _Visit:
         assert node.operator is not None
-        *needed, columns = (self.visit(parent) for parent in reversed(node.parents))
+        *needed, columns = yield from self._each(reversed(node.parents))
         if not columns.values:
             return columns
         for each in needed:
-            self._align(each.behind - columns.behind)
+            self._align(each.behind & ~columns.behind)
             columns = dataclasses.replace(columns, behind=columns.behind | each.behind)
-        outputs = (
-            self.visit(node.parents[0].parents[0]).values if _is_subset(node.parents[0]) else {}
-        )
+        outputs = (yield node.parents[0].parents[0]).values if _is_subset(node.parents[0]) else {}
         with at(type(node.operator).__name__), running(node.operator):
             for operator in node.operator.in_sequence():
                 columns = self._operate(operator, columns, needed, outputs)
@@ -184,23 +209,23 @@ class _Walk:
         builder, step = self._builder, len(self._seen)
         selection, behind = columns.selection, columns.behind
         extends = operator.extends
-        visible = {**builder.sources, **near, **columns.values}
+        visible = ChainMap(*cast(list[dict[str, Value]], [columns.values, near, builder.sources]))
         if isinstance(operator, SchemaOperator):
             kept = builder.relabel(step, operator, selection, columns.values)
             return _Columns.of(by_name(kept.values()), behind)
         if isinstance(operator, TableOperator):
-            self._align(frozenset(range(len(builder.barriers))) - behind)
+            self._align((1 << len(builder.barriers)) - 1 & ~behind)
             made = builder.bar(step, operator, selection, visible)
             refuse_overwriting(operator, made, columns.values)
-            behind |= {len(builder.barriers) - 1}
+            behind |= 1 << len(builder.barriers) - 1
             extends = extends and operator.carries_columns
         else:
             assert isinstance(operator, Operator)
             extra = builder.dependencies(operator, visible)
             extra += [value for each in needed for value in each.values.values()]
-            stage = max(behind, default=-1) + 1
+            stage = behind.bit_length()
             made = builder.bind(step, operator, selection, columns.values, extra, stage)
-        passed = {name: columns.values[name] for name in flat(selection) if extends}
+        passed = {name: columns.values[name] for name in flat(selection)} if extends else {}
         return _Columns.of({**passed, **made}, behind)
 
 

@@ -6,6 +6,7 @@ same rows, and its units run in one task for each partition.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -111,7 +112,7 @@ class Program:
     steps: Sequence[tuple[int, str, Sequence[str]]]
     fitting: bool = True
 
-    @property
+    @cached_property
     def schema(self) -> pa.Schema:
         """The output's columns."""
         return pa.schema([(name, value.column.type) for name, value in self.outputs.items()])
@@ -132,7 +133,7 @@ class Program:
         entering = self.demands(self.fitting)[0].entering
         return [name for name, value in self.sources.items() if value.key in entering]
 
-    @property
+    @cached_property
     def fit_passes(self) -> list[list[Unit]]:
         """The units to fit in each pass over the data."""
         passes: dict[tuple[int, int], list[Unit]] = {}
@@ -154,21 +155,34 @@ class Program:
     def demand(self, stage: int, values: Iterable[Value], fitting: bool = False) -> Demand:
         """What it takes to have `values` in a stage, and with `fitting`, to fit what makes them."""
         wanted, units = {value.key: value for value in values}, []
-        for unit in reversed(self.units):
-            if unit.stage == stage and any(value.key in wanted for value in unit.outputs):
+        for unit in reversed(self._units_by_stage.get(stage, [])):
+            if any(value.key in wanted for value in unit.outputs):
                 for value in unit.outputs:
                     wanted.pop(value.key, None)
                 wanted.update((value.key, value) for value in unit.reads(fitting))
                 units.append(unit)
         return Demand(units[::-1], wanted)
 
-    def demands(self, fitting: bool) -> list[Demand]:
+    def demands(self, fitting: bool) -> Sequence[Demand]:
         """Each stage's `demand` for the output."""
-        demands = [self.demand(len(self.barriers), self.outputs.values(), fitting)]
-        for stage, barrier in reversed(list(enumerate(self.barriers))):
-            carried = (value for value in demands[0].entering.values() if value.stage <= stage)
-            demands.insert(0, self.demand(stage, [*barrier.inputs, *carried], fitting))
-        return demands
+        if fitting not in self._demands:
+            demands = [self.demand(len(self.barriers), self.outputs.values(), fitting)]
+            for stage, barrier in reversed(list(enumerate(self.barriers))):
+                carried = (value for value in demands[-1].entering.values() if value.stage <= stage)
+                demands.append(self.demand(stage, [*barrier.inputs, *carried], fitting))
+            self._demands[fitting] = demands[::-1]
+        return self._demands[fitting]
+
+    @cached_property
+    def _demands(self) -> dict[bool, Sequence[Demand]]:
+        return {}
+
+    @cached_property
+    def _units_by_stage(self) -> dict[int, list[Unit]]:
+        by_stage: dict[int, list[Unit]] = {}
+        for unit in self.units:
+            by_stage.setdefault(unit.stage, []).append(unit)
+        return by_stage
 
     def files(self) -> list[str]:
         """The files that operators' options name."""

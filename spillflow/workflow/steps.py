@@ -20,7 +20,7 @@ from spillflow.ops.base import (
 )
 from spillflow.ops.schema import Schema
 from spillflow.workflow.builder import Builder, Scope, by_name, refuse_overwriting
-from spillflow.workflow.program import Params, Program
+from spillflow.workflow.program import Params, Program, Value
 
 
 def compile_steps(
@@ -46,12 +46,12 @@ class Steps:
     ) -> Program:
         """The program for that source."""
         builder = Builder(schema, further, params, fitting)
-        scope: Scope = builder.sources
+        scope = dict(builder.sources)
         for index, step in enumerate(self.steps):
             for operator in step.operator.in_sequence():
                 with at("transform", index), running(operator):
                     with at("columns"):
-                        selection = _select(step, list(scope))
+                        selection = _select(step, scope)
                     scope = _apply(builder, index, operator, selection, scope)
         with at("transform"):
             return builder.program(self, scope)
@@ -62,8 +62,13 @@ class Steps:
 
 
 def _apply(
-    builder: Builder, index: int, operator: BaseOperator, selection: list[str | Group], scope: Scope
-) -> Scope:
+    builder: Builder,
+    index: int,
+    operator: BaseOperator,
+    selection: list[str | Group],
+    scope: dict[str, Value],
+) -> dict[str, Value]:
+    """The scope after the step, which may be the same one, changed."""
     if isinstance(operator, SchemaOperator):
         kept, selected = builder.relabel(index, operator, selection, scope), set(flat(selection))
         if operator.replaces_all:
@@ -72,16 +77,14 @@ def _apply(
     if isinstance(operator, TableOperator):
         made = builder.bar(index, operator, selection, scope)
         refuse_overwriting(operator, made, scope)
-        return {**scope, **made} if operator.carries_columns else made
+        return scope | made if operator.carries_columns else dict(made)
     assert isinstance(operator, Operator)
     extra = builder.dependencies(operator, scope)
-    return {
-        **scope,
-        **builder.bind(index, operator, selection, scope, extra, len(builder.barriers)),
-    }
+    scope |= builder.bind(index, operator, selection, scope, extra, len(builder.barriers))
+    return scope
 
 
-def _select(step: Step, available: list[str]) -> list[str | Group]:
+def _select(step: Step, available: Scope) -> list[str | Group]:
     if step.columns is None:
         return list(available)
     selection: list[str | Group] = []
