@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from spillflow.config.base import is_url, resolve_path
 from spillflow.config.keys import leaves
@@ -57,11 +56,8 @@ def of_settings(trusted: Values, values: Values) -> list[ConfigError]:
     return _problems(reasons)
 
 
-def of_addresses(trusted: Values, base: str, run: Pipeline, listed: bool) -> list[ConfigError]:
-    """The run's paths and its cluster. Relative paths in `trusted` start at `base`.
-
-    `listed` says that the file has `run.overridable`, and so has allowed each key that changed.
-    """
+def of_addresses(trusted: Values, base: str, run: Pipeline) -> list[ConfigError]:
+    """The run's paths and its cluster. Relative paths in `trusted` start at `base`."""
     values, known = run.layers.values, set()
     for key, text in leaves(trusted):
         if isinstance(text, str) and text and not _holds_data(key):
@@ -69,7 +65,7 @@ def of_addresses(trusted: Values, base: str, run: Pipeline, listed: bool) -> lis
                 path = resolve_path(text, base, run.date)
                 known.add((_section_of(key), _service(path) if is_url(path) else path))
     options = [k for k, value in _sensitive_options(values).items() if not _is_anonymous(k, value)]
-    reasons = _cluster_reasons(trusted, run, bool(options), listed)
+    reasons = _cluster_reasons(trusted, run) if options else {}
     for key, text in leaves(values):
         if not isinstance(text, str) or text not in run.paths or _holds_data(key):
             continue
@@ -166,28 +162,19 @@ def _reaches_credential_file(pattern: str) -> bool:
     return False
 
 
-def _cluster_reasons(
-    trusted: Values, run: Pipeline, has_options: bool, listed: bool
-) -> dict[Key, str]:
-    """Tasks carry the storage options, and either end of a Dask connection can run code."""
+def _cluster_reasons(trusted: Values, run: Pipeline) -> dict[Key, str]:
+    """For a run with storage options, which its tasks carry to whoever is in the cluster."""
     before, cluster = trusted.get("cluster"), run.config.cluster
     before = before if isinstance(before, dict) else {}
-    may_leave_machine = listed and not has_options
     reasons: dict[Key, str] = {}
-    if cluster.address is not None and cluster.address != before.get("address"):
-        if has_options:
-            reasons["cluster", "address"] = "send the file's `storage_options` to another cluster"
-        elif not (may_leave_machine or _is_loopback(cluster.address)):
-            reasons["cluster", "address"] = "join another machine's cluster, which could run code"
-    if cluster.host != before.get("host") and not (may_leave_machine or _is_loopback(cluster.host)):
-        reasons["cluster", "host"] = "open the cluster to other machines, which could run code"
+    if cluster.address not in (None, before.get("address")):
+        reasons["cluster", "address"] = "send the file's `storage_options` to another cluster"
+    if cluster.host != before.get("host") and not _is_loopback(cluster.host):
+        reasons["cluster", "host"] = "open a cluster that has `storage_options` to other machines"
     return reasons
 
 
-def _is_loopback(address: str) -> bool:
+def _is_loopback(host: str) -> bool:
     with suppress(ValueError):
-        parts = urlsplit(address if "://" in address else f"//{address}")
-        if parts.username is None and not (parts.path or parts.query or parts.fragment):
-            host = parts.hostname or ""
-            return host == "localhost" or ipaddress.ip_address(host).is_loopback
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
     return False

@@ -76,7 +76,7 @@ def check_deployment_run(
         run.config, profile=run.profile, overrides=run.overrides, date=date, credentials=False
     )
     base = str(trusted.files[-1].path.absolute().parent)
-    found = (credential_guard.of_addresses(each, base, loaded, bool(globs)) for each in baselines)
+    found = (credential_guard.of_addresses(each, base, loaded) for each in baselines)
     _refuse(min(found, key=len))
 
 
