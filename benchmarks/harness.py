@@ -102,8 +102,8 @@ def made(folder: Path, make: Callable[[Path], object]) -> Path:
 @contextmanager
 def prefect_server(arguments: argparse.Namespace) -> Iterator[None]:
     """Has a server up for the block: that of `PREFECT_API_URL`, or a new one on loopback."""
-    from spillflow import telemetry
     from spillflow.cli.server import local_server
+    from spillflow.core import telemetry
 
     telemetry.turn_off()
     if arguments.no_server or os.environ.get("PREFECT_API_URL"):

@@ -1,5 +1,5 @@
 """Prefect flows. Wiring only."""
 
-from spillflow import telemetry
+from spillflow.core import telemetry
 
 telemetry.turn_off()

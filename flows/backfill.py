@@ -8,7 +8,7 @@ from prefect import flow
 from spillflow.config.overridable import RunParameters
 from spillflow.config.parameters import with_gpus
 from spillflow.config.secrets import redact
-from spillflow.errors import SpillflowError
+from spillflow.core.errors import SpillflowError
 from spillflow.flows.loading import config_loader
 from spillflow.flows.notify import notify_of_failure, require_block
 from spillflow.flows.runner import on_cluster, task_runner

@@ -19,7 +19,7 @@ from prefect.utilities.callables import parameter_schema
 
 from spillflow.config.base import is_url
 from spillflow.config.load import Pipeline
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from spillflow.flows.backfill import backfill
 from spillflow.flows.notify import require_block
 from spillflow.flows.pipeline import pipeline

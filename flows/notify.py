@@ -14,7 +14,7 @@ from spillflow.config.layers import Layers
 from spillflow.config.load import Pipeline
 from spillflow.config.overridable import RunParameters, check_deployment_run
 from spillflow.config.secrets import redact
-from spillflow.errors import ConfigError, QualityError
+from spillflow.core.errors import ConfigError, QualityError
 from spillflow.flows.loading import as_deployed, deployment_parameters
 
 

@@ -13,8 +13,8 @@ from prefect_dask.task_runners import DaskTaskRunner
 from spillflow.cluster.provide import Provided, provide_cluster
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.load import Pipeline
+from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor
-from spillflow.errors import ConfigError
 from spillflow.report.progress import Reporter
 
 

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from spillflow.version import __version__
+from spillflow.core.version import __version__
 
 if TYPE_CHECKING:
     from spillflow import ops

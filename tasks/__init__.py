@@ -1,5 +1,5 @@
 """Prefect tasks, one for each stage. They call the library."""
 
-from spillflow import telemetry
+from spillflow.core import telemetry
 
 telemetry.turn_off()

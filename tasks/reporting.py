@@ -10,7 +10,7 @@ from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from spillflow.config.secrets import redact, without_secrets
-from spillflow.errors import SpillflowError
+from spillflow.core.errors import SpillflowError
 from spillflow.report.progress import Reporter
 
 _SECONDS_BETWEEN_UPDATES = 2.0

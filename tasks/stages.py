@@ -17,7 +17,7 @@ from spillflow.config.operations import RunConfig
 from spillflow.config.secrets import without_secrets
 from spillflow.pipeline.lifecycle import BaseRun
 from spillflow.pipeline.transient import delays, is_transient
-from spillflow.publish.manifest import Manifest
+from spillflow.sinks.manifest import Manifest
 
 
 def _worth_retrying(_: Task[..., Any], __: TaskRun, state: State[Any]) -> bool:

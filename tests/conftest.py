@@ -11,11 +11,11 @@ import fsspec
 import pytest
 from distributed import Client
 
-from spillflow import telemetry
 from spillflow.backend import get_backend
 from spillflow.cluster import devices
 from spillflow.cluster.provide import provide_cluster
 from spillflow.config.cluster import ClusterConfig
+from spillflow.core import telemetry
 from spillflow.engine import Executor
 from tests.project import WORKERS_PER_GPU, Project, cluster_for
 from tests.servers import prefect_server, s3_server

@@ -10,9 +10,9 @@ from spillflow.api.dataset import Dataset
 from spillflow.api.learned import Learned
 from spillflow.api.origins import Origin, digest
 from spillflow.backend import Frame
+from spillflow.core.errors import ConfigError, suggest
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import Mapped
-from spillflow.errors import ConfigError, suggest
 from spillflow.ops.schema import Schema
 from spillflow.workflow import Program
 from spillflow.workflow.steps import Steps

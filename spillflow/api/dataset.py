@@ -29,14 +29,14 @@ from spillflow.config.base import parse_size
 from spillflow.config.problems import explain
 from spillflow.config.source import SourceConfig
 from spillflow.config.transform import Step
+from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor
 from spillflow.engine.derived import gather
 from spillflow.engine.shuffle import shuffled
-from spillflow.errors import ConfigError
 from spillflow.ops import AddTags, Cast
 from spillflow.ops.options import dtype_name, plain
 from spillflow.ops.schema import ColumnSchema, Schema, Tags
-from spillflow.publish.write import Layout, write_table
+from spillflow.sinks.write import Layout, write_table
 from spillflow.workflow import Fitted
 from spillflow.workflow.steps import Steps
 

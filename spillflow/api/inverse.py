@@ -9,10 +9,10 @@ from spillflow.api.dataset import Dataset
 from spillflow.api.learned import Learned
 from spillflow.api.origins import Origin, digest
 from spillflow.backend import Frame, get_backend
+from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import Mapped
 from spillflow.engine.state import State, Tables
-from spillflow.errors import ConfigError
 from spillflow.ops import Categorify
 from spillflow.workflow import Program
 from spillflow.workflow.program import Unit

@@ -18,12 +18,12 @@ from dask.delayed import delayed
 
 from spillflow.backend import Backend, Frame
 from spillflow.config.source import SourceConfig
+from spillflow.core.errors import InputError
 from spillflow.engine import Executor, Part, Table
 from spillflow.engine.derived import hold
-from spillflow.errors import InputError
-from spillflow.io import scan
-from spillflow.io.types import canonical
 from spillflow.ops.similarity import ENTRY_COLUMNS
+from spillflow.sources import scan
+from spillflow.sources.types import canonical
 
 
 class Origin(ABC):

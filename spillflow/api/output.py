@@ -16,12 +16,12 @@ import fsspec
 
 from spillflow.backend import Frame
 from spillflow.config.base import is_url
+from spillflow.core.errors import ConfigError
+from spillflow.core.formats import parse_versioned
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import concat, hold, unchanged
-from spillflow.errors import ConfigError
-from spillflow.formats import parse_versioned
 from spillflow.ops.schema import Schema
-from spillflow.publish.swap import exchange
+from spillflow.sinks.swap import exchange
 
 FORMAT_VERSION = 1
 CONTENTS_FILE = "_contents.json"

@@ -12,8 +12,8 @@ from spillflow.cluster.attach import inspect_cluster
 from spillflow.cluster.devices import has_rapids, install_hint, visible_gpus
 from spillflow.cluster.spec import ClusterSpec, size_cluster
 from spillflow.config.cluster import ClusterConfig
+from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor
-from spillflow.errors import ConfigError
 
 
 def current_client() -> Any:

@@ -19,17 +19,17 @@ from spillflow.api.output import replacing
 from spillflow.api.runtime import remarks_as_warnings
 from spillflow.backend import get_backend
 from spillflow.config.base import is_url
+from spillflow.core.errors import ConfigError, suggest
+from spillflow.core.formats import schema_from_json, schema_to_json
 from spillflow.engine import Executor
 from spillflow.engine.derived import gather
-from spillflow.errors import ConfigError, suggest
-from spillflow.formats import schema_from_json, schema_to_json
 from spillflow.ops import BaseOperator, DataStats, LambdaOp
 from spillflow.ops.graph import Node
 from spillflow.ops.options import importable_name
 from spillflow.ops.schema import Schema
-from spillflow.publish.choose import existing_output
-from spillflow.publish.manifest import SIDE_FOLDER, STATE_FOLDER
-from spillflow.publish.rollback import require_output
+from spillflow.sinks.choose import existing_output
+from spillflow.sinks.manifest import SIDE_FOLDER, STATE_FOLDER
+from spillflow.sinks.rollback import require_output
 from spillflow.workflow import Program, fit, load_fitted, save_fitted
 from spillflow.workflow.graphs import Graph
 from spillflow.workflow.program import Recipe

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
-from spillflow.backend.types import integer_range, type_name
-from spillflow.errors import InputError
+from spillflow.core.errors import InputError
+from spillflow.core.types import integer_range, type_name
 
 if TYPE_CHECKING:
     from spillflow.backend.base import Backend

@@ -7,7 +7,7 @@ from typing import Literal
 
 from spillflow.backend.base import Backend, BackendName
 from spillflow.backend.column import Column
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 
 Fold = Literal["sum", "min"]
 """`sum` is of float64 values, and `min` of int32 ones."""

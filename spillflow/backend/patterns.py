@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spillflow.backend.regex import for_re2, for_regex_package
-from spillflow.errors import ConfigError, InputError
+from spillflow.core.errors import ConfigError, InputError
 
 TIME_LIMIT = 10.0
 """The seconds that a pattern may take for one value, or beyond `_USUAL_TIME` for a run of them."""

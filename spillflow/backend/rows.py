@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from spillflow.backend.base import Backend
 from spillflow.backend.column import Column
-from spillflow.backend.types import integer_range
-from spillflow.errors import InputError
+from spillflow.core.errors import InputError
+from spillflow.core.types import integer_range
 
 POSITION = pa.int32()
 

@@ -7,9 +7,9 @@ import json
 import sys
 from collections.abc import Sequence
 
-from spillflow import telemetry
-from spillflow.errors import SpillflowError
-from spillflow.version import __version__
+from spillflow.core import telemetry
+from spillflow.core.errors import SpillflowError
+from spillflow.core.version import __version__
 
 _COMMANDS = (
     "run",

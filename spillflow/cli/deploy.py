@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from spillflow.cli import options
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from spillflow.flows.deployments import Source

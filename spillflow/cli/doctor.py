@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 
 from spillflow.cli import options
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 
 _PACKAGES = ("spillflow", "prefect", "dask", "great-expectations", "pyarrow", "pandas", "numpy")
 _GPU_PACKAGES = ("cudf-cu12", "cudf-cu13", "cudf", "dask-cuda")

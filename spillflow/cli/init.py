@@ -6,7 +6,7 @@ from pathlib import Path
 
 from spillflow.cli import options
 from spillflow.cli.source_options import add_source, source_of
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 
 
 def register(commands: options.Commands) -> None:

@@ -35,7 +35,7 @@ def _peek(arguments: argparse.Namespace) -> None:
 
 
 def _show(arguments: argparse.Namespace) -> None:
-    from spillflow.io import preview, scan
+    from spillflow.sources import preview, scan
 
     found = scan(source_of(arguments))
     if arguments.all:

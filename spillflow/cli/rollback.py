@@ -18,8 +18,8 @@ def register(commands: options.Commands) -> None:
 
 def _rollback(arguments: argparse.Namespace) -> None:
     from spillflow.config.operations import RunConfig
-    from spillflow.publish.choose import existing_output
-    from spillflow.publish.rollback import require_output, roll_back
+    from spillflow.sinks.choose import existing_output
+    from spillflow.sinks.rollback import require_output, roll_back
 
     if arguments.file.endswith((".yaml", ".yml")):
         config = options.load(arguments).config

@@ -3,7 +3,7 @@
 import argparse
 
 from spillflow.cli import options
-from spillflow.startup import loading_libraries
+from spillflow.core.startup import loading_libraries
 
 
 def register(commands: options.Commands) -> None:

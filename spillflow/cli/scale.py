@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from spillflow.cli import options
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from spillflow.config.load import Pipeline

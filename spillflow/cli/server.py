@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from spillflow.cli.logs import show_logs
-from spillflow.errors import ConfigError, SpillflowError
-from spillflow.locks import Lock, wait_for
+from spillflow.core.errors import ConfigError, SpillflowError
+from spillflow.core.locks import Lock, wait_for
 from spillflow.report.progress import Reporter
 
 _START_SECONDS = 180  # a new database takes longer than Prefect's own limit

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from spillflow.errors import ConfigError, suggest
+from spillflow.core.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
     from spillflow.config.source import SourceConfig

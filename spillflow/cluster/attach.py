@@ -14,11 +14,11 @@ from pydantic import TypeAdapter
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.cluster.worker import describe_worker
 from spillflow.config.cluster import ClusterConfig
-from spillflow.errors import ConfigError, SpillflowError
-from spillflow.locks import wait_for
+from spillflow.core.errors import ConfigError, SpillflowError
+from spillflow.core.locks import wait_for
+from spillflow.core.version import __version__
 from spillflow.memory.budget import cpu_budget, cpu_store_settings, gpu_budget, store_settings
 from spillflow.memory.settings import STORE_SWITCHES
-from spillflow.version import __version__
 
 _METADATA_KEY = "spillflow-cluster"
 _CONNECT_SECONDS = 10

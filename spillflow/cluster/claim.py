@@ -9,7 +9,7 @@ from pathlib import Path
 
 from spillflow.cluster import devices
 from spillflow.cluster.devices import Gpu, Wanted
-from spillflow.locks import Lock, name_holder, wait_for
+from spillflow.core.locks import Lock, name_holder, wait_for
 
 
 @dataclass(frozen=True)

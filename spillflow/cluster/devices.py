@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pynvml
 
 from spillflow.config.cluster import ClusterConfig
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 
 SHARING_VARIABLE = "SPILLFLOW_WORKERS_ON_GPU"
 

@@ -14,8 +14,8 @@ from spillflow.cluster.spec import ClusterSpec, size_cluster
 from spillflow.cluster.start import start_cluster
 from spillflow.cluster.worker import prepare_worker
 from spillflow.config.cluster import ClusterConfig
+from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor, Progress
-from spillflow.errors import ConfigError
 from spillflow.memory.plugin import give_stores
 
 

@@ -14,7 +14,7 @@ from spillflow.backend import Backend, BackendName, Frame, get_backend
 from spillflow.config.source import SourceConfig
 from spillflow.config.transform import StepConfig
 from spillflow.engine import Executor, Table, statistics
-from spillflow.io import scan
+from spillflow.sources import scan
 from spillflow.workflow import compile_steps, fit
 
 _RELATIONAL = [

@@ -12,7 +12,7 @@ from distributed.system import MEMORY_LIMIT
 from spillflow.backend import BackendName
 from spillflow.cluster.devices import Gpu, Wanted, named_gpus, wanted_gpus
 from spillflow.config.cluster import ClusterConfig
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from spillflow.memory.budget import (
     Budget,
     capacity_of,

@@ -14,7 +14,7 @@ from spillflow.cluster.environment import PRE_SPAWN, for_libraries, for_process
 from spillflow.cluster.forks import can_fork
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.cluster import ClusterConfig
-from spillflow.errors import ConfigError, SpillflowError, causes
+from spillflow.core.errors import ConfigError, SpillflowError, causes
 
 
 @contextmanager

@@ -5,12 +5,12 @@ import importlib
 from typing import Any
 
 from spillflow.backend import BackendName
-from spillflow.startup import loading_libraries
-from spillflow.version import __version__
+from spillflow.core.startup import loading_libraries
+from spillflow.core.version import __version__
 
 _TASK_MODULES = (
-    "spillflow.io",
-    "spillflow.publish.write",
+    "spillflow.sources",
+    "spillflow.sinks.write",
     "spillflow.quality.gate",
     "spillflow.report.memory",
     "spillflow.workflow",

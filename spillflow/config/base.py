@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, PlainValidator, Vali
 
 from spillflow.config.dates import fill_dates
 from spillflow.config.variables import find_variable
-from spillflow.errors import ConfigError, suggest
+from spillflow.core.errors import ConfigError, suggest
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 

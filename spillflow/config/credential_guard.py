@@ -15,7 +15,7 @@ from typing import Any
 from spillflow.config.base import is_url, resolve_path
 from spillflow.config.keys import leaves
 from spillflow.config.load import Pipeline
-from spillflow.errors import ConfigError, Key
+from spillflow.core.errors import ConfigError, Key
 
 Values = Mapping[str, Any]
 

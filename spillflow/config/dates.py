@@ -5,7 +5,7 @@ import re
 
 from dateutil.relativedelta import relativedelta
 
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 
 _BRACES = re.compile(r"\{\{(.*?)\}\}")
 _DATE = re.compile(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from spillflow.errors import Key
+from spillflow.core.errors import Key
 
 _ABSENT = object()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from spillflow.config.yaml_file import YamlFile, read_yaml
-from spillflow.errors import ConfigError, Key, dotted, suggest
+from spillflow.core.errors import ConfigError, Key, dotted, suggest
 
 
 @dataclass(frozen=True)

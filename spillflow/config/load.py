@@ -17,7 +17,7 @@ from spillflow.config.operations import ScheduleConfig
 from spillflow.config.pipeline import PipelineConfig
 from spillflow.config.problems import explain
 from spillflow.config.secrets import resolve_secrets
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 
 _M = TypeVar("_M", bound=BaseModel)
 

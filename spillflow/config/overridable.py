@@ -15,7 +15,7 @@ from spillflow.config.layers import Layers, merge_layers
 from spillflow.config.load import load_pipeline, load_section
 from spillflow.config.operations import RunConfig
 from spillflow.config.parameters import with_gpus
-from spillflow.errors import ConfigError, Key, dotted
+from spillflow.core.errors import ConfigError, Key, dotted
 
 _THE_LIST = ("run", "overridable")
 _PLAIN_VALUE: TypeAdapter[JsonValue] = TypeAdapter(JsonValue)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from spillflow.config.yaml_file import parse_value
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from spillflow.config.pipeline import is_operational
 from spillflow.config.transform import Step, StepKeys
-from spillflow.errors import ConfigError, Key, suggest
+from spillflow.core.errors import ConfigError, Key, suggest
 from spillflow.ops import REGISTRY
 
 _EXPECTED = {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from spillflow.errors import ConfigError, Key, SpillflowError, causes
+from spillflow.core.errors import ConfigError, Key, SpillflowError, causes
 
 _SHORTEST_SECRET = 8  # a shorter one, such as "test", would blot out ordinary words
 _AMBIENT = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")

@@ -4,7 +4,7 @@ import re
 
 import pyarrow as pa
 
-from spillflow.errors import suggest
+from spillflow.core.errors import suggest
 
 _PLAIN = {
     **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},

@@ -12,7 +12,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
-from spillflow.errors import ConfigError, Key, suggest
+from spillflow.core.errors import ConfigError, Key, suggest
 
 MOST_BYTES = 2**20
 MOST_VALUES = 200_000

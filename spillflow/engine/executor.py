@@ -15,10 +15,10 @@ from distributed import Client, futures_of
 from spillflow.backend import BackendName, get_backend
 from spillflow.backend.clock import Phase, clocked, phase, take_seconds
 from spillflow.backend.notes import notes_for, take_counts, take_notes
+from spillflow.core.errors import SpillflowError
 from spillflow.engine.progress import Progress
 from spillflow.engine.waiting import as_done, gather
 from spillflow.engine.watchdog import SECONDS_TO_ANSWER
-from spillflow.errors import SpillflowError
 from spillflow.memory.kept import installed, keep, scope, use
 from spillflow.memory.ledger import Usage, added_up
 from spillflow.memory.plugin import take_usage

@@ -9,8 +9,8 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
+from spillflow.core.errors import SpillflowError
 from spillflow.engine.watchdog import Watchdog, explain_death
-from spillflow.errors import SpillflowError
 
 SECONDS_BETWEEN_CHECKS = 1.0
 

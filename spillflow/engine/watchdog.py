@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from dask.utils import format_bytes
 from distributed import Client, KilledWorker
 
-from spillflow.errors import SpillflowError
+from spillflow.core.errors import SpillflowError
 from spillflow.memory.host import release_free_memory
 from spillflow.memory.kept import installed
 from spillflow.memory.pressure import OutOfMemoryError

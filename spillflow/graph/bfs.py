@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.graph import NO_MINIMUM
+from spillflow.core.errors import InputError
 from spillflow.engine import Task
 from spillflow.engine.state import Tables
-from spillflow.errors import InputError
 from spillflow.graph.build import Graph
 from spillflow.graph.rounds import VALUE, Rule, State, iterate
 from spillflow.graph.vertices import VERTEX

@@ -7,9 +7,9 @@ from dask.utils import format_bytes
 from spillflow.backend import Backend, Frame
 from spillflow.backend.graph import LOUVAIN_BYTES, graph_kernels, require_louvain
 from spillflow.backend.rows import positions
+from spillflow.core.errors import InputError
 from spillflow.engine import Executor, Task
 from spillflow.engine.state import Tables
-from spillflow.errors import InputError
 from spillflow.graph.blocks import Block
 from spillflow.graph.build import Graph
 from spillflow.graph.components import lowest_by_label

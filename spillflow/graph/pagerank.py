@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.graph import graph_kernels
+from spillflow.core.errors import SpillflowError
 from spillflow.engine import Task
-from spillflow.errors import SpillflowError
 from spillflow.graph.blocks import Block
 from spillflow.graph.build import Graph
 from spillflow.graph.rounds import VALUE, Rule, State, iterate

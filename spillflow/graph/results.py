@@ -10,10 +10,10 @@ from spillflow.backend import Backend, Frame
 from spillflow.engine import Table, Task
 from spillflow.engine.derived import Mapped, hold
 from spillflow.engine.state import Tables
+from spillflow.expr.casts import convert
 from spillflow.graph.build import Graph
 from spillflow.graph.rounds import VALUE
 from spillflow.graph.vertices import VERTEX, numbers_of
-from spillflow.sql.casts import convert
 
 _USUAL_ROW_BYTES = 32
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.base import Aggregation
+from spillflow.core.errors import InputError
 from spillflow.engine import Executor, Table, Task
 from spillflow.engine.exchange import TARGET, exchange, hash_targets
 from spillflow.engine.state import Tables
 from spillflow.engine.statistics import COUNT, count_values
-from spillflow.errors import InputError
-from spillflow.sql.casts import convert
+from spillflow.expr.casts import convert
 
 VERTEX = "vertex"
 LEAVING = "leaving"

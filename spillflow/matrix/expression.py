@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spillflow.errors import ConfigError, suggest
+from spillflow.core.errors import ConfigError, suggest
 
 UNKNOWN = -1
 """The number of rows of a text table, until the workers have counted them."""

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from dask.utils import format_bytes
 
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from spillflow.matrix.expression import UFUNCS, Node, spelled
 
 PASSES = ("stack", "total")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from spillflow.config.matrix import ArrayCheck, MatrixConfig, MatrixStep
-from spillflow.errors import ConfigError, at, suggest
+from spillflow.core.errors import ConfigError, at, suggest
 from spillflow.matrix.expression import UNKNOWN, Node, Spec, parse, spelled
 from spillflow.matrix.passes import bytes_per_row, lower, passes_in, row_inputs
 

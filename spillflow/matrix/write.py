@@ -15,8 +15,8 @@ from spillflow.backend.clock import phase
 from spillflow.engine import Executor
 from spillflow.matrix.blocks import Blocks, block_task
 from spillflow.matrix.regions import filling, is_in_memory
-from spillflow.publish import swap
-from spillflow.publish.manifest import FileRecord
+from spillflow.sinks import swap
+from spillflow.sinks.manifest import FileRecord
 
 _LARGEST_CHUNK = 32 * 2**20
 

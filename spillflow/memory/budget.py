@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dask.utils import format_bytes
 
 from spillflow.config.cluster import ClusterConfig
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from spillflow.memory.settings import STORE_SWITCHES, StoreSettings
 
 _MIB = 2**20

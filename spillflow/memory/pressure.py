@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from spillflow.errors import SpillflowError
+from spillflow.core.errors import SpillflowError
 
 _T = TypeVar("_T")
 _GPU_ADVICE = (

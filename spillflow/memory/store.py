@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from spillflow.errors import SpillflowError
+from spillflow.core.errors import SpillflowError
 from spillflow.memory.driver import Driver
 from spillflow.memory.ledger import Ledger
 from spillflow.memory.mover import Entry

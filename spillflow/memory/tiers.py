@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from spillflow.errors import SpillflowError
+from spillflow.core.errors import SpillflowError
 from spillflow.memory.arena import PAGE, Arena, Slab
 from spillflow.memory.driver import Driver
 from spillflow.memory.spans import Span, copies, image_size, window

@@ -5,7 +5,7 @@ from typing import Any
 
 from distributed.spill import SpilledSize
 
-from spillflow.errors import SpillflowError
+from spillflow.core.errors import SpillflowError
 from spillflow.memory.host import release_free_memory
 from spillflow.memory.kept import Kept, installed
 

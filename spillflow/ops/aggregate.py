@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 import pyarrow as pa
 from pydantic import BeforeValidator, Field
 
-from spillflow import sql
+from spillflow import expr
 from spillflow.backend import Frame
+from spillflow.core.errors import ConfigError, at
 from spillflow.engine import Table
-from spillflow.errors import ConfigError, at
 from spillflow.ops.base import Job, Selection, Shape, TableOperator, flat, register
 from spillflow.ops.grouping import Grouping, require_suitable
 from spillflow.ops.options import Names, Sql, one_or_more
@@ -41,7 +41,7 @@ _NARROWED = {
 }
 
 
-_Split = tuple[dict[str, sql.Expression], dict[str, tuple[str, sql.Expression]]]
+_Split = tuple[dict[str, expr.Expression], dict[str, tuple[str, expr.Expression]]]
 
 
 @lru_cache(maxsize=64)
@@ -49,7 +49,7 @@ def _split(aggregates: tuple[tuple[str, str], ...]) -> _Split:
     """Each output over the columns that hold aggregates, and each of those."""
     outer, inner = {}, {}
     for name, text in aggregates:
-        outer[name], found = sql.parse(text).split_aggregates()
+        outer[name], found = expr.parse(text).split_aggregates()
         inner.update(found)
     return outer, inner
 
@@ -98,7 +98,7 @@ class Aggregate(TableOperator):
             with at("aggregates", name):
                 if name in self.by:
                     raise ConfigError("Is the name of a key. Choose another.")
-                outer, inner = sql.parse(text).split_aggregates()
+                outer, inner = expr.parse(text).split_aggregates()
                 for how, argument in inner.values():
                     reads.update(dict.fromkeys(argument.columns(columns.column_names)))
                     require_suitable(

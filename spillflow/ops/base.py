@@ -12,14 +12,14 @@ from pydantic import ConfigDict, PrivateAttr, model_validator
 
 from spillflow.backend import Backend, BackendName, Column, Frame
 from spillflow.config.base import Model
+from spillflow.core.errors import ConfigError, suggest
+from spillflow.core.user_code import describe, user_code
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import Holding
 from spillflow.engine.state import State
-from spillflow.errors import ConfigError, suggest
 from spillflow.ops.graph import Node
 from spillflow.ops.options import plain
 from spillflow.ops.schema import ColumnSchema, Schema
-from spillflow.user_code import describe, user_code
 
 Group = tuple[str, ...]
 """The columns that one piece of an operator's work reads."""

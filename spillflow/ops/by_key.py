@@ -8,13 +8,13 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.rows import POSITION, positions
-from spillflow.backend.types import type_name
 from spillflow.config.source_types import parse_type
+from spillflow.core.errors import ConfigError, InputError
+from spillflow.core.types import type_name
 from spillflow.engine import ROW
 from spillflow.engine.shards import Shards, each_piece, merge_sharded, pieces_of
 from spillflow.engine.shuffle import draw
 from spillflow.engine.state import State, Tables
-from spillflow.errors import ConfigError, InputError
 from spillflow.memory.kept import keep
 from spillflow.ops import summaries, vocabulary
 from spillflow.ops.base import FittedOperator, Group, Selection, grouped, register, split_extra

@@ -8,12 +8,12 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.notes import task_counts
-from spillflow.backend.types import integer_range, type_name
 from spillflow.config.base import Location
+from spillflow.core.errors import ConfigError, InputError, suggest
+from spillflow.core.types import integer_range, type_name
 from spillflow.engine.shards import Shards, merge_sharded
 from spillflow.engine.state import State, Tables
 from spillflow.engine.statistics import COUNT, count_values
-from spillflow.errors import ConfigError, InputError, suggest
 from spillflow.ops import vocabulary
 from spillflow.ops.base import FittedOperator, Group, Selection, grouped, register
 from spillflow.ops.options import IntegerName

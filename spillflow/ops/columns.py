@@ -6,12 +6,13 @@ from typing import Annotated, ClassVar, Self
 import pyarrow as pa
 from pydantic import Field, JsonValue, model_validator
 
-from spillflow import sql
+from spillflow import expr
 from spillflow.backend import Column, Frame, get_backend
-from spillflow.backend.types import leaf_type, with_leaf_type
 from spillflow.config.source_types import parse_type
+from spillflow.core.errors import ConfigError, InputError, at
+from spillflow.core.types import leaf_type, with_leaf_type
 from spillflow.engine.state import State
-from spillflow.errors import ConfigError, InputError, at
+from spillflow.expr.casts import first_lost, try_convert
 from spillflow.ops.base import (
     BaseOperator,
     Group,
@@ -24,7 +25,6 @@ from spillflow.ops.base import (
 )
 from spillflow.ops.options import Function, Names, Sql, TypeName
 from spillflow.ops.schema import ColumnSchema, Schema
-from spillflow.sql.casts import first_lost, try_convert
 
 
 @register
@@ -244,9 +244,9 @@ class Derive(Operator):
         return [Derive(expressions={name: text}) for name, text in self.expressions.items()]
 
     @property
-    def _only(self) -> tuple[str, sql.Expression]:
+    def _only(self) -> tuple[str, expr.Expression]:
         ((name, text),) = self.expressions.items()
-        return name, sql.parse(text)
+        return name, expr.parse(text)
 
     def groups(self, selection: Selection) -> list[Group]:
         name, expression = self._only

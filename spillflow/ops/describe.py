@@ -8,7 +8,7 @@ import pyarrow as pa
 from pydantic import PrivateAttr
 
 from spillflow.backend import Backend, Column, Frame
-from spillflow.backend.types import is_number, type_name
+from spillflow.core.types import is_number, type_name
 from spillflow.engine.shards import Shards, each_piece, merge_sharded, pieces_of
 from spillflow.engine.state import State, Tables
 from spillflow.engine.statistics import Moments, count_values

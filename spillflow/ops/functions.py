@@ -8,12 +8,12 @@ import pyarrow as pa
 from pydantic import Field, JsonValue, PrivateAttr
 
 from spillflow.backend import Backend, Column, Frame
-from spillflow.backend.types import type_name
 from spillflow.config.source_types import parse_type
+from spillflow.core.errors import ConfigError, InputError, at
+from spillflow.core.formats import schema_from_json, schema_to_json
+from spillflow.core.types import type_name
 from spillflow.engine.state import State
-from spillflow.errors import ConfigError, InputError, at
-from spillflow.formats import schema_from_json, schema_to_json
-from spillflow.io.types import widen
+from spillflow.expr.casts import convert
 from spillflow.ops.base import (
     FittedOperator,
     Group,
@@ -27,7 +27,7 @@ from spillflow.ops.modules import current_function, module_file
 from spillflow.ops.native import call, column_from, lend
 from spillflow.ops.options import Function, Names, TypeName
 from spillflow.ops.schema import PROVISIONAL, ColumnSchema
-from spillflow.sql.casts import convert
+from spillflow.sources.types import widen
 
 
 def _as_type(name: str, column: Column, kind: pa.DataType) -> Column:

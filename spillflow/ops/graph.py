@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from spillflow.ops.schema import Tags
 
 if TYPE_CHECKING:

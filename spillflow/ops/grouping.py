@@ -18,10 +18,10 @@ from spillflow.backend.rows import (
 from spillflow.engine import Table
 from spillflow.engine.derived import collect, hold
 from spillflow.engine.ordering import Order, by_range, sort_order
+from spillflow.expr.casts import convert
 from spillflow.ops import summaries
 from spillflow.ops.base import Job
 from spillflow.ops.schema import ColumnSchema
-from spillflow.sql.casts import convert
 
 _FLOAT = pa.float64()
 _GROUP = "group"

@@ -7,8 +7,8 @@ import pyarrow as pa
 from pydantic import Field, field_validator
 
 from spillflow.backend import Column, Frame
+from spillflow.core.errors import ConfigError
 from spillflow.engine.state import State
-from spillflow.errors import ConfigError
 from spillflow.ops import vocabulary
 from spillflow.ops.base import Group, Operator, Selection, only, register
 from spillflow.ops.schema import ColumnSchema

@@ -6,17 +6,17 @@ from typing import Annotated, Literal
 import pyarrow as pa
 from pydantic import Field
 
-from spillflow import sql
-from spillflow.backend.types import type_name
+from spillflow import expr
 from spillflow.config.base import Size, expand_columns
+from spillflow.core.errors import ConfigError, at
+from spillflow.core.types import type_name
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import Holding
-from spillflow.errors import ConfigError, at
+from spillflow.expr.types import common_type
 from spillflow.ops.base import Job, Selection, Shape, TableOperator, register
 from spillflow.ops.matching import Matching, candidates
 from spillflow.ops.options import Names, Source, Sql
 from spillflow.ops.schema import Schema
-from spillflow.sql.types import common_type
 
 _Keys = Annotated[Names, Field(min_length=1)]
 
@@ -97,7 +97,7 @@ class Join(TableOperator):
         self._types(columns, right)
         if self.where:
             with at("where"):
-                sql.parse(self.where).condition_columns(right.to_arrow())
+                expr.parse(self.where).condition_columns(right.to_arrow())
         return Shape(self.on, [right[old].named(new) for new, old in self._adds(right).items()])
 
     def read_ahead(

@@ -9,17 +9,17 @@ from pydantic import BeforeValidator, Field
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.rows import shifted
+from spillflow.core.errors import at
 from spillflow.engine import Table
 from spillflow.engine.derived import Mapped
 from spillflow.engine.reduce import Partials
-from spillflow.errors import at
+from spillflow.expr.calendar import DAY, ticks_per_day, to_ticks
+from spillflow.expr.casts import convert
+from spillflow.expr.types import is_instant
 from spillflow.ops.base import Job, Selection, Shape, TableOperator, flat, register
 from spillflow.ops.options import Names, one_or_more
 from spillflow.ops.schema import ColumnSchema, Schema
 from spillflow.ops.vocabulary import as_key
-from spillflow.sql.calendar import DAY, ticks_per_day, to_ticks
-from spillflow.sql.casts import convert
-from spillflow.sql.types import is_instant
 
 
 @register

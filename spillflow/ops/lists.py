@@ -9,11 +9,11 @@ from pydantic import Field, model_validator
 
 from spillflow.backend import Column, Frame
 from spillflow.backend.rows import spread, starts_of
-from spillflow.backend.types import type_name
+from spillflow.core.errors import ConfigError, InputError
+from spillflow.core.types import type_name
 from spillflow.engine import Table
 from spillflow.engine.derived import Mapped
 from spillflow.engine.state import State
-from spillflow.errors import ConfigError, InputError
 from spillflow.ops.base import Job, Operator, Selection, Shape, TableOperator, flat, only, register
 from spillflow.ops.numeric import require_fit
 from spillflow.ops.schema import ColumnSchema, Schema

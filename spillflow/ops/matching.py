@@ -6,20 +6,20 @@ from functools import partial
 
 import pyarrow as pa
 
-from spillflow import sql
+from spillflow import expr
 from spillflow.backend import Backend, Column, Frame, Lookup
 from spillflow.backend.rows import POSITION, exact_keys, run_starts, spread, starts_of
+from spillflow.core.errors import InputError
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import Holding, Mapped, collect, with_rows
 from spillflow.engine.ordering import ORIGIN, restore, scatter
 from spillflow.engine.state import Tables
-from spillflow.errors import InputError
+from spillflow.expr import decimals
+from spillflow.expr.casts import convert, try_convert
+from spillflow.expr.types import is_exact
 from spillflow.ops.base import Job
 from spillflow.ops.rows import distinct_rows
 from spillflow.ops.vocabulary import as_key
-from spillflow.sql import decimals
-from spillflow.sql.casts import convert, try_convert
-from spillflow.sql.types import is_exact
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def candidates(
 ) -> Holding:
     """Begins to read those columns of the right table's rows that can match."""
     names = list(dict.fromkeys(columns))
-    condition = sql.parse(where) if where else None
+    condition = expr.parse(where) if where else None
     tested = condition.columns(right.schema.names) if condition else ()
     choose = partial(_choose, names, not_null, condition.mask if condition else None)
     chosen = right.map(executor, "read", choose, list(dict.fromkeys([*names, *tested])))

@@ -9,7 +9,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import Any
 
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from spillflow.ops.options import import_function
 
 _lock = threading.Lock()

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.rows import positions
-from spillflow.backend.types import type_name
-from spillflow.errors import InputError, SpillflowError
-from spillflow.io.types import canonical
-from spillflow.user_code import describe
+from spillflow.core.errors import InputError, SpillflowError
+from spillflow.core.types import type_name
+from spillflow.core.user_code import describe
+from spillflow.sources.types import canonical
 
 
 def lend(frame: Frame) -> Any:

@@ -10,9 +10,10 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from spillflow.backend import BackendName
 from spillflow.backend.graph import require_louvain
-from spillflow.backend.types import scalar, type_name
+from spillflow.core.errors import ConfigError, InputError, at
+from spillflow.core.types import scalar, type_name
 from spillflow.engine import Executor, Table, Task
-from spillflow.errors import ConfigError, InputError, at
+from spillflow.expr.types import common_type
 from spillflow.graph import results
 from spillflow.graph.bfs import bfs
 from spillflow.graph.build import Graph, build
@@ -20,11 +21,10 @@ from spillflow.graph.components import connected_components
 from spillflow.graph.louvain import louvain, require_library
 from spillflow.graph.pagerank import Ranking, pagerank
 from spillflow.graph.vertices import VERTEX, EdgeList, Ends
-from spillflow.io.adjacency import Adjacency
 from spillflow.ops.base import Job, Selection, Shape, TableOperator, register
 from spillflow.ops.options import Names, Source, one_or_more
 from spillflow.ops.schema import ColumnSchema, Schema
-from spillflow.sql.types import common_type
+from spillflow.sources.adjacency import Adjacency
 
 
 def _widened(kind: pa.DataType, column: ColumnSchema) -> pa.DataType:

@@ -9,10 +9,10 @@ import pyarrow as pa
 from pydantic import model_validator
 
 from spillflow.backend import Backend, Column, Frame
-from spillflow.backend.types import integer_range, scalar, type_name
+from spillflow.core.errors import ConfigError, InputError
+from spillflow.core.types import integer_range, scalar, type_name
 from spillflow.engine.state import State
 from spillflow.engine.statistics import Moments
-from spillflow.errors import ConfigError, InputError
 from spillflow.ops.base import FittedOperator, Operator, only, register
 from spillflow.ops.options import FloatName
 from spillflow.ops.schema import ColumnSchema

@@ -17,11 +17,11 @@ from pydantic import (
     ValidationInfo,
 )
 
-from spillflow import sql
-from spillflow.backend.types import type_name
+from spillflow import expr
 from spillflow.config.source_types import parse_type
-from spillflow.errors import ConfigError
-from spillflow.user_code import describe
+from spillflow.core.errors import ConfigError
+from spillflow.core.types import type_name
+from spillflow.core.user_code import describe
 
 
 def plain(value: Any) -> Any:
@@ -56,7 +56,7 @@ def _known_type(name: str) -> str:
 
 
 def _valid_sql(text: str) -> str:
-    sql.parse(text)
+    expr.parse(text)
     return text
 
 

@@ -12,18 +12,18 @@ import pyarrow as pa
 from pydantic import field_serializer
 
 from spillflow.backend import Backend, Column, Frame
-from spillflow.backend.types import integer_range, leaf_type, with_leaf_type
+from spillflow.core.errors import ConfigError, InputError
+from spillflow.core.types import integer_range, leaf_type, with_leaf_type
 from spillflow.engine.shards import Shards, each_piece, merge_sharded, sorted_pieces
 from spillflow.engine.state import State
 from spillflow.engine.statistics import COUNT, count_values
-from spillflow.errors import ConfigError, InputError
+from spillflow.expr.casts import convert, first_lost, try_convert
 from spillflow.memory.kept import use
 from spillflow.ops import vocabulary
 from spillflow.ops.base import FittedOperator, Operator, only, register
 from spillflow.ops.numeric import fill, filled_columns
 from spillflow.ops.options import FloatName, Function, dump_function
 from spillflow.ops.schema import ColumnSchema
-from spillflow.sql.casts import convert, first_lost, try_convert
 
 Range = tuple[Any, Any]
 """The lowest and highest value, or two `None`s."""

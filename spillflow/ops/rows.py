@@ -10,22 +10,22 @@ from typing import Annotated, Any, Literal, Self
 import pyarrow as pa
 from pydantic import Field, PositiveInt, ValidationInfo, model_validator
 
-from spillflow import sql
+from spillflow import expr
 from spillflow.backend import Backend, Column, Frame, get_backend
 from spillflow.backend.rows import POSITION, exact_keys, positions
-from spillflow.backend.types import scalar, type_name
+from spillflow.core.errors import ConfigError, InputError, at
+from spillflow.core.types import scalar, type_name
 from spillflow.engine import ROW, Table
 from spillflow.engine.derived import Mapped, hold, with_rows
 from spillflow.engine.exchange import exchange
 from spillflow.engine.ordering import Order, by_range, restore, scatter, sort_order
 from spillflow.engine.shuffle import draw
-from spillflow.errors import ConfigError, InputError, at
+from spillflow.expr.casts import convert
+from spillflow.expr.types import is_instant
 from spillflow.ops.base import Job, Selection, Shape, TableOperator, flat, register
 from spillflow.ops.native import rows_kept_by
 from spillflow.ops.options import Function, Names, Sql
 from spillflow.ops.schema import ColumnSchema, Schema
-from spillflow.sql.casts import convert
-from spillflow.sql.types import is_instant
 
 TRAIN, VALID = "train", "valid"
 
@@ -75,12 +75,12 @@ class Filter(TableOperator):
         if self.where is None:
             return Shape(flat(selection))
         with at("where"):
-            return Shape(sql.parse(self.where).condition_columns(columns.to_arrow()))
+            return Shape(expr.parse(self.where).condition_columns(columns.to_arrow()))
 
     def run(self, table: Table, job: Job) -> Table:
         if self.f is not None:
             return _filtered(table, job, partial(rows_kept_by, self.f))
-        return _filtered(table, job, sql.parse(self.where).mask)
+        return _filtered(table, job, expr.parse(self.where).mask)
 
 
 @register

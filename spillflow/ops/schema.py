@@ -8,9 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from spillflow.backend.types import is_number, leaf_type, type_name, with_leaf_type
-from spillflow.errors import ConfigError, suggest
-from spillflow.formats import schema_from_json, schema_to_json
+from spillflow.core.errors import ConfigError, suggest
+from spillflow.core.formats import schema_from_json, schema_to_json
+from spillflow.core.types import is_number, leaf_type, type_name, with_leaf_type
 
 
 class Tags(enum.StrEnum):

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.rows import POSITION, positions, spread
+from spillflow.core.errors import ConfigError, InputError, at
 from spillflow.engine import Table
 from spillflow.engine.derived import Mapped, gather
 from spillflow.engine.state import State, Tables
-from spillflow.errors import ConfigError, InputError, at
 from spillflow.ops.base import Job, Selection, Shape, TableOperator, flat, grouped, register
 from spillflow.ops.options import Source
 from spillflow.ops.schema import ColumnSchema, Schema

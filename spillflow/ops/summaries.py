@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from spillflow.backend import Column, Frame
 from spillflow.backend.base import Aggregation
-from spillflow.errors import InputError
-from spillflow.sql.casts import convert
-from spillflow.sql.decimals import fits
-from spillflow.sql.types import MOST_DIGITS
+from spillflow.core.errors import InputError
+from spillflow.expr.casts import convert
+from spillflow.expr.decimals import fits
+from spillflow.expr.types import MOST_DIGITS
 
 MERGEABLE = ("count", "sum", "mean", "var", "std", "min", "max")
 SIZE = "size of all"

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spillflow.backend import Backend, Column, Frame
-from spillflow.backend.types import integer_range, type_name
+from spillflow.core.errors import InputError
+from spillflow.core.types import integer_range, type_name
 from spillflow.engine.ordering import sort_order
 from spillflow.engine.shards import Shards, sorted_pieces
 from spillflow.engine.state import Tables
 from spillflow.engine.statistics import COUNT
-from spillflow.errors import InputError
 from spillflow.memory.kept import briefly, keep, use
 
 VOCABULARY = "vocabulary"

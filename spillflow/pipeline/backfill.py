@@ -9,7 +9,7 @@ from spillflow.cluster.spec import foresee_cluster
 from spillflow.config.dates import has_date, parse_step, shift
 from spillflow.config.load import Pipeline
 from spillflow.config.parameters import parse_date
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from spillflow.report.summary import Summary
 
 

@@ -11,13 +11,13 @@ from pathlib import Path
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.base import is_url
 from spillflow.config.load import Pipeline
-from spillflow.errors import ConfigError
-from spillflow.formats import digest
-from spillflow.io.files import root_of, shown
+from spillflow.core.errors import ConfigError
+from spillflow.core.formats import digest
 from spillflow.pipeline.increment import Increment
-from spillflow.publish.destination import Destination
-from spillflow.publish.filesystem import PATH_KEY
-from spillflow.publish.manifest import Manifest
+from spillflow.sinks.destination import Destination
+from spillflow.sinks.filesystem import PATH_KEY
+from spillflow.sinks.manifest import Manifest
+from spillflow.sources.files import root_of, shown
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from spillflow.errors import InputError
-from spillflow.formats import read_versioned
-from spillflow.publish.filesystem import files_under
+from spillflow.core.errors import InputError
+from spillflow.core.formats import read_versioned
+from spillflow.sinks.filesystem import files_under
 
 FORMAT_VERSION = 1
 

@@ -9,11 +9,11 @@ import xxhash
 
 from spillflow.config.base import is_url
 from spillflow.config.source import SourceConfig
-from spillflow.errors import MissingInputError
-from spillflow.io import SourceFile, list_files
-from spillflow.io.files import in_parallel, local_file, reading, root_of, shown
-from spillflow.publish.destination import Destination
-from spillflow.publish.manifest import InputRecord, version_of
+from spillflow.core.errors import MissingInputError
+from spillflow.sinks.destination import Destination
+from spillflow.sinks.manifest import InputRecord, version_of
+from spillflow.sources import SourceFile, list_files
+from spillflow.sources.files import in_parallel, local_file, reading, root_of, shown
 
 _HEAD_BYTES = 2**10
 _END_BYTES = 2**16

@@ -6,9 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from spillflow.config.pipeline import PipelineConfig
-from spillflow.errors import InputError
-from spillflow.io import SourceFile
-from spillflow.io.files import in_parallel, shown
+from spillflow.core.errors import InputError
 from spillflow.pipeline.identity import (
     Inputs,
     Matcher,
@@ -21,8 +19,10 @@ from spillflow.pipeline.identity import (
     without_links,
 )
 from spillflow.pipeline.lineage import Lineage, Origins
-from spillflow.publish.destination import Destination
-from spillflow.publish.manifest import FileRecord, InputRecord, Manifest
+from spillflow.sinks.destination import Destination
+from spillflow.sinks.manifest import FileRecord, InputRecord, Manifest
+from spillflow.sources import SourceFile
+from spillflow.sources.files import in_parallel, shown
 
 _ELSEWHERE = "To build from other inputs, choose a new `export.path`."
 

@@ -14,24 +14,24 @@ from dask.utils import format_bytes
 
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.secrets import redact
+from spillflow.core.errors import InputError
+from spillflow.core.version import __version__
 from spillflow.engine import Executor
-from spillflow.errors import InputError
-from spillflow.io import SourceFile
-from spillflow.io.files import in_parallel, shown
 from spillflow.memory.ledger import Usage
 from spillflow.memory.pressure import OutOfMemoryError
 from spillflow.pipeline.base import BasePlan
 from spillflow.pipeline.checkpoints import Checkpoints
 from spillflow.pipeline.identity import describe_input, source_roots
 from spillflow.pipeline.shared import require_shared
-from spillflow.publish.filesystem import files_under
-from spillflow.publish.manifest import InputRecord, Manifest, new_version
-from spillflow.publish.write import Written
 from spillflow.quality.gate import SIDE, GateReport
 from spillflow.report.page import Node
 from spillflow.report.progress import Reporter
 from spillflow.report.record import Record
-from spillflow.version import __version__
+from spillflow.sinks.filesystem import files_under
+from spillflow.sinks.manifest import InputRecord, Manifest, new_version
+from spillflow.sinks.write import Written
+from spillflow.sources import SourceFile
+from spillflow.sources.files import in_parallel, shown
 
 _T = TypeVar("_T")
 _R = TypeVar("_R", bound="BaseRun")

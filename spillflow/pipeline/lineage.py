@@ -11,11 +11,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from spillflow.config.base import is_url
-from spillflow.errors import ConfigError, InputError
-from spillflow.formats import digest
-from spillflow.io import SourceFile
-from spillflow.io.delta import read_log
-from spillflow.io.files import shown
+from spillflow.core.errors import ConfigError, InputError
+from spillflow.core.formats import digest
 from spillflow.pipeline.identity import (
     Inputs,
     Published,
@@ -23,9 +20,12 @@ from spillflow.pipeline.identity import (
     hive_folders,
     in_other_partitions,
 )
-from spillflow.publish.choose import existing_output
-from spillflow.publish.filesystem import files_at
-from spillflow.publish.manifest import SIDE_FOLDER, FileRecord, InputRecord, Manifest, version_of
+from spillflow.sinks.choose import existing_output
+from spillflow.sinks.filesystem import files_at
+from spillflow.sinks.manifest import SIDE_FOLDER, FileRecord, InputRecord, Manifest, version_of
+from spillflow.sources import SourceFile
+from spillflow.sources.delta import read_log
+from spillflow.sources.files import shown
 
 Origins = Mapping[str, Sequence[str]]
 

@@ -8,16 +8,16 @@ from typing import Any
 from spillflow.cluster.spec import foresee_cluster
 from spillflow.config.load import Pipeline
 from spillflow.config.matrix import MatrixConfig
-from spillflow.errors import MissingInputError, at
-from spillflow.formats import digest
-from spillflow.io import SourceFile
+from spillflow.core.errors import MissingInputError, at
+from spillflow.core.formats import digest
+from spillflow.core.version import __version__
 from spillflow.matrix.program import Program, compile_program
 from spillflow.matrix.sources import ArraySource, list_inputs, scan_array
 from spillflow.matrix.sources.zarr_array import require_zarr
 from spillflow.pipeline.base import BasePlan, Idle, refuse_overlap
 from spillflow.pipeline.increment import plan_overwrite
-from spillflow.publish.choose import destination_for
-from spillflow.version import __version__
+from spillflow.sinks.choose import destination_for
+from spillflow.sources import SourceFile
 
 _IN_THE_RECIPE: dict[str, Any] = {
     "source": {"arrays"},

@@ -8,21 +8,21 @@ import pyarrow as pa
 
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.matrix import ArrayCheck
+from spillflow.core.errors import at
+from spillflow.core.formats import schema_to_json
 from spillflow.engine import Executor
-from spillflow.errors import at
-from spillflow.formats import schema_to_json
-from spillflow.io.files import shown
 from spillflow.matrix.blocks import Blocks, held
 from spillflow.matrix.checks import run_checks
 from spillflow.matrix.schedule import assign_all
 from spillflow.matrix.write import write_arrays
 from spillflow.pipeline.lifecycle import BaseRun, require_unchanged, splitting
 from spillflow.pipeline.matrix_plan import MatrixPlan, inputs_of
-from spillflow.publish.manifest import Manifest, RowCounts
-from spillflow.publish.write import Written
 from spillflow.report.nodes import matrix_nodes
 from spillflow.report.page import Node
 from spillflow.report.progress import Reporter
+from spillflow.sinks.manifest import Manifest, RowCounts
+from spillflow.sinks.write import Written
+from spillflow.sources.files import shown
 
 
 class MatrixRun(BaseRun):

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from spillflow.backend import Frame
+from spillflow.core.errors import InputError
 from spillflow.engine import ROW, Executor, Table
-from spillflow.errors import InputError
 
 
 def require_separate_partitions(

@@ -14,20 +14,20 @@ from spillflow.config.export import ExportConfig
 from spillflow.config.load import Pipeline
 from spillflow.config.matrix import MatrixConfig
 from spillflow.config.pipeline import PipelineConfig
-from spillflow.errors import ConfigError, MissingInputError, at
-from spillflow.formats import digest, schema_from_json
-from spillflow.io import Scan, list_files, scan
-from spillflow.io.files import shown
+from spillflow.core.errors import ConfigError, MissingInputError, at
+from spillflow.core.formats import digest, schema_from_json
+from spillflow.core.version import __version__
 from spillflow.pipeline.base import BasePlan, Idle, refuse_overlap
 from spillflow.pipeline.increment import plan_increment
 from spillflow.pipeline.matrix_plan import MatrixPlan, plan_matrices
-from spillflow.publish.choose import destination_for, existing_output
-from spillflow.publish.destination import Destination
-from spillflow.publish.manifest import STATE_FOLDER, Manifest, further_suffix
 from spillflow.quality.drift import Drift, compile_drift
 from spillflow.quality.sources import named_texts, require_modules_from_file
 from spillflow.quality.suite import Rule, compile_rules
-from spillflow.version import __version__
+from spillflow.sinks.choose import destination_for, existing_output
+from spillflow.sinks.destination import Destination
+from spillflow.sinks.manifest import STATE_FOLDER, Manifest, further_suffix
+from spillflow.sources import Scan, list_files, scan
+from spillflow.sources.files import shown
 from spillflow.workflow import Program, compile_steps
 from spillflow.workflow.saved import with_saved
 

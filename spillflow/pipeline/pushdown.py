@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 from sqlglot import exp
 
-from spillflow import sql
+from spillflow import expr
 from spillflow.backend.column import Comparison
 from spillflow.config.pipeline import PipelineConfig
-from spillflow.io import Predicate
+from spillflow.expr.scope import Node, resolve
 from spillflow.ops.rows import Filter
 from spillflow.quality.measure import columns_of
-from spillflow.sql.scope import Node, resolve
+from spillflow.sources import Predicate
 
 if TYPE_CHECKING:
     from spillflow.pipeline.plan import Work
@@ -57,7 +57,7 @@ def predicates_to_push(config: PipelineConfig, work: Work, schema: pa.Schema) ->
 def implied_by(condition: str, schema: pa.Schema) -> list[Predicate]:
     """Comparisons of a column with a literal that hold wherever the SQL condition is true."""
     predicates = []
-    for column, op, literal in _comparisons(sql.parse(condition).tree):
+    for column, op, literal in _comparisons(expr.parse(condition).tree):
         name = resolve(column, schema.names)
         if (value := _value(literal, schema.field(name).type)) is not None:
             predicates.append(Predicate(name, op, value))

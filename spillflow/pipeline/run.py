@@ -12,32 +12,32 @@ import pyarrow as pa
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.base import is_url
 from spillflow.config.source import SourceConfig
+from spillflow.core.formats import schema_to_json
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import Holding
 from spillflow.engine.shuffle import shuffled
-from spillflow.formats import schema_to_json
-from spillflow.io import Opened, SourceFile, list_files
-from spillflow.io.base import project
-from spillflow.io.files import local_file, shown
 from spillflow.pipeline.lifecycle import BaseRun, require_unchanged, splitting
 from spillflow.pipeline.lineage import origin_key
 from spillflow.pipeline.overlap import require_separate_partitions
 from spillflow.pipeline.plan import Plan
 from spillflow.pipeline.pushdown import columns_to_read, predicates_to_push
 from spillflow.pipeline.shrinkage import shrinkage_warnings
-from spillflow.publish.filesystem import files_under, link_or_copy
-from spillflow.publish.manifest import (
-    MALFORMED_FOLDER,
-    STATE_FOLDER,
-    Manifest,
-    RowCounts,
-)
-from spillflow.publish.write import Written, write_table
 from spillflow.quality.gate import NUMBERS, QUARANTINE_FOLDER, Gate, GateReport
 from spillflow.quality.quarantine import Origins, without
 from spillflow.report.nodes import table_nodes
 from spillflow.report.page import Node
 from spillflow.report.progress import Reporter
+from spillflow.sinks.filesystem import files_under, link_or_copy
+from spillflow.sinks.manifest import (
+    MALFORMED_FOLDER,
+    STATE_FOLDER,
+    Manifest,
+    RowCounts,
+)
+from spillflow.sinks.write import Written, write_table
+from spillflow.sources import Opened, SourceFile, list_files
+from spillflow.sources.base import project
+from spillflow.sources.files import local_file, shown
 from spillflow.workflow import fit, load_fitted, save_fitted
 from spillflow.workflow.ahead import read_ahead
 

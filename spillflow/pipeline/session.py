@@ -7,16 +7,16 @@ from functools import partial
 
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.load import Pipeline
+from spillflow.core.errors import SpillflowError, causes
 from spillflow.engine import Executor
-from spillflow.errors import SpillflowError, causes
 from spillflow.pipeline.lifecycle import BaseRun
 from spillflow.pipeline.matrix_run import MatrixRun
 from spillflow.pipeline.plan import AnyPlan, Idle, Plan, make_plan
 from spillflow.pipeline.run import Run
 from spillflow.pipeline.transient import retrying
-from spillflow.publish.destination import CommitError
 from spillflow.report.progress import Reporter
 from spillflow.report.summary import Summary
+from spillflow.sinks.destination import CommitError
 
 
 def plan_patiently(

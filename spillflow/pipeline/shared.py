@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor
-from spillflow.errors import ConfigError
 
 
 def require_shared(folder: Path, executor: Executor) -> None:

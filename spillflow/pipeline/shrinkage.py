@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from spillflow.publish.manifest import FileRecord, Manifest
+from spillflow.sinks.manifest import FileRecord, Manifest
 
 _MOST_NAMED = 5
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from distributed import KilledWorker
 
 from spillflow.config.operations import RunConfig
-from spillflow.errors import ConfigError, QualityError, causes
+from spillflow.core.errors import ConfigError, QualityError, causes
 
 _T = TypeVar("_T")
 _ERRNOS = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.EHOSTUNREACH}

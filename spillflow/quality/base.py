@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 import pyarrow as pa
 
 from spillflow.backend import Frame
-from spillflow.backend.types import type_name
+from spillflow.core.errors import ConfigError
+from spillflow.core.types import type_name
 from spillflow.engine.reduce import Reduction
-from spillflow.errors import ConfigError
 from spillflow.quality.conditions import Condition, type_of
 from spillflow.quality.query import parse_condition
 from spillflow.quality.values import is_single

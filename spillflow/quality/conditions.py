@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from spillflow.backend import Column
 from spillflow.backend.column import Arithmetic, Comparison
-from spillflow.backend.types import type_name
-from spillflow.errors import ConfigError, suggest
+from spillflow.core.errors import ConfigError, suggest
+from spillflow.core.types import type_name
 from spillflow.quality.values import (
     Threshold,
     compare,

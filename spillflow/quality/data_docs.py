@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from spillflow import telemetry
 from spillflow.config.secrets import redact
+from spillflow.core import telemetry
 from spillflow.quality.base import Verdict
 from spillflow.quality.findings import finding
 from spillflow.quality.gate import GateReport, Outcome

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spillflow.backend import Frame
-from spillflow.backend.types import type_name
 from spillflow.config.base import expand_columns
 from spillflow.config.validate import DriftConfig, ExpectationConfig, ValidateConfig
+from spillflow.core.errors import ConfigError, at
+from spillflow.core.formats import SIDE_SUFFIX
+from spillflow.core.types import type_name
 from spillflow.engine.statistics import COUNT, count_values
-from spillflow.errors import ConfigError, at
-from spillflow.formats import SIDE_SUFFIX
 from spillflow.quality.base import EXAMPLES, Check, CountsQuestion, Scope, Steps, Verdict, ask
 from spillflow.quality.checks.distinct import from_keys
 from spillflow.quality.counts import KEY, lowest, without_null

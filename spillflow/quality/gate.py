@@ -10,9 +10,8 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel
 
 from spillflow.config.validate import ValidateConfig
+from spillflow.core.errors import QualityError
 from spillflow.engine import Executor, Table
-from spillflow.errors import QualityError
-from spillflow.publish.filesystem import files_under, link_or_copy
 from spillflow.quality.base import Verdict
 from spillflow.quality.drift import CATEGORIES_FOLDER, Drift
 from spillflow.quality.findings import short
@@ -21,6 +20,7 @@ from spillflow.quality.profile import Profile, profile
 from spillflow.quality.quarantine import Broken, Origins, quarantine
 from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE, save_results
 from spillflow.quality.suite import Rule
+from spillflow.sinks.filesystem import files_under, link_or_copy
 
 QUARANTINE_FOLDER = "quarantine"
 SIDE = "side"

@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from spillflow import telemetry
-from spillflow.errors import ConfigError, causes
-from spillflow.user_code import describe
+from spillflow.core import telemetry
+from spillflow.core.errors import ConfigError, causes
+from spillflow.core.user_code import describe
 
 _loading = threading.Lock()
 

@@ -13,9 +13,9 @@ from pydantic import BaseModel
 
 from spillflow.backend import Backend
 from spillflow.backend.summary import Summary
-from spillflow.backend.types import is_number, type_name
+from spillflow.core.formats import read_versioned
+from spillflow.core.types import is_number, type_name
 from spillflow.engine import Table
-from spillflow.formats import read_versioned
 from spillflow.quality.base import RowsQuestion, Scope, Steps, ask
 from spillflow.quality.findings import short
 from spillflow.quality.statistics import merge_summaries, std_of

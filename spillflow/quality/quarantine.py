@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from spillflow.backend import Column, Frame
+from spillflow.core.formats import SIDE_SUFFIX
 from spillflow.engine import ROW, Part, Table
 from spillflow.engine.state import State
-from spillflow.formats import SIDE_SUFFIX
 from spillflow.quality.measure import Examiner, views
 from spillflow.quality.rows import RowCheck, any_of, spread_over
 from spillflow.quality.view import View

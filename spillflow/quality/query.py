@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from spillflow.backend.column import Arithmetic, Comparison
 from spillflow.backend.patterns import require_valid
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from spillflow.quality.conditions import (
     Compared,
     Condition,

@@ -11,7 +11,7 @@ from ruamel.yaml.error import YAMLError
 from spillflow.config.base import is_url
 from spillflow.config.layers import Layers
 from spillflow.config.validate import ExpectationConfig, SuiteConfig, ValidateConfig
-from spillflow.errors import ConfigError, Key, at, suggest
+from spillflow.core.errors import ConfigError, Key, at, suggest
 from spillflow.quality.host import Module
 
 _PROJECT_FILE = "great_expectations.yml"

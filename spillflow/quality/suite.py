@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from spillflow.config.base import expand_columns, is_glob
 from spillflow.config.validate import ExpectationConfig, SuiteConfig, ValidateConfig
-from spillflow.errors import ConfigError, at, suggest
+from spillflow.core.errors import ConfigError, at, suggest
 from spillflow.quality import sources
 from spillflow.quality.base import CHECKS, Check, Verdict
 from spillflow.quality.checks.custom import custom_check

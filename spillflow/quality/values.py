@@ -18,8 +18,8 @@ import pyarrow as pa
 from spillflow.backend import Column
 from spillflow.backend.column import Comparison
 from spillflow.backend.summary import Summary
-from spillflow.backend.types import integer_range, is_number, type_name
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
+from spillflow.core.types import integer_range, is_number, type_name
 
 OPERATORS = {
     "==": operator.eq,

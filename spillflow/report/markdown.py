@@ -7,7 +7,7 @@ links of addresses even when they are escaped, so an empty comment parts those.
 import re
 
 from spillflow.config.secrets import redact
-from spillflow.io.preview import printable
+from spillflow.sources.preview import printable
 
 # An underscore inside a word starts no emphasis.
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")

@@ -13,9 +13,9 @@ import pynvml
 
 from spillflow.backend import BackendName
 from spillflow.cluster.devices import visible_gpus, workers_on_own_gpu
+from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor
 from spillflow.engine.watchdog import SECONDS_TO_ANSWER
-from spillflow.errors import ConfigError
 from spillflow.memory.kept import installed
 
 GPU_RESERVED = "GPU memory, pool included"

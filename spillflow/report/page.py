@@ -11,13 +11,13 @@ import jinja2
 from dask.utils import format_bytes
 
 from spillflow.config.secrets import redact
+from spillflow.core.version import __version__
 from spillflow.memory.ledger import Usage
 from spillflow.quality.gate import GateReport
 from spillflow.quality.profile import Profile, figure
 from spillflow.report import charts
 from spillflow.report.memory import Samples
 from spillflow.report.traffic import Traffic
-from spillflow.version import __version__
 
 
 class Span(NamedTuple):

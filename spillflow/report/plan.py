@@ -2,7 +2,7 @@
 
 from dask.utils import format_bytes
 
-from spillflow.backend.types import type_name
+from spillflow.core.types import type_name
 from spillflow.matrix.checks import labels
 from spillflow.pipeline.matrix_plan import MatrixPlan
 from spillflow.pipeline.plan import AnyPlan, Plan

@@ -11,10 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from spillflow.config.secrets import redact
+from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.engine import Executor
-from spillflow.errors import ConfigError, SpillflowError
-from spillflow.publish.filesystem import files_under, link_or_copy
-from spillflow.publish.manifest import MALFORMED_FOLDER, Manifest
 from spillflow.quality.data_docs import DATA_DOCS_FOLDER, build_data_docs
 from spillflow.quality.gate import QUARANTINE_FOLDER
 from spillflow.quality.profile import PROFILE_FILE, Profile
@@ -22,6 +20,8 @@ from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE
 from spillflow.report.memory import MemoryWatch
 from spillflow.report.page import RunFacts, Span, render_report
 from spillflow.report.traffic import Traffic, TrafficMeter
+from spillflow.sinks.filesystem import files_under, link_or_copy
+from spillflow.sinks.manifest import MALFORMED_FOLDER, Manifest
 
 if TYPE_CHECKING:
     from spillflow.pipeline.lifecycle import BaseRun

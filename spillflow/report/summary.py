@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from spillflow.publish.manifest import SIDE_FOLDER, Manifest, RowCounts
 from spillflow.quality.gate import Status, describe_counts
 from spillflow.report.traffic import Traffic
+from spillflow.sinks.manifest import SIDE_FOLDER, Manifest, RowCounts
 
 if TYPE_CHECKING:
     from spillflow.pipeline.lifecycle import BaseRun

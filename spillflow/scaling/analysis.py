@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from spillflow.backend import BackendName
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from spillflow.scaling.amdahl import fit_amdahl
 from spillflow.scaling.study import (
     Point,

@@ -14,7 +14,7 @@ from spillflow.cluster.spec import foresee_cluster
 from spillflow.config.base import is_url
 from spillflow.config.load import Pipeline
 from spillflow.config.yaml_file import parse_value
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from spillflow.scaling.analysis import check_counts
 from spillflow.scaling.measure import Load, scratch_plan
 from spillflow.scaling.results import default_folder

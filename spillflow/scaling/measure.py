@@ -10,7 +10,7 @@ from typing import Any
 from distributed import Client
 
 from spillflow.config.load import Pipeline
-from spillflow.errors import ConfigError, InputError
+from spillflow.core.errors import ConfigError, InputError
 from spillflow.pipeline.base import BasePlan, Idle
 from spillflow.pipeline.plan import make_plan
 from spillflow.report.progress import Reporter

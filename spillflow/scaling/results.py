@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from spillflow.errors import SpillflowError
+from spillflow.core.errors import SpillflowError
 from spillflow.scaling.plot import render_plot
 from spillflow.scaling.study import Study
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
-from spillflow.errors import InputError
-from spillflow.formats import read_versioned
+from spillflow.core.errors import InputError
+from spillflow.core.formats import read_versioned
 from spillflow.scaling.amdahl import Fit
 
 FORMAT_VERSION = 1

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from spillflow.backend.types import type_name
 from spillflow.config.base import is_url
 from spillflow.config.yaml_file import parse_value
-from spillflow.io.files import root_of, shown
-from spillflow.io.preview import printable
+from spillflow.core.types import type_name
+from spillflow.sources.files import root_of, shown
+from spillflow.sources.preview import printable
 from spillflow.starter.profile import ColumnProfile, Profile
 
 _WIDTH = 98

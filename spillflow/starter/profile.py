@@ -10,9 +10,9 @@ from typing import Any, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spillflow.backend.types import is_number
 from spillflow.config.source import SourceConfig
-from spillflow.io import Scan, scan
+from spillflow.core.types import is_number
+from spillflow.sources import Scan, scan
 
 Role = Literal["key", "category", "measure", "other"]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import pyarrow as pa
 
 from spillflow.config.base import expand_columns
-from spillflow.errors import ConfigError, at, suggest
+from spillflow.core.errors import ConfigError, at, suggest
 from spillflow.ops.base import (
     EXTRA,
     BaseOperator,

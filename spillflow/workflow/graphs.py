@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from spillflow.config.base import expand_columns
-from spillflow.errors import ConfigError, at
+from spillflow.core.errors import ConfigError, at
 from spillflow.ops.base import (
     BaseOperator,
     Group,

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spillflow.config.base import expand_columns
 from spillflow.config.transform import Step, dump_step
-from spillflow.errors import at
+from spillflow.core.errors import at
 from spillflow.ops.base import (
     BaseOperator,
     Group,

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from spillflow import Dataset, Shuffle, Tags, Workflow, ops
-from spillflow.errors import ConfigError, InputError
+from spillflow.core.errors import ConfigError, InputError
 from tests.support import assert_tables_equal
 
 DATA = pa.table({"n": range(100), "c": ["a", "b/c", None, "d"] * 25})

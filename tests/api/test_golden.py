@@ -11,7 +11,7 @@ import pytest
 import scipy.sparse
 
 from spillflow import Dataset, Tags, Workflow, ops
-from spillflow.backend.types import leaf_type
+from spillflow.core.types import leaf_type
 from tests.support import assert_tables_equal
 
 GOLDEN = Path(__file__).parents[3] / "shared" / "nvtabular" / "golden"

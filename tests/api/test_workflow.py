@@ -11,7 +11,7 @@ import pytest
 from distributed import Client, get_task_stream
 
 from spillflow import ColumnSelector, Dataset, Subgraph, Tags, Workflow, get_embedding_sizes, ops
-from spillflow.errors import ConfigError, InputError, SpillflowError
+from spillflow.core.errors import ConfigError, InputError, SpillflowError
 from spillflow.workflow import compile_steps
 from tests.support import assert_tables_equal, parse_steps
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from spillflow.backend import get_backend
-from spillflow.backend.types import integer_range
+from spillflow.core.types import integer_range
 
 INTEGERS = [pa.type_for_alias(f"{u}int{bits}") for u in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = [pa.float32(), pa.float64()]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 import xxhash
 
-from spillflow.errors import InputError
+from spillflow.core.errors import InputError
 
 NAN = math.nan
 

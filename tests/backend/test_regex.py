@@ -8,7 +8,7 @@ import pytest
 from spillflow.backend import patterns, re2
 from spillflow.backend.notes import notes_for, take_notes
 from spillflow.backend.regex import for_cudf, for_re2
-from spillflow.errors import ConfigError, InputError
+from spillflow.core.errors import ConfigError, InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:Possible nested set")
 

@@ -14,7 +14,7 @@ from spillflow.cluster.claim import claim_gpus
 from spillflow.cluster.links import advice, report
 from spillflow.cluster.links.speeds import measure_apart, measure_links
 from spillflow.cluster.links.topology import read_topology
-from spillflow.errors import SpillflowError
+from spillflow.core.errors import SpillflowError
 from tests.cluster import stand_in_links
 from tests.cluster.stand_in_links import Wires
 from tests.project import environment

@@ -10,8 +10,8 @@ from spillflow.cluster import start
 from spillflow.cluster.devices import wanted_gpus
 from spillflow.cluster.spec import size_cluster
 from spillflow.config.cluster import ClusterConfig
+from spillflow.core.errors import SpillflowError
 from spillflow.engine import watchdog
-from spillflow.errors import SpillflowError
 from tests.cluster.support import running
 from tests.project import Project
 

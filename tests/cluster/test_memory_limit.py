@@ -11,8 +11,8 @@ from distributed import Client, LocalCluster
 
 import spillflow
 from spillflow import ops
+from spillflow.core.errors import SpillflowError
 from spillflow.engine import Executor, reduce, waiting, watchdog
-from spillflow.errors import SpillflowError
 from spillflow.memory.pressure import OutOfMemoryError
 from spillflow.pipeline.transient import is_transient
 from tests.cluster.support import running

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from spillflow.core.errors import InputError
 from spillflow.engine import Executor
-from spillflow.errors import InputError
 from spillflow.ops import join
 from spillflow.pipeline.session import exclusive
 from spillflow.report.progress import Reporter

@@ -13,8 +13,8 @@ from distributed import futures_of
 
 from spillflow.backend import Frame
 from spillflow.cluster.rehearsal import rehearse
+from spillflow.core.errors import ConfigError, InputError
 from spillflow.engine import Executor, Table
-from spillflow.errors import ConfigError, InputError
 from spillflow.memory.kept import use
 from tests.cluster.support import busy_project, running
 from tests.project import CATEGORIFY, Project, cluster_for

@@ -10,8 +10,8 @@ from spillflow.cluster import attach
 from spillflow.cluster.provide import provide_cluster
 from spillflow.cluster.spec import foresee_cluster, size_cluster
 from spillflow.config.cluster import ClusterConfig
+from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.engine import Executor
-from spillflow.errors import ConfigError, SpillflowError
 from tests.cluster.support import StandInCluster, busy_project, running
 from tests.support import assert_tables_equal
 

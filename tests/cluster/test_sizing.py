@@ -13,7 +13,7 @@ from spillflow.cluster.devices import wanted_gpus
 from spillflow.cluster.spec import ClusterSpec, foresee_cluster, size_cluster
 from spillflow.cluster.start import start_cluster
 from spillflow.config.cluster import ClusterConfig
-from spillflow.errors import ConfigError, SpillflowError
+from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.memory.budget import gpu_budget
 from tests.cluster.support import StandInCluster
 

@@ -6,7 +6,7 @@ from spillflow.config.layers import bundled
 from spillflow.config.load import load_pipeline
 from spillflow.config.parameters import parse_assignments
 from spillflow.config.secrets import redact, without_secrets
-from spillflow.errors import ConfigError, SpillflowError
+from spillflow.core.errors import ConfigError, SpillflowError
 
 MINIMAL = "source:\n  path: data\nexport:\n  path: out\n"
 

@@ -7,7 +7,7 @@ import pytest
 
 from spillflow.config.load import load_pipeline
 from spillflow.config.overridable import RunParameters, check_deployment_run
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 
 CLIP = {"op": "clip", "columns": "x", "min_value": 0}
 PLAIN = {"source": {"path": "in"}, "transform": [CLIP], "export": {"path": "out"}}

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from spillflow.config.load import load_pipeline
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 
 
 @pytest.fixture

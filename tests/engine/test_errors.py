@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 from distributed import Client
 
+from spillflow.core.errors import InputError
 from spillflow.engine import Executor
-from spillflow.errors import InputError
 
 
 def test_an_error_keeps_its_class_and_whatever_cause_can_be_sent():

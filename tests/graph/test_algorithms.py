@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from spillflow.backend.graph import NO_MINIMUM, graph_kernels
-from spillflow.errors import InputError, SpillflowError
+from spillflow.core.errors import InputError, SpillflowError
 from tests.graph.support import Oracle, random_edges
 from tests.support import assert_tables_equal, run_steps
 

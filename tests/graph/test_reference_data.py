@@ -7,7 +7,7 @@ import pyarrow.csv
 import pytest
 
 from spillflow.config.source import SourceConfig
-from spillflow.io import scan
+from spillflow.sources import scan
 from tests.graph.support import Oracle
 
 UNREACHABLE = 2**63 - 1

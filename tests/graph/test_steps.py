@@ -10,11 +10,11 @@ from pydantic import ValidationError
 
 from spillflow import Dataset, Workflow, ops
 from spillflow.config.layers import bundled
-from spillflow.errors import ConfigError, InputError
+from spillflow.core.errors import ConfigError, InputError
 from spillflow.workflow import compile_steps
 from tests.graph.support import Oracle
-from tests.io.support import write
 from tests.project import cluster_for
+from tests.sources.support import write
 from tests.support import parse_steps, run_steps
 
 LINKS = pa.table({"src": [7, 1, 2, 9], "dst": [8, 2, 3, None], "note": list("wxyz")})

@@ -13,7 +13,7 @@ import pytest
 from spillflow.backend.arrays import Arrays, arrays_of
 from spillflow.backend.formula_source import statements
 from spillflow.config.matrix import MatrixConfig
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from spillflow.matrix.blocks import Blocks, block_task, spans
 from spillflow.matrix.evaluate import evaluate
 from spillflow.matrix.expression import Spec, parse

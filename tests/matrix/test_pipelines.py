@@ -9,15 +9,15 @@ from distributed import Client
 
 from spillflow.config.layers import bundled
 from spillflow.config.load import load_pipeline
+from spillflow.core.errors import ConfigError, InputError, QualityError
 from spillflow.engine import Executor
-from spillflow.errors import ConfigError, InputError, QualityError
 from spillflow.matrix import schedule
 from spillflow.matrix.sources.npy import Npy
 from spillflow.pipeline import matrix_run
 from spillflow.pipeline.backfill import backfill_dates
-from spillflow.publish.choose import existing_output
-from spillflow.publish.rollback import roll_back
 from spillflow.report.plan import describe_plan
+from spillflow.sinks.choose import existing_output
+from spillflow.sinks.rollback import roll_back
 from tests.matrix.conftest import Matrices
 from tests.project import Project, call, cluster_for
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 import scipy.stats
 
-from spillflow.errors import ConfigError, InputError, MissingInputError
+from spillflow.core.errors import ConfigError, InputError, MissingInputError
 
 GRID = np.arange(300).reshape(100, 3)
 STORED = {

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 import xxhash
 
-from spillflow.errors import ConfigError, InputError
+from spillflow.core.errors import ConfigError, InputError
 from tests.support import assert_tables_equal, run_steps
 
 TRAIN = {"x": ["b", "c", "c", "c", "a", "d", "d", None]}

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from spillflow.errors import InputError
+from spillflow.core.errors import InputError
 from tests.support import run_steps
 
 WIDE, MOST = pa.decimal128(38, 2), Decimal("9" * 36 + ".99")

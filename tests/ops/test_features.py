@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 import xxhash
 
-from spillflow.errors import ConfigError, InputError
+from spillflow.core.errors import ConfigError, InputError
 from tests.support import assert_tables_equal, fit_steps, partitioned, run_steps
 
 

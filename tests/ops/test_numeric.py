@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from spillflow.errors import ConfigError, InputError
+from spillflow.core.errors import ConfigError, InputError
 from tests.support import assert_tables_equal, run_steps
 
 NAN = math.nan

@@ -8,7 +8,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from spillflow.errors import ConfigError, InputError
+from spillflow.core.errors import ConfigError, InputError
 from tests.support import assert_tables_equal, fit_steps, partitioned, run_steps
 
 

@@ -8,7 +8,7 @@ import deltalake
 import pyarrow as pa
 import pytest
 
-from spillflow.errors import InputError
+from spillflow.core.errors import InputError
 from tests.project import CATEGORIFY, Project
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 
-from spillflow.errors import ConfigError, InputError, MissingInputError
+from spillflow.core.errors import ConfigError, InputError, MissingInputError
 from tests.project import CATEGORIFY, Project
 
 

@@ -6,7 +6,7 @@ import pytest
 from distributed import KilledWorker
 
 from spillflow.config.load import load_pipeline
-from spillflow.errors import ConfigError, InputError, QualityError
+from spillflow.core.errors import ConfigError, InputError, QualityError
 from spillflow.pipeline import plan, run
 from spillflow.pipeline.session import exclusive, plan_patiently, run_here
 from spillflow.pipeline.transient import is_transient

@@ -6,7 +6,7 @@ import math
 import pyarrow as pa
 import pytest
 
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from tests.quality.support import assert_agrees, expect, reference, rules_for, verdicts
 
 DATA = pa.table(

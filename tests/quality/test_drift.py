@@ -5,7 +5,7 @@ import datetime as dt
 import pyarrow as pa
 import pytest
 
-from spillflow.errors import ConfigError, QualityError
+from spillflow.core.errors import ConfigError, QualityError
 
 BEFORE = {"x": [8.0, 10.0, 12.0, None], "c": ["a", "b", "b", None]}
 

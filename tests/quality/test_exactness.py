@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from spillflow.errors import InputError, SpillflowError
+from spillflow.core.errors import InputError, SpillflowError
 from spillflow.quality import statistics
 from spillflow.quality.checks import divergence
 from tests.quality.support import expect, verdicts

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from spillflow.errors import QualityError
+from spillflow.core.errors import QualityError
 from spillflow.quality.results import load_results
 from tests.quality.support import expect
 

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 from spillflow.backend import patterns
-from spillflow.errors import ConfigError, InputError
+from spillflow.core.errors import ConfigError, InputError
 from tests.quality.support import expect, rules_for, verdicts
 
 TEXTS = ["aaaa", "a" * 90 + "!"]

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from spillflow.config.load import load_pipeline
-from spillflow.errors import ConfigError, QualityError, SpillflowError
+from spillflow.core.errors import ConfigError, QualityError, SpillflowError
 from spillflow.pipeline.plan import make_plan
 from spillflow.quality.reference import render
 from spillflow.report.plan import describe_plan

@@ -15,12 +15,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from spillflow import Dataset, Workflow
-from spillflow.errors import QualityError
-from spillflow.publish.choose import existing_output
-from spillflow.publish.rollback import roll_back
+from spillflow.core.errors import QualityError
 from spillflow.quality.results import load_results
+from spillflow.sinks.choose import existing_output
+from spillflow.sinks.rollback import roll_back
 from tests.project import Project
-from tests.publish.support import read_delta
+from tests.sinks.support import read_delta
 
 SECOND_DAY = dt.datetime(2025, 3, 2)
 

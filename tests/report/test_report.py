@@ -14,8 +14,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from spillflow.core.errors import InputError, QualityError
 from spillflow.engine import Executor
-from spillflow.errors import InputError, QualityError
 from spillflow.quality.data_docs import build_data_docs
 from spillflow.quality.gate import GateReport, Outcome
 from spillflow.quality.profile import Profile

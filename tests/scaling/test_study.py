@@ -10,14 +10,14 @@ from spillflow.cluster import devices
 from spillflow.cluster.spec import foresee_cluster
 from spillflow.config.load import load_pipeline
 from spillflow.config.parameters import on_top
+from spillflow.core.errors import InputError
 from spillflow.engine import Executor
-from spillflow.errors import InputError
 from spillflow.pipeline.session import run_here
-from spillflow.publish.filesystem import files_under
 from spillflow.report.progress import Reporter
 from spillflow.scaling import design
 from spillflow.scaling.design import design_study
 from spillflow.scaling.measure import measure
+from spillflow.sinks.filesystem import files_under
 from tests.project import CATEGORIFY, call
 
 

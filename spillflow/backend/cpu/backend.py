@@ -19,7 +19,7 @@ from spillflow.backend.cpu.summary import summarize
 from spillflow.backend.cpu.text import CpuText
 from spillflow.backend.frame import Frame
 from spillflow.backend.summary import Summary
-from spillflow.backend.types import scalar
+from spillflow.core.types import scalar
 
 
 def _numbered(columns: Sequence[Column], prefix: str) -> dict[str, pa.Array]:

@@ -13,7 +13,7 @@ from spillflow.backend.base import Backend
 from spillflow.backend.column import Arithmetic, Column, Comparison, Function
 from spillflow.backend.cpu.hashing import hash_bytes, hash_words
 from spillflow.backend.patterns import search_on_host
-from spillflow.backend.types import scalar
+from spillflow.core.types import scalar
 
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "//": "divide"}
 _COMPARISONS = {

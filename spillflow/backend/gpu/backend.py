@@ -27,7 +27,7 @@ from spillflow.backend.gpu.text import GpuText
 from spillflow.backend.notes import note
 from spillflow.backend.storage import storage_type
 from spillflow.backend.summary import Summary
-from spillflow.backend.types import integer_range, scalar
+from spillflow.core.types import integer_range, scalar
 
 _POSITION = pa.int32()
 _PAST_ANY_ROW = integer_range(_POSITION)[1]

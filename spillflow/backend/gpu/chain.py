@@ -13,7 +13,7 @@ import pyarrow as pa
 import pylibcudf as plc
 
 from spillflow.backend.gpu.kernels import NUMBERS, blank, by_value, launch, mask_at, values_at
-from spillflow.backend.types import scalar
+from spillflow.core.types import scalar
 
 MOST_STEPS = 16
 _KINDS = {kind: number for number, kind in enumerate(NUMBERS)}

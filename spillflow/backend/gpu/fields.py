@@ -24,7 +24,7 @@ from spillflow.backend.gpu.kernels import (
     values_at,
 )
 from spillflow.backend.parsing import Fields
-from spillflow.backend.types import integer_range
+from spillflow.core.types import integer_range
 
 _MOST_COLUMNS = 64
 _CUT, _TARGET = struct.Struct("<QQQQiiii"), struct.Struct("<QQQ")

@@ -11,7 +11,7 @@ import pylibcudf as plc
 from rmm.pylibrmm.stream import PER_THREAD_DEFAULT_STREAM
 
 from spillflow.backend.storage import storage_type
-from spillflow.backend.types import scalar
+from spillflow.core.types import scalar
 
 # Each thread's own stream under CUDF_PER_THREAD_STREAM=1, and otherwise the default one.
 STREAM = plc.utils.CUDF_DEFAULT_STREAM

@@ -19,7 +19,7 @@ from spillflow.backend import Resident, get_backend
 from spillflow.backend.gpu import images
 from spillflow.backend.gpu.interop import STREAM, synchronize
 from spillflow.backend.gpu.kernels import THREADS_PER_BLOCK, kernel
-from spillflow.errors import ConfigError, SpillflowError
+from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.memory.arena import Slab
 from spillflow.memory.driver import Driver, Image
 from spillflow.memory.kept import Kept, installed

@@ -14,7 +14,7 @@ from spillflow.backend.frame import Frame
 from spillflow.backend.gpu.column import GpuColumn, device_of
 from spillflow.backend.gpu.summary import summarize
 from spillflow.backend.storage import storage_type
-from spillflow.backend.types import integer_range
+from spillflow.core.types import integer_range
 
 _BITS = {pa.float32(): pa.int32(), pa.float64(): pa.int64()}
 

@@ -10,7 +10,7 @@ from spillflow.cluster.claim import claim_gpus
 from spillflow.cluster.links import advice
 from spillflow.cluster.links.speeds import HOST_KINDS, MakeProbe, Speeds, cuda_probe, measure_apart
 from spillflow.cluster.links.topology import Pair, Slot, Topology, read_topology
-from spillflow.errors import SpillflowError
+from spillflow.core.errors import SpillflowError
 
 _BUSY = "A Spillflow run or warm cluster holds a GPU. Measure the links once it has ended."
 

@@ -12,7 +12,7 @@ from typing import Protocol
 
 from spillflow.cluster.devices import Gpu
 from spillflow.cluster.links.topology import Pair
-from spillflow.errors import SpillflowError
+from spillflow.core.errors import SpillflowError
 
 Place = int | str
 """A GPU's position, or the host's `pinned` or `pageable` memory."""

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from spillflow.backend.arrays import Array, Arrays
+from spillflow.core.errors import InputError
 from spillflow.engine import Executor
-from spillflow.errors import InputError
 from spillflow.matrix.blocks import Blocks, spans
 from spillflow.matrix.expression import Spec
 

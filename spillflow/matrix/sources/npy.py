@@ -9,10 +9,10 @@ import pyarrow as pa
 from numpy.lib import format as npy_format
 
 from spillflow.backend.arrays import Array, Arrays, bytes_of
-from spillflow.errors import InputError
-from spillflow.io import SourceFile
-from spillflow.io.files import Storage, reading, shown
+from spillflow.core.errors import InputError
 from spillflow.matrix.sources.base import RowSource, as_floats, spec_of
+from spillflow.sources import SourceFile
+from spillflow.sources.files import Storage, reading, shown
 
 MAGIC = npy_format.MAGIC_PREFIX
 

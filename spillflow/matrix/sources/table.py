@@ -10,16 +10,16 @@ import pyarrow as pa
 
 from spillflow.backend import Column, Frame
 from spillflow.backend.arrays import Array, Arrays, arrays_of
-from spillflow.backend.types import is_number, type_name
 from spillflow.config.base import expand_columns
 from spillflow.config.matrix import ArrayConfig
 from spillflow.config.source import SourceConfig
+from spillflow.core.errors import ConfigError, InputError, at
+from spillflow.core.types import is_number, type_name
 from spillflow.engine import Executor, Table
-from spillflow.errors import ConfigError, InputError, at
-from spillflow.io import SourceFile, scan
 from spillflow.matrix.blocks import Blocks, block_task, spans
 from spillflow.matrix.expression import UNKNOWN, Spec
 from spillflow.matrix.sources.base import LARGEST_EXACT, ArraySource, inexact
+from spillflow.sources import SourceFile, scan
 
 
 class TableColumns(ArraySource):

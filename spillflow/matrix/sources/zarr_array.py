@@ -9,10 +9,10 @@ import numpy as np
 from spillflow.backend.arrays import Array, Arrays
 from spillflow.config.base import is_url
 from spillflow.config.source import SourceConfig
-from spillflow.errors import ConfigError, InputError, MissingInputError
-from spillflow.io import SourceFile, list_files
-from spillflow.io.files import reading, shown
+from spillflow.core.errors import ConfigError, InputError, MissingInputError
 from spillflow.matrix.sources.base import RowSource, as_floats, spec_of
+from spillflow.sources import SourceFile, list_files
+from spillflow.sources.files import reading, shown
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
 _STAMP = "zarr:"

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from spillflow.backend import Column
 from spillflow.backend.column import Comparison
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from spillflow.memory.kept import briefly
 from spillflow.quality.base import RowsQuestion, Steps, Verdict, ask, evaluates
 from spillflow.quality.counts import Repeated, key_frame, keys_of

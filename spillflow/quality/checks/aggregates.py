@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from spillflow.errors import ConfigError, at
+from spillflow.core.errors import ConfigError, at
 from spillflow.quality.base import Check, Steps, Verdict, ask, evaluates
 from spillflow.quality.statistics import (
     INTERPOLATIONS,

@@ -6,7 +6,7 @@ import itertools
 import pyarrow as pa
 
 from spillflow.backend import Column
-from spillflow.errors import ConfigError, at
+from spillflow.core.errors import ConfigError, at
 from spillflow.quality.base import evaluates
 from spillflow.quality.rows import ColumnsCheck, any_of
 from spillflow.quality.values import (

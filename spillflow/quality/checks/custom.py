@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spillflow.backend import Column
 from spillflow.backend.notes import note
-from spillflow.errors import ConfigError, SpillflowError
+from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.quality.base import CHECKS, Check
 from spillflow.quality.host import GxError, Module, calculator_for, compute, expectation_of
 from spillflow.quality.rows import ColumnsCheck, RowCheck

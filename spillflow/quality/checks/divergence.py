@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from spillflow.backend import Frame
+from spillflow.core.errors import ConfigError, InputError
 from spillflow.engine.statistics import COUNT, count_values
-from spillflow.errors import ConfigError, InputError
 from spillflow.quality.base import Check, RowsQuestion, Steps, Verdict, ask, evaluates
 from spillflow.quality.checks.distinct import from_keys
 from spillflow.quality.counts import Frequencies

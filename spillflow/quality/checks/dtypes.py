@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from spillflow.backend import Column
-from spillflow.errors import ConfigError
+from spillflow.core.errors import ConfigError
 from spillflow.quality.base import Steps, Verdict, evaluates
 from spillflow.quality.host import GxError, expectation_of, validate_frame
 from spillflow.quality.rows import RowCheck

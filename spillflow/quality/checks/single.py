@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spillflow.backend import Column
 from spillflow.backend.column import Comparison
-from spillflow.errors import ConfigError, at
+from spillflow.core.errors import ConfigError, at
 from spillflow.quality.base import evaluates
 from spillflow.quality.rows import RowCheck, any_of
 from spillflow.quality.values import Threshold, key_of, literal, members

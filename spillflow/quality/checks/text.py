@@ -11,8 +11,8 @@ import pyarrow as pa
 from spillflow.backend import Column, Frame
 from spillflow.backend.notes import note
 from spillflow.backend.patterns import require_valid
-from spillflow.backend.types import is_number, type_name
-from spillflow.errors import ConfigError, SpillflowError, at
+from spillflow.core.errors import ConfigError, SpillflowError, at
+from spillflow.core.types import is_number, type_name
 from spillflow.quality.base import evaluates
 from spillflow.quality.checks.json_schema import validator_of
 from spillflow.quality.checks.single import beyond_bounds

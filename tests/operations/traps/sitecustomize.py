@@ -50,7 +50,7 @@ def trapped(stage, method):
 
 
 def lay_traps(module):
-    from spillflow.publish import swap
+    from spillflow.sinks import swap
 
     for stage in ("ingest", "validate", "transform", "export"):
         setattr(module.Run, stage, trapped(stage, getattr(module.Run, stage)))

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, types, format versions and locks."""

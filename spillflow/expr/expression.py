@@ -1,0 +1,137 @@
+"""Parsed expressions, as operators use them."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import sqlglot
+from sqlglot import exp
+
+from spillflow.backend import Column, Frame, get_backend
+from spillflow.core.errors import ConfigError
+from spillflow.expr import decimals
+from spillflow.expr.depth import MOST_LEVELS, deep_stack, levels
+from spillflow.expr.scope import Node, Scope, columns_read, quoted, shown
+
+_AGGREGATES = {
+    exp.ArrayAgg: "list",
+    exp.Avg: "mean",
+    exp.Count: "count",
+    exp.First: "first",
+    exp.Last: "last",
+    exp.Max: "max",
+    exp.Median: "median",
+    exp.Min: "min",
+    exp.Stddev: "std",
+    exp.StddevSamp: "std",
+    exp.Sum: "sum",
+    exp.Variance: "var",
+}
+
+
+@dataclass(frozen=True)
+class Expression:
+    """One SQL expression."""
+
+    tree: Node
+
+    @functools.cached_property
+    def text(self) -> str:
+        """The expression in a standard spelling."""
+        with deep_stack():
+            return str(self.tree.sql(dialect="duckdb"))
+
+    def columns(self, available: Sequence[str]) -> list[str]:
+        """The columns that it reads. Raises `ConfigError` if one is not available."""
+        return columns_read(self.tree, available)
+
+    def type(self, schema: pa.Schema) -> pa.DataType:
+        """The result's type. Raises `ConfigError` for whatever can be refused without data."""
+        return self.evaluate(self._no_rows(schema)).type
+
+    def evaluate(self, frame: Frame) -> Column:
+        """The value in each row.
+
+        A literal such as 0.1 is exact, but only a decimal column or cast gives a decimal result.
+        """
+        with deep_stack():
+            result = Scope(frame, self.tree).value(self.tree)
+        if pa.types.is_decimal(result.type) and not self._asks_for_decimals(frame):
+            return decimals.to_floats(result)
+        return result
+
+    def mask(self, frame: Frame) -> Column:
+        """Where the expression is true, without nulls."""
+        with deep_stack():
+            return Scope(frame, self.tree).typed(self.tree, pa.bool_()).fill_null(False)
+
+    def condition_columns(self, schema: pa.Schema) -> list[str]:
+        """`columns`, of an expression that must be true or false."""
+        self.mask(self._no_rows(schema))
+        return self.columns(schema.names)
+
+    def _no_rows(self, schema: pa.Schema) -> Frame:
+        host, names = get_backend("cpu"), self.columns(schema.names)
+        return Frame(host, {name: host.full(None, 0, schema.field(name).type) for name in names}, 0)
+
+    def _asks_for_decimals(self, frame: Frame) -> bool:
+        kinds = [frame[name].type for name in self.columns(frame.names)]
+        if any(pa.types.is_decimal(kind) or kind == pa.uint64() for kind in kinds):
+            return True
+        return any(kind.is_type("decimal") for kind in self.tree.find_all(exp.DataType))
+
+    def split_aggregates(self) -> tuple["Expression", dict[str, tuple[str, "Expression"]]]:
+        """This expression over columns that hold aggregates, and each one's kind and argument."""
+        found: dict[str, tuple[str, Expression]] = {}
+
+        def replace(node: Node) -> Node:
+            if type(node) not in _AGGREGATES:
+                return node
+            how, argument = _AGGREGATES[type(node)], node.this
+            if how == "count" and isinstance(argument, exp.Distinct):
+                if len(argument.expressions) > 1:
+                    raise ConfigError(f"{shown(node)} should count one expression.")
+                how, argument = "nunique", argument.expressions[0]
+            elif how == "count" and (argument is None or isinstance(argument, exp.Star)):
+                argument = exp.true()
+            if node.args.get("expressions") or node.args.get("expression"):
+                raise ConfigError(f"{shown(node)} should have one argument.")
+            name = Expression(node).text
+            found[name] = how, Expression(argument.copy())
+            return exp.column(name, quoted=True)
+
+        return Expression(self.tree.transform(replace)), found
+
+
+@functools.lru_cache(maxsize=1024)
+def parse(text: str) -> Expression:
+    """Raises `ConfigError` unless `text` is a single expression."""
+    try:
+        with deep_stack():
+            expression = Expression(_tree_of(text))
+        if levels(expression.tree) <= MOST_LEVELS:
+            expression.text  # noqa: B018 - what cannot be spelled is refused here, and not later
+            return expression
+    except RecursionError:
+        pass
+    raise ConfigError(
+        f"{quoted(text)} is nested more than {MOST_LEVELS} levels deep. Compute its inner parts "
+        "in a `derive` step before this one, or list the branches of one CASE."
+    )
+
+
+def _tree_of(text: str) -> Node:
+    try:
+        trees = sqlglot.parse(text, read="duckdb")
+    except sqlglot.errors.SqlglotError as error:
+        if isinstance(error.__cause__, RecursionError):
+            raise error.__cause__ from None
+        details = getattr(error, "errors", None)
+        where = f" near `{details[0]['highlight']}`" if details else ""
+        raise ConfigError(f"{quoted(text)} is not valid SQL{where}.") from None
+    if len(trees) != 1 or trees[0] is None or trees[0].find(exp.Query, exp.Command, exp.Alias):
+        raise ConfigError(
+            f"{quoted(text)} should be one SQL expression, such as `price * 2 > cost`."
+        )
+    return trees[0]

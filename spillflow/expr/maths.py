@@ -1,0 +1,238 @@
+"""Arithmetic and mathematical functions."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import pyarrow as pa
+from sqlglot import exp
+
+from spillflow.backend import Column
+from spillflow.backend.column import Function
+from spillflow.backend.numbers import Unary
+from spillflow.core.errors import ConfigError, InputError
+from spillflow.core.types import is_number, type_name
+from spillflow.expr import decimals, integers, times
+from spillflow.expr.casts import convert, round_half_away
+from spillflow.expr.scope import Node, Scope, arguments, columns_read, handles, shown, wrong_type
+from spillflow.expr.types import common_type, decimal_type, digits, is_exact
+
+_is = pa.types
+_INT, _FLOAT = pa.int64(), pa.float64()
+_SIGNS: dict[type, Literal["+", "-", "*"]] = {
+    exp.Add: "+",
+    exp.DateAdd: "+",
+    exp.Sub: "-",
+    exp.Mul: "*",
+}
+_OF_COLUMNS: dict[type, Function] = {exp.Exp: "exp", exp.Ln: "log", exp.Sqrt: "sqrt"}
+_OF_BACKENDS: dict[type, Unary] = {
+    exp.Acos: "arccos",
+    exp.Asin: "arcsin",
+    exp.Atan: "arctan",
+    exp.Cbrt: "cbrt",
+    exp.Cos: "cos",
+    exp.Sin: "sin",
+    exp.Tan: "tan",
+    exp.Tanh: "tanh",
+}
+
+
+def _working_type(node: Node, kinds: Sequence[pa.DataType]) -> pa.DataType:
+    """The type in which numbers are combined. Integers widen to int64, so few overflow."""
+    kinds = [kind for kind in kinds if not _is.is_null(kind)] or [_INT]
+    if not all(map(is_number, kinds)):
+        listed = " and ".join(map(type_name, kinds))
+        raise ConfigError(f"{shown(node)} needs numbers, and has {listed}. Use CAST.")
+    kind = common_type(kinds[0], kinds[-1])
+    return common_type(kind, _INT) if _is.is_integer(kind) else kind
+
+
+@handles(*_SIGNS)
+def _arithmetic(scope: Scope, node: Node) -> Column:
+    op, nodes = _SIGNS[type(node)], [node.this, node.expression]
+    if op != "*" and any(isinstance(each, exp.Interval) for each in nodes):
+        return times.add_interval(scope, node, -1 if op == "-" else 1)
+
+    def choose(kinds: list[pa.DataType]) -> list[pa.DataType]:
+        if op != "*" and any(map(_is.is_temporal, kinds)):
+            return kinds
+        kind = _working_type(node, kinds)
+        if op == "*" and _is.is_decimal(kind):
+            return [decimal_type(*digits(k)) if is_exact(k) else kind for k in kinds]
+        return [kind, kind]
+
+    left, right = scope.operands(nodes, choose)
+    if _is.is_temporal(left.type) or _is.is_temporal(right.type):
+        return times.add(node, left, right, -1 if op == "-" else 1)
+    return _combine(node, left, op, right)
+
+
+def _combine(node: Node, left: Column, op: Literal["+", "-", "*"], right: Column) -> Column:
+    if _is.is_floating(left.type):
+        return left.arithmetic(op, right)
+    if _is.is_integer(left.type):
+        result = integers.combine(left, op, right)
+    else:
+        result = decimals.multiply(left, right) if op == "*" else decimals.add(left, op, right)
+    return integers.checked(node, result, left, right)
+
+
+@handles(exp.Div, exp.IntDiv, exp.Mod)
+def _divide(scope: Scope, node: Node) -> Column:
+    nodes, remainder = [node.this, node.expression], isinstance(node, exp.Mod)
+
+    def choose(kinds: list[pa.DataType]) -> list[pa.DataType]:
+        kind = _working_type(node, kinds)
+        if _is.is_floating(kind) or remainder:
+            return [kind, kind]
+        if isinstance(node, exp.Div) or not all(map(_is_whole, [scope] * 2, nodes, kinds)):
+            return [_FLOAT, _FLOAT]
+        unsigned = map(_is_unsigned, nodes, kinds)
+        return [pa.uint64() if pa.uint64() in kinds and all(unsigned) else kind] * 2
+
+    left, right = scope.operands(nodes, choose)
+    kind = left.type
+    if _is.is_floating(kind):
+        if not remainder:
+            return left.arithmetic("/", right)
+        return scope.backend.numbers.binary("fmod", left.cast(_FLOAT), right.cast(_FLOAT)).cast(
+            kind
+        )
+    if (right.compare("==", 0) & left.is_valid()).sum():
+        raise InputError(f"{shown(node)} divides by zero. NULLIF(divisor, 0) gives null instead.")
+    right = right.where(left.is_valid(), 1)
+    if _is.is_decimal(kind):
+        return (decimals.remainder if remainder else decimals.quotient)(left, right)
+    if kind == _INT and (right.min_max()[0] or 0) < 0:
+        # The lowest int64 has no opposite.
+        overflows = left.compare("==", -(2**63)) & right.compare("==", -1)
+        if not remainder:
+            integers.checked(node, left.where(~overflows), left, right)
+        right = right.where(~overflows.fill_null(False), 1)
+    return left.arithmetic("%" if remainder else "//", right)
+
+
+def _is_unsigned(node: Node, kind: pa.DataType) -> bool:
+    return bool(_is.is_unsigned_integer(kind) or (node.is_int and 0 <= node.to_py() < 2**64))
+
+
+def _is_whole(scope: Scope, node: Node, kind: pa.DataType) -> bool:
+    """Whether SQL has an integer here. One that may not fit in int64 is held as a decimal."""
+    if not _is.is_decimal(kind):
+        return True
+    names = columns_read(node, scope.frame.columns)
+    return not (
+        any(_is.is_decimal(scope.frame[name].type) for name in names)
+        or any(each.is_type("decimal") for each in node.find_all(exp.DataType))
+        or any(each.is_number and not each.is_int for each in node.find_all(exp.Literal))
+    )
+
+
+def _number(scope: Scope, node: Node) -> Column:
+    return scope.operands([node.this], lambda kinds: [_working_type(node, kinds)])[0]
+
+
+def _negated(scope: Scope, node: Node, values: Column) -> Column:
+    if _is.is_floating(values.type):
+        return values.function("negate")
+    return convert(_combine(node, scope.full(0, values.type), "-", values), values.type)
+
+
+@handles(exp.Neg)
+def _negate(scope: Scope, node: Node) -> Column:
+    if node.is_int and -(2**63) <= node.to_py() <= 0:
+        return scope.full(node.to_py(), pa.int32() if node.to_py() >= -(2**31) else _INT)
+    return _negated(scope, node, _number(scope, node))
+
+
+@handles(exp.Abs)
+def _absolute(scope: Scope, node: Node) -> Column:
+    values = _number(scope, node)
+    if _is.is_floating(values.type):
+        return values.function("abs")
+    return values.where(values.compare(">=", 0), _negated(scope, node, values))
+
+
+@handles(exp.Sign)
+def _sign(scope: Scope, node: Node) -> Column:
+    values = _number(scope, node)
+    above, below = values.compare(">", 0), values.compare("<", 0)
+    return above.cast(pa.int8()).arithmetic("-", below.cast(pa.int8()))
+
+
+@handles(exp.Round, exp.Ceil, exp.Floor, exp.Trunc)
+def _round(scope: Scope, node: Node) -> Column:
+    values, how = _number(scope, node), node.key
+    places = scope.constant(node.args["decimals"], _INT) if node.args.get("decimals") else 0
+    if _is.is_integer(values.type):
+        return convert(decimals.rounded(values, places, how), _INT)
+    if _is.is_decimal(values.type):
+        return integers.checked(node, decimals.rounded(values, places, how), values)
+    wide, factor = values.cast(_FLOAT), 10.0 ** min(abs(places), 308)
+    scaled = wide.arithmetic("*" if places >= 0 else "/", factor)
+    if how == "round":
+        whole = round_half_away(scaled)
+    else:
+        down = scaled.compare(">=", 0) if how == "trunc" else scope.full(how == "floor", pa.bool_())
+        whole = scaled.function("floor").where(down, scaled.function("ceil"))
+    result = whole.arithmetic("/" if places >= 0 else "*", factor)
+    return result.where(_is_finite(result), wide).cast(values.type)
+
+
+def _is_finite(values: Column) -> Column:
+    return values.function("abs").compare("<", math.inf)
+
+
+@handles(*_OF_COLUMNS, *_OF_BACKENDS)
+def _function(scope: Scope, node: Node) -> Column:
+    values = scope.typed(node.this, _FLOAT)
+    if node.args.get("expression"):
+        raise wrong_type(node.expression, scope.value(node.expression), "no second argument")
+    if type(node) in _OF_COLUMNS:
+        return values.function(_OF_COLUMNS[type(node)])
+    return scope.backend.numbers.unary(_OF_BACKENDS[type(node)], values)
+
+
+@handles(exp.Log)
+def _logarithm(scope: Scope, node: Node) -> Column:
+    nodes = [node.this, node.expression] if node.expression else [exp.Literal.number(10), node.this]
+    base, values = scope.values(nodes, _FLOAT)
+    result = values.function("log").arithmetic("/", base.function("log"))
+    # A quotient of logarithms can fall just short at an exact power, which FLOOR would show.
+    whole = scope.backend.numbers.unary("rint", result)
+    gap = result.arithmetic("-", whole).function("abs")
+    return whole.where(gap.compare("<=", whole.function("abs").arithmetic("*", 2**-51)), result)
+
+
+@handles(exp.Pow, exp.Atan2)
+def _of_two(scope: Scope, node: Node) -> Column:
+    left, right = scope.values([node.this, node.expression], _FLOAT)
+    return scope.backend.numbers.binary("power" if node.key == "pow" else "arctan2", left, right)
+
+
+@handles(exp.Radians, exp.Degrees)
+def _angle(scope: Scope, node: Node) -> Column:
+    factor = math.pi / 180 if isinstance(node, exp.Radians) else 180 / math.pi
+    return scope.typed(node.this, _FLOAT).arithmetic("*", factor)
+
+
+@handles(exp.Pi)
+def _pi(scope: Scope, _: Node) -> Column:
+    return scope.full(math.pi, _FLOAT)
+
+
+@handles(exp.IsNan)
+def _is_nan(scope: Scope, node: Node) -> Column:
+    values = scope.typed(node.this, _FLOAT)
+    return values.compare("!=", values)
+
+
+@handles(exp.IsInf)
+def _is_infinite(scope: Scope, node: Node) -> Column:
+    return scope.typed(node.this, _FLOAT).function("abs").compare("==", math.inf)
+
+
+@handles("isfinite")
+def _finite(scope: Scope, node: Node) -> Column:
+    return _is_finite(scope.typed(arguments(node, 1)[0], _FLOAT))

@@ -1,0 +1,88 @@
+"""What every format gives: a scan of its metadata, and then a table."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from spillflow.backend.column import Comparison
+from spillflow.config.source import SourceConfig
+from spillflow.core.errors import ConfigError, suggest
+from spillflow.sources.files import SourceFile
+
+if TYPE_CHECKING:
+    from spillflow.engine import Executor, Table
+
+
+@dataclass(frozen=True)
+class Predicate:
+    """`column op value`, which every wanted row meets. Rows that do not may still be read."""
+
+    column: str
+    op: Comparison
+    value: Any
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A source whose types and row counts are final.
+
+    `file_rows` counts each file's rows in the table's numbering, pruned rows included.
+    `source_schema` has all columns, read or not, and the `Precedent` for an append as metadata.
+    `malformed_rows` are in quarantine, and have no number. `guesses` replace those of the scan.
+    """
+
+    table: Table
+    file_rows: Sequence[int]
+    source_schema: pa.Schema
+    malformed_rows: int = 0
+    guesses: Sequence[str] = ()
+
+
+class Scan(ABC):
+    """What metadata and samples tell of a source.
+
+    If `provisional`, the schema is guessed from a sample and `open` may widen it. `decoded_bytes`
+    is an estimate, and `rows` is `None` where counting them means reading the data.
+    """
+
+    source: SourceConfig
+    files: Sequence[SourceFile]
+    format: str
+    schema: pa.Schema
+    provisional: bool
+    guesses: Sequence[str]
+    decoded_bytes: int
+    rows: int | None
+
+    @abstractmethod
+    def head(self, rows: int) -> pa.Table:
+        """Up to that many of the first rows, read in this process."""
+
+    @abstractmethod
+    def open(
+        self,
+        executor: Executor,
+        columns: Sequence[str] | None = None,
+        quarantine: str | None = None,
+        predicates: Sequence[Predicate] = (),
+    ) -> Opened:
+        """Cuts the source into partitions, after the workers have confirmed what was guessed.
+
+        Under `on_malformed: quarantine`, they write unreadable rows into the folder `quarantine`.
+        Rows that cannot meet `predicates` may be left out; the others keep their numbers.
+        """
+
+
+def project(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:
+    """The named columns of `schema`, in its own order."""
+    if columns is None:
+        return schema.remove_metadata()
+    wanted = set(columns)
+    for name in sorted(wanted.difference(schema.names)):
+        raise ConfigError(f"The source has no column `{name}`. {suggest(name, schema.names)}")
+    return pa.schema([field for field in schema if field.name in wanted])

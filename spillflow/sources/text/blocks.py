@@ -1,0 +1,365 @@
+"""Cutting text files into blocks of whole records, and checking every row of them.
+
+A large file is cut at nominal offsets, and each stretch is checked as if its first line began a
+record. A stretch reads on to the end of its last record, so the true blocks form a chain from
+the start of the file. Where the chain breaks, a stretch began inside quotes, and is checked again
+under that assumption. So two parallel rounds always suffice.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spillflow.backend import Backend, get_backend
+from spillflow.backend.notes import note
+from spillflow.config.base import is_url
+from spillflow.core.errors import InputError
+from spillflow.sources.files import Storage, shown
+from spillflow.sources.limits import MOST_RECORD_BYTES
+from spillflow.sources.packing import even_ranges, pack
+from spillflow.sources.text.content import BREAKS, Content, Unread
+from spillflow.sources.text.encoding import to_utf8
+from spillflow.sources.text.escapes import BACKSLASH
+from spillflow.sources.text.records import Records, on_host
+from spillflow.sources.text.syntax import Checked, Checker, Flaw, TextFile
+from spillflow.sources.text.window import RecordTooLongError, Window, open_window
+
+if TYPE_CHECKING:
+    from spillflow.engine import Executor
+
+_FIRST_LOOK = 2**14
+_LEAST_TASK_BYTES = 2**20
+_MOST_FILES_PER_TASK = 256
+_USUAL_COMPRESSION = 4
+
+
+@dataclass(frozen=True)
+class Span:
+    """Whole records of one file, from offset `start` to `stop`.
+
+    From `used` on it has only filler, with `filler_rows` rows of bare separators.
+    """
+
+    text: TextFile
+    start: int
+    used: int
+    stop: int
+    filler_rows: int = 0
+
+
+@dataclass(frozen=True)
+class Block:
+    """One span, or several whole files end to end, with the good rows of each.
+
+    `lines` are those of each span. `flaws` are those of a single one: files are only joined if
+    they have none.
+    A block that is `too_long` stands for a record past the limit.
+    """
+
+    spans: Sequence[Span]
+    rows: Sequence[int]
+    evidence: Any = None
+    lines: Sequence[int] = (0,)
+    flaws: int = 0
+    first_flaw: Flaw | None = None
+    counts: Counter[str] = field(default_factory=Counter)
+    too_long: bool = False
+
+
+@dataclass(frozen=True)
+class _Job:
+    """The records of a file that start within `offsets`, or all of them."""
+
+    text: TextFile
+    offsets: range | None = None
+    inside_quotes: bool = False
+
+
+def content(window: Window, span: Span) -> bytes:
+    """The span's text as UTF-8, ending with a line break."""
+    data = to_utf8(window.read(span.start, span.used), window.container)
+    return data if not data or data.endswith(BREAKS) else data + b"\n"
+
+
+def deferred(window: Window, span: Span) -> Content:
+    """`content`, left in its file if it needs no change."""
+    container, size = window.container, span.used - span.start
+    path = container.file.path
+    as_stored = container.seekable and container.encoding == "utf-8" and not is_url(path)
+    if as_stored and size and window.read(span.used - 1, span.used) in BREAKS:
+        return Unread(path, span.start, size)
+    return content(window, span)
+
+
+def join(texts: Sequence[bytes]) -> bytes:
+    """The content of spans end to end, such that no CR and LF of two files become one break."""
+    return b"".join(data + b"\n" if data.endswith(b"\r") else data for data in texts)
+
+
+def note_host_work(backend: Backend, text: TextFile) -> None:
+    """Says what a GPU run has to do on the host for this file."""
+    container = text.container
+    if backend.name == "gpu" and container.compression:
+        note(f"Text compressed with {container.compression} was inflated on the host.")
+    if backend.name == "gpu" and container.encoding != "utf-8":
+        note(f"Text in {container.encoding} was converted to UTF-8 on the host.")
+
+
+def _line_end(window: Window, text: TextFile, offset: int) -> int:
+    """`Window.line_end`, passing over the breaks that are escaped."""
+    end = window.line_end(offset)
+    while text.punctuation.escaped and _is_escaped(window, end - 1) and window.read(end, end + 1):
+        if end - offset > MOST_RECORD_BYTES:
+            raise RecordTooLongError
+        end = window.line_end(end)
+    return end
+
+
+def _is_escaped(window: Window, offset: int) -> bool:
+    start = offset
+    while start > window.base and window.read(start - 1, start) == BACKSLASH.encode():
+        start -= 1
+    return (offset - start) % 2 == 1
+
+
+def _record_end(window: Window, text: TextFile, offset: int) -> int:
+    """The end of the record that is inside quotes at `offset`."""
+    size, quote = _FIRST_LOOK, text.punctuation.quote.encode()
+    while size <= MOST_RECORD_BYTES:
+        stop = _line_end(window, text, offset + size)
+        data = window.read(offset, stop)
+        if quote in data:
+            records = Records(get_backend("cpu"), quote + data, text.punctuation)
+            if len(records) > 1 or not records.unclosed:
+                return min(stop, offset + int(records.ends.slice(0, 1).to_list()[0]) - 1)
+        if len(data) <= size:
+            return stop
+        size *= 4
+    raise RecordTooLongError
+
+
+def _span(window: Window, text: TextFile, start: int, stop: int) -> Span:
+    """The span of those offsets, less any rows of filler that run to the end of the file."""
+    filler, size = text.filler, _FIRST_LOOK
+    if not filler:
+        return Span(text, start, stop, stop)
+    ahead = stop
+    while rest := window.read(ahead, ahead + size):
+        if rest.strip(filler):
+            return Span(text, start, stop, stop)
+        ahead += len(rest)
+    back, used = stop, start
+    while back > start:
+        behind = max(start, back - size)
+        if kept := window.read(behind, back).rstrip(filler):
+            used = _line_end(window, text, behind + len(kept) - 1)
+            break
+        back = behind
+    lines = window.read(used, stop).splitlines()
+    return Span(text, start, used, stop, sum(bool(line.strip(b" ")) for line in lines))
+
+
+def first_span(window: Window, text: TextFile, size: int) -> Span:
+    """About `size` bytes of whole records from the start of a file's rows."""
+    try:
+        stop = max(text.start, _line_end(window, text, text.start + size))
+        data = window.read(text.start, stop)
+        quote = text.punctuation.quote.encode()
+        if quote and quote in data and Records(get_backend("cpu"), data, text.punctuation).unclosed:
+            stop = _record_end(window, text, stop)
+    except RecordTooLongError:
+        raise too_long(text, text.lines_before + 1) from None
+    return _span(window, text, text.start, stop)
+
+
+def too_long(text: TextFile, line: int) -> InputError:
+    """The error for a record past the limit."""
+    return InputError(
+        f"{shown(text.container.file.path)} has a row longer than the limit of "
+        f"{MOST_RECORD_BYTES // 2**20} MiB, at or after line {line}. A quote may be left open."
+    )
+
+
+class _Survey:
+    """One task's jobs, on a worker."""
+
+    def __init__(self, storage: Storage, checker: Checker, size: int, backend: Backend) -> None:
+        self._storage, self._checker, self._size, self._backend = storage, checker, size, backend
+        self._small: list[tuple[Span, bytes]] = []
+        self._small_bytes = 0
+
+    def run(self, jobs: Sequence[_Job]) -> Iterator[Block]:
+        for job in jobs:
+            self._storage.require_unchanged(job.text.container.file)
+            note_host_work(self._backend, job.text)
+            with open_window(self._storage, job.text.container) as window:
+                if job.offsets is None:
+                    yield from self._whole_file(window, job.text)
+                else:
+                    yield from self._stretch(window, job, job.offsets)
+        yield from self._flush()
+
+    def _stretch(self, window: Window, job: _Job, offsets: range) -> Iterator[Block]:
+        start = offsets.start
+        try:
+            if start > job.text.start:
+                start = _line_end(window, job.text, start - 1)
+            if job.inside_quotes and start < offsets.stop:
+                start = _record_end(window, job.text, start)
+        except RecordTooLongError:
+            return  # The stretch in which that record starts tells of it.
+        if start < offsets.stop:
+            yield self._block(window, job.text, start, offsets.stop)
+
+    def _whole_file(self, window: Window, text: TextFile) -> Iterator[Block]:
+        start = text.start
+        if not window.read(start + self._size, start + self._size + 1):
+            span = _span(
+                window, text, start, max(start, _line_end(window, text, start + self._size))
+            )
+            data = content(window, span)
+            alike = not self._small or self._small[0][0].text.layout == text.layout
+            if not alike or self._small_bytes + len(data) > self._size:
+                yield from self._flush()
+            self._small.append((span, data))
+            self._small_bytes += len(data)
+            return
+        yield from self._flush()
+        while window.read(start, start + 1):
+            block = self._block(window, text, start, start + self._size)
+            yield block
+            if block.too_long:
+                return
+            start = block.spans[0].stop
+            window.forget(start)
+
+    def _block(self, window: Window, text: TextFile, start: int, nominal_stop: int) -> Block:
+        try:
+            span = _span(window, text, start, _line_end(window, text, nominal_stop - 1))
+            checked = self._check(deferred(window, span), text)
+            if checked and checked.unclosed and window.read(span.stop, span.stop + 1):
+                span = _span(window, text, start, _record_end(window, text, span.stop))
+                checked = self._check(deferred(window, span), text)
+        except RecordTooLongError:
+            return Block([Span(text, start, start, start)], [0], too_long=True)
+        return block_of(span, checked)
+
+    def _check(self, data: Content, text: TextFile) -> Checked | None:
+        return self._checker.check(self._backend, data, text.layout) if data else None
+
+    def _flush(self) -> Iterator[Block]:
+        """Checks the waiting small files as one block, or if that finds a flaw, by halves."""
+        small, self._small, self._small_bytes = self._small, [], 0
+        if small:
+            yield from self._together(small)
+
+    def _together(self, small: Sequence[tuple[Span, bytes]]) -> Iterator[Block]:
+        spans, texts = zip(*small, strict=True)
+        checked = self._check(join(texts), spans[0].text)
+        if len(small) == 1:
+            yield block_of(spans[0], checked)
+            return
+        if checked and not checked.flaws:
+            edges = np.cumsum([0, *(len(data) + data.endswith(b"\r") for data in texts)])
+            if np.isin(edges[:-1][np.diff(edges) > 0], on_host(checked.record_starts)).all():
+                rows = np.diff(np.searchsorted(on_host(checked.row_starts), edges)).tolist()
+                lines = list(map(_count_lines, texts))
+                yield Block(spans, rows, checked.evidence, lines, counts=checked.counts)
+                return
+        yield from self._together(small[: len(small) // 2])
+        yield from self._together(small[len(small) // 2 :])
+
+
+def _count_lines(data: bytes) -> int:
+    returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
+    return data.count(b"\n") + returns
+
+
+def block_of(span: Span, checked: Checked | None) -> Block:
+    """The block of one span."""
+    if checked is None:
+        return Block([span], [0])
+    return Block(
+        [span],
+        [len(checked.row_starts)],
+        checked.evidence,
+        [checked.lines],
+        len(checked.flaws),
+        checked.flaws[0] if checked.flaws else None,
+        checked.counts,
+    )
+
+
+def _run(
+    storage: Storage, checker: Checker, size: int, jobs: Sequence[_Job], backend: Backend
+) -> list[Block]:
+    return list(_Survey(storage, checker, size, backend).run(jobs))
+
+
+def text_bytes(text: TextFile) -> int:
+    """About how much text the file holds."""
+    return text.container.file.size * (_USUAL_COMPRESSION if text.container.compression else 1)
+
+
+def survey(
+    executor: Executor, storage: Storage, checker: Checker, texts: Sequence[TextFile], size: int
+) -> list[Block]:
+    """Has the workers check all rows. Returns the blocks, of about `size` bytes, in order."""
+    found: dict[tuple[int, int], Block] = {}
+    task_bytes = max(size, _LEAST_TASK_BYTES)
+
+    def load(job: _Job) -> float:
+        nbytes = text_bytes(job.text) if job.offsets is None else len(job.offsets)
+        return max(nbytes, task_bytes / _MOST_FILES_PER_TASK)
+
+    def run(jobs: Sequence[_Job], label: str) -> None:
+        work = partial(_run, storage, checker, size)
+        tasks = [executor.task("check", partial(work, own)) for own in pack(jobs, load, task_bytes)]
+        for block in itertools.chain.from_iterable(executor.compute(tasks, label)):
+            found[block.spans[0].text.index, block.spans[0].start] = block
+
+    def chain(text: TextFile) -> Iterator[Block]:
+        offset = text.start
+        while block := found.get((text.index, offset)):
+            yield block
+            if block.spans[0].stop == offset:
+                return
+            offset = block.spans[0].stop
+
+    def reached(text: TextFile) -> float:
+        *_, last = chain(text)
+        return math.inf if last.too_long else last.spans[0].stop
+
+    jobs = [job for text in texts for job in _jobs(text, size)]
+    run(jobs, "Checking rows")
+    cut = {job.text.index: job.text for job in jobs if job.offsets}
+    ends = {index: reached(text) for index, text in cut.items()}
+    again = [
+        _Job(job.text, job.offsets, inside_quotes=True)
+        for job in jobs
+        if job.offsets and job.offsets.stop > ends[job.text.index]
+    ]
+    if again:
+        run(again, "Following quoted line breaks")
+    for text in cut.values():
+        if reached(text) < text.container.file.size:
+            raise too_long(text, text.lines_before + 1 + sum(b.lines[0] for b in chain(text)))
+    return [block for text in texts for block in chain(text)]
+
+
+def _jobs(text: TextFile, size: int) -> list[_Job]:
+    length = text.container.file.size - text.start
+    if not text.container.seekable or length <= size:
+        return [_Job(text)]
+    return [
+        _Job(text, range(text.start + offsets.start, text.start + offsets.stop))
+        for offsets in even_ranges(length, math.ceil(length / size))
+    ]

@@ -1,0 +1,278 @@
+"""Checking and decoding one block of JSON Lines, on a worker.
+
+cuDF's reader turns a value of the wrong type into a null or another value without a word, so it
+only gets blocks that a strict parser has passed. That is pyarrow's, given the sample's types; a
+block that it refuses goes line by line through Python's, which says what is new or wrong in it.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from spillflow.backend import Backend, Column, Frame, get_backend
+from spillflow.backend.notes import note
+from spillflow.backend.parsing import parsing_kernels
+from spillflow.core.errors import InputError
+from spillflow.sources.convert import convert
+from spillflow.sources.limits import MOST_NESTING
+from spillflow.sources.text.content import Content
+from spillflow.sources.text.csv_block import misfit
+from spillflow.sources.text.encoding import is_utf8
+from spillflow.sources.text.json_shape import Fraction, Shape
+from spillflow.sources.text.syntax import Checked, Checker, Decoder, Flaw
+from spillflow.sources.types import children
+from spillflow.sources.values.guess import Guesser
+from spillflow.sources.values.reading import Reading
+
+_LF, _OPENING_BRACE = 10, ord("{")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_ADVICE = "JSON Lines has one whole object on each line."
+_TOO_DEEP = f"is nested deeper than the limit of {MOST_NESTING} levels"
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The shape of a block's rows. It is `regular` if each line is an object and nothing else."""
+
+    shape: Shape
+    regular: bool
+
+
+@dataclass(frozen=True)
+class Declared:
+    """The readings of the columns with a declared flat type other than text."""
+
+    guesser: Guesser
+    readings: Mapping[str, Reading]
+
+    def misfits(self, name: str, text: Column) -> Column:
+        """Whether each value is not of the column's type; null where there is none."""
+        return ~self.readings[name].fits(self.guesser.tidy(text))
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        names = [name for name, _ in pairs]
+        raise ValueError(f"has the key `{max(members, key=names.count)}` twice")
+    return members
+
+
+_PARSER = json.JSONDecoder(parse_float=Fraction, parse_constant=Fraction, object_pairs_hook=_object)
+
+
+def _depth(value: Any) -> int:
+    inner = list(value.values()) if isinstance(value, dict) else value
+    return 1 + max(map(_depth, inner), default=0) if isinstance(inner, list) else 0
+
+
+def _parse(line: bytes) -> dict[str, Any]:
+    """Raises `ValueError` with what is wrong with the row."""
+    try:
+        row = _PARSER.decode(line.decode())
+        if line.count(b"{") + line.count(b"[") > MOST_NESTING and _depth(row) > MOST_NESTING + 1:
+            raise ValueError(_TOO_DEEP)
+        if _SURROGATE.search(line):
+            _as_json(row).encode()
+    except UnicodeError:
+        raise ValueError("is not valid Unicode in its encoding") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"is not JSON: {error.msg} (character {error.colno})") from None
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    if not isinstance(row, dict):
+        raise ValueError("is not a JSON object")
+    return row
+
+
+def _as_json(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_as_json(k)}:{_as_json(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_as_json, value)) + "]"
+    return str(value) if isinstance(value, Fraction) else json.dumps(value, ensure_ascii=False)
+
+
+def _coerce(value: Any, kind: pa.DataType) -> Any:
+    """A parsed value as pyarrow takes it for that type."""
+    if value is None:
+        return None
+    if pa.types.is_string(kind):
+        return value if type(value) is str else _as_json(value)
+    if pa.types.is_struct(kind):
+        return {field.name: _coerce(value.get(field.name), field.type) for field in kind}
+    if pa.types.is_list(kind):
+        return [_coerce(inner, kind.value_type) for inner in value]
+    return float(value) if pa.types.is_floating(kind) else value
+
+
+def _column(rows: Sequence[Mapping[str, Any]], name: str, kind: pa.DataType) -> pa.Array:
+    return pa.array([_coerce(row.get(name), kind) for row in rows], kind)
+
+
+class Lines:
+    """A block parsed line by line: its good `rows`, the offset of each, and its flaws."""
+
+    def __init__(self, data: bytes, declared: Declared) -> None:
+        lines = data.splitlines(keepends=True)
+        self.count = len(lines)
+        rows: dict[int, dict[str, Any]] = {}
+        problems: dict[int, tuple[str, str]] = {}
+        for number, line in enumerate(lines):
+            try:
+                if line.strip():
+                    rows[number] = _parse(line)
+            except ValueError as error:
+                problems[number] = str(error), _ADVICE
+        numbers, parsed = list(rows), list(rows.values())
+        for name, reading in declared.readings.items():
+            text = _column(parsed, name, pa.string())
+            misfits = declared.misfits(name, get_backend("cpu").column(text)).fill_null(False)
+            for i in parsing_kernels(misfits.backend).positions(misfits).to_list():
+                reason = misfit(name, text[i].as_py(), reading)
+                problems.setdefault(numbers[i], (reason, "Check `dtypes`."))
+                rows.pop(numbers[i], None)
+        self.rows = list(rows.values())
+        self.line_starts = np.cumsum([0, *map(len, lines)])[:-1]
+        self.row_starts = self.line_starts[list(rows)]
+        self.flaws = [
+            Flaw(n, *problems[n], lines[n].rstrip(b"\r\n").decode(errors="backslashreplace"))
+            for n in sorted(problems)
+        ]
+
+
+def _read_with_pyarrow(data: bytes, schema: pa.Schema, others: str) -> pa.Table:
+    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    parsing = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others)
+    return pyarrow.json.read_json(pa.BufferReader(data), reading, parsing)
+
+
+def _has_nested_lists(kind: pa.DataType) -> bool:
+    if pa.types.is_list(kind):
+        return bool(pa.types.is_nested(kind.value_type))
+    return any(map(_has_nested_lists, children(kind)))
+
+
+def _on_device(data: bytes, schema: pa.Schema) -> dict[str, Column]:
+    """The columns that cuDF decodes exactly. It gets the nulls wrong in some lists of lists."""
+    from spillflow.backend.gpu.read import read_json
+
+    fields = [field for field in schema if not _has_nested_lists(field.type)]
+    if len(fields) < len(schema):
+        note("JSON lists of lists or of objects were decoded on the host.")
+    try:
+        return read_json(data, pa.schema(fields)).columns if fields else {}
+    except (RuntimeError, ValueError, TypeError, IndexError) as error:
+        cause = str(error).partition("\n")[0]
+        note(f"cuDF failed on JSON Lines ({cause}), so the host decoded them.")
+        return {}
+
+
+def _has_lone_returns(data: bytes) -> bool:
+    return b"\r" in data and data.count(b"\r") != data.count(b"\r\n")
+
+
+@dataclass(frozen=True)
+class JsonChecker(Checker):
+    """`expected` has the types that the sample suggests, if there has been one."""
+
+    declared: Declared
+    expected: pa.Schema | None
+
+    def check(self, backend: Backend, data: Content, layout: None) -> Checked:
+        data = bytes(data)
+        if backend.name == "gpu":
+            note("JSON Lines were checked on the host, since cuDF does not check their types.")
+        cpu = get_backend("cpu")
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == _LF)
+        starts = np.concatenate([[0], ends[:-1] + 1])
+        regular = not _has_lone_returns(data) and bool(
+            (np.frombuffer(data, np.uint8)[starts] == _OPENING_BRACE).all()
+        )
+        if regular and (shape := self._confirm(data, len(starts))):
+            offsets = cpu.column(pa.array(starts))
+            return Checked(offsets, offsets, len(starts), [], Seen(shape, regular))
+        lines, shape = Lines(data, self.declared), Shape()
+        for row in lines.rows:
+            shape.add(row)
+        line_starts, row_starts = (
+            cpu.column(pa.array(o)) for o in (lines.line_starts, lines.row_starts)
+        )
+        return Checked(line_starts, row_starts, lines.count, lines.flaws, Seen(shape, regular))
+
+    def _confirm(self, data: bytes, lines: int) -> Shape | None:
+        """The block's shape, if all of it has the expected types."""
+        if not self.expected or not is_utf8(data):
+            return None
+        try:
+            table = _read_with_pyarrow(data, self.expected, "error")
+            table.validate(full=True)
+        except pa.ArrowException:
+            return None
+        shape = Shape()
+        if len(table) != lines or not shape.add_array(table.to_struct_array().combine_chunks()):
+            return None
+        for name in set(self.declared.readings).intersection(table.column_names):
+            text = get_backend("cpu").column(table[name])
+            if pa.types.is_string(text.type) and self.declared.misfits(name, text).sum():
+                return None
+        return shape
+
+
+@dataclass(frozen=True)
+class JsonDecoder(Decoder):
+    """Parses each column as its `stored` type, and then brings it to its `final` one."""
+
+    declared: Declared
+    stored: pa.Schema
+    final: Mapping[str, pa.DataType]
+
+    def decode(
+        self, backend: Backend, data: Content, layout: None, names: Sequence[str], plain: bool
+    ) -> Frame:
+        schema = pa.schema([self.stored.field(name) for name in names if name in self.final])
+        frame = self._parse(backend, bytes(data), schema, plain)
+        return frame.assign(dict(self._finish(frame)))
+
+    def _parse(self, backend: Backend, data: bytes, schema: pa.Schema, plain: bool) -> Frame:
+        if not plain:
+            if backend.name == "gpu":
+                note("JSON Lines with odd lines or mixed types were decoded on the host.")
+            return self._line_by_line(backend, data, schema)
+        frame = Frame(backend, {}, data.count(b"\n"))
+        if backend.name == "gpu":
+            frame = frame.assign(_on_device(data, schema))
+        rest = pa.schema([field for field in schema if field.name not in frame.columns])
+        if not rest.names:
+            return frame
+        try:
+            table = _read_with_pyarrow(data, rest, "ignore")
+            table.validate()
+        except pa.ArrowException:
+            # Python's parser has passed the block, and takes a little more than this one.
+            return frame.assign(self._line_by_line(backend, data, rest).columns)
+        return frame.assign(backend.frame(table).columns)
+
+    def _line_by_line(self, backend: Backend, data: bytes, schema: pa.Schema) -> Frame:
+        rows = Lines(data, self.declared).rows
+        columns = {f.name: backend.column(_column(rows, f.name, f.type)) for f in schema}
+        return Frame(backend, columns, len(rows))
+
+    def _finish(self, frame: Frame) -> Iterator[tuple[str, Column]]:
+        for name, column in frame.columns.items():
+            try:
+                if name in self.declared.readings and pa.types.is_string(column.type):
+                    reading = self.declared.readings[name]
+                    yield name, reading.parse(self.declared.guesser.tidy(column))
+                else:
+                    yield name, convert(column, self.final[name])
+            except InputError as error:
+                raise InputError(
+                    f"Column `{name}`: {error} Declare another type for it."
+                ) from error

@@ -1,0 +1,138 @@
+"""JSON Lines as the scan sees it: a column for each key that any row has."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import pyarrow as pa
+
+from spillflow.backend import get_backend
+from spillflow.config.source import SourceConfig
+from spillflow.core.errors import InputError
+from spillflow.sources import schema as schemas
+from spillflow.sources.files import SourceFile, Storage, in_parallel, shown
+from spillflow.sources.precedent import Precedent
+from spillflow.sources.text.encoding import read_head
+from spillflow.sources.text.json_block import Declared, JsonChecker, JsonDecoder, Lines, Seen
+from spillflow.sources.text.json_shape import Shape
+from spillflow.sources.text.records import Punctuation
+from spillflow.sources.text.syntax import Checker, Syntax, TextFile, Typing
+from spillflow.sources.types import widen
+from spillflow.sources.values.guess import Guesser
+
+_UNQUOTED = Punctuation(quote="")
+_HINT_ROWS = 50
+_BLANK = b" \t\r\n"
+
+
+class JsonSyntax(Syntax):
+    """One JSON object on each line. Strings stay text unless a type is declared for them."""
+
+    name = "jsonl"
+    # A block with anything new in it becomes Python objects, which take many times its size.
+    most_gpu_block_bytes = 2**24
+
+    def __init__(
+        self, source: SourceConfig, files: Sequence[SourceFile], precedent: Precedent
+    ) -> None:
+        self._source, self._previous = source, precedent.types
+        self._storage, self._guesser = Storage(source.storage_options), Guesser(source)
+        found = [pair for pair in in_parallel(self._describe, list(enumerate(files))) if pair]
+        self.files = [text for text, _ in found]
+        self.guesses = list(dict.fromkeys(remark for _, remark in found if remark))
+
+    def _describe(self, numbered: tuple[int, SourceFile]) -> tuple[TextFile, str] | None:
+        index, file = numbered
+        head = read_head(self._storage, file, self._source.encoding)
+        opening = head.text.lstrip()
+        if not opening and head.is_whole:
+            return None
+        if opening.startswith(("[", "{\n", "{\r")):
+            raise InputError(
+                f"{shown(file.path)} is one JSON document or array, and not JSON Lines, which has "
+                "one object on each line. `jq -c '.[]'` turns an array into that."
+            )
+        return TextFile(index, head.container, head.offset, 0, None, _UNQUOTED, _BLANK), head.remark
+
+    def _declared(self, names: Iterable[str]) -> Declared:
+        """A pattern finds the sample's keys. A later key that it matches is only converted."""
+        exact = () if isinstance(self._source.dtypes, str) else self._source.dtypes
+        types = schemas.declared_types(self._source, dict.fromkeys([*names, *exact]))
+        readings = {
+            name: self._guesser.declared(name, kind, None)
+            for name, kind in types.items()
+            if not (pa.types.is_nested(kind) or kind in (pa.string(), pa.binary()))
+        }
+        return Declared(self._guesser, readings)
+
+    def checker(self, samples: Sequence[tuple[TextFile, bytes]]) -> Checker:
+        undeclared = Declared(self._guesser, {})
+        rows = [row for _, data in samples for row in Lines(data, undeclared).rows]
+        self._typed_strings = self._strings_that_look_typed(rows[:_HINT_ROWS])
+        self._readings = self._declared({name for row in rows for name in row})
+        blank, cpu = JsonChecker(self._readings, None), get_backend("cpu")
+        self._sampled = [(text, blank.check(cpu, data, None).evidence) for text, data in samples]
+        shape = self._merge([])
+        expected = self._stored(shape)
+        for name, reading in self._readings.readings.items():
+            if name in expected and pa.types.is_integer(expected[name]):
+                expected[name] = (
+                    reading.type if pa.types.is_integer(reading.type) else expected[name]
+                )
+        return JsonChecker(self._readings, pa.schema(expected.items()))
+
+    def _strings_that_look_typed(self, rows: Sequence[Mapping[str, object]]) -> list[str]:
+        alike: dict[str, bool] = {}
+        for row in rows:
+            for name, value in row.items():
+                if value is not None and alike.get(name, True):
+                    alike[name] = type(value) is str and self._guesser.looks_typed(value)
+        return [name for name, typed in alike.items() if typed]
+
+    def _merge(self, evidence: Iterable[tuple[TextFile, Seen]]) -> Shape:
+        """The sample comes first, so that the order of the columns does not depend on blocks."""
+        shape = Shape()
+        for text, seen in [*self._sampled, *evidence]:
+            path = text.container.file.path
+            shape.merge(seen.shape, shown(path))
+            schemas.require_few_columns(shape.size(), path)
+        return shape
+
+    def _stored(self, shape: Shape) -> schemas.Types:
+        """The types to parse into. A declared column is parsed as text unless JSON has its type."""
+        declared, stored = schemas.declared_types(self._source, shape.fields), {}
+        for name, own in shape.fields.items():
+            kind = declared.get(name)
+            if kind is None or pa.types.is_nested(kind):
+                stored[name] = own.type(name)
+                continue
+            native = [pa.string()]
+            if pa.types.is_integer(kind):
+                native = [pa.int64(), pa.uint64()]
+            elif pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+                native = [pa.float64() if pa.types.is_floating(kind) else kind]
+            stored[name] = next(filter(own.fits, native), pa.string())
+        return stored
+
+    def typing(self, evidence: Sequence[tuple[TextFile, Seen]]) -> Typing:
+        shape = self._merge(evidence)
+        stored, declared = self._stored(shape), schemas.declared_types(self._source, shape.fields)
+        for name, before in self._previous.items():
+            if name in stored and name not in declared and before == pa.string():
+                stored[name] = before
+        types = dict(stored)
+        for name, before in self._previous.items():
+            if name in types and widen(types[name], before) == before:
+                types[name] = before
+        types |= declared
+        mixed = [
+            name for name, own in shape.fields.items() if name not in declared and own.is_mixed()
+        ]
+        remark = "kept as text where no one type holds all values exactly (`dtypes`)"
+        guesses = [f"{schemas.listed(mixed)}: {remark}"] if mixed else []
+        if quoted := [name for name in self._typed_strings if name not in declared]:
+            remark = "like numbers or dates, but in JSON strings, so text (`dtypes`)"
+            guesses.append(f"{schemas.listed(quoted)}: {remark}")
+        return Typing(types, JsonDecoder(self._readings, pa.schema(stored.items()), types), guesses)
+
+    def is_plain(self, evidence: Seen, typing: Typing) -> bool:
+        assert isinstance(typing.decoder, JsonDecoder)
+        return evidence.regular and evidence.shape.fits(pa.struct(typing.decoder.stored))

@@ -1,0 +1,189 @@
+"""A text file's bytes by offset, whether it is plain, compressed or in a wide encoding."""
+
+import codecs
+import functools
+import lzma
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from spillflow.core.errors import InputError
+from spillflow.sources.files import SourceFile, Storage, reading, shown
+from spillflow.sources.limits import MOST_RECORD_BYTES
+
+_MAGIC = {
+    "gzip": re.compile(rb"\x1f\x8b"),
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
+    "bz2": re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P)"),
+    "xz": re.compile(rb"\xfd7zXZ\x00"),
+}
+_LINE_END = re.compile(rb"\r\n?|\n")
+_FIRST_LOOK = 4096
+_CHUNK = 2**18
+_MOST_IDLE_STREAMS = 32
+
+
+class RecordTooLongError(InputError):
+    """No end of a record lies within the limit."""
+
+
+def compression_of(head: bytes) -> str | None:
+    """The codec that a file's first bytes announce."""
+    return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
+
+
+@functools.cache
+def keeps_ascii(encoding: str) -> bool:
+    """Whether a byte below 128 always is that ASCII character, so that files can be cut by byte."""
+    if encoding == "utf-8":
+        return True
+    decoder = codecs.getincrementaldecoder(encoding)
+    decoded = [decoder("replace").decode(bytes([byte])) for byte in range(256)]
+    return all(map(len, decoded)) and decoded[:128] == [chr(b) for b in range(128)]
+
+
+@dataclass(frozen=True)
+class Container:
+    """What lies between a file and its text."""
+
+    file: SourceFile
+    compression: str | None = None
+    encoding: str = "utf-8"
+
+    @property
+    def seekable(self) -> bool:
+        """Whether the text can be read from any offset without reading what comes before."""
+        return self.compression is None and keeps_ascii(self.encoding)
+
+    @property
+    def window_encoding(self) -> str:
+        """The encoding of the bytes that a window gives, and counts its offsets in."""
+        return self.encoding if keeps_ascii(self.encoding) else "utf-8"
+
+
+class Window:
+    """Reads by offset. In a stream, no read may start before the last `forget`."""
+
+    def __init__(self, storage: Storage, container: Container) -> None:
+        self.container = container
+        self.base = 0
+        with reading(container.file.path):
+            self._raw = storage.open(container.file.path)
+        self._stream: Any = self._raw
+        if container.compression == "xz":
+            self._stream = lzma.LZMAFile(self._raw)  # noqa: SIM115
+        elif container.compression:
+            self._stream = pa.CompressedInputStream(self._raw, container.compression)
+        wide = not keeps_ascii(container.encoding)
+        self._decoder = codecs.getincrementaldecoder(container.encoding)() if wide else None
+        self._held = bytearray()
+        self._ended = False
+
+    def read(self, start: int, stop: int) -> bytes:
+        """The bytes in that range, or those of them that exist."""
+        if self.container.seekable:
+            stop = min(stop, self.container.file.size)
+            with reading(self.container.file.path):
+                return bytes(self._raw.read_at(stop - start, start)) if start < stop else b""
+        while self.base + len(self._held) < stop and not self._ended:
+            self._held += self._pull()
+        with memoryview(self._held) as view:
+            return bytes(view[start - self.base : stop - self.base])
+
+    def forget(self, offset: int) -> None:
+        """Lets go of everything before `offset`."""
+        while not self.container.seekable and self.base < offset:
+            if not self._held:
+                if self._ended:
+                    return
+                self._held += self._pull()
+            count = min(len(self._held), offset - self.base)
+            del self._held[:count]
+            self.base += count
+
+    def _pull(self) -> bytes:
+        with reading(self.container.file.path, self.container.compression or ""):
+            chunk: bytes = self._stream.read(_CHUNK)
+        self._ended = not chunk
+        if self._decoder is None:
+            return chunk
+        try:
+            return self._decoder.decode(chunk, final=self._ended).encode()
+        except UnicodeError as error:
+            raise InputError(
+                f"{shown(self.container.file.path)} is truncated, or not in the encoding "
+                f"{self.container.encoding} ({error}). Set `encoding`."
+            ) from error
+
+    def line_end(self, offset: int) -> int:
+        """Where the line that holds the byte at `offset` ends, or else the text does."""
+        size = _FIRST_LOOK
+        while True:
+            data = self.read(offset, offset + size + 1)
+            found = _LINE_END.search(data)
+            if found and found.start() < size:
+                return offset + found.end()
+            if len(data) <= size:
+                return offset + len(data) if data else self._length()
+            if size > MOST_RECORD_BYTES:
+                raise RecordTooLongError
+            size *= 4
+
+    def _length(self) -> int:
+        return self.container.file.size if self.container.seekable else self.base + len(self._held)
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether a stream has nothing left to give."""
+        return self._ended and not self._held
+
+    def close(self) -> None:
+        """Closes the file."""
+        self._stream.close()
+        self._raw.close()
+
+
+_idle: list[tuple[str, Window]] = []
+_idle_lock = threading.Lock()
+
+
+@contextmanager
+def open_window(
+    storage: Storage, container: Container, offset: int = 0, owner: str | None = None
+) -> Iterator[Window]:
+    """A window that can read from `offset` on.
+
+    Reaching an offset in a stream means decoding all that precedes it. So with an `owner`, a
+    stream that is left part-way is kept for that owner's next read further on.
+    """
+    window = _take_idle(owner, container, offset) or Window(storage, container)
+    try:
+        window.forget(offset)
+        yield window
+    except BaseException:
+        window.close()
+        raise
+    if owner is None or container.seekable or window.exhausted:
+        window.close()
+        return
+    with _idle_lock:
+        _idle.append((owner, window))
+        if len(_idle) > _MOST_IDLE_STREAMS:
+            _idle.pop(0)[1].close()
+
+
+def _take_idle(owner: str | None, container: Container, offset: int) -> Window | None:
+    with _idle_lock:
+        usable = [
+            w for o, w in _idle if (o, w.container) == (owner, container) and w.base <= offset
+        ]
+        if owner is None or not usable:
+            return None
+        nearest = max(usable, key=lambda window: window.base)
+        _idle.remove((owner, nearest))
+        return nearest

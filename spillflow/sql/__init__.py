@@ -1,7 +1,0 @@
-"""SQL expressions over frames, with DuckDB's syntax and rules. sqlglot parses; nothing is run
-as Python."""
-
-from spillflow.sql import logic, maths, strings, times
-from spillflow.sql.expression import Expression, parse
-
-__all__ = ["Expression", "logic", "maths", "parse", "strings", "times"]

@@ -1,0 +1,44 @@
+"""Generated expressions over awkward values: the CPU against DuckDB, and the GPU against the CPU.
+
+`SPILLFLOW_TEST_SEEDS=50` tries the first 50 seeds, and `50:80` those from 50 up to 80.
+"""
+
+import os
+import random
+
+import pytest
+from sqlglot import exp
+
+from spillflow import expr
+from spillflow.backend.notes import notes_for, take_notes
+from spillflow.expr.scope import HANDLERS
+from tests.expr.differential import Comparison
+from tests.expr.grammar import RULES, grow, sample
+
+SEEDS = range(*map(int, os.environ.get("SPILLFLOW_TEST_SEEDS", "1").split(":")))
+ROWS = 32
+
+
+@pytest.mark.timeout(300 + 60 * len(SEEDS))
+@pytest.mark.parametrize("sort", RULES)
+def test_generated_expressions_give_the_same_values_everywhere(backend, sort):
+    comparison = Comparison(backend)
+    with notes_for("generated"):
+        for seed in SEEDS:
+            rng = random.Random(f"{sort} {seed}")
+            for rule in RULES[sort]:
+                comparison.check(grow(rng, rule, depth=2), sample(rng, ROWS))
+    take_notes("generated")
+    if comparison.differences:
+        pytest.fail("\n".join(sorted(comparison.differences.values())), pytrace=False)
+    assert comparison.compared > len(SEEDS) * len(RULES[sort]) // 2
+
+
+def test_the_grammar_has_every_function_and_operator():
+    rng = random.Random(0)
+    texts = [
+        grow(rng, rule, 0).text for rules in RULES.values() for rule in rules for _ in range(9)
+    ]
+    nodes = [node for text in texts for node in expr.parse(text).tree.walk()]
+    used = {node.name.lower() if isinstance(node, exp.Anonymous) else type(node) for node in nodes}
+    assert set(HANDLERS) - used == set()

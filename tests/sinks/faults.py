@@ -1,0 +1,53 @@
+"""Failing a run just before or after any one of its steps."""
+
+import contextlib
+import functools
+import pathlib
+
+import pytest
+
+from spillflow.pipeline import run
+from spillflow.sinks import swap
+from spillflow.sinks.delta import destination as delta
+from spillflow.sinks.delta.log import Log
+from spillflow.sinks.filesystem import LocalFiles, RemoteFiles
+from spillflow.sinks.store import Store
+
+STEPS = {
+    run.Run: ("ingest", "validate", "transform"),
+    run: ("write_table",),
+    LocalFiles: ("write", "upload", "remove"),
+    RemoteFiles: ("write", "upload", "remove", "copy"),
+    pathlib.Path: ("rename",),
+    swap: ("exchange",),
+    Store: ("_write_manifest",),
+    Log: ("commit", "replace"),
+    delta: ("create_table",),
+}
+
+
+@contextlib.contextmanager
+def failing_at(moment, error):
+    """Raises `error` at that moment, where each step has one before it and one after."""
+    left = [moment]
+
+    def tick():
+        left[0] -= 1
+        if left[0] == -1:
+            raise error
+
+    def watched(step):
+        @functools.wraps(step)
+        def call(*arguments, **options):
+            tick()
+            result = step(*arguments, **options)
+            tick()
+            return result
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, names in STEPS.items():
+            for name in names:
+                patch.setattr(owner, name, watched(getattr(owner, name)))
+        yield

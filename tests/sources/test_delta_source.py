@@ -1,0 +1,194 @@
+"""A Delta table as a source: its log decides the rows and the columns."""
+
+import datetime as dt
+import json
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from spillflow.config.source import SourceConfig
+from spillflow.core.errors import ConfigError, InputError, MissingInputError
+from spillflow.sources import Predicate, delta_listing, delta_root, list_files
+from spillflow.sources.delta_options import delta_storage_options
+from tests.sources.support import read, scanned, took_the_host, write, write_parquet
+
+deltalake = pytest.importorskip("deltalake")
+
+
+def write_delta(path, data, **options):
+    deltalake.write_deltalake(path, pa.table(data), **options)
+
+
+def commit(root, *actions):
+    version = len(list((root / "_delta_log").glob("*.json")))
+    write(root / "_delta_log" / f"{version:020}.json", "\n".join(map(json.dumps, actions)))
+
+
+def create(root, columns, features=None, **configuration):
+    """The first commit of a table that another engine might have written."""
+    fields = [{"name": n, "type": t, "nullable": True, "metadata": {}} for n, t in columns.items()]
+    protocol = {"minReaderVersion": 1, "minWriterVersion": 2}
+    if features:
+        protocol = {"minReaderVersion": 3, "minWriterVersion": 7}
+        protocol |= {"readerFeatures": features, "writerFeatures": features}
+    metadata = {
+        "id": "t",
+        "format": {"provider": "parquet", "options": {}},
+        "schemaString": json.dumps({"type": "struct", "fields": fields}),
+        "partitionColumns": [],
+        "configuration": configuration,
+    }
+    commit(root, {"protocol": protocol}, {"metaData": metadata})
+
+
+def add(root, file, **action):
+    action = {"path": file.name, "size": file.stat().st_size, "modificationTime": 0} | action
+    commit(root, {"add": {"partitionValues": {}, "dataChange": True, **action}})
+
+
+@pytest.fixture
+def table(tmp_path):
+    """Has the ids 4 and 6 in shop `01`, and 7 in shop `a/b %`, beside removed files."""
+    root = tmp_path / "lake" / "orders"
+    write_delta(root, {"shop": ["01", "01", "gone"], "id": [1, 2, 3]}, partition_by=["shop"])
+    write_delta(root, {"shop": ["01", "01", "01", "a/b %"], "id": [4, 5, 6, 7]}, mode="overwrite")
+    deltalake.DeltaTable(root).delete("id = 5")
+    write_parquet(root / "shop=01" / "uncommitted.parquet", {"id": [9]})
+    return root
+
+
+@pytest.mark.parametrize("path", ["lake/orders", "lake", "lake/*", "lake/orders/**/*.parquet"])
+def test_only_the_rows_of_the_snapshot_are_read(executor, table, tmp_path, path):
+    rows = read(executor, tmp_path / path)
+    assert rows.column_names == ["shop", "id"]
+    assert rows.to_pydict() == {"shop": ["01", "01", "a/b %"], "id": [4, 6, 7]}
+
+
+def test_a_partition_is_read_with_its_value_also_through_a_link(executor, table, tmp_path):
+    (tmp_path / "link").symlink_to(table / "shop=01")
+    for path in (table / "shop=01", tmp_path / "link"):
+        assert read(executor, path).to_pydict() == {"shop": ["01", "01"], "id": [4, 6]}
+        assert delta_root(str(path), {}) == str(table)
+    assert delta_root(str(tmp_path), {}) is None
+
+
+def test_a_removed_file_cannot_be_named(table):
+    (removed,) = (table / "shop=gone").iterdir()
+    with pytest.raises(MissingInputError, match="no file of version 2 of the Delta table"):
+        scanned(removed)
+
+
+def test_files_in_a_hidden_folder_of_a_table_are_plain_files(executor, table):
+    path = write_parquet(table / "_aside" / "a.parquet", {"n": [1]})
+    assert read(executor, path).to_pydict() == {"n": [1]}
+
+
+@pytest.mark.parametrize("below", ["", "*/*.parquet"])
+def test_a_lost_data_file_is_an_error(table, below):
+    Path(list_files(SourceConfig(path=str(table)))[0].path).unlink()
+    with pytest.raises(InputError, match="in the log of its Delta table"):
+        scanned(table / below)
+
+
+def test_a_commit_between_the_listing_and_the_log_loses_no_rows(executor, table, monkeypatch):
+    def commit_first(*arguments, read_log=delta_listing.read_log):
+        write_delta(table, {"shop": ["z"], "id": [8]}, mode="overwrite")
+        return read_log(*arguments)
+
+    monkeypatch.setattr(delta_listing, "read_log", commit_first)
+    assert read(executor, table).to_pydict() == {"shop": ["z"], "id": [8]}
+
+
+def test_partition_values_have_the_types_of_the_log(executor, tmp_path):
+    data = pa.table(
+        {
+            "small": pa.array([1, None], pa.int16()),
+            "id": [1, 2],
+            "at": pa.array([dt.datetime(2025, 1, 2, 3, 4), None], pa.timestamp("us", "UTC")),
+            "fee": pa.array([Decimal("1.50"), Decimal("2.25")], pa.decimal128(5, 2)),
+        }
+    )
+    write_delta(tmp_path, data, partition_by=["small", "at", "fee"])
+    assert read(executor, tmp_path).sort_by("id") == data
+    assert read(executor, tmp_path, dtypes={"small": "string"})["small"].to_pylist() == ["1", None]
+    pruned = scanned(tmp_path).open(executor, predicates=[Predicate("small", "==", 1)])
+    assert pruned.table.to_arrow(executor)["id"].to_pylist() == [1]
+
+
+def test_older_files_take_the_columns_and_types_of_the_log(executor, tmp_path):
+    create(tmp_path, {"new": "string", "id": "long"}, ["typeWidening"])
+    old = {"id": pa.array([1], pa.int32()), "dropped": ["x"]}
+    add(tmp_path, write_parquet(tmp_path / "a.parquet", old))
+    expected = pa.table({"new": pa.nulls(1, pa.string()), "id": [1]})
+    assert read(executor, tmp_path, missing_columns="fail") == expected
+
+
+def test_int96_times_are_instants_in_any_year(executor, tmp_path):
+    create(tmp_path, {"at": "timestamp"})
+    times = [dt.datetime(2025, 1, 2, 3), dt.datetime(9999, 12, 31)]
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    add(tmp_path, write_parquet(tmp_path / "a.parquet", {"at": times}, **options))
+    assert read(executor, tmp_path)["at"].to_pylist() == [t.replace(tzinfo=dt.UTC) for t in times]
+    took_the_host(executor, "int96")
+
+
+def test_an_emptied_table_has_its_columns_and_no_rows(executor, table):
+    deltalake.DeltaTable(table).delete()
+    assert read(executor, table).to_pydict() == {"shop": [], "id": []}
+    deltalake.DeltaTable(table).vacuum(
+        0, dry_run=False, enforce_retention_duration=False, full=True
+    )
+    assert scanned(table).head(5).to_pydict() == {"shop": [], "id": []}
+
+
+def test_deletion_vectors_are_refused_once_a_file_has_one(executor, tmp_path):
+    create(tmp_path, {"id": "long"}, ["deletionVectors"])
+    add(tmp_path, write_parquet(tmp_path / "a.parquet", {"id": [1]}))
+    assert read(executor, tmp_path).to_pydict() == {"id": [1]}
+    vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "sizeInBytes": 34, "cardinality": 1}
+    add(tmp_path, write_parquet(tmp_path / "b.parquet", {"id": [2]}), deletionVector=vector)
+    with pytest.raises(InputError, match="uses deletion vectors"):
+        scanned(tmp_path)
+
+
+def test_column_mapping_is_refused(tmp_path):
+    write_delta(tmp_path, {"id": [1]}, configuration={"delta.columnMapping.mode": "name"})
+    with pytest.raises(InputError, match="uses column mapping"):
+        scanned(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "feature", "named"),
+    [("long", "futureFeature", "futureFeature"), ("variant", "variantType", "the variant type")],
+)
+def test_other_features_are_refused_by_name(tmp_path, kind, feature, named):
+    create(tmp_path, {"id": kind}, [feature])
+    with pytest.raises(InputError, match=named):
+        scanned(tmp_path)
+
+
+def test_a_shallow_clone_is_refused(tmp_path):
+    create(tmp_path / "clone", {"id": "long"})
+    file = write_parquet(tmp_path / "original" / "a.parquet", {"id": [1]})
+    add(tmp_path / "clone", file, path=file.as_uri())
+    with pytest.raises(InputError, match="shallow clone"):
+        scanned(tmp_path / "clone")
+
+
+def test_without_deltalake_the_extra_is_named(table, monkeypatch):
+    monkeypatch.setitem(sys.modules, "deltalake", None)
+    with pytest.raises(ConfigError, match="`delta` extra"):
+        scanned(table)
+
+
+def test_a_table_on_an_object_store(executor, bucket):
+    root = f"{bucket}/lake/orders"
+    options = {"storage_options": delta_storage_options(root, {}), "partition_by": ["shop"]}
+    write_delta(root, {"shop": ["a b"], "id": [1]}, **options)
+    write_delta(root, {"shop": ["a b"], "id": [2]}, mode="overwrite", **options)
+    for path in (root, f"{bucket}/lake", f"{root}/*/*.parquet", f"{root}/shop=a%20b"):
+        assert read(executor, path).to_pydict() == {"shop": ["a b"], "id": [2]}
+    assert delta_root(f"{root}/*/*.parquet", {}) == root
