@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spillflow.cluster.spec import ClusterSpec
-from spillflow.config.load import load_pipeline
 from spillflow.engine import Executor
 from spillflow.memory.budget import Budget
+from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
 from spillflow.pipeline.session import run_here
 

@@ -26,9 +26,9 @@ from distributed import Client
 
 from spillflow.cluster.provide import provide_cluster
 from spillflow.cluster.spec import ClusterSpec
-from spillflow.config.load import load_pipeline
 from spillflow.config.validate import ValidateConfig
 from spillflow.engine import Executor
+from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import Plan, make_plan
 from spillflow.pipeline.run import Run
 from spillflow.pipeline.session import exclusive

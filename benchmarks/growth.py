@@ -30,8 +30,8 @@ import spillflow
 from spillflow import ops
 from spillflow.cluster.spec import size_cluster
 from spillflow.config.cluster import ClusterConfig
-from spillflow.config.load import load_pipeline
 from spillflow.engine import Executor
+from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
 from spillflow.pipeline.session import run_here
 from spillflow.report.plan import describe_plan

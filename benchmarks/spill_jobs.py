@@ -20,7 +20,7 @@ from harness import call, positive
 from yardstick import PIPELINE
 
 from spillflow.cluster.provide import provide_cluster
-from spillflow.config.load import load_pipeline
+from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
 from spillflow.pipeline.session import run_here
 

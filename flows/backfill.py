@@ -5,7 +5,6 @@ from typing import Any
 
 from prefect import flow
 
-from spillflow.config.overridable import RunParameters
 from spillflow.config.parameters import with_gpus
 from spillflow.config.secrets import redact
 from spillflow.core.errors import SpillflowError
@@ -14,6 +13,7 @@ from spillflow.flows.notify import notify_of_failure, require_block
 from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
 from spillflow.pipeline.backfill import BackfillSummary, backfill_dates, label_of
+from spillflow.pipeline.overridable import RunParameters
 from spillflow.pipeline.plan import Idle
 from spillflow.pipeline.session import plan_patiently, settle
 from spillflow.report.summary import Summary

@@ -17,9 +17,9 @@ from prefect.schedules import Cron, Interval, Schedule
 from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.callables import parameter_schema
 
-from spillflow.config.base import is_url
 from spillflow.config.load import Pipeline
 from spillflow.core.errors import ConfigError
+from spillflow.core.urls import is_url
 from spillflow.flows.backfill import backfill
 from spillflow.flows.notify import require_block
 from spillflow.flows.pipeline import pipeline

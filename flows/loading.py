@@ -9,9 +9,10 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
 from prefect.exceptions import ObjectNotFound
 
-from spillflow.config.load import Pipeline, load_pipeline
-from spillflow.config.overridable import RunParameters, check_deployment_run
+from spillflow.config.load import Pipeline
 from spillflow.config.parameters import on_top
+from spillflow.pipeline.load import load_pipeline
+from spillflow.pipeline.overridable import RunParameters, check_deployment_run
 from spillflow.report.progress import Reporter
 from spillflow.tasks.secrets import read_secret
 

@@ -12,10 +12,10 @@ from prefect.utilities.urls import url_for
 
 from spillflow.config.layers import Layers
 from spillflow.config.load import Pipeline
-from spillflow.config.overridable import RunParameters, check_deployment_run
 from spillflow.config.secrets import redact
 from spillflow.core.errors import ConfigError, QualityError
 from spillflow.flows.loading import as_deployed, deployment_parameters
+from spillflow.pipeline.overridable import RunParameters, check_deployment_run
 
 
 def _load_block(slug: str) -> Any:

@@ -6,12 +6,12 @@ from typing import Any
 from prefect import flow, get_run_logger
 from prefect.runtime import flow_run
 
-from spillflow.config.overridable import RunParameters
 from spillflow.config.parameters import parse_date, with_gpus
 from spillflow.flows.loading import config_loader
 from spillflow.flows.notify import notify_of_failure, require_block
 from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
+from spillflow.pipeline.overridable import RunParameters
 from spillflow.pipeline.plan import Idle
 from spillflow.pipeline.session import plan_patiently, settle
 from spillflow.report.summary import Summary

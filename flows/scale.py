@@ -8,11 +8,11 @@ from typing import Any
 from prefect import flow
 from prefect.runtime import flow_run
 
-from spillflow.config.overridable import RunParameters
 from spillflow.config.parameters import on_top, parse_date
 from spillflow.flows.loading import config_loader
 from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
+from spillflow.pipeline.overridable import RunParameters
 from spillflow.report.progress import Reporter
 from spillflow.report.summary import Summary
 from spillflow.scaling import table

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from spillflow.config.transform import StepConfig
 from spillflow.engine import Part, Table
+from spillflow.plan.parsing import StepConfig
 from spillflow.workflow import compile_steps, fit
 
 

@@ -24,11 +24,10 @@ from spillflow.api.origins import (
 from spillflow.api.output import Shuffle, in_equal_parts, replacing, stored_schema
 from spillflow.api.runtime import running
 from spillflow.backend import Backend, Frame
-from spillflow.backend.base import Compression
 from spillflow.config.base import parse_size
+from spillflow.config.export import Compression
 from spillflow.config.problems import explain
 from spillflow.config.source import SourceConfig
-from spillflow.config.transform import Step
 from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor
 from spillflow.engine.derived import gather
@@ -36,6 +35,7 @@ from spillflow.engine.shuffle import shuffled
 from spillflow.ops import AddTags, Cast
 from spillflow.ops.options import dtype_name, plain
 from spillflow.ops.schema import ColumnSchema, Schema, Tags
+from spillflow.plan.parsing import Step
 from spillflow.sinks.write import Layout, write_table
 from spillflow.workflow import Fitted
 from spillflow.workflow.steps import Steps

@@ -15,9 +15,9 @@ from typing import Any
 import fsspec
 
 from spillflow.backend import Frame
-from spillflow.config.base import is_url
 from spillflow.core.errors import ConfigError
 from spillflow.core.formats import parse_versioned
+from spillflow.core.urls import is_url
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import concat, hold, unchanged
 from spillflow.ops.schema import Schema

@@ -18,9 +18,9 @@ from spillflow.api.origins import Origin, WithMetadata, is_cudf, is_frame
 from spillflow.api.output import replacing
 from spillflow.api.runtime import remarks_as_warnings
 from spillflow.backend import get_backend
-from spillflow.config.base import is_url
 from spillflow.core.errors import ConfigError, suggest
 from spillflow.core.formats import schema_from_json, schema_to_json
+from spillflow.core.urls import is_url
 from spillflow.engine import Executor
 from spillflow.engine.derived import gather
 from spillflow.ops import BaseOperator, DataStats, LambdaOp

@@ -14,10 +14,10 @@ from spillflow.backend.frame import Frame
 from spillflow.backend.numbers import Numbers
 from spillflow.backend.summary import Summary
 from spillflow.backend.text import Text
+from spillflow.config.export import Compression
 
 BackendName = Literal["cpu", "gpu"]
 Aggregation = Literal["count", "max", "min", "size", "sum"]
-Compression = Literal["snappy", "zstd", "gzip", "lz4", "none"]
 
 ROW_GROUP_ROWS = 1_000_000
 _HASH_MULTIPLIER = 0x9E3779B97F4A7C15

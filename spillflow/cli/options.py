@@ -66,8 +66,8 @@ def load(
     more: Mapping[str, Any] | None = None,
 ) -> Pipeline:
     """The pipeline that the arguments name, with `more` overrides on top of theirs."""
-    from spillflow.config.load import load_pipeline
     from spillflow.config.parameters import on_top, parse_date
+    from spillflow.pipeline.load import load_pipeline
 
     date = getattr(arguments, "date", None)
     return load_pipeline(

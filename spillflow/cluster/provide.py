@@ -12,11 +12,11 @@ from spillflow.cluster.claim import Claim, claim_gpus
 from spillflow.cluster.devices import wanted_gpus
 from spillflow.cluster.spec import ClusterSpec, size_cluster
 from spillflow.cluster.start import start_cluster
+from spillflow.cluster.stores import give_stores
 from spillflow.cluster.worker import prepare_worker
 from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor, Progress
-from spillflow.memory.plugin import give_stores
 
 
 @dataclass(frozen=True)

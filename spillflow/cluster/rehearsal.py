@@ -12,8 +12,8 @@ from pydantic import TypeAdapter
 
 from spillflow.backend import Backend, BackendName, Frame, get_backend
 from spillflow.config.source import SourceConfig
-from spillflow.config.transform import StepConfig
 from spillflow.engine import Executor, Table, statistics
+from spillflow.plan.parsing import StepConfig
 from spillflow.sources import scan
 from spillflow.workflow import compile_steps, fit
 

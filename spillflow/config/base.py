@@ -3,7 +3,6 @@
 import datetime as dt
 import math
 import os
-import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
@@ -14,8 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, PlainValidator, Vali
 from spillflow.config.dates import fill_dates
 from spillflow.config.variables import find_variable
 from spillflow.core.errors import ConfigError, suggest
-
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+from spillflow.core.urls import is_url
 
 
 class Model(BaseModel):
@@ -27,11 +25,6 @@ class Model(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True
     )
-
-
-def is_url(path: str) -> bool:
-    """Whether `path` names a scheme, such as `s3://`."""
-    return _URL.match(path) is not None
 
 
 def parse_size(value: Any) -> int:

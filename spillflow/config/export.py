@@ -4,9 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from spillflow.backend.base import Compression
 from spillflow.config.base import Location, Model, Size
 
+Compression = Literal["snappy", "zstd", "gzip", "lz4", "none"]
 Format = Literal["parquet", "csv", "arrow", "delta"]
 
 _COMPRESSIONS = {"csv": ("none", "gzip", "zstd"), "arrow": ("none", "lz4", "zstd")}

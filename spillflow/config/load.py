@@ -14,7 +14,7 @@ from spillflow.config.cluster import ClusterConfig
 from spillflow.config.layers import Layers, merge_layers
 from spillflow.config.matrix import MatrixConfig
 from spillflow.config.operations import ScheduleConfig
-from spillflow.config.pipeline import PipelineConfig
+from spillflow.config.pipeline import PipelineConfig, StepParser
 from spillflow.config.problems import explain
 from spillflow.config.secrets import resolve_secrets
 from spillflow.core.errors import ConfigError
@@ -42,23 +42,17 @@ class Pipeline:
             raise self.layers.locate(error) from error.__cause__
 
 
-def load_pipeline(
-    path: str | Path,
-    *,
-    profile: str | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    date: dt.datetime | None = None,
-    read_secret: Callable[[str], Any] | None = None,
-    credentials: bool = True,
+def load_config(
+    path: Path,
+    steps: StepParser,
+    profile: str | None,
+    overrides: Mapping[str, Any],
+    date: dt.datetime | None,
+    read_secret: Callable[[str], Any] | None,
+    credentials: bool,
 ) -> Pipeline:
-    """Raises one `ConfigError` that lists every problem, each with its place.
-
-    `date` is by default the present. Without a zone, it is taken to be in the schedule's.
-    `read_secret` gives the value of the Secret block of some name. Without `credentials`, none
-    is looked up, for a machine that deploys the pipeline and does not run it.
-    """
-    path = Path(path)
-    layers = merge_layers(path, profile, overrides or {})
+    """A pipeline file with its overlays, checked. `steps` parses the `transform` section."""
+    layers = merge_layers(path, profile, overrides)
     # A section with nothing under it, as when its lines are commented out, counts as absent.
     values = {"name": path.stem, **{k: v for k, v in layers.values.items() if v is not None}}
     zone = ZoneInfo(load_section(ScheduleConfig, "schedule", layers, {}).timezone)
@@ -70,10 +64,15 @@ def load_pipeline(
     try:
         values = resolve_secrets(values, read_secret, credentials)
         paths: dict[str, str] = {}
-        context = {"base": str(path.absolute().parent), "date": date, "paths": paths}
+        context = {
+            "base": str(path.absolute().parent),
+            "date": date,
+            "paths": paths,
+            "steps": steps,
+        }
         return Pipeline(path, model.model_validate(values, context=context), date, layers, paths)
     except ValidationError as error:
-        raise layers.locate(*explain(error, model, values)) from None
+        raise layers.locate(*explain(error, model, values, steps)) from None
     except ConfigError as error:
         raise layers.locate(error) from None
 

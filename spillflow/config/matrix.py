@@ -12,10 +12,11 @@ from pydantic import (
     model_validator,
 )
 
-from spillflow.config.base import Location, Model, Size, is_url
+from spillflow.config.base import Location, Model, Size
 from spillflow.config.pipeline import BaseConfig
 from spillflow.config.source import SourceConfig
 from spillflow.config.validate import Severity
+from spillflow.core.urls import is_url
 
 
 def _require_identifier(name: str) -> str:

@@ -1,16 +1,36 @@
 """The top level of a pipeline file."""
 
-from typing import Annotated
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo
 
 from spillflow.config.base import Location, Model
 from spillflow.config.cluster import ClusterConfig
 from spillflow.config.export import ExportConfig
 from spillflow.config.operations import RunConfig, ScheduleConfig
 from spillflow.config.source import SourceConfig
-from spillflow.config.transform import StepConfig
 from spillflow.config.validate import ValidateConfig
+
+
+class StepParser(NamedTuple):
+    """What the plan, which knows the operators, lends to the loader."""
+
+    parse: Callable[[Any, ValidationInfo], Any]
+    allowed_keys: Callable[[Mapping[str, Any]], list[str]]
+
+
+def _parse_step(value: Any, info: ValidationInfo) -> Any:
+    assert info.context, "steps are parsed by the `StepParser` that `load_config` is given"
+    return info.context["steps"].parse(value, info)
+
+
+ParsedStep = Annotated[
+    Any,
+    PlainValidator(_parse_step, json_schema_input_type=dict[str, Any]),
+    PlainSerializer(lambda step: step.dump(), return_type=dict[str, Any]),
+]
+"""A `Step` of the plan."""
 
 
 class BaseConfig(Model):
@@ -43,7 +63,7 @@ class PipelineConfig(BaseConfig):
     """Further tables by name, for steps such as `join`. They are read whole, and not validated."""
     validation: ValidateConfig = Field(default_factory=ValidateConfig, alias="validate")
     """What the rows must satisfy."""
-    transform: list[StepConfig] = Field(default_factory=list)
+    transform: list[ParsedStep] = Field(default_factory=list)
     """Steps, in order. Columns that a step does not name pass through."""
     fitted_from: Location | None = None
     """Another pipeline's `export.path`, whose fitted state is applied instead of fitting."""

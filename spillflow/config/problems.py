@@ -2,16 +2,15 @@
 
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from spillflow.config.pipeline import is_operational
-from spillflow.config.transform import Step, StepKeys
+from spillflow.config.pipeline import PipelineConfig, StepParser, is_operational
 from spillflow.core.errors import ConfigError, Key, suggest
-from spillflow.ops import REGISTRY
 
 _EXPECTED = {
     "model_type": "should be a mapping of keys to values",
@@ -21,7 +20,9 @@ _EXPECTED = {
 }
 
 
-def explain(error: ValidationError, model: type[BaseModel], values: Any) -> list[ConfigError]:
+def explain(
+    error: ValidationError, model: type[BaseModel], values: Any, steps: StepParser | None = None
+) -> list[ConfigError]:
     """One error for each place that is wrong."""
     by_key: dict[Key, list[ErrorDetails]] = {}
     found = error.errors(include_url=False)
@@ -31,7 +32,8 @@ def explain(error: ValidationError, model: type[BaseModel], values: Any) -> list
     for key in list(by_key):
         if any(other[: len(key)] == key and other != key for other in by_key):
             del by_key[key]
-    problems = {key: _problem(key, details, model, values) for key, details in by_key.items()}
+    keys_at = partial(_keys_at, model, values, steps)
+    problems = {key: _problem(key, details, keys_at) for key, details in by_key.items()}
     return [
         ConfigError(problem, key)
         for key, problem in problems.items()
@@ -60,12 +62,12 @@ def _place(detail: ErrorDetails, values: Any) -> Key:
     return tuple(key)
 
 
-def _problem(key: Key, details: list[ErrorDetails], model: type[BaseModel], values: Any) -> str:
+def _problem(key: Key, details: list[ErrorDetails], keys_at: Callable[[Key], list[str]]) -> str:
     first = details[0]
     if first["type"] == "missing":
         return "Is required, but missing."
     if first["type"] == "extra_forbidden":
-        return f"There is no such key. {suggest(str(key[-1]), _keys_at(key[:-1], model, values))}"
+        return f"There is no such key. {suggest(str(key[-1]), keys_at(key[:-1]))}"
     own = [detail for detail in details if detail["type"] == "value_error"]
     if own:
         return _sentence(own[0]["msg"].removeprefix("Value error, "))
@@ -90,17 +92,12 @@ def _classes_in(annotation: Any) -> Iterator[type]:
         yield from _classes_in(argument)
 
 
-def _keys_at(key: Key, model: type[BaseModel], values: Any) -> list[str]:
+def _keys_at(model: type[BaseModel], values: Any, steps: StepParser | None, key: Key) -> list[str]:
     """The keys that the mapping at `key` may have."""
-    in_step = False
+    if steps and model is PipelineConfig and len(key) > 1 and key[0] == "transform":
+        return steps.allowed_keys(values["transform"][key[1]])
     for part in key:
-        values = values[part]
-        if in_step:
-            operator = REGISTRY[values["op"]]
-            shared = ["op"] if operator.takes_columns == "none" else StepKeys.model_fields
-            return [*shared, *operator.model_fields]
         fields = {field.alias or name: field for name, field in model.model_fields.items()}
         inner = list(_classes_in(fields[part].annotation)) if part in fields else []
-        in_step = Step in inner
         model = next((each for each in inner if issubclass(each, BaseModel)), model)
     return [field.alias or name for name, field in model.model_fields.items()]

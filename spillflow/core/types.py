@@ -23,6 +23,22 @@ def with_leaf_type(kind: pa.DataType, leaf: pa.DataType) -> pa.DataType:
     return pa.list_(with_leaf_type(kind.value_type, leaf)) if pa.types.is_list(kind) else leaf
 
 
+def children(kind: pa.DataType) -> list[pa.DataType]:
+    """The types directly inside `kind`."""
+    if pa.types.is_map(kind):
+        return [kind.key_type, kind.item_type]
+    return [kind.field(i).type for i in range(kind.num_fields)]
+
+
+def leaves(kind: pa.DataType) -> list[pa.DataType]:
+    """The flat types inside `kind`, in order; a flat type is its own leaf."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return leaves(kind.storage_type)
+    if not pa.types.is_nested(kind):
+        return [kind]
+    return [leaf for child in children(kind) for leaf in leaves(child)]
+
+
 def integer_range(kind: pa.DataType) -> tuple[int, int]:
     """The lowest and highest value of an integer type."""
     if pa.types.is_signed_integer(kind):

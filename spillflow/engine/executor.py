@@ -19,9 +19,8 @@ from spillflow.core.errors import SpillflowError
 from spillflow.engine.progress import Progress
 from spillflow.engine.waiting import as_done, gather
 from spillflow.engine.watchdog import SECONDS_TO_ANSWER
-from spillflow.memory.kept import installed, keep, scope, use
+from spillflow.memory.kept import installed, keep, scope, take_usage, use
 from spillflow.memory.ledger import Usage, added_up
-from spillflow.memory.plugin import take_usage
 from spillflow.memory.pressure import with_room
 
 Task = Delayed

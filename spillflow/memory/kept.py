@@ -17,6 +17,7 @@ from dask.sizeof import sizeof
 from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 from distributed.protocol.serialize import dask_deserialize, dask_serialize, deserialize, serialize
 
+from spillflow.memory.ledger import Usage
 from spillflow.memory.store import SMALLEST, TieredStore
 
 _SHARDS_TO_THE_LIMIT = 16
@@ -154,3 +155,12 @@ cuda_serialize.register(Kept, lambda kept: _send(("cuda", "dask", "pickle"), kep
 dask_serialize.register(Kept, lambda kept: _send(("dask", "pickle"), kept))
 cuda_deserialize.register(Kept, _receive)
 dask_deserialize.register(Kept, _receive)
+
+
+def take_usage() -> Usage:
+    """This worker's counts since the last call."""
+    store = installed()
+    usage = {} if store is None else store.ledger.take()
+    if on_host() and "device" in usage:
+        usage["host"] = usage.pop("device")
+    return usage

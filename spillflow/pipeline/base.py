@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spillflow.cluster.spec import ClusterSpec
-from spillflow.config.base import is_url
 from spillflow.config.load import Pipeline
 from spillflow.core.errors import ConfigError
 from spillflow.core.formats import digest
+from spillflow.core.urls import is_url, shown
 from spillflow.pipeline.increment import Increment
 from spillflow.sinks.destination import Destination
 from spillflow.sinks.filesystem import PATH_KEY
 from spillflow.sinks.manifest import Manifest
-from spillflow.sources.files import root_of, shown
+from spillflow.sources.files import root_of
 
 
 @dataclass(frozen=True)

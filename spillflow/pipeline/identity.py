@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 
 import xxhash
 
-from spillflow.config.base import is_url
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import MissingInputError
+from spillflow.core.threads import in_parallel
+from spillflow.core.urls import is_url, shown
 from spillflow.sinks.destination import Destination
 from spillflow.sinks.manifest import InputRecord, version_of
 from spillflow.sources import SourceFile, list_files
-from spillflow.sources.files import in_parallel, local_file, reading, root_of, shown
+from spillflow.sources.files import local_file, reading, root_of
 
 _HEAD_BYTES = 2**10
 _END_BYTES = 2**16

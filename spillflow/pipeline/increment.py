@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from spillflow.config.pipeline import PipelineConfig
 from spillflow.core.errors import InputError
+from spillflow.core.threads import in_parallel
+from spillflow.core.urls import shown
 from spillflow.pipeline.identity import (
     Inputs,
     Matcher,
@@ -22,7 +24,6 @@ from spillflow.pipeline.lineage import Lineage, Origins
 from spillflow.sinks.destination import Destination
 from spillflow.sinks.manifest import FileRecord, InputRecord, Manifest
 from spillflow.sources import SourceFile
-from spillflow.sources.files import in_parallel, shown
 
 _ELSEWHERE = "To build from other inputs, choose a new `export.path`."
 

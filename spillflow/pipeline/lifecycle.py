@@ -15,6 +15,8 @@ from dask.utils import format_bytes
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.secrets import redact
 from spillflow.core.errors import InputError
+from spillflow.core.threads import in_parallel
+from spillflow.core.urls import shown
 from spillflow.core.version import __version__
 from spillflow.engine import Executor
 from spillflow.memory.ledger import Usage
@@ -31,7 +33,6 @@ from spillflow.sinks.filesystem import files_under
 from spillflow.sinks.manifest import InputRecord, Manifest, new_version
 from spillflow.sinks.write import Written
 from spillflow.sources import SourceFile
-from spillflow.sources.files import in_parallel, shown
 
 _T = TypeVar("_T")
 _R = TypeVar("_R", bound="BaseRun")

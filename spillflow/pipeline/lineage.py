@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from spillflow.config.base import is_url
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.formats import digest
+from spillflow.core.urls import is_url, shown
 from spillflow.pipeline.identity import (
     Inputs,
     Published,
@@ -25,7 +25,6 @@ from spillflow.sinks.filesystem import files_at
 from spillflow.sinks.manifest import SIDE_FOLDER, FileRecord, InputRecord, Manifest, version_of
 from spillflow.sources import SourceFile
 from spillflow.sources.delta import read_log
-from spillflow.sources.files import shown
 
 Origins = Mapping[str, Sequence[str]]
 

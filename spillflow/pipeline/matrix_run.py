@@ -10,6 +10,7 @@ from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.matrix import ArrayCheck
 from spillflow.core.errors import at
 from spillflow.core.formats import schema_to_json
+from spillflow.core.urls import shown
 from spillflow.engine import Executor
 from spillflow.matrix.blocks import Blocks, held
 from spillflow.matrix.checks import run_checks
@@ -22,7 +23,6 @@ from spillflow.report.page import Node
 from spillflow.report.progress import Reporter
 from spillflow.sinks.manifest import Manifest, RowCounts
 from spillflow.sinks.write import Written
-from spillflow.sources.files import shown
 
 
 class MatrixRun(BaseRun):

@@ -16,6 +16,7 @@ from spillflow.config.matrix import MatrixConfig
 from spillflow.config.pipeline import PipelineConfig
 from spillflow.core.errors import ConfigError, MissingInputError, at
 from spillflow.core.formats import digest, schema_from_json
+from spillflow.core.urls import shown
 from spillflow.core.version import __version__
 from spillflow.pipeline.base import BasePlan, Idle, refuse_overlap
 from spillflow.pipeline.increment import plan_increment
@@ -27,7 +28,6 @@ from spillflow.sinks.choose import destination_for, existing_output
 from spillflow.sinks.destination import Destination
 from spillflow.sinks.manifest import STATE_FOLDER, Manifest, further_suffix
 from spillflow.sources import Scan, list_files, scan
-from spillflow.sources.files import shown
 from spillflow.workflow import Program, compile_steps
 from spillflow.workflow.saved import with_saved
 

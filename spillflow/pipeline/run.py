@@ -10,9 +10,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from spillflow.cluster.spec import ClusterSpec
-from spillflow.config.base import is_url
 from spillflow.config.source import SourceConfig
 from spillflow.core.formats import schema_to_json
+from spillflow.core.urls import is_url, shown
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import Holding
 from spillflow.engine.shuffle import shuffled
@@ -37,7 +37,7 @@ from spillflow.sinks.manifest import (
 from spillflow.sinks.write import Written, write_table
 from spillflow.sources import Opened, SourceFile, list_files
 from spillflow.sources.base import project
-from spillflow.sources.files import local_file, shown
+from spillflow.sources.files import local_file
 from spillflow.workflow import fit, load_fitted, save_fitted
 from spillflow.workflow.ahead import read_ahead
 

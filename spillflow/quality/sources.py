@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from spillflow.config.base import is_url
 from spillflow.config.layers import Layers
 from spillflow.config.validate import ExpectationConfig, SuiteConfig, ValidateConfig
 from spillflow.core.errors import ConfigError, Key, at, suggest
+from spillflow.core.urls import is_url
 from spillflow.quality.host import Module
 
 _PROJECT_FILE = "great_expectations.yml"

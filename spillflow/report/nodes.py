@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from spillflow.core.urls import shown
 from spillflow.matrix.program import Program
 from spillflow.pipeline.matrix_plan import MatrixPlan
 from spillflow.pipeline.plan import Plan, Work
 from spillflow.quality.gate import GateReport
 from spillflow.report.page import Node
-from spillflow.sources.files import shown
 
 
 def _counted(count: int, noun: str) -> str:

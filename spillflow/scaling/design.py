@@ -11,10 +11,10 @@ from dask.system import CPU_COUNT
 from spillflow.backend import BackendName
 from spillflow.cluster import devices
 from spillflow.cluster.spec import foresee_cluster
-from spillflow.config.base import is_url
 from spillflow.config.load import Pipeline
 from spillflow.config.yaml_file import parse_value
 from spillflow.core.errors import ConfigError
+from spillflow.core.urls import is_url
 from spillflow.scaling.analysis import check_counts
 from spillflow.scaling.measure import Load, scratch_plan
 from spillflow.scaling.results import default_folder

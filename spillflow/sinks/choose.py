@@ -3,15 +3,15 @@
 import importlib.util
 from typing import Any
 
-from spillflow.config.base import is_url
 from spillflow.config.export import ExportConfig
 from spillflow.config.matrix import ArrayExport
+from spillflow.core.delta import LOG_FOLDER
 from spillflow.core.errors import ConfigError
+from spillflow.core.urls import is_url
 from spillflow.sinks.destination import Destination
 from spillflow.sinks.filesystem import files_at
 from spillflow.sinks.folder import Folder
 from spillflow.sinks.store import Store
-from spillflow.sources.delta import LOG_FOLDER
 
 
 def destination_for(config: ExportConfig | ArrayExport) -> Destination:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from spillflow.config.base import is_url
 from spillflow.config.export import ExportConfig
 from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.core.locks import Lock, name_holder, wait_for
+from spillflow.core.urls import is_url
 from spillflow.sinks import retention
 from spillflow.sinks.filesystem import PATH_KEY, Files, files_at
 from spillflow.sinks.history import History

@@ -9,10 +9,10 @@ from typing import Any
 
 import fsspec
 
-from spillflow.config.base import is_url
 from spillflow.core.errors import ConfigError
+from spillflow.core.threads import in_parallel
+from spillflow.core.urls import is_url, shown
 from spillflow.sinks import swap
-from spillflow.sources.files import in_parallel, shown
 
 PATH_KEY = ("export", "path")
 
@@ -59,6 +59,10 @@ class LocalFiles:
     def read(self, path: str) -> bytes:
         """A whole file."""
         return Path(path).read_bytes()
+
+    def open(self, path: str) -> Any:
+        """A file to read parts of."""
+        return open(path, "rb")
 
     def write(self, path: str, content: bytes) -> None:
         """Makes or replaces a file in one step."""
@@ -135,6 +139,10 @@ class RemoteFiles:
     def read(self, path: str) -> bytes:
         """A whole file."""
         return bytes(self.system.cat_file(path))
+
+    def open(self, path: str) -> Any:
+        """A file to read parts of."""
+        return self.system.open(path, "rb", cache_type="none")
 
     def write(self, path: str, content: bytes) -> None:
         """Makes or replaces a file in one step."""

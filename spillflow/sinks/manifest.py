@@ -10,9 +10,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError, model_validator
 
-from spillflow.config.base import is_url
 from spillflow.core.errors import InputError
 from spillflow.core.formats import digest, parse_versioned
+from spillflow.core.urls import is_url
 
 FORMAT_VERSION = 1
 SIDE_FOLDER = "_spillflow"

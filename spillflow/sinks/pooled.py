@@ -12,11 +12,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from spillflow.core.errors import SpillflowError
+from spillflow.core.threads import in_parallel
 from spillflow.sinks.destination import Destination
 from spillflow.sinks.filesystem import LocalFiles, link_or_copy
 from spillflow.sinks.manifest import MANIFEST_FILE, VERSION_NAME, Manifest, version_of
 from spillflow.sinks.retention import Attempt
-from spillflow.sources.files import in_parallel
 
 PUBLISHED = "published"
 _EXPIRED = "expired"

@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.csv
 
 from spillflow.backend import Backend, Frame
-from spillflow.backend.base import Compression
 from spillflow.backend.clock import phase
 from spillflow.backend.notes import note, task_counts
-from spillflow.config.base import is_url
+from spillflow.config.export import Compression
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import type_name
+from spillflow.core.urls import is_url
 from spillflow.engine import Executor, Table
 from spillflow.expr.expression import parse
 from spillflow.sinks import hive

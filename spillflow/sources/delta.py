@@ -8,11 +8,10 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from spillflow.core.delta import LOG_FOLDER, delta_storage_options
 from spillflow.core.errors import ConfigError, InputError, MissingInputError
-from spillflow.sources.delta_options import delta_storage_options
-from spillflow.sources.files import DeltaEntry, DeltaSnapshot, reading, shown
-
-LOG_FOLDER = "_delta_log"
+from spillflow.core.urls import shown
+from spillflow.sources.files import DeltaEntry, DeltaSnapshot, reading
 
 _NEWEST_READER_VERSION = 3
 # A table may enable deletion vectors, column mapping or variants and not use them. Use is refused.

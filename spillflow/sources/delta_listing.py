@@ -6,20 +6,20 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from spillflow.config.base import is_url
+from spillflow.core.delta import LOG_FOLDER
 from spillflow.core.errors import InputError, MissingInputError
-from spillflow.sources.delta import LOG_FOLDER, read_log
+from spillflow.core.threads import in_parallel
+from spillflow.core.urls import is_url, shown
+from spillflow.sources.delta import read_log
 from spillflow.sources.files import (
     DeltaEntry,
     DeltaSnapshot,
     SourceFile,
     Storage,
-    in_parallel,
     is_glob,
     is_hidden,
     reading,
     root_of,
-    shown,
 )
 
 

@@ -6,23 +6,19 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from spillflow.config.base import is_url
 from spillflow.core.errors import ConfigError, InputError, SpillflowError
+from spillflow.core.urls import is_url, shown, without_url_secrets
 
 T = TypeVar("T")
-R = TypeVar("R")
 
-_THREADS = 16
 _FETCH_BYTES = 2**26
 _SMALL_GAP = 2**16
-_URL_SECRETS = re.compile(r"(?<=://)[^/@\s]*@|\?[^\s'\"]*=[^\s'\"]*")
 
 
 @dataclass(frozen=True)
@@ -61,11 +57,6 @@ class SourceFile:
     hive_root: str | None = field(default=None, compare=False, repr=False)
 
 
-def shown(path: str) -> str:
-    """`path` for a message: without the password or signature that a URL may hold."""
-    return _URL_SECRETS.sub("", path) if is_url(path) else path
-
-
 def _is_damage(error: Exception) -> bool:
     """Whether a decoder raised it. Those of the system and the network have a number or a class."""
     if type(error) is OSError:
@@ -81,7 +72,7 @@ def reading(path: str, what: str = "") -> Iterator[None]:
     except (SpillflowError, MemoryError):
         raise
     except Exception as error:
-        cause = _URL_SECRETS.sub("", str(error).strip().partition("\n")[0]) or type(error).__name__
+        cause = without_url_secrets(str(error).strip().partition("\n")[0]) or type(error).__name__
         if isinstance(error, FileNotFoundError):
             raise InputError(f"{shown(path)} has gone since it was listed.") from error
         if "range requests" in cause:
@@ -157,17 +148,6 @@ def _joined(ranges: Sequence[range]) -> list[range]:
         else:
             joined.append(each)
     return joined
-
-
-def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`function` of each item, on threads. The first failure, in order, is raised."""
-    if len(items) < 2:
-        return [function(item) for item in items]
-    pool = ThreadPoolExecutor(_THREADS)
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:

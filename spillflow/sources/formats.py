@@ -7,13 +7,14 @@ import pyarrow as pa
 
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError, MissingInputError
+from spillflow.core.urls import shown
 from spillflow.sources.base import Scan
 from spillflow.sources.columnar.arrow import Arrow
 from spillflow.sources.columnar.format import Format
 from spillflow.sources.columnar.orc import Orc
 from spillflow.sources.columnar.parquet import Parquet
 from spillflow.sources.columnar.scan import ColumnarScan
-from spillflow.sources.files import SourceFile, Storage, shown
+from spillflow.sources.files import SourceFile, Storage
 from spillflow.sources.hive import Folders
 from spillflow.sources.listing import list_files
 from spillflow.sources.precedent import Precedent

@@ -12,7 +12,8 @@ from spillflow.backend import Backend, Column
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
 from spillflow.core.types import type_name
-from spillflow.sources.files import SourceFile, Storage, root_of, shown
+from spillflow.core.urls import shown
+from spillflow.sources.files import SourceFile, Storage, root_of
 from spillflow.sources.precedent import Precedent
 from spillflow.sources.provenance import above_partitions, written_types
 from spillflow.sources.schema import Types

@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 
-from spillflow.config.base import is_url
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError, MissingInputError, suggest
+from spillflow.core.urls import is_url, shown
 from spillflow.sources.delta_listing import DeltaTables
 from spillflow.sources.files import (
     SourceFile,
@@ -21,7 +21,6 @@ from spillflow.sources.files import (
     local_file,
     reading,
     root_of,
-    shown,
 )
 from spillflow.sources.provenance import above_partitions
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from spillflow.config.base import is_url
 from spillflow.core.formats import schema_from_json
-from spillflow.sources.files import SourceFile, Storage, in_parallel, reading
+from spillflow.core.threads import in_parallel
+from spillflow.core.urls import is_url
+from spillflow.sources.files import SourceFile, Storage, reading
 
 # The record of a pipeline's output and that of `Dataset.to_parquet`, and the schema's key in each.
 _RECORDS = {"_spillflow/manifest.json": "output_schema", "_contents.json": "schema"}

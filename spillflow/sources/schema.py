@@ -10,7 +10,7 @@ from spillflow.config.source import SourceConfig
 from spillflow.config.source_types import parse_type
 from spillflow.core.errors import ConfigError, InputError, suggest
 from spillflow.core.types import type_name
-from spillflow.sources.files import shown
+from spillflow.core.urls import shown
 from spillflow.sources.limits import MOST_COLUMNS, MOST_NESTING
 from spillflow.sources.types import canonical, depth, widen
 

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from spillflow.core.types import integer_range
+from spillflow.core.types import children, integer_range
 
 _UNITS = ["s", "ms", "us", "ns"]
 _is = pa.types
@@ -45,25 +45,9 @@ def canonical(kind: pa.DataType) -> pa.DataType:
     return plain.get(kind, kind)
 
 
-def children(kind: pa.DataType) -> list[pa.DataType]:
-    """The types directly inside `kind`."""
-    if _is.is_map(kind):
-        return [kind.key_type, kind.item_type]
-    return [kind.field(i).type for i in range(kind.num_fields)]
-
-
 def depth(kind: pa.DataType) -> int:
     """How many lists, structs and maps lie within each other."""
     return 1 + max(map(depth, children(kind))) if kind.num_fields else 0
-
-
-def leaves(kind: pa.DataType) -> list[pa.DataType]:
-    """The flat types inside `kind`, in order; a flat type is its own leaf."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return leaves(kind.storage_type)
-    if not _is.is_nested(kind):
-        return [kind]
-    return [leaf for child in children(kind) for leaf in leaves(child)]
 
 
 def in_unit(kind: pa.DataType, unit: str) -> pa.DataType:

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from spillflow.config.base import is_url
 from spillflow.config.yaml_file import parse_value
 from spillflow.core.types import type_name
-from spillflow.sources.files import root_of, shown
+from spillflow.core.urls import is_url, shown
+from spillflow.sources.files import root_of
 from spillflow.sources.preview import printable
 from spillflow.starter.profile import ColumnProfile, Profile
 

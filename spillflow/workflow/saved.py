@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
 from spillflow.backend import Backend
-from spillflow.config.transform import StepConfig
 from spillflow.core.errors import ConfigError
 from spillflow.core.formats import SIDE_SUFFIX, read_versioned
 from spillflow.core.version import __version__
@@ -18,6 +17,7 @@ from spillflow.engine import Executor, Table
 from spillflow.engine.state import State, Tables
 from spillflow.memory.kept import briefly
 from spillflow.ops.schema import Schema
+from spillflow.plan.parsing import StepConfig
 from spillflow.workflow.fitted import Fitted
 from spillflow.workflow.graphs import Graph
 from spillflow.workflow.program import Program, Recipe

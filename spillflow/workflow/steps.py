@@ -7,7 +7,6 @@ from typing import Any
 import pyarrow as pa
 
 from spillflow.config.base import expand_columns
-from spillflow.config.transform import Step, dump_step
 from spillflow.core.errors import at
 from spillflow.ops.base import (
     BaseOperator,
@@ -19,6 +18,7 @@ from spillflow.ops.base import (
     running,
 )
 from spillflow.ops.schema import Schema
+from spillflow.plan.parsing import Step, dump_step
 from spillflow.workflow.builder import Builder, Scope, by_name, refuse_overwriting
 from spillflow.workflow.program import Params, Program, Value
 

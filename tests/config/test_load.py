@@ -3,10 +3,10 @@ import datetime as dt
 import pytest
 
 from spillflow.config.layers import bundled
-from spillflow.config.load import load_pipeline
 from spillflow.config.parameters import parse_assignments
 from spillflow.config.secrets import redact, without_secrets
 from spillflow.core.errors import ConfigError, SpillflowError
+from spillflow.pipeline.load import load_pipeline
 
 MINIMAL = "source:\n  path: data\nexport:\n  path: out\n"
 

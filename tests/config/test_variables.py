@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from spillflow.config.load import load_pipeline
 from spillflow.core.errors import ConfigError
+from spillflow.pipeline.load import load_pipeline
 
 
 @pytest.fixture

@@ -8,13 +8,13 @@ import pytest
 from distributed import Client
 
 from spillflow.config.layers import bundled
-from spillflow.config.load import load_pipeline
 from spillflow.core.errors import ConfigError, InputError, QualityError
 from spillflow.engine import Executor
 from spillflow.matrix import schedule
 from spillflow.matrix.sources.npy import Npy
 from spillflow.pipeline import matrix_run
 from spillflow.pipeline.backfill import backfill_dates
+from spillflow.pipeline.load import load_pipeline
 from spillflow.report.plan import describe_plan
 from spillflow.sinks.choose import existing_output
 from spillflow.sinks.rollback import roll_back

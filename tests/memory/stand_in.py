@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from spillflow.cluster.stores import StorePlugin
 from spillflow.memory.host import HostDriver
-from spillflow.memory.plugin import StorePlugin
 from spillflow.memory.store import TieredStore
 
 

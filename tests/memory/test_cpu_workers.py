@@ -12,7 +12,7 @@ from spillflow.engine import Executor
 from spillflow.memory import kept
 from spillflow.memory.budget import cpu_budget, cpu_store_settings
 from spillflow.memory.host import HostDriver
-from spillflow.memory.plugin import take_usage
+from spillflow.memory.kept import take_usage
 from spillflow.memory.store import TieredStore
 from spillflow.memory.worker_data import WorkerData
 from spillflow.workflow import load_fitted, save_fitted

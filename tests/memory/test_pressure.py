@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 from distributed import Client, LocalCluster
 
+from spillflow.cluster.stores import give_stores
 from spillflow.engine import Executor, shards
 from spillflow.engine.state import Tables
 from spillflow.memory import kept
-from spillflow.memory.plugin import give_stores
 from spillflow.memory.pressure import OutOfMemoryError, with_room
 from spillflow.memory.settings import StoreSettings
 from spillflow.ops import LogOp, vocabulary

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 from distributed import KilledWorker
 
-from spillflow.config.load import load_pipeline
 from spillflow.core.errors import ConfigError, InputError, QualityError
 from spillflow.pipeline import plan, run
+from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.session import exclusive, plan_patiently, run_here
 from spillflow.pipeline.transient import is_transient
 from spillflow.report.progress import Reporter

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spillflow.config.load import load_pipeline
 from spillflow.config.validate import ValidateConfig
+from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
 from spillflow.pipeline.session import run_here
 from spillflow.quality.host import expectation_of

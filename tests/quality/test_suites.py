@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from spillflow.config.load import load_pipeline
 from spillflow.core.errors import ConfigError, QualityError, SpillflowError
+from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
 from spillflow.quality.reference import render
 from spillflow.report.plan import describe_plan

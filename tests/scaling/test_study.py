@@ -8,10 +8,10 @@ from distributed import Client
 from spillflow.cli import main
 from spillflow.cluster import devices
 from spillflow.cluster.spec import foresee_cluster
-from spillflow.config.load import load_pipeline
 from spillflow.config.parameters import on_top
 from spillflow.core.errors import InputError
 from spillflow.engine import Executor
+from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.session import run_here
 from spillflow.report.progress import Reporter
 from spillflow.scaling import design

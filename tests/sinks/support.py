@@ -9,10 +9,10 @@ import pyarrow.dataset as ds
 import pytest
 from deltalake import DeltaTable, QueryBuilder
 
-from spillflow.config.load import load_pipeline
+from spillflow.core.delta import delta_storage_options
+from spillflow.pipeline.load import load_pipeline
 from spillflow.sinks.choose import destination_for
 from spillflow.sinks.manifest import version_of
-from spillflow.sources.delta_options import delta_storage_options
 
 
 def delta_table(path):

@@ -10,9 +10,9 @@ import pytest
 
 import spillflow
 from spillflow.cli import main
-from spillflow.config.load import load_pipeline
-from spillflow.config.overridable import RunParameters, check_deployment_run
 from spillflow.core.errors import ConfigError
+from spillflow.pipeline.load import load_pipeline
+from spillflow.pipeline.overridable import RunParameters, check_deployment_run
 from spillflow.pipeline.plan import make_plan
 from spillflow.quality.measure import Examiner
 from spillflow.sources.text import scan as text_scan

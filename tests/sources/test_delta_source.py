@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 from spillflow.config.source import SourceConfig
+from spillflow.core.delta import delta_storage_options
 from spillflow.core.errors import ConfigError, InputError, MissingInputError
 from spillflow.sources import Predicate, delta_listing, delta_root, list_files
-from spillflow.sources.delta_options import delta_storage_options
 from tests.sources.support import read, scanned, took_the_host, write, write_parquet
 
 deltalake = pytest.importorskip("deltalake")

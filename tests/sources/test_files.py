@@ -10,10 +10,11 @@ import pytest
 
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError, MissingInputError
+from spillflow.core.urls import shown
 from spillflow.sources import list_files
 from spillflow.sources.columnar.format import Piece
 from spillflow.sources.columnar.parquet import Parquet
-from spillflow.sources.files import Storage, shown
+from spillflow.sources.files import Storage
 from spillflow.sources.packing import pack
 from tests.sources.support import read, scanned, write, write_parquet
 from tests.support import assert_tables_equal

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from spillflow.backend.base import ROW_GROUP_ROWS, Aggregation, Backend, Compression, Lookup
+from spillflow.backend.base import ROW_GROUP_ROWS, Aggregation, Backend, Lookup
 from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
 from spillflow.backend.cpu.integers import packed_order, tally
@@ -19,6 +19,7 @@ from spillflow.backend.cpu.summary import summarize
 from spillflow.backend.cpu.text import CpuText
 from spillflow.backend.frame import Frame
 from spillflow.backend.summary import Summary
+from spillflow.config.export import Compression
 from spillflow.core.types import scalar
 
 

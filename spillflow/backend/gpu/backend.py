@@ -11,7 +11,7 @@ import pylibcudf as plc
 from dask_cuda.is_device_object import is_device_object
 
 from spillflow.backend import get_backend
-from spillflow.backend.base import Aggregation, Backend, Compression, Lookup
+from spillflow.backend.base import Aggregation, Backend, Lookup
 from spillflow.backend.column import Column
 from spillflow.backend.frame import Frame, Resident
 from spillflow.backend.gpu import counting, write
@@ -27,6 +27,7 @@ from spillflow.backend.gpu.text import GpuText
 from spillflow.backend.notes import note
 from spillflow.backend.storage import storage_type
 from spillflow.backend.summary import Summary
+from spillflow.config.export import Compression
 from spillflow.core.types import integer_range, scalar
 
 _POSITION = pa.int32()

@@ -8,12 +8,13 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pylibcudf as plc
 
-from spillflow.backend.base import ROW_GROUP_ROWS, Compression
+from spillflow.backend.base import ROW_GROUP_ROWS
 from spillflow.backend.column import Column
 from spillflow.backend.frame import Frame
 from spillflow.backend.gpu.column import GpuColumn, device_of
 from spillflow.backend.gpu.summary import summarize
 from spillflow.backend.storage import storage_type
+from spillflow.config.export import Compression
 from spillflow.core.types import integer_range
 
 _BITS = {pa.float32(): pa.int32(), pa.float64(): pa.int64()}

@@ -6,13 +6,14 @@ from typing import Any
 from spillflow.config.matrix import ArrayConfig
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError, InputError, MissingInputError
+from spillflow.core.urls import shown
 from spillflow.matrix.sources.base import ArraySource
 from spillflow.matrix.sources.generated import Generated
 from spillflow.matrix.sources.npy import MAGIC, Npy
 from spillflow.matrix.sources.table import TableColumns
 from spillflow.matrix.sources.zarr_array import ZarrArray, as_one_file
 from spillflow.sources import SourceFile, list_files
-from spillflow.sources.files import Storage, shown
+from spillflow.sources.files import Storage
 
 __all__ = ["ArraySource", "list_inputs", "scan_array"]
 

@@ -10,9 +10,10 @@ from numpy.lib import format as npy_format
 
 from spillflow.backend.arrays import Array, Arrays, bytes_of
 from spillflow.core.errors import InputError
+from spillflow.core.urls import shown
 from spillflow.matrix.sources.base import RowSource, as_floats, spec_of
 from spillflow.sources import SourceFile
-from spillflow.sources.files import Storage, reading, shown
+from spillflow.sources.files import Storage, reading
 
 MAGIC = npy_format.MAGIC_PREFIX
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from spillflow.backend.arrays import Array, Arrays
-from spillflow.config.base import is_url
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError, InputError, MissingInputError
+from spillflow.core.urls import is_url, shown
 from spillflow.matrix.sources.base import RowSource, as_floats, spec_of
 from spillflow.sources import SourceFile, list_files
-from spillflow.sources.files import reading, shown
+from spillflow.sources.files import reading
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
 _STAMP = "zarr:"

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from spillflow.backend import get_backend
 from spillflow.config.export import ExportConfig
+from spillflow.core.delta import LOG_FOLDER, delta_storage_options
 from spillflow.core.errors import ConfigError
 from spillflow.core.formats import schema_from_json
 from spillflow.sinks.delta.compaction import after_compaction
@@ -18,9 +19,6 @@ from spillflow.sinks.filesystem import PATH_KEY
 from spillflow.sinks.manifest import MANIFEST_FILE, SIDE_FOLDER, FileRecord, Manifest, version_of
 from spillflow.sinks.pooled import Pooled
 from spillflow.sinks.write import Constraint, Layout
-from spillflow.sources.delta import LOG_FOLDER
-from spillflow.sources.delta_options import delta_storage_options
-from spillflow.sources.files import Storage
 
 _COMMIT_ATTEMPTS = 5
 
@@ -187,7 +185,7 @@ class Delta(Pooled):
     ) -> None:
         """For a file that the workers wrote before the table had these constraints."""
         names = {name for each in constraints for name in each.columns(schema)}
-        with Storage(self.config.storage_options).open(f"{self.path}/{file.path}") as opened:
+        with self.files.open(f"{self.path}/{file.path}") as opened:
             stored = sorted(names - file.partition.keys()) or None
             for batch in pq.ParquetFile(opened).iter_batches(columns=stored):
                 rows = pa.table(batch)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from spillflow.core.errors import ConfigError
-from spillflow.core.types import leaf_type, type_name, with_leaf_type
-from spillflow.sources.types import children, leaves
+from spillflow.core.types import children, leaf_type, leaves, type_name, with_leaf_type
 
 _KEY = ("export", "format")
 _SIGNED = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64()}

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from spillflow.config.base import is_url
+from spillflow.core.urls import is_url
 from spillflow.sources.columnar.format import (
     Footer,
     Format,

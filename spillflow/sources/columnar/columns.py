@@ -3,9 +3,9 @@
 import pyarrow as pa
 
 from spillflow.core.errors import InputError
+from spillflow.core.urls import shown
 from spillflow.sources import schema as schemas
 from spillflow.sources.columnar.format import Layout
-from spillflow.sources.files import shown
 
 
 def offered_types(layout: Layout, stored: schemas.Types, path: str) -> schemas.Types:

@@ -6,10 +6,11 @@ import pyarrow as pa
 import pyarrow.orc as orc
 
 from spillflow.backend import Frame
+from spillflow.core.types import leaves
 from spillflow.sources.columnar.format import Footer, Format, Group, Layout, Piece, measure
 from spillflow.sources.files import SourceFile
 from spillflow.sources.schema import listed
-from spillflow.sources.types import fixed_width, leaves
+from spillflow.sources.types import fixed_width
 
 
 class Orc(Format):

@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spillflow.backend import Frame
-from spillflow.config.base import is_url
+from spillflow.core.types import leaves
+from spillflow.core.urls import is_url
 from spillflow.sources.columnar.calendar import is_julian
 from spillflow.sources.columnar.format import Footer, Format, Group, Layout, Piece, with_range_index
 from spillflow.sources.files import SourceFile, Storage
-from spillflow.sources.types import canonical, fixed_width, leaves
+from spillflow.sources.types import canonical, fixed_width
 
 _BUFFER_BYTES = 2**20
 _BATCH_ROWS = 65_536

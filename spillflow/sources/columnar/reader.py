@@ -9,13 +9,14 @@ import pyarrow as pa
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.notes import note
 from spillflow.core.errors import InputError
-from spillflow.core.types import type_name
+from spillflow.core.types import leaves, type_name
+from spillflow.core.urls import shown
 from spillflow.sources.columnar.calendar import to_gregorian
 from spillflow.sources.columnar.format import Format, Piece
 from spillflow.sources.convert import convert
-from spillflow.sources.files import reading, shown
+from spillflow.sources.files import reading
 from spillflow.sources.hive import constant_column
-from spillflow.sources.types import in_unit, leaves
+from spillflow.sources.types import in_unit
 
 # The range of each unit that an int96 time can exceed, and the next coarser unit.
 _INT96_LIMITS = {

@@ -13,14 +13,15 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from spillflow.backend import Backend, get_backend
-from spillflow.config.base import is_url
 from spillflow.config.source import SourceConfig
+from spillflow.core.threads import in_parallel
+from spillflow.core.urls import is_url, shown
 from spillflow.sources import schema as schemas
 from spillflow.sources.base import Opened, Predicate, Scan, project
 from spillflow.sources.columnar.columns import offered_types, stored_types
 from spillflow.sources.columnar.format import Footer, Format, Group, Layout, Piece
 from spillflow.sources.columnar.reader import ColumnarReader, Run
-from spillflow.sources.files import SourceFile, in_parallel, reading, shown, spread
+from spillflow.sources.files import SourceFile, reading, spread
 from spillflow.sources.hive import Folders
 from spillflow.sources.packing import even_ranges, pack
 from spillflow.sources.precedent import Precedent

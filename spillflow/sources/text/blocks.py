@@ -20,9 +20,9 @@ import numpy as np
 
 from spillflow.backend import Backend, get_backend
 from spillflow.backend.notes import note
-from spillflow.config.base import is_url
 from spillflow.core.errors import InputError
-from spillflow.sources.files import Storage, shown
+from spillflow.core.urls import is_url, shown
+from spillflow.sources.files import Storage
 from spillflow.sources.limits import MOST_RECORD_BYTES
 from spillflow.sources.packing import even_ranges, pack
 from spillflow.sources.text.content import BREAKS, Content, Unread

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from spillflow.backend import Column
 from spillflow.config.source import SourceConfig
-from spillflow.sources.files import shown
+from spillflow.core.urls import shown
 from spillflow.sources.text.csv_block import Rows
 from spillflow.sources.text.syntax import TextFile
 from spillflow.sources.values.guess import DRESSED_NUMBER, Choice, Evidence, Guesser, example

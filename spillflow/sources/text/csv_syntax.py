@@ -12,9 +12,11 @@ import pyarrow as pa
 from spillflow.backend import get_backend
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
+from spillflow.core.threads import in_parallel
 from spillflow.core.types import type_name
+from spillflow.core.urls import shown
 from spillflow.sources import schema as schemas
-from spillflow.sources.files import SourceFile, Storage, in_parallel, shown
+from spillflow.sources.files import SourceFile, Storage
 from spillflow.sources.precedent import Precedent
 from spillflow.sources.provenance import written_types
 from spillflow.sources.text.csv_block import CsvChecker, CsvDecoder, Rows, Rules

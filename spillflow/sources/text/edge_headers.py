@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError, InputError
+from spillflow.core.urls import shown
 from spillflow.sources.adjacency import Adjacency
-from spillflow.sources.files import shown
 from spillflow.sources.schema import Types
 from spillflow.sources.text.dialect import Dialect
 from spillflow.sources.text.encoding import Head

@@ -8,7 +8,9 @@ import pyarrow as pa
 
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
-from spillflow.sources.files import SourceFile, in_parallel, shown
+from spillflow.core.threads import in_parallel
+from spillflow.core.urls import shown
+from spillflow.sources.files import SourceFile
 from spillflow.sources.precedent import Precedent
 from spillflow.sources.text import edge_headers
 from spillflow.sources.text.csv_syntax import CsvSyntax

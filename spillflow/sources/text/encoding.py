@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from spillflow.core.errors import InputError
-from spillflow.sources.files import SourceFile, Storage, shown
+from spillflow.core.urls import shown
+from spillflow.sources.files import SourceFile, Storage
 from spillflow.sources.limits import MOST_RECORD_BYTES
 from spillflow.sources.text.window import Container, compression_of, open_window
 

@@ -19,6 +19,7 @@ from spillflow.backend import Backend, Column, Frame, get_backend
 from spillflow.backend.notes import note
 from spillflow.backend.parsing import parsing_kernels
 from spillflow.core.errors import InputError
+from spillflow.core.types import children
 from spillflow.sources.convert import convert
 from spillflow.sources.limits import MOST_NESTING
 from spillflow.sources.text.content import Content
@@ -26,7 +27,6 @@ from spillflow.sources.text.csv_block import misfit
 from spillflow.sources.text.encoding import is_utf8
 from spillflow.sources.text.json_shape import Fraction, Shape
 from spillflow.sources.text.syntax import Checked, Checker, Decoder, Flaw
-from spillflow.sources.types import children
 from spillflow.sources.values.guess import Guesser
 from spillflow.sources.values.reading import Reading
 

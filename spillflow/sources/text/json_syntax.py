@@ -7,8 +7,10 @@ import pyarrow as pa
 from spillflow.backend import get_backend
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
+from spillflow.core.threads import in_parallel
+from spillflow.core.urls import shown
 from spillflow.sources import schema as schemas
-from spillflow.sources.files import SourceFile, Storage, in_parallel, shown
+from spillflow.sources.files import SourceFile, Storage
 from spillflow.sources.precedent import Precedent
 from spillflow.sources.text.encoding import read_head
 from spillflow.sources.text.json_block import Declared, JsonChecker, JsonDecoder, Lines, Seen

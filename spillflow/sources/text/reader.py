@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 
 from spillflow.backend import Backend, Frame
 from spillflow.core.errors import InputError
-from spillflow.sources.files import Storage, shown
+from spillflow.core.urls import shown
+from spillflow.sources.files import Storage
 from spillflow.sources.hive import constant_column
 from spillflow.sources.text.blocks import Span, deferred, join, note_host_work
 from spillflow.sources.text.content import Content

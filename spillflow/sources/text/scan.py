@@ -16,9 +16,11 @@ import pyarrow as pa
 from spillflow.backend import get_backend
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
+from spillflow.core.threads import in_parallel
+from spillflow.core.urls import shown
 from spillflow.sources import schema as schemas
 from spillflow.sources.base import Opened, Predicate, Scan, project
-from spillflow.sources.files import SourceFile, Storage, in_parallel, shown, spread
+from spillflow.sources.files import SourceFile, Storage, spread
 from spillflow.sources.hive import Folders
 from spillflow.sources.packing import pack
 from spillflow.sources.pruning import rules_out

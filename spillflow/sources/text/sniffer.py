@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError, InputError
-from spillflow.sources.files import shown
+from spillflow.core.urls import shown
 from spillflow.sources.precedent import Precedent
 from spillflow.sources.schema import listed, require_few_columns
 from spillflow.sources.text.dialect import Dialect, Header

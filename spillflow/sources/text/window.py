@@ -13,7 +13,8 @@ from typing import Any
 import pyarrow as pa
 
 from spillflow.core.errors import InputError
-from spillflow.sources.files import SourceFile, Storage, reading, shown
+from spillflow.core.urls import shown
+from spillflow.sources.files import SourceFile, Storage, reading
 from spillflow.sources.limits import MOST_RECORD_BYTES
 
 _MAGIC = {

@@ -6,7 +6,6 @@ from distributed import Client, WorkerPlugin
 
 from spillflow.memory import kept
 from spillflow.memory.host import HostDriver
-from spillflow.memory.ledger import Usage
 from spillflow.memory.settings import StoreSettings
 from spillflow.memory.store import TieredStore
 from spillflow.memory.worker_data import WorkerData
@@ -66,12 +65,3 @@ def give_stores(client: Client, settings: StoreSettings | None) -> None:
         client.unregister_worker_plugin(StorePlugin.name)
     else:
         client.register_plugin(StorePlugin(settings))
-
-
-def take_usage() -> Usage:
-    """This worker's counts since the last call."""
-    store = kept.installed()
-    usage = {} if store is None else store.ledger.take()
-    if kept.on_host() and "device" in usage:
-        usage["host"] = usage.pop("device")
-    return usage

@@ -1,12 +1,13 @@
-"""The `transform` section: a list of steps."""
+"""Parsing the steps of a `transform` section into operators."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo
 
 from spillflow.config.base import Model
+from spillflow.config.pipeline import StepParser
 from spillflow.ops import BaseOperator, find_operator
 
 
@@ -26,6 +27,19 @@ class Step:
     operator: BaseOperator
     columns: Sequence[str | Sequence[str]] | None = None
 
+    def dump(self) -> dict[str, Any]:
+        """The step as a pipeline file spells it."""
+        return dump_step(self)
+
+
+def _shared_keys(kind: type[BaseOperator]) -> list[str]:
+    return ["op"] if kind.takes_columns == "none" else list(StepKeys.model_fields)
+
+
+def _allowed_keys(step: Mapping[str, Any]) -> list[str]:
+    kind = find_operator(step["op"])
+    return [*_shared_keys(kind), *kind.model_fields]
+
 
 def _parse(value: Any, info: ValidationInfo) -> Step:
     if isinstance(value, Step):
@@ -33,7 +47,7 @@ def _parse(value: Any, info: ValidationInfo) -> Step:
     if not isinstance(value, dict) or not isinstance(value.get("op"), str):
         raise ValueError("should be a mapping with an `op`, such as {op: log, columns: [price]}")
     kind = find_operator(value["op"])
-    shared = {"op"} if kind.takes_columns == "none" else StepKeys.model_fields.keys()
+    shared = _shared_keys(kind)
     options = {key: item for key, item in value.items() if key not in shared}
     operator = kind.model_validate(options, context=info.context)
     if kind.takes_columns != "required" and "columns" not in value:
@@ -48,6 +62,7 @@ def dump_step(step: Step) -> dict[str, Any]:
     return {"op": step.operator.op, **columns, **step.operator.options()}
 
 
+STEP_PARSER = StepParser(_parse, _allowed_keys)
 StepConfig = Annotated[
     Step, PlainValidator(_parse, json_schema_input_type=dict[str, Any]), PlainSerializer(dump_step)
 ]

@@ -12,10 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from spillflow.config.base import is_url, resolve_path
+from spillflow.config.base import resolve_path
 from spillflow.config.keys import leaves
 from spillflow.config.load import Pipeline
 from spillflow.core.errors import ConfigError, Key
+from spillflow.core.urls import is_url
 
 Values = Mapping[str, Any]
 

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from spillflow.config.load import load_pipeline
-from spillflow.config.overridable import RunParameters, check_deployment_run
 from spillflow.core.errors import ConfigError
+from spillflow.pipeline.load import load_pipeline
+from spillflow.pipeline.overridable import RunParameters, check_deployment_run
 
 CLIP = {"op": "clip", "columns": "x", "min_value": 0}
 PLAIN = {"source": {"path": "in"}, "transform": [CLIP], "export": {"path": "out"}}

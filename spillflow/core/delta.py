@@ -1,10 +1,12 @@
-"""fsspec's `storage_options`, in the spelling that `deltalake` has for them."""
+"""For readers and writers of Delta tables: the log's name, and `deltalake`'s storage options."""
 
 import os
 from collections.abc import Mapping
 from typing import Any
 
-from spillflow.config.base import is_url
+from spillflow.core.urls import is_url
+
+LOG_FOLDER = "_delta_log"
 
 _S3_NAMES = {
     **dict.fromkeys(("key", "username", "aws_access_key_id"), "AWS_ACCESS_KEY_ID"),

@@ -9,13 +9,14 @@ from typing import Any, Self
 
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
-from spillflow.config import credential_guard
 from spillflow.config.keys import changed_keys, leaves
 from spillflow.config.layers import Layers, merge_layers
-from spillflow.config.load import load_pipeline, load_section
+from spillflow.config.load import load_section
 from spillflow.config.operations import RunConfig
 from spillflow.config.parameters import with_gpus
 from spillflow.core.errors import ConfigError, Key, dotted
+from spillflow.pipeline import credential_guard
+from spillflow.pipeline.load import load_pipeline
 
 _THE_LIST = ("run", "overridable")
 _PLAIN_VALUE: TypeAdapter[JsonValue] = TypeAdapter(JsonValue)

@@ -1,0 +1,1 @@
+"""The plan: its nodes, the front ends that build it, and its rewrites."""
