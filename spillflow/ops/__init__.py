@@ -1,12 +1,17 @@
-"""The operators, under NVTabular's names."""
+"""The operators, under NVTabular's names, and what it takes to write another."""
 
+from spillflow.backend import Column, Frame
+from spillflow.engine import Table
+from spillflow.engine.state import State
 from spillflow.ops.aggregate import Aggregate, Groupby
 from spillflow.ops.base import (
     REGISTRY,
     BaseOperator,
     FittedOperator,
+    Job,
     Operator,
     SchemaOperator,
+    Shape,
     TableOperator,
     find_operator,
     register,
@@ -36,9 +41,10 @@ from spillflow.ops.lag import DifferenceLag
 from spillflow.ops.lists import Explode, ListSlice, Split
 from spillflow.ops.networks import BFS, ConnectedComponents, Louvain, PageRank
 from spillflow.ops.numeric import Clip, FillMissing, LogOp, Normalize
+from spillflow.ops.partitions import map_by_key, map_partitions
 from spillflow.ops.ranges import Bucketize, FillMedian, NormalizeMinMax, ReduceDtypeSize
 from spillflow.ops.rows import Deduplicate, Dropna, Filter, Sort, TrainValidSplit
-from spillflow.ops.schema import get_embedding_sizes
+from spillflow.ops.schema import ColumnSchema, get_embedding_sizes
 from spillflow.ops.similarity import ColumnSimilarity
 
 __all__ = [
@@ -53,6 +59,8 @@ __all__ = [
     "Cast",
     "Categorify",
     "Clip",
+    "Column",
+    "ColumnSchema",
     "ColumnSimilarity",
     "ConnectedComponents",
     "DataStats",
@@ -67,9 +75,11 @@ __all__ = [
     "FillMissing",
     "Filter",
     "FittedOperator",
+    "Frame",
     "Groupby",
     "HashBucket",
     "HashedCross",
+    "Job",
     "Join",
     "JoinExternal",
     "JoinGroupby",
@@ -86,8 +96,11 @@ __all__ = [
     "Rename",
     "SchemaOperator",
     "Select",
+    "Shape",
     "Sort",
     "Split",
+    "State",
+    "Table",
     "TableOperator",
     "TagAsItemFeatures",
     "TagAsItemID",
@@ -98,5 +111,7 @@ __all__ = [
     "ValueCount",
     "find_operator",
     "get_embedding_sizes",
+    "map_by_key",
+    "map_partitions",
     "register",
 ]
