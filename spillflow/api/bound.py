@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from spillflow.api.dataset import Dataset
 from spillflow.api.learned import Learned
-from spillflow.api.origins import Origin, digest
 from spillflow.backend import Frame
 from spillflow.core.errors import ConfigError, suggest
+from spillflow.core.hashing import digest
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import Mapped
 from spillflow.ops.schema import Schema
+from spillflow.sources.frames.base import FrameSource
 from spillflow.workflow import Program
 from spillflow.workflow.steps import Steps
 
@@ -22,7 +23,7 @@ def open_all(
     sources: Mapping[str, Dataset], executor: Executor
 ) -> tuple[dict[str, Table], dict[str, Schema]]:
     """The tables of a workflow's further sources, and their final schemas."""
-    tables = {name: each.origin.open(executor, None) for name, each in sources.items()}
+    tables = {name: each.open(executor, None) for name, each in sources.items()}
     return tables, {name: sources[name].annotated(table.schema) for name, table in tables.items()}
 
 
@@ -52,7 +53,7 @@ def for_columns(
     return program
 
 
-class Transformed(Origin):
+class Transformed(FrameSource):
     """The rows that a workflow makes of a dataset. Fitting it again later does not change them."""
 
     def __init__(
@@ -62,10 +63,11 @@ class Transformed(Origin):
         further = {name: each.schema for name, each in sources.items()}
         self.program = for_columns(fitted, learned, data.schema, further)
         self.schema = self.program.schema
+        self.decoded_bytes = data.origin.decoded_bytes
 
-    def open(self, executor: Executor, columns: Sequence[str] | None) -> Table:
+    def table(self, executor: Executor, columns: Sequence[str] | None) -> Table:
         data, learned, program = self._data, self._learned, self.program
-        table = data.origin.open(executor, program.source_columns)
+        table = data.open(executor, program.source_columns)
         further, schemas = open_all(self._sources, executor)
         if schemas != program.further or data.annotated(table.schema) != data.schema:
             program = for_columns(self._fitted, learned, data.annotated(table.schema), schemas)
@@ -74,6 +76,9 @@ class Transformed(Origin):
         if learned.fingerprint is None or learned.fingerprint != data.origin.fingerprint():
             fitted = fitted.for_other_rows() if _uses_rows(program) else fitted
         return fitted.transform(_typed(table, program.input_schema), executor)
+
+    def describe(self) -> str:
+        return f"{self._data.origin.describe()}, transformed"
 
     def fingerprint(self) -> str:
         parts = self._data.origin.fingerprint(), [unit.key for unit in self.program.units]

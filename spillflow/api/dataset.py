@@ -6,21 +6,11 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 from distributed import Client
 from pydantic import ValidationError
 
-from spillflow.api.origins import (
-    Collection,
-    Files,
-    InMemory,
-    OnDevice,
-    Origin,
-    is_cudf,
-    is_frame,
-    sparse_entries,
-    to_table,
-)
 from spillflow.api.output import Shuffle, in_equal_parts, replacing, stored_schema
 from spillflow.api.runtime import running
 from spillflow.backend import Backend, Frame
@@ -29,14 +19,20 @@ from spillflow.config.export import Compression
 from spillflow.config.problems import explain
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError
-from spillflow.engine import Executor
+from spillflow.engine import Executor, Table
 from spillflow.engine.derived import gather
 from spillflow.engine.shuffle import shuffled
 from spillflow.ops import AddTags, Cast
 from spillflow.ops.options import dtype_name, plain
 from spillflow.ops.schema import ColumnSchema, Schema, Tags
+from spillflow.ops.similarity import ENTRY_COLUMNS
 from spillflow.plan.parsing import Step
 from spillflow.sinks.write import Layout, write_table
+from spillflow.sources import Source, open_source
+from spillflow.sources.frames.arrow import ArrowSource
+from spillflow.sources.frames.convert import is_cudf, is_frame, to_table
+from spillflow.sources.frames.cudf import CudfSource
+from spillflow.sources.frames.dask import DaskSource
 from spillflow.workflow import Fitted
 from spillflow.workflow.steps import Steps
 
@@ -76,21 +72,21 @@ class Dataset:
         if (options and not is_paths) or (npartitions and not is_frame(source)):
             wrong = "npartitions" if is_paths or not options else next(iter(options))
             raise ConfigError(f"`{wrong}` does not apply to a {type(source).__name__}.")
-        self.origin: Origin
+        self.origin: Source
         if is_paths:
             config = _source_config({**options, "path": source, "part_size": self.part_size})
-            self.origin = Files(config)
+            self.origin = open_source(config)
             schema = schema or stored_schema(config.paths[0], config.storage_options)
-        elif isinstance(source, Origin):
+        elif isinstance(source, Source):
             self.origin = source
         elif is_cudf(source):
-            self.origin = OnDevice(source, npartitions)
+            self.origin = CudfSource(source, npartitions)
         elif is_frame(source):
-            self.origin = InMemory(to_table(source), npartitions)
+            self.origin = ArrowSource(to_table(source), npartitions)
         elif hasattr(source, "to_delayed"):
-            self.origin = Collection(source)
+            self.origin = DaskSource(source)
         elif hasattr(source, "tocoo"):
-            self.origin = InMemory(sparse_entries(source))
+            self.origin = ArrowSource(_sparse_entries(source))
         else:
             raise TypeError(f"A Dataset reads paths or frames, and not a {type(source).__name__}.")
         self._annotations = schema or Schema()
@@ -116,6 +112,10 @@ class Dataset:
             for name, kind in kinds.items()
         )
 
+    def open(self, executor: Executor, columns: Sequence[str] | None) -> Table:
+        """A table with at least those columns. Its types may be wider than `schema` guessed."""
+        return self.origin.open(executor, columns or None).table
+
     def running(self, client: Client | None = None) -> AbstractContextManager[Executor]:
         """An executor for this dataset's work."""
         return running(client or self.client, self.cpu, self.part_size)
@@ -124,25 +124,25 @@ class Dataset:
     def num_rows(self) -> int:
         """How many rows there are."""
         with self.running() as executor:
-            table = self.origin.open(executor, None)
+            table = self.open(executor, None)
             return sum(executor.compute(table.map(executor, "count", len, []), "Counting"))
 
     def to_arrow(self) -> pa.Table:
         """All rows, in this process."""
         with self.running() as executor:
-            return self.origin.open(executor, None).to_arrow(executor)
+            return self.open(executor, None).to_arrow(executor)
 
     def compute(self) -> Any:
         """All rows as one frame: cuDF on a GPU, and Arrow-backed pandas on a CPU."""
         with self.running() as executor:
-            table = self.origin.open(executor, None)
+            table = self.open(executor, None)
             whole = executor.task("native", _to_native, gather(executor, table, table.schema.names))
             return executor.compute([whole], "Collecting")[0]
 
     def head(self, n: int = 10) -> Any:
         """The first rows, as `compute` gives them."""
         with self.running() as executor:
-            table = self.origin.open(executor, None)
+            table = self.open(executor, None)
             pieces: list[pa.Table] = []
             for part in table.parts:
                 first = partial(_first_rows, n - sum(map(len, pieces)))
@@ -157,7 +157,7 @@ class Dataset:
         """The partitions as a dask-cudf collection on GPUs, or a Dask one on CPUs."""
         with self.running() as executor:
             wanted = self.schema.select_by_name(columns).column_names if columns else None
-            collection = self.origin.open(executor, wanted).to_ddf(executor)
+            collection = self.open(executor, wanted).to_ddf(executor)
         return collection[wanted] if wanted else collection
 
     def to_iter(self, columns: Sequence[str] | None = None) -> Iterator[Any]:
@@ -209,7 +209,7 @@ class Dataset:
         steps += [Step(AddTags(tags=[tag]), list(names)) for tag, names in roles.items() if names]
 
         with self.running() as executor:
-            table = self.origin.open(executor, None)
+            table = self.open(executor, None)
             program = Steps(steps).compile(self.annotated(table.schema), {}, {})
             layout.check(program.schema)
             with replacing(
@@ -222,6 +222,13 @@ class Dataset:
                     each = len(executor.client.nthreads()) if executor.client else 1
                     table = in_equal_parts(table, executor, output_files or counts[0] * each)
                 write_table(table, executor, folder, "part", layout)
+
+
+def _sparse_entries(matrix: Any) -> pa.Table:
+    """A SciPy or CuPy sparse matrix as rows. A last, zero entry records how many rows it has."""
+    entries = (matrix.get() if type(matrix).__module__.startswith("cupyx.") else matrix).tocoo()
+    row, col = np.append(entries.row, entries.shape[0] - 1), np.append(entries.col, 0)
+    return pa.table([row, col, np.append(entries.data, 0)], names=list(ENTRY_COLUMNS))
 
 
 def _source_config(options: dict[str, Any]) -> SourceConfig:

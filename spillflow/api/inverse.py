@@ -7,18 +7,19 @@ import pyarrow as pa
 
 from spillflow.api.dataset import Dataset
 from spillflow.api.learned import Learned
-from spillflow.api.origins import Origin, digest
 from spillflow.backend import Frame, get_backend
 from spillflow.core.errors import ConfigError
+from spillflow.core.hashing import digest
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import Mapped
 from spillflow.engine.state import State, Tables
 from spillflow.ops import Categorify
+from spillflow.sources.frames.base import FrameSource
 from spillflow.workflow import Program
 from spillflow.workflow.program import Unit
 
 
-class Decoded(Origin):
+class Decoded(FrameSource):
     """A dataset in which each column that is still a Categorify's output has its values again."""
 
     def __init__(self, data: Dataset, program: Program, learned: Learned) -> None:
@@ -30,6 +31,7 @@ class Decoded(Origin):
         if not self._units:
             raise ConfigError("None of these columns holds ids from this workflow's Categorify.")
         self.schema = self._decoded_schema(data.origin.schema)
+        self.decoded_bytes = data.origin.decoded_bytes
 
     def _decoded_schema(self, schema: pa.Schema) -> pa.Schema:
         host = get_backend("cpu")
@@ -46,8 +48,8 @@ class Decoded(Origin):
         params = {name: self._learned.params[unit.key] for name, unit in self._units.items()}
         return partial(_decode, self._units, params)
 
-    def open(self, executor: Executor, columns: Sequence[str] | None) -> Table:
-        table = self._data.origin.open(executor, None)
+    def table(self, executor: Executor, columns: Sequence[str] | None) -> Table:
+        table = self._data.open(executor, None)
         held = self._learned.on(executor, self._program).states
         states = [held[unit.key] for unit in self._units.values()]
         schema = self._decoded_schema(table.schema)
@@ -55,6 +57,9 @@ class Decoded(Origin):
         return Mapped(
             schema, table.parts, table, self._decode, [*self._units], adds, lambda _: states
         )
+
+    def describe(self) -> str:
+        return f"{self._data.origin.describe()}, decoded"
 
     def fingerprint(self) -> str:
         return digest(self._data.origin.fingerprint(), "decoded")

@@ -14,7 +14,6 @@ from spillflow.api.bound import Transformed, open_all
 from spillflow.api.dataset import Dataset
 from spillflow.api.inverse import Decoded
 from spillflow.api.learned import Learned
-from spillflow.api.origins import Origin, WithMetadata, is_cudf, is_frame
 from spillflow.api.output import replacing
 from spillflow.api.runtime import remarks_as_warnings
 from spillflow.backend import get_backend
@@ -30,6 +29,9 @@ from spillflow.ops.schema import Schema
 from spillflow.sinks.choose import existing_output
 from spillflow.sinks.manifest import SIDE_FOLDER, STATE_FOLDER
 from spillflow.sinks.rollback import require_output
+from spillflow.sources import Source
+from spillflow.sources.frames.convert import is_cudf, is_frame
+from spillflow.sources.frames.metadata import WithMetadata
 from spillflow.workflow import Program, fit, load_fitted, save_fitted
 from spillflow.workflow.graphs import Graph
 from spillflow.workflow.program import Recipe
@@ -72,7 +74,7 @@ class Workflow:
         data = Dataset.of(dataset)
         columns = self._compile(data.schema, {}).source_columns
         with data.running(self.client) as executor:
-            table = data.origin.open(executor, columns)
+            table = data.open(executor, columns)
             further, schemas = open_all(self._sources, executor)
             program = self._recipe.compile(data.annotated(table.schema), schemas, {})
             if len(program.fit_passes) > 1 and not isinstance(data.origin, Transformed | Decoded):
@@ -116,7 +118,7 @@ class Workflow:
             self.fit(data)
         program = self._fitted_program()
 
-        def make(dataset: Dataset) -> tuple[Origin, Schema]:
+        def make(dataset: Dataset) -> tuple[Source, Schema]:
             origin = Transformed(dataset, program, self._learned, self._sources)
             return origin, origin.program.output_schema
 
@@ -131,7 +133,7 @@ class Workflow:
         return self._produce(data, lambda d: (Decoded(d, program, self._learned), Schema()), True)
 
     def _produce(
-        self, data: Any, make: Callable[[Dataset], tuple[Origin, Schema]], same_rows: bool
+        self, data: Any, make: Callable[[Dataset], tuple[Source, Schema]], same_rows: bool
     ) -> Any:
         dataset = Dataset.of(data)
         origin, schema = make(dataset)
@@ -142,7 +144,7 @@ class Workflow:
             )
         executor = Executor("gpu" if is_cudf(data) else "cpu", part_size=2**40)
         with remarks_as_warnings(executor):
-            table = origin.open(executor, None)
+            table = origin.open(executor, None).table
             (rows,) = executor.compute([gather(executor, table, table.schema.names)], "")
         if isinstance(data, pa.Table):
             return rows.to_arrow()

@@ -35,9 +35,9 @@ def _peek(arguments: argparse.Namespace) -> None:
 
 
 def _show(arguments: argparse.Namespace) -> None:
-    from spillflow.sources import preview, scan
+    from spillflow.sources import open_source, preview
 
-    found = scan(source_of(arguments))
+    found = open_source(source_of(arguments))
     if arguments.all:
         from spillflow.engine import Executor
 

@@ -14,7 +14,7 @@ from spillflow.backend import Backend, BackendName, Frame, get_backend
 from spillflow.config.source import SourceConfig
 from spillflow.engine import Executor, Table, statistics
 from spillflow.plan.parsing import StepConfig
-from spillflow.sources import scan
+from spillflow.sources import open_source
 from spillflow.workflow import compile_steps, fit
 
 _RELATIONAL = [
@@ -39,7 +39,7 @@ def rehearse(name: BackendName) -> int:
     _fit_columns(backend, backend.frame(rows.drop_columns(["day", "money"])))
     with tempfile.TemporaryDirectory() as folder:
         pq.write_table(rows, os.path.join(folder, "in.parquet"), store_decimal_as_integer=True)
-        table = scan(SourceConfig(path=folder)).open(executor).table
+        table = open_source(SourceConfig(path=folder)).open(executor).table
         result = _relate(table, executor).to_arrow(executor)
         with open(os.path.join(folder, "out.parquet"), "wb") as sink:
             backend.write_parquet(backend.frame(rows), sink, "snappy")

@@ -24,7 +24,7 @@ from spillflow.sinks.choose import existing_output
 from spillflow.sinks.filesystem import files_at
 from spillflow.sinks.manifest import SIDE_FOLDER, FileRecord, InputRecord, Manifest, version_of
 from spillflow.sources import SourceFile
-from spillflow.sources.delta import read_log
+from spillflow.sources.delta.log import read_log
 
 Origins = Mapping[str, Sequence[str]]
 

@@ -27,7 +27,7 @@ from spillflow.quality.suite import Rule, compile_rules
 from spillflow.sinks.choose import destination_for, existing_output
 from spillflow.sinks.destination import Destination
 from spillflow.sinks.manifest import STATE_FOLDER, Manifest, further_suffix
-from spillflow.sources import Scan, list_files, scan
+from spillflow.sources import FileSource, list_files, open_source
 from spillflow.workflow import Program, compile_steps
 from spillflow.workflow.saved import with_saved
 
@@ -59,9 +59,9 @@ class Plan(BasePlan):
     """A run over tables. `state` is the folder of fitted state to apply instead of fitting."""
 
     config: PipelineConfig
-    scan: Scan
+    scan: FileSource
     state: Path | None
-    further: Mapping[str, Scan] = dataclasses.field(default_factory=dict)
+    further: Mapping[str, FileSource] = dataclasses.field(default_factory=dict)
 
     @property
     def fingerprint(self) -> str:
@@ -156,12 +156,12 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
             previous = schema_from_json(current.source_schema)
         paths = [*config.source.paths, *increment.roots]
         source = config.source.model_copy(update={"path": paths} if increment.roots else {})
-        found = scan(source, increment.files, previous, appending)
+        found = open_source(source, increment.files, previous, appending)
     common = pipeline, destination, current, increment, recipe, cluster
     return Plan(*common, config, found, state, further)
 
 
-def _scan_further(config: PipelineConfig, destination: Destination) -> dict[str, Scan]:
+def _scan_further(config: PipelineConfig, destination: Destination) -> dict[str, FileSource]:
     scans = {}
     for name, source in config.sources.items():
         if source.on_missing != "fail" or source.on_malformed != "fail":
@@ -169,7 +169,7 @@ def _scan_further(config: PipelineConfig, destination: Destination) -> dict[str,
             raise ConfigError(problem, ("sources", name))
         refuse_overlap(source.paths, destination)
         try:
-            scans[name] = scan(source)
+            scans[name] = open_source(source)
         except ConfigError as error:
             key = error.key[1:] if error.key[:1] == ("source",) else error.key
             raise ConfigError(error.problem, ("sources", name, *key)) from error.__cause__
@@ -200,7 +200,9 @@ def _donor(config: PipelineConfig) -> tuple[Destination, Manifest] | None:
     return donor, manifest
 
 
-def _recipe(config: PipelineConfig, donor_version: str | None, further: Mapping[str, Scan]) -> str:
+def _recipe(
+    config: PipelineConfig, donor_version: str | None, further: Mapping[str, FileSource]
+) -> str:
     named = [path for step in config.transform for path in step.operator.files()]
     with at("transform"):
         stamps = [

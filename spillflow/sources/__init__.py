@@ -1,9 +1,18 @@
-"""Ingest: from files to a table of lazy partitions with one schema."""
+"""Ingest: from files or frames to a table of lazy partitions with one schema."""
 
-from spillflow.sources.base import Opened, Predicate, Scan
-from spillflow.sources.delta_listing import delta_root
+from spillflow.sources.base import FileSource, Opened, Predicate, Source
+from spillflow.sources.delta.listing import delta_root
 from spillflow.sources.files import SourceFile
-from spillflow.sources.formats import scan
+from spillflow.sources.formats import open_source
 from spillflow.sources.listing import list_files
 
-__all__ = ["Opened", "Predicate", "Scan", "SourceFile", "delta_root", "list_files", "scan"]
+__all__ = [
+    "FileSource",
+    "Opened",
+    "Predicate",
+    "Source",
+    "SourceFile",
+    "delta_root",
+    "list_files",
+    "open_source",
+]

@@ -1,7 +1,8 @@
-"""What every format gives: a scan of its metadata, and then a table."""
+"""The interface of every source: what its metadata tells, and then a table."""
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import pyarrow as pa
 from spillflow.backend.column import Comparison
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError, suggest
+from spillflow.core.hashing import digest
 from spillflow.sources.files import SourceFile
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ class Opened:
 
     `file_rows` counts each file's rows in the table's numbering, pruned rows included.
     `source_schema` has all columns, read or not, and the `Precedent` for an append as metadata.
-    `malformed_rows` are in quarantine, and have no number. `guesses` replace those of the scan.
+    `malformed_rows` are in quarantine, and have no number. `guesses` replace the source's own.
     """
 
     table: Table
@@ -43,25 +45,29 @@ class Opened:
     guesses: Sequence[str] = ()
 
 
-class Scan(ABC):
-    """What metadata and samples tell of a source.
+class Source(ABC):
+    """Rows that can be opened on any executor, and what is known of them before that.
 
     If `provisional`, the schema is guessed from a sample and `open` may widen it. `decoded_bytes`
     is an estimate, and `rows` is `None` where counting them means reading the data.
     """
 
-    source: SourceConfig
-    files: Sequence[SourceFile]
-    format: str
     schema: pa.Schema
-    provisional: bool
-    guesses: Sequence[str]
     decoded_bytes: int
-    rows: int | None
+    rows: int | None = None
+    provisional: bool = False
+    can_push_filters: bool = False
+    """Whether `open` may use its `predicates` to read less."""
+    can_read_increments: bool = False
+    """Whether a run can read only what was added since an earlier one."""
 
     @abstractmethod
-    def head(self, rows: int) -> pa.Table:
-        """Up to that many of the first rows, read in this process."""
+    def describe(self) -> str:
+        """What it is, in a few words, such as "3 parquet files"."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """The same for the same rows in the same order, however they are partitioned."""
 
     @abstractmethod
     def open(
@@ -76,6 +82,32 @@ class Scan(ABC):
         Under `on_malformed: quarantine`, they write unreadable rows into the folder `quarantine`.
         Rows that cannot meet `predicates` may be left out; the others keep their numbers.
         """
+
+
+class FileSource(Source):
+    """Files of one format. `guesses` tell the user what was inferred about them."""
+
+    source: SourceConfig
+    files: Sequence[SourceFile]
+    format: str
+    guesses: Sequence[str]
+
+    can_push_filters = True
+    can_read_increments = True
+
+    @abstractmethod
+    def head(self, rows: int) -> pa.Table:
+        """Up to that many of the first rows, read in this process."""
+
+    def describe(self) -> str:
+        return f"{len(self.files):,} {self.format} file{'s' * (len(self.files) != 1)}"
+
+    def fingerprint(self) -> str:
+        files = [(os.path.basename(f.path), f.size, f.stamp) for f in self.files]
+        unrelated = {"path", "part_size", "on_missing"}
+        if self.source.escape is None:  # Fingerprints that were stored without it still hold.
+            unrelated.add("escape")
+        return digest(files, self.source.model_dump(mode="json", exclude=unrelated))
 
 
 def project(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:

@@ -1,4 +1,4 @@
-"""Telling a source's format, and handing it to that format's scan."""
+"""Telling a source's format, and handing it to that format's `Source`."""
 
 import os
 from collections.abc import Sequence
@@ -8,12 +8,12 @@ import pyarrow as pa
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError, MissingInputError
 from spillflow.core.urls import shown
-from spillflow.sources.base import Scan
+from spillflow.sources.base import FileSource
 from spillflow.sources.columnar.arrow import Arrow
 from spillflow.sources.columnar.format import Format
 from spillflow.sources.columnar.orc import Orc
 from spillflow.sources.columnar.parquet import Parquet
-from spillflow.sources.columnar.scan import ColumnarScan
+from spillflow.sources.columnar.source import ColumnarSource
 from spillflow.sources.files import SourceFile, Storage
 from spillflow.sources.hive import Folders
 from spillflow.sources.listing import list_files
@@ -23,7 +23,7 @@ from spillflow.sources.text.edge_headers import BANNER, is_snap
 from spillflow.sources.text.edge_syntax import EdgeSyntax, MatrixMarketSyntax
 from spillflow.sources.text.encoding import read_head
 from spillflow.sources.text.json_syntax import JsonSyntax
-from spillflow.sources.text.scan import TextScan
+from spillflow.sources.text.source import TextSource
 
 _COLUMNAR: dict[str, type[Format]] = {format.name: format for format in (Parquet, Orc, Arrow)}
 _TEXT: dict[str, type[CsvSyntax | JsonSyntax]] = {
@@ -50,12 +50,12 @@ _MAGIC = {
 }
 
 
-def scan(
+def open_source(
     source: SourceConfig,
     files: Sequence[SourceFile] | None = None,
     previous: pa.Schema | None = None,
     appending: bool = False,
-) -> Scan:
+) -> FileSource:
     """Reads the metadata and samples of a source, or of some of its files, in this process.
 
     `previous` is the source's schema in the last published run, for `new_columns` and
@@ -70,8 +70,8 @@ def scan(
     precedent = Precedent.of(previous) if previous and appending else Precedent()
     folders = Folders(source, files, precedent)
     if name in _COLUMNAR:
-        return ColumnarScan(source, files, previous, precedent, folders, _COLUMNAR[name](storage))
-    return TextScan(source, files, previous, folders, _TEXT[name](source, files, precedent))
+        return ColumnarSource(source, files, previous, precedent, folders, _COLUMNAR[name](storage))
+    return TextSource(source, files, previous, folders, _TEXT[name](source, files, precedent))
 
 
 def _kind(path: str) -> str | None:

@@ -12,7 +12,7 @@ from functools import partial
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError, MissingInputError, suggest
 from spillflow.core.urls import is_url, shown
-from spillflow.sources.delta_listing import DeltaTables
+from spillflow.sources.delta.listing import DeltaTables
 from spillflow.sources.files import (
     SourceFile,
     Storage,

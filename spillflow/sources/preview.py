@@ -10,7 +10,7 @@ from dask.utils import format_bytes
 
 from spillflow.backend import get_backend
 from spillflow.core.types import type_name
-from spillflow.sources.base import Opened, Scan
+from spillflow.sources.base import FileSource, Opened
 
 _WIDEST_CELL = 32
 _GAP = "  "
@@ -21,12 +21,12 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def describe(scan: Scan, opened: Opened | None = None) -> str:
+def describe(scan: FileSource, opened: Opened | None = None) -> str:
     """The size, the columns and each guess: by the sample, or by all rows if `opened`."""
     schema = scan.schema if opened is None else opened.source_schema
     rows = scan.rows if opened is None else sum(opened.file_rows)
     guesses = scan.guesses if opened is None else opened.guesses
-    facts = [f"{len(scan.files):,} {scan.format} file{'s' * (len(scan.files) != 1)}"]
+    facts = [scan.describe()]
     facts += [] if rows is None else [f"{rows:,} rows"]
     facts += [f"{len(schema):,} columns", f"about {format_bytes(scan.decoded_bytes)} decoded"]
     if opened is not None and opened.malformed_rows:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from spillflow.config.source import SourceConfig
 from spillflow.core.types import is_number
-from spillflow.sources import Scan, scan
+from spillflow.sources import FileSource, open_source
 
 Role = Literal["key", "category", "measure", "other"]
 
@@ -47,7 +47,7 @@ class ColumnProfile:
 class Profile:
     """The columns of `rows` rows of a source, which are all of its rows if it `is_whole`."""
 
-    scan: Scan
+    scan: FileSource
     guesses: Sequence[str]
     rows: int
     is_whole: bool
@@ -61,7 +61,7 @@ class Profile:
 
 def profile_source(source: SourceConfig) -> Profile:
     """Reads a small source whole, and the first rows of a large one, in this process."""
-    found = scan(source)
+    found = open_source(source)
     is_whole = found.decoded_bytes <= _MOST_BYTES_READ
     if is_whole:
         from spillflow.engine import Executor

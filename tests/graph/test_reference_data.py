@@ -7,7 +7,7 @@ import pyarrow.csv
 import pytest
 
 from spillflow.config.source import SourceConfig
-from spillflow.sources import scan
+from spillflow.sources import open_source
 from tests.graph.support import Oracle
 
 UNREACHABLE = 2**63 - 1
@@ -83,6 +83,8 @@ def test_louvain_reaches_the_modularity_of_other_libraries(project, shared, name
         pytest.importorskip("pylibcugraph")
     source, facts = described(shared, name)
     project.configure(source=source, transform=[{"op": "louvain"}]).run()
-    edges = scan(SourceConfig(**source)).open(project.executor).table.to_arrow(project.executor)
+    edges = (
+        open_source(SourceConfig(**source)).open(project.executor).table.to_arrow(project.executor)
+    )
     assert project.table().num_rows == facts["vertices"]
     assert round(Oracle(edges).modularity(project.table()), 4) >= facts["louvain_modularity_min"]

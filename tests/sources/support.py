@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spillflow.config.source import SourceConfig
-from spillflow.sources import scan
+from spillflow.sources import open_source
 
 
 def scanned(path, **options):
-    return scan(SourceConfig(path=str(path), **options))
+    return open_source(SourceConfig(path=str(path), **options))
 
 
 def read(executor, path, **options):

@@ -15,7 +15,7 @@ from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.overridable import RunParameters, check_deployment_run
 from spillflow.pipeline.plan import make_plan
 from spillflow.quality.measure import Examiner
-from spillflow.sources.text import scan as text_scan
+from spillflow.sources.text import source as text_source
 from spillflow.starter import profile
 from spillflow.workflow import fit
 from tests.sources.support import write, write_parquet
@@ -48,7 +48,7 @@ def test_peek_prints_one_object_a_row_and_takes_options(tmp_path, capsys):
 
 
 def test_peek_all_confirms_the_types(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(text_scan, "_SAMPLE_BYTES", 2)
+    monkeypatch.setattr(text_source, "_SAMPLE_BYTES", 2)
     path = write(tmp_path / "a.csv", "n\n1\n2\n3\n007\n")
     assert peek(capsys, path, "--json")[1].splitlines() == ['{"n": 1}', '{"n": 2}']
     _, out, err = peek(capsys, path, "--json", "--all")

@@ -10,9 +10,9 @@ import pytest
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.engine import ROW
-from spillflow.sources import Predicate, scan
+from spillflow.sources import Predicate, open_source
 from spillflow.sources.text import blocks, window
-from spillflow.sources.text import scan as text_scan
+from spillflow.sources.text import source as text_source
 from tests.sources.support import collect, read, scanned, took_the_host, write
 from tests.support import assert_tables_equal
 
@@ -63,7 +63,7 @@ WRAPPED = {
 @pytest.fixture
 def tiny_sample(monkeypatch):
     """Leaves all but the first rows for the workers to find."""
-    monkeypatch.setattr(text_scan, "_SAMPLE_BYTES", 20)
+    monkeypatch.setattr(text_source, "_SAMPLE_BYTES", 20)
 
 
 @pytest.mark.parametrize("way", SAVED_AS)
@@ -190,7 +190,7 @@ def test_a_guess_widens_when_a_later_row_needs_it(executor, tmp_path, part_size)
 def test_an_append_keeps_to_the_types_that_were_published(executor, tmp_path):
     source = SourceConfig(path=str(write(tmp_path / "a.csv", "zip,kg,day\n123,2,\n")))
     previous = pa.schema({"zip": pa.string(), "kg": pa.float64(), "day": pa.date32()})
-    rows = collect(executor, scan(source, previous=previous, appending=True).open(executor))
+    rows = collect(executor, open_source(source, previous=previous, appending=True).open(executor))
     assert rows.schema == previous
     assert rows.to_pylist() == [{"zip": "123", "kg": 2.0, "day": None}]
 

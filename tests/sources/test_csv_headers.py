@@ -4,7 +4,7 @@ import pytest
 
 from spillflow import Dataset
 from spillflow.core.errors import InputError
-from spillflow.sources.text import scan as text_scan
+from spillflow.sources.text import source as text_source
 from tests.sources.support import collect, read, scanned, write
 
 
@@ -71,7 +71,7 @@ def test_unusual_headers_are_headers(tmp_path, text, names):
 def test_the_headers_of_joined_files_are_no_rows(
     executor, tmp_path, monkeypatch, part_size, header, row, values
 ):
-    monkeypatch.setattr(text_scan, "_SAMPLE_BYTES", 30)
+    monkeypatch.setattr(text_source, "_SAMPLE_BYTES", 30)
     path = write(tmp_path / "a.csv", (f"{header}\n" + f"{row}\n" * 3) * 5)
     opened = scanned(path, part_size=part_size).open(executor)
     assert rows_of(collect(executor, opened)) == [values] * 15
@@ -126,7 +126,7 @@ def test_arrows_csv_keeps_its_last_rows_of_nulls(tmp_path):
 def test_the_value_that_keeps_numbers_text_is_given_with_its_line(
     executor, tmp_path, monkeypatch, sampled, part_size
 ):
-    monkeypatch.setattr(text_scan, "_SAMPLE_BYTES", sampled)
+    monkeypatch.setattr(text_source, "_SAMPLE_BYTES", sampled)
     rows = ["kg,note", *["1.5,x"] * 5, '2,"two\nlines"', *["1.5,x"] * 250]
     write(tmp_path / "a.csv", "\n".join(rows))
     path = write(tmp_path / "b.csv", "\r\n".join([*rows, "1..5,x", "2,x"]))

@@ -9,7 +9,7 @@ import pytest
 
 from spillflow.core.errors import InputError
 from spillflow.sources.text import encoding
-from spillflow.sources.text import scan as text_scan
+from spillflow.sources.text import source as text_source
 from tests.sources.support import read, scanned, took_the_host, write
 
 PIECES = ["a", "é", "n", "N", "\\", "\\\\", ",", "\t", '"', '""', "\n", "\r\n", " "]
@@ -39,7 +39,7 @@ def test_a_quote_that_is_set_is_not_turned_off(tmp_path):
 
 @pytest.mark.parametrize("before", [0, 500])
 def test_stray_quotes_do_not_join_rows(executor, tmp_path, monkeypatch, before):
-    monkeypatch.setattr(text_scan, "_SAMPLE_BYTES", 100)
+    monkeypatch.setattr(text_source, "_SAMPLE_BYTES", 100)
     monkeypatch.setattr(encoding, "_HEAD_BYTES", 1000)
     titles = [*["Heat"] * before, '"Open', "Jaws", '7"']
     path = write(tmp_path / "a.tsv", tsv(*titles))
@@ -85,7 +85,7 @@ def test_the_escapes_of_a_dump(executor, tmp_path):
 
 
 def test_escapes_past_the_sample_are_noticed(executor, tmp_path, monkeypatch):
-    monkeypatch.setattr(text_scan, "_SAMPLE_BYTES", 20)
+    monkeypatch.setattr(text_source, "_SAMPLE_BYTES", 20)
     found = scanned(write(tmp_path / "a.tsv", tsv(*["Heat"] * 9, r"\N", r"a\nb")), part_size=60)
     with pytest.raises(InputError, match="escapes of a database dump"):
         found.open(executor)
@@ -125,7 +125,7 @@ def test_any_block_size_gives_the_rows_that_were_escaped(executor, tmp_path, see
 
 
 def test_lines_are_counted_across_escaped_breaks(executor, tmp_path, monkeypatch):
-    monkeypatch.setattr(text_scan, "_SAMPLE_BYTES", 4)
+    monkeypatch.setattr(text_source, "_SAMPLE_BYTES", 4)
     path = write(tmp_path / "a.tsv", "id\tnote\n" + "1\ta\\\nb\n" * 9 + "2\n")
     with pytest.raises(InputError, match="line 20: the row `2`"):
         read(executor, path, escape="\\", part_size=60)

@@ -12,7 +12,8 @@ import pytest
 from spillflow.config.source import SourceConfig
 from spillflow.core.delta import delta_storage_options
 from spillflow.core.errors import ConfigError, InputError, MissingInputError
-from spillflow.sources import Predicate, delta_listing, delta_root, list_files
+from spillflow.sources import Predicate, delta_root, list_files
+from spillflow.sources.delta import listing as delta_listing
 from tests.sources.support import read, scanned, took_the_host, write, write_parquet
 
 deltalake = pytest.importorskip("deltalake")

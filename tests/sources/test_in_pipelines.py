@@ -7,7 +7,7 @@ import pytest
 from spillflow.core.errors import InputError, QualityError
 from spillflow.pipeline.pushdown import implied_by
 from spillflow.sources.columnar.reader import ColumnarReader
-from spillflow.sources.text import scan as text_scan
+from spillflow.sources.text import source as text_source
 from tests.project import NOT_NULL, Project
 from tests.sources.support import write, write_parquet
 
@@ -22,7 +22,7 @@ def add(project, name, text):
 
 
 def test_a_run_plans_again_when_a_guess_widens(project, monkeypatch):
-    monkeypatch.setattr(text_scan, "_SAMPLE_BYTES", 4)
+    monkeypatch.setattr(text_source, "_SAMPLE_BYTES", 4)
     add(project, "a", "x,\n1,\n2,\n3,\n,\n0.5,late\n")
     project.configure(transform=[{"op": "fill_missing", "columns": ["x"]}])
     assert project.plan().scan.schema == pa.schema({"x": pa.int64()})

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from spillflow.core.errors import InputError
-from spillflow.sources.text import scan as text_scan
+from spillflow.sources.text import source as text_source
 from tests.sources.support import collect, read, scanned, took_the_host, write
 from tests.support import assert_tables_equal
 
@@ -27,7 +27,7 @@ def lines(rows, end="\n", **options):
 @pytest.fixture(autouse=True)
 def tiny_sample(monkeypatch):
     """Leaves all but the first row for the workers to find."""
-    monkeypatch.setattr(text_scan, "_SAMPLE_BYTES", 1)
+    monkeypatch.setattr(text_source, "_SAMPLE_BYTES", 1)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.engine import ROW
-from spillflow.sources import Predicate, scan
+from spillflow.sources import Predicate, open_source
 from tests.sources.support import collect, read, scanned, took_the_host, write, write_parquet
 from tests.support import assert_tables_equal
 
@@ -243,7 +243,7 @@ def test_policies_for_columns_that_come_and_go(executor, tmp_path):
     previous = pa.schema({"id": pa.int64(), "old": pa.string()})
 
     def rows(**policy):
-        found = scan(SourceConfig(path=path, **policy), previous=previous)
+        found = open_source(SourceConfig(path=path, **policy), previous=previous)
         return collect(executor, found.open(executor)).to_pylist()
 
     assert rows() == [{"id": 1, "new": 2, "old": None}]

@@ -8,7 +8,7 @@ import pytest
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
 from spillflow.core.formats import schema_from_json, schema_to_json
-from spillflow.sources import scan
+from spillflow.sources import open_source
 from tests.sources.support import collect, write
 
 
@@ -19,7 +19,7 @@ def append(executor, tmp_path):
     def append(*texts, previous=None, **options):
         for number, text in enumerate(texts):
             source = SourceConfig(path=str(write(tmp_path / f"{number}.csv", text)), **options)
-            opened = scan(source, previous=previous, appending=True).open(executor)
+            opened = open_source(source, previous=previous, appending=True).open(executor)
             previous = schema_from_json(schema_to_json(opened.source_schema))
             assert not opened.table.schema.metadata
         return collect(executor, opened).to_pydict()

@@ -10,7 +10,7 @@ import pytest
 from spillflow import Dataset
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
-from spillflow.sources import Predicate, scan
+from spillflow.sources import Predicate, open_source
 from tests.sources.support import collect, read, scanned, took_the_host, write, write_parquet
 
 LEGACY = {"org.apache.spark.version": "3.5.1", "org.apache.spark.legacyDateTime": ""}
@@ -49,9 +49,9 @@ def test_a_list_keeps_the_keys_that_its_entries_lie_in(executor, tmp_path):
     paths = [write_parquet(tmp_path / f"y=2025/m={m}/a.parquet", {"n": [m]}) for m in (1, 2)]
 
     def names(path, **options):
-        return scan(SourceConfig(path=path), **options).schema.names
+        return open_source(SourceConfig(path=path), **options).schema.names
 
-    opened = scan(SourceConfig(path=list(map(str, paths)))).open(executor)
+    opened = open_source(SourceConfig(path=list(map(str, paths)))).open(executor)
     assert collect(executor, opened).to_pydict() == {"n": [1, 2], "y": [2025] * 2, "m": [1, 2]}
     assert names([str(path.parent) for path in paths]) == names([str(paths[0])]) == ["n", "y", "m"]
     assert names(str(paths[0])) == ["n"]

@@ -19,7 +19,7 @@ from spillflow.engine import Executor, Table
 from spillflow.matrix.blocks import Blocks, block_task, spans
 from spillflow.matrix.expression import UNKNOWN, Spec
 from spillflow.matrix.sources.base import LARGEST_EXACT, ArraySource, inexact
-from spillflow.sources import SourceFile, scan
+from spillflow.sources import SourceFile, open_source
 
 
 class TableColumns(ArraySource):
@@ -28,7 +28,7 @@ class TableColumns(ArraySource):
     def __init__(
         self, config: ArrayConfig, source: SourceConfig, files: Sequence[SourceFile]
     ) -> None:
-        self._config, self._scan = config, scan(source, files)
+        self._config, self._scan = config, open_source(source, files)
         self._table: Table
         self.kind = self._scan.format
         self._bind(self._scan.schema, UNKNOWN if self._scan.rows is None else self._scan.rows)

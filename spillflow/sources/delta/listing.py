@@ -10,7 +10,7 @@ from spillflow.core.delta import LOG_FOLDER
 from spillflow.core.errors import InputError, MissingInputError
 from spillflow.core.threads import in_parallel
 from spillflow.core.urls import is_url, shown
-from spillflow.sources.delta import read_log
+from spillflow.sources.delta.log import read_log
 from spillflow.sources.files import (
     DeltaEntry,
     DeltaSnapshot,

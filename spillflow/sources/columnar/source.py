@@ -17,7 +17,7 @@ from spillflow.config.source import SourceConfig
 from spillflow.core.threads import in_parallel
 from spillflow.core.urls import is_url, shown
 from spillflow.sources import schema as schemas
-from spillflow.sources.base import Opened, Predicate, Scan, project
+from spillflow.sources.base import FileSource, Opened, Predicate, project
 from spillflow.sources.columnar.columns import offered_types, stored_types
 from spillflow.sources.columnar.format import Footer, Format, Group, Layout, Piece
 from spillflow.sources.columnar.reader import ColumnarReader, Run
@@ -50,7 +50,7 @@ class _Stretch:
     nbytes: float
 
 
-class ColumnarScan(Scan):
+class ColumnarSource(FileSource):
     """Files whose footers give their types."""
 
     provisional = False

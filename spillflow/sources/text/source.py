@@ -19,7 +19,7 @@ from spillflow.core.errors import InputError
 from spillflow.core.threads import in_parallel
 from spillflow.core.urls import shown
 from spillflow.sources import schema as schemas
-from spillflow.sources.base import Opened, Predicate, Scan, project
+from spillflow.sources.base import FileSource, Opened, Predicate, project
 from spillflow.sources.files import SourceFile, Storage, spread
 from spillflow.sources.hive import Folders
 from spillflow.sources.packing import pack
@@ -52,7 +52,7 @@ _FILES_PER_PART = 512
 _OFFSET_BYTES = 4
 
 
-class TextScan(Scan):
+class TextSource(FileSource):
     """Files whose types have to be guessed."""
 
     provisional = True

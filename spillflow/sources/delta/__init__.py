@@ -1,0 +1,1 @@
+"""Delta tables: which Parquet files a snapshot has, and what its log says of them."""

@@ -1,0 +1,47 @@
+"""An Arrow table as a source."""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from spillflow.backend import Backend, Frame
+from spillflow.engine import Executor, Part, Table
+from spillflow.sources.frames.base import FrameSource
+
+
+class ArrowSource(FrameSource):
+    """An Arrow table in this process."""
+
+    def __init__(self, rows: pa.Table, parts: int | None = None) -> None:
+        self._rows, self._parts = rows, parts
+        self.schema, self.rows, self.decoded_bytes = rows.schema, len(rows), rows.nbytes
+
+    def table(self, executor: Executor, columns: Sequence[str] | None) -> Table:
+        rows = self._rows.select(columns) if columns else self._rows
+        count = self._parts or -(-rows.nbytes // executor.part_size)
+        edges = np.linspace(0, len(rows), max(1, min(count, len(rows))) + 1).astype(int).tolist()
+        parts = []
+        for start, stop in itertools.pairwise(edges):
+            piece = rows[start:stop]
+            if executor.client is not None:
+                # A slice is pickled with all of its table's buffers, and `take` leaves them behind.
+                piece = rows.take(np.arange(start, stop))
+            parts.append(Part(partial(_read, piece), start, len(piece), piece.nbytes))
+        return Table(rows.schema, parts)
+
+    def describe(self) -> str:
+        return "an Arrow table"
+
+    def fingerprint(self) -> str:
+        state = xxhash.xxh3_128(self.schema.serialize())
+        for batch in self._rows.take(np.arange(len(self._rows))).combine_chunks().to_batches():
+            state.update(batch.serialize())
+        return state.hexdigest()
+
+
+def _read(rows: pa.Table, backend: Backend, columns: Sequence[str]) -> Frame:
+    return backend.frame(rows.select(columns))
