@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -15,10 +15,19 @@ from spillflow.backend.clock import phase
 from spillflow.engine import Executor
 from spillflow.matrix.blocks import Blocks, block_task
 from spillflow.matrix.regions import filling, is_in_memory
+from spillflow.matrix.sources.zarr_array import require_zarr
 from spillflow.sinks import swap
 from spillflow.sinks.manifest import FileRecord
 
 _LARGEST_CHUNK = 32 * 2**20
+_Begun = tuple[Callable[..., None], dict[Path, int]]
+
+
+class Encoder(NamedTuple):
+    """`begin` writes the header, and gives what writes a block and the rows of each file."""
+
+    begin: Callable[[Path, Blocks], _Begun]
+    require_library: Callable[[], None] = lambda: None
 
 
 def write_arrays(
@@ -26,15 +35,11 @@ def write_arrays(
 ) -> list[FileRecord]:
     """This process writes only the headers."""
     folder.mkdir(parents=True, exist_ok=True)
-    tasks, rows_by_file = [], {}
+    tasks, rows_by_file = [], dict[Path, int]()
     for name, blocks in arrays.items():
         path = folder / f"{name}.{kind}"
-        if kind == "npy":
-            write = partial(_write_npy, str(path), _begin_npy(path, blocks))
-            rows_by_file[path] = blocks.spec.rows
-        else:
-            write = partial(_write_zarr, str(path))
-            rows_by_file |= _begin_zarr(path, blocks)
+        write, files = ENCODERS[kind].begin(path, blocks)
+        rows_by_file |= files
         tasks += [
             block_task(executor, "write", partial(write, rows), {"block": part})
             for rows, part in zip(blocks.spans, blocks.parts, strict=True)
@@ -46,8 +51,7 @@ def write_arrays(
     ]
 
 
-def _begin_npy(path: Path, blocks: Blocks) -> int:
-    """Gives the offset of the values."""
+def _begin_npy(path: Path, blocks: Blocks) -> _Begun:
     spec = blocks.spec
     header = {"descr": np.dtype(spec.dtype).str, "fortran_order": False, "shape": spec.shape}
     with path.open("wb") as file:
@@ -55,7 +59,7 @@ def _begin_npy(path: Path, blocks: Blocks) -> int:
         start = file.tell()
         file.truncate(start + spec.nbytes)
     swap.sync(path)
-    return start
+    return partial(_write_npy, str(path), start), {path: spec.rows}
 
 
 def _write_npy(
@@ -67,8 +71,8 @@ def _write_npy(
         arrays.unload(block, save)
 
 
-def _begin_zarr(path: Path, blocks: Blocks) -> dict[Path, int]:
-    """Gives the rows of each file. Chunks divide blocks, so no two tasks write to one."""
+def _begin_zarr(path: Path, blocks: Blocks) -> _Begun:
+    """Chunks divide blocks, so no two tasks write to one."""
     import zarr
 
     spec, height = blocks.spec, blocks.height
@@ -80,7 +84,8 @@ def _begin_zarr(path: Path, blocks: Blocks) -> dict[Path, int]:
     )
     swap.sync(path / "zarr.json")
     files = _chunk_files(made, slice(0, spec.rows))
-    return {path / "zarr.json": 0} | {path / key: rows for key, rows in files.items()}
+    rows = {path / "zarr.json": 0} | {path / key: count for key, count in files.items()}
+    return partial(_write_zarr, str(path)), rows
 
 
 def _chunk_files(array: Any, rows: slice) -> dict[str, int]:
@@ -103,3 +108,6 @@ def _write_zarr(path: str, rows: slice, arrays: Arrays, values: dict[str, Array]
         array[rows if array.shape else ...] = arrays.fetch(values["block"])
         for key in _chunk_files(array, rows):
             swap.sync(Path(path, key))
+
+
+ENCODERS = {"npy": Encoder(_begin_npy), "zarr": Encoder(_begin_zarr, require_zarr)}

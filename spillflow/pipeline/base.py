@@ -14,7 +14,7 @@ from spillflow.core.errors import ConfigError
 from spillflow.core.formats import digest
 from spillflow.core.urls import is_url, shown
 from spillflow.pipeline.increment import Increment
-from spillflow.sinks.destination import Destination
+from spillflow.sinks.base import Sink
 from spillflow.sinks.filesystem import PATH_KEY
 from spillflow.sinks.manifest import Manifest
 from spillflow.sources.files import root_of
@@ -25,14 +25,14 @@ class Idle:
     """A run with nothing to do: its output is `up to date`, or it is `skipped` for want of data."""
 
     pipeline: Pipeline
-    destination: Destination
+    destination: Sink
     status: str
     reason: str
     warnings: Sequence[str] = ()
 
     @classmethod
     def up_to_date(
-        cls, pipeline: Pipeline, destination: Destination, current: Manifest, increment: Increment
+        cls, pipeline: Pipeline, destination: Sink, current: Manifest, increment: Increment
     ) -> Idle:
         """For an output that has these inputs already."""
         reason = f"Version {current.number} has these inputs already; --force runs again."
@@ -44,7 +44,7 @@ class BasePlan(ABC):
     """A run that has work. `recipe` stands for everything but the data that decides the output."""
 
     pipeline: Pipeline
-    destination: Destination
+    destination: Sink
     current: Manifest | None
     increment: Increment
     recipe: str
@@ -66,7 +66,7 @@ class BasePlan(ABC):
         """Raises `ConfigError` if the steps, expectations or export do not fit the source."""
 
 
-def refuse_overlap(patterns: Sequence[str], destination: Destination) -> None:
+def refuse_overlap(patterns: Sequence[str], destination: Sink) -> None:
     """Raises if the output is among the files that these paths or globs name."""
     output = destination.path + "/"
     for pattern in patterns:

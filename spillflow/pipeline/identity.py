@@ -11,7 +11,7 @@ from spillflow.config.source import SourceConfig
 from spillflow.core.errors import MissingInputError
 from spillflow.core.threads import in_parallel
 from spillflow.core.urls import is_url, shown
-from spillflow.sinks.destination import Destination
+from spillflow.sinks.base import Sink
 from spillflow.sinks.manifest import InputRecord, version_of
 from spillflow.sources import SourceFile, list_files
 from spillflow.sources.files import local_file, reading, root_of
@@ -111,7 +111,7 @@ def without_links(files: Sequence[SourceFile]) -> tuple[list[SourceFile], list[s
     return [file for file in files if file.path not in repeats], [warning] * bool(repeats)
 
 
-def describe_input(file: SourceFile, roots: Sequence[str], destination: Destination) -> InputRecord:
+def describe_input(file: SourceFile, roots: Sequence[str], destination: Sink) -> InputRecord:
     """What identifies a file, whose Hive folders start at one of `roots`. It has no rows yet."""
     path, local = shown(file.path), not is_url(file.path)
     roots = [*roots, shown(file.hive_root).rstrip("/")] if file.hive_root else roots
@@ -139,7 +139,7 @@ def source_roots(paths: Iterable[str]) -> list[str]:
 
 
 def pair_by_path(
-    records: Sequence[InputRecord], listed: Sequence[SourceFile], destination: Destination
+    records: Sequence[InputRecord], listed: Sequence[SourceFile], destination: Sink
 ) -> Inputs:
     """Knows a file by its path, or by its path from the output."""
     files = {shown(file.path): file for file in listed}
@@ -154,7 +154,7 @@ def pair_by_path(
 class Matcher:
     """Also knows a file by the inode that a link leads to, and by its content once it has moved."""
 
-    def __init__(self, source: SourceConfig, destination: Destination) -> None:
+    def __init__(self, source: SourceConfig, destination: Sink) -> None:
         self._source, self._destination = source, destination
 
     def match(self, records: Sequence[InputRecord], listed: Sequence[SourceFile]) -> Inputs:
@@ -280,13 +280,13 @@ def _unclaimed(inputs: Inputs, listed: Sequence[SourceFile]) -> list[SourceFile]
     return [file for file in listed if file not in claimed]
 
 
-def _paths(record: InputRecord, destination: Destination) -> Iterator[str]:
+def _paths(record: InputRecord, destination: Sink) -> Iterator[str]:
     yield record.path
     if record.relative:
         yield os.path.normpath(os.path.join(destination.config.path, record.relative))
 
 
-def _relative(path: str, destination: Destination) -> str | None:
+def _relative(path: str, destination: Sink) -> str | None:
     if is_url(path) or is_url(destination.path):
         return None
     return os.path.relpath(path, destination.config.path)

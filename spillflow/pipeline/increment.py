@@ -21,7 +21,7 @@ from spillflow.pipeline.identity import (
     without_links,
 )
 from spillflow.pipeline.lineage import Lineage, Origins
-from spillflow.sinks.destination import Destination
+from spillflow.sinks.base import Sink
 from spillflow.sinks.manifest import FileRecord, InputRecord, Manifest
 from spillflow.sources import SourceFile
 
@@ -67,7 +67,7 @@ class Increment:
 
 def plan_overwrite(
     listed: Sequence[SourceFile],
-    destination: Destination,
+    destination: Sink,
     current: Manifest | None,
     recipe: str,
     again: bool,
@@ -84,7 +84,7 @@ def plan_overwrite(
 def plan_increment(
     config: PipelineConfig,
     listed: Sequence[SourceFile],
-    destination: Destination,
+    destination: Sink,
     current: Manifest | None,
     recipe: str,
     *,
@@ -129,7 +129,7 @@ class _Planner:
         self,
         config: PipelineConfig,
         listed: Sequence[SourceFile],
-        destination: Destination,
+        destination: Sink,
         current: Manifest,
         lineage: Lineage,
     ) -> None:

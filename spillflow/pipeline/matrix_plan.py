@@ -13,10 +13,10 @@ from spillflow.core.formats import digest
 from spillflow.core.version import __version__
 from spillflow.matrix.program import Program, compile_program
 from spillflow.matrix.sources import ArraySource, list_inputs, scan_array
-from spillflow.matrix.sources.zarr_array import require_zarr
+from spillflow.matrix.write import ENCODERS
 from spillflow.pipeline.base import BasePlan, Idle, refuse_overlap
 from spillflow.pipeline.increment import plan_overwrite
-from spillflow.sinks.choose import destination_for
+from spillflow.sinks.choose import sink_for
 from spillflow.sources import SourceFile
 
 _IN_THE_RECIPE: dict[str, Any] = {
@@ -63,10 +63,9 @@ def plan_matrices(pipeline: Pipeline, config: MatrixConfig, again: bool) -> Matr
     """Reads config and headers. With `again`, an output that is up to date is made anew."""
     arrays = config.source.arrays
     cluster = foresee_cluster(config.cluster)
-    destination = destination_for(config.export)
-    if config.export.format == "zarr":
-        with at("export", "format"):
-            require_zarr()
+    destination = sink_for(config.export)
+    with at("export", "format"):
+        ENCODERS[config.export.format].require_library()
     refuse_overlap([path for each in arrays.values() for path in each.paths], destination)
     try:
         inputs = inputs_of(config)

@@ -24,8 +24,8 @@ from spillflow.pipeline.matrix_plan import MatrixPlan, plan_matrices
 from spillflow.quality.drift import Drift, compile_drift
 from spillflow.quality.sources import named_texts, require_modules_from_file
 from spillflow.quality.suite import Rule, compile_rules
-from spillflow.sinks.choose import destination_for, existing_output
-from spillflow.sinks.destination import Destination
+from spillflow.sinks.base import Sink
+from spillflow.sinks.choose import existing_output, sink_for
 from spillflow.sinks.manifest import STATE_FOLDER, Manifest, further_suffix
 from spillflow.sources import FileSource, list_files, open_source
 from spillflow.workflow import Program, compile_steps
@@ -130,7 +130,7 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
             if cluster is not None:
                 with at("transform", index):
                     step.operator.require_installed(cluster.backend)
-        destination = destination_for(config.export)
+        destination = sink_for(config.export)
         refuse_overlap(config.source.paths, destination)
         try:
             listed = list_files(config.source)
@@ -161,7 +161,7 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
     return Plan(*common, config, found, state, further)
 
 
-def _scan_further(config: PipelineConfig, destination: Destination) -> dict[str, FileSource]:
+def _scan_further(config: PipelineConfig, destination: Sink) -> dict[str, FileSource]:
     scans = {}
     for name, source in config.sources.items():
         if source.on_missing != "fail" or source.on_malformed != "fail":
@@ -185,7 +185,7 @@ def _reshaped(config: PipelineConfig, current: Manifest) -> bool:
     return any(getattr(config.source, key) != before.get(key) for key in keys)
 
 
-def _donor(config: PipelineConfig) -> tuple[Destination, Manifest] | None:
+def _donor(config: PipelineConfig) -> tuple[Sink, Manifest] | None:
     """The output that `fitted_from` names."""
     if config.fitted_from is None:
         return None

@@ -16,7 +16,7 @@ from spillflow.pipeline.run import Run
 from spillflow.pipeline.transient import retrying
 from spillflow.report.progress import Reporter
 from spillflow.report.summary import Summary
-from spillflow.sinks.destination import CommitError
+from spillflow.sinks.base import CommitError
 
 
 def plan_patiently(

@@ -1,4 +1,4 @@
-"""The kind of destination that an `export` section asks for, or that a path holds."""
+"""The kind of sink that an `export` section asks for, or that a path holds."""
 
 import importlib.util
 from typing import Any
@@ -8,35 +8,35 @@ from spillflow.config.matrix import ArrayExport
 from spillflow.core.delta import LOG_FOLDER
 from spillflow.core.errors import ConfigError
 from spillflow.core.urls import is_url
-from spillflow.sinks.destination import Destination
+from spillflow.sinks.base import Sink
 from spillflow.sinks.filesystem import files_at
-from spillflow.sinks.folder import Folder
-from spillflow.sinks.store import Store
+from spillflow.sinks.folder.sink import FolderSink
+from spillflow.sinks.store.sink import StoreSink
 
 
-def destination_for(config: ExportConfig | ArrayExport) -> Destination:
+def sink_for(config: ExportConfig | ArrayExport) -> Sink:
     """Touches nothing yet."""
     if isinstance(config, ArrayExport):
         keys = {"path", "keep_versions", "work_directory"}
-        return Folder(ExportConfig(**config.model_dump(include=keys)))
+        return FolderSink(ExportConfig(**config.model_dump(include=keys)))
     if config.format != "delta":
-        return Store(config) if is_url(config.path) else Folder(config)
+        return StoreSink(config) if is_url(config.path) else FolderSink(config)
     if importlib.util.find_spec("deltalake") is None:
         problem = "Delta needs the `deltalake` package. Install Spillflow's `delta` extra."
         raise ConfigError(problem, ("export", "format"))
-    from spillflow.sinks.delta.destination import Delta
+    from spillflow.sinks.delta.sink import DeltaSink
 
-    return Delta(config)
+    return DeltaSink(config)
 
 
 def existing_output(
     path: str, storage_options: dict[str, Any] | None = None, work_directory: str | None = None
-) -> Destination:
-    """The destination at `path`, of whatever kind it turns out to be."""
+) -> Sink:
+    """The sink at `path`, of whatever kind it turns out to be."""
     options = dict(storage_options or {}) if is_url(path) else {}
     config = ExportConfig(path=path, storage_options=options, work_directory=work_directory)
     try:
         is_delta = files_at(config.path, options).children(f"{config.path}/{LOG_FOLDER}")
     except ConfigError as error:
         raise ConfigError(error.problem) from None
-    return destination_for(config.model_copy(update={"format": "delta"}) if is_delta else config)
+    return sink_for(config.model_copy(update={"format": "delta"}) if is_delta else config)

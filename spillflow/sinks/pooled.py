@@ -13,7 +13,7 @@ from pathlib import Path
 
 from spillflow.core.errors import SpillflowError
 from spillflow.core.threads import in_parallel
-from spillflow.sinks.destination import Destination
+from spillflow.sinks.base import Sink
 from spillflow.sinks.filesystem import LocalFiles, link_or_copy
 from spillflow.sinks.manifest import MANIFEST_FILE, VERSION_NAME, Manifest, version_of
 from spillflow.sinks.retention import Attempt
@@ -23,7 +23,7 @@ _EXPIRED = "expired"
 _OFFERED = "offered on "
 
 
-class Pooled(Destination):
+class PooledSink(Sink):
     """Publishing is one small conditional commit."""
 
     @property

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from spillflow.core.errors import ConfigError
-from spillflow.sinks.destination import Destination
+from spillflow.sinks.base import Sink
 from spillflow.sinks.manifest import Manifest
 
 
-def require_output(destination: Destination) -> Manifest:
+def require_output(destination: Sink) -> Manifest:
     """The current version, of which there must be one."""
     current = destination.current()
     if current is None:
@@ -16,7 +16,7 @@ def require_output(destination: Destination) -> Manifest:
 
 
 def roll_back(
-    destination: Destination, number: int | None, timeout: float, say: Callable[[str], None]
+    destination: Sink, number: int | None, timeout: float, say: Callable[[str], None]
 ) -> Manifest:
     """Restores that version, or else the current one's parent, with its list of inputs."""
     if not destination.home.is_dir():

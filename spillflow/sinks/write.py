@@ -11,23 +11,20 @@ from typing import Any, BinaryIO
 
 import fsspec
 import pyarrow as pa
-import pyarrow.csv
 
 from spillflow.backend import Backend, Frame
 from spillflow.backend.clock import phase
-from spillflow.backend.notes import note, task_counts
+from spillflow.backend.notes import task_counts
 from spillflow.config.export import Compression
-from spillflow.core.errors import ConfigError, InputError
-from spillflow.core.types import type_name
+from spillflow.core.errors import InputError
 from spillflow.core.urls import is_url
 from spillflow.engine import Executor, Table
 from spillflow.expr.expression import parse
 from spillflow.sinks import hive
-from spillflow.sinks.formulas import guard_formulas
+from spillflow.sinks.encoders import ENCODERS
 from spillflow.sinks.manifest import FileRecord
 
 _SAMPLE_ROWS = 100_000
-_TEXT_SUFFIXES = {"none": "", "gzip": ".gz", "zstd": ".zst"}
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ class Constraint:
 
 @dataclass(frozen=True)
 class Layout:
-    """How rows become files. `format` is `parquet`, `csv` or `arrow`; `casts` is by column."""
+    """How rows become files. `format` is a key of `ENCODERS`; `casts` is by column."""
 
     format: str = "parquet"
     compression: Compression = "snappy"
@@ -70,18 +67,16 @@ class Layout:
     @property
     def suffix(self) -> str:
         """What the files' names end in."""
-        return f".{self.format}" + (
-            _TEXT_SUFFIXES[self.compression] if self.format == "csv" else ""
-        )
+        return ENCODERS[self.format].suffix(self.compression)
 
     def check(self, schema: pa.Schema) -> None:
         """Raises `ConfigError` if rows of this schema cannot be written so."""
         hive.check_partition_columns(self.partition_by, schema)
-        for column in schema if self.format == "csv" else ():
-            kind = column.type
-            if pa.types.is_nested(kind) or "binary" in str(kind):
-                problem = f"CSV cannot hold column `{column.name}`, which is {type_name(kind)}."
-                raise ConfigError(f"{problem} Use Parquet or Arrow.", ("export", "format"))
+        ENCODERS[self.format].check(schema)
+
+    def encode(self, frame: Frame, file: BinaryIO) -> None:
+        """Writes the rows as one file."""
+        ENCODERS[self.format].write(frame, file, self.compression, self.escape_formulas)
 
 
 @dataclass(frozen=True)
@@ -141,7 +136,7 @@ def _file_count(frame: Frame, layout: Layout) -> int:
     if layout.file_size is None:
         return 1
     sample, sink = frame.slice(0, _SAMPLE_ROWS), io.BytesIO()
-    _encode(sample, sink, layout)
+    layout.encode(sample, sink)
     return max(1, round(sink.tell() * frame.rows / sample.rows / layout.file_size))
 
 
@@ -150,7 +145,7 @@ def _write_file(
 ) -> FileRecord:
     relative = hive.folder_of(partition) + name + layout.suffix
     with phase("unload"), _create(f"{folder}/{relative}", layout.storage_options) as sink:
-        _encode(frame, sink, layout)
+        layout.encode(frame, sink)
         size = sink.tell()
     return FileRecord(path=relative, rows=frame.rows, size=size, partition=partition)
 
@@ -168,33 +163,3 @@ def _create(path: str, storage_options: Mapping[str, Any]) -> Iterator[BinaryIO]
         # The rename that publishes must not reach the disk before the data does.
         file.flush()
         os.fsync(file.fileno())
-
-
-class _LeftOpen(io.RawIOBase):
-    """Shields a file from Arrow's compressing stream, which closes what it writes to."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        return self._file.write(data)
-
-
-def _encode(frame: Frame, sink: BinaryIO, layout: Layout) -> None:
-    if layout.format == "parquet":
-        frame.backend.write_parquet(frame, sink, layout.compression)
-        return
-    codec = None if layout.compression == "none" else layout.compression
-    rows = frame.to_arrow()
-    if layout.format == "arrow":
-        options = pa.ipc.IpcWriteOptions(compression=codec)
-        with pa.ipc.new_file(sink, rows.schema, options=options) as writer:
-            writer.write_table(rows)
-        return
-    if frame.backend.name == "gpu":
-        note("CSV is encoded by pyarrow on the host, so that it is the same on every backend.")
-    with pa.output_stream(_LeftOpen(sink), compression=codec) as stream:
-        pyarrow.csv.write_csv(guard_formulas(rows, layout.escape_formulas), stream)

@@ -8,10 +8,10 @@ import pytest
 
 from spillflow.pipeline import run
 from spillflow.sinks import swap
-from spillflow.sinks.delta import destination as delta
+from spillflow.sinks.delta import sink as delta
 from spillflow.sinks.delta.log import Log
 from spillflow.sinks.filesystem import LocalFiles, RemoteFiles
-from spillflow.sinks.store import Store
+from spillflow.sinks.store.sink import StoreSink
 
 STEPS = {
     run.Run: ("ingest", "validate", "transform"),
@@ -20,7 +20,7 @@ STEPS = {
     RemoteFiles: ("write", "upload", "remove", "copy"),
     pathlib.Path: ("rename",),
     swap: ("exchange",),
-    Store: ("_write_manifest",),
+    StoreSink: ("_write_manifest",),
     Log: ("commit", "replace"),
     delta: ("create_table",),
 }

@@ -11,7 +11,7 @@ from deltalake import DeltaTable, QueryBuilder
 
 from spillflow.core.delta import delta_storage_options
 from spillflow.pipeline.load import load_pipeline
-from spillflow.sinks.choose import destination_for
+from spillflow.sinks.choose import sink_for
 from spillflow.sinks.manifest import version_of
 
 
@@ -39,7 +39,7 @@ class Output:
 
     @property
     def destination(self):
-        return destination_for(load_pipeline(self.project.file).config.export)
+        return sink_for(load_pipeline(self.project.file).config.export)
 
     def table(self):
         if self.delta:

@@ -8,7 +8,7 @@ import pytest
 
 from spillflow import Workflow
 from spillflow.core.errors import ConfigError, InputError
-from spillflow.sinks.delta.destination import Delta
+from spillflow.sinks.delta.sink import DeltaSink
 from spillflow.sinks.rollback import roll_back
 from tests.project import CATEGORIFY
 from tests.sinks.support import delta_table, read_delta
@@ -25,14 +25,14 @@ def maintain(output):
 
 
 def before_the_commit(monkeypatch, action):
-    offer = Delta._offer
+    offer = DeltaSink._offer
 
     def act_first(*arguments):
-        monkeypatch.setattr(Delta, "_offer", offer)
+        monkeypatch.setattr(DeltaSink, "_offer", offer)
         action()
         offer(*arguments)
 
-    monkeypatch.setattr(Delta, "_offer", act_first)
+    monkeypatch.setattr(DeltaSink, "_offer", act_first)
 
 
 def test_workers_write_files_in_the_types_that_delta_has(project):

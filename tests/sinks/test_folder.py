@@ -9,7 +9,7 @@ import pytest
 
 from spillflow.core.errors import ConfigError, InputError, SpillflowError
 from spillflow.sinks import swap
-from spillflow.sinks.folder import Folder
+from spillflow.sinks.folder.sink import FolderSink
 from tests.project import CATEGORIFY, Project
 
 
@@ -151,7 +151,7 @@ def test_a_full_disk_is_never_taken_for_a_written_file(backend):
 def test_a_second_writer_times_out_with_the_holder_s_name(cpu_project):
     cpu_project.configure(run={"lock_timeout": 0.3}).add("a", x=[1])
     with (
-        Folder(cpu_project.plan().config.export).locked(0, print),
+        FolderSink(cpu_project.plan().config.export).locked(0, print),
         pytest.raises(SpillflowError, match=rf"process {os.getpid()} .* `run\.lock_timeout`"),
     ):
         cpu_project.run()

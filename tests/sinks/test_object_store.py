@@ -14,8 +14,8 @@ from werkzeug.wrappers import Request, Response
 
 from spillflow.core.errors import ConfigError
 from spillflow.pipeline.transient import is_transient
-from spillflow.sinks.delta import destination as delta_destination
-from spillflow.sinks.destination import CommitError, ConflictError
+from spillflow.sinks.base import CommitError, ConflictError
+from spillflow.sinks.delta import sink as delta_sink
 from tests.sinks.support import Output, on_another_machine
 
 
@@ -107,9 +107,9 @@ def test_a_commit_that_meets_a_503_is_made_once(output, store, lands):
 def test_a_store_that_stays_busy_is_worth_a_retry_and_keeps_the_files_in_doubt(
     cpu_project, store, monkeypatch
 ):
-    options = delta_destination.delta_storage_options
+    options = delta_sink.delta_storage_options
     monkeypatch.setattr(
-        delta_destination, "delta_storage_options", lambda *a: options(*a) | {"max_retries": "0"}
+        delta_sink, "delta_storage_options", lambda *a: options(*a) | {"max_retries": "0"}
     )
     output = Output(cpu_project, f"s3://{store.bucket}/out", True)
     store.on_commits(lambda request, _: failure(request, 503, "SlowDown"))

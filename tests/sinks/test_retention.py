@@ -6,8 +6,8 @@ import pytest
 
 from spillflow.core.errors import ConfigError
 from spillflow.sinks import retention
+from spillflow.sinks.base import CommitError
 from spillflow.sinks.choose import existing_output
-from spillflow.sinks.destination import CommitError
 from spillflow.sinks.rollback import roll_back
 from tests.sinks.support import Output, interrupt, on_another_machine
 

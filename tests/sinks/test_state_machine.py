@@ -37,9 +37,9 @@ from spillflow.core.errors import SpillflowError
 from spillflow.memory.budget import Budget
 from spillflow.pipeline.plan import Idle
 from spillflow.pipeline.session import run_here
+from spillflow.sinks.base import CommitError, ConflictError
 from spillflow.sinks.choose import existing_output
-from spillflow.sinks.destination import CommitError, ConflictError
-from spillflow.sinks.pooled import Pooled
+from spillflow.sinks.pooled import PooledSink
 from spillflow.sinks.rollback import roll_back
 from tests.project import Project
 from tests.sinks.faults import failing_at
@@ -192,20 +192,20 @@ class Publishing(RuleBasedStateMachine):
         self.write(
             f"{next(self.ids):05}{self.suffix}", self.new_rows(keys, self.columns), self.columns
         )
-        offer, before = Pooled._offer, self.current
+        offer, before = PooledSink._offer, self.current
 
         def second_writer():
             with on_another_machine(self.root):
                 self.add_input(theirs, {})
 
         def offer_late(*arguments):
-            patch.setattr(Pooled, "_offer", offer)
+            patch.setattr(PooledSink, "_offer", offer)
             second_writer()
             offer(*arguments)
 
         if self.path.startswith("s3"):
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(Pooled, "_offer", offer_late)
+                patch.setattr(PooledSink, "_offer", offer_late)
                 self.run({})
             return
         self.configure()

@@ -13,14 +13,19 @@ from pathlib import Path
 
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.sinks import swap
-from spillflow.sinks.destination import Destination
+from spillflow.sinks.base import Sink
 from spillflow.sinks.filesystem import PATH_KEY, link_or_copy, names_under
 from spillflow.sinks.manifest import MANIFEST_FILE, SIDE_FOLDER, VERSION_NAME, Manifest
 from spillflow.sinks.retention import Attempt
 
 
-class Folder(Destination):
+class FolderSink(Sink):
     """Readers see one whole version at every moment."""
+
+    _caveat = (
+        "The file system of {path} cannot swap a folder atomically, so readers may "
+        "find it missing for an instant. An output with `format: delta` is never missing."
+    )
 
     @property
     def _output(self) -> Path:
@@ -42,19 +47,15 @@ class Folder(Destination):
     def _manifest_in(self, folder: Path) -> Manifest | None:
         return self._read_manifest(f"{folder}/{SIDE_FOLDER}")
 
-    def caveat(self) -> str | None:
+    @property
+    def commits_atomically(self) -> bool:
         if not self.home.is_dir():
-            return None
+            return True  # The file system is tried once a run has made that folder.
         with tempfile.TemporaryDirectory(dir=self.home) as scratch:
             pair = Path(scratch, "a"), Path(scratch, "b")
             for each in pair:
                 each.mkdir()
-            if swap.exchange(*pair):
-                return None
-        return (
-            f"The file system of {self.path} cannot swap a folder atomically, so readers may "
-            "find it missing for an instant. An output with `format: delta` is never missing."
-        )
+            return swap.exchange(*pair)
 
     def current(self) -> Manifest | None:
         self._check_place()

@@ -1,4 +1,4 @@
-"""One contract for every kind of destination: a folder, S3, and Delta on each."""
+"""One contract for every kind of sink: a folder, S3, and Delta on each."""
 
 import json
 
@@ -23,6 +23,7 @@ def test_overwrite_keeps_as_many_versions_as_asked(output):
     assert len(output.data_files()) == 2
     assert output.project.run().status == "up to date"
     is_atomic = output.delta or not output.path.startswith("s3")
+    assert output.destination.commits_atomically == is_atomic
     assert any("delta" in warning for warning in summary.warnings) != is_atomic
 
 

@@ -31,11 +31,13 @@ class ConflictError(SpillflowError):
     """Another writer committed first."""
 
 
-class Destination(ABC):
+class Sink(ABC):
     """An output and its earlier versions. Whatever changes it needs `locked`.
 
     `home` has the lock and this machine's records. `remarks` collects what a run should warn of.
     """
+
+    _caveat: str
 
     def __init__(self, config: ExportConfig) -> None:
         self.config = config
@@ -59,11 +61,15 @@ class Destination(ABC):
         """The disk or store that the output is on."""
         return files_at(self.path, self.config.storage_options)
 
+    @property
+    def _file_format(self) -> str:
+        return self.config.format
+
     def layout(self, schema: pa.Schema) -> Layout:
         """How the workers write rows of this schema. Raises `ConfigError` if they cannot."""
         config = self.config
         layout = Layout(
-            config.format,
+            self._file_format,
             config.codec,
             config.partition_by,
             config.file_size,
@@ -73,9 +79,14 @@ class Destination(ABC):
         layout.check(schema)
         return layout
 
+    @property
+    @abstractmethod
+    def commits_atomically(self) -> bool:
+        """Whether readers always see exactly one whole version."""
+
     def caveat(self) -> str | None:
-        """Why readers might see something other than one whole version, if they might."""
-        return None
+        """What readers might see instead of one whole version, if they might."""
+        return None if self.commits_atomically else self._caveat.format(path=self.path)
 
     def require_replaceable(self) -> None:  # noqa: B027
         """Raises `ConfigError` if published rows may only be added to."""

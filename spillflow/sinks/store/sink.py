@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from spillflow.core.errors import ConfigError, causes
-from spillflow.sinks.destination import beside
+from spillflow.sinks.base import beside
 from spillflow.sinks.filesystem import PATH_KEY, RemoteFiles
 from spillflow.sinks.manifest import (
     MANIFEST_FILE,
@@ -14,14 +14,14 @@ from spillflow.sinks.manifest import (
     Manifest,
     version_of,
 )
-from spillflow.sinks.pooled import PUBLISHED, Pooled
+from spillflow.sinks.pooled import PUBLISHED, PooledSink
 
 _MANIFEST = f"{SIDE_FOLDER}/{MANIFEST_FILE}"
 _CONDITION_FAILED = (404, 409, 412)
 _NOT_IMPLEMENTED = 501
 
 
-class Store(Pooled):
+class StoreSink(PooledSink):
     """Copies finished files into the output, writes the manifest, and moves the old files out.
 
     The manifest is the commit. Until the old files are gone, a reader that lists the folder sees
@@ -31,6 +31,12 @@ class Store(Pooled):
     @functools.cached_property
     def files(self) -> RemoteFiles:
         return RemoteFiles(self.path, self.config.storage_options)
+
+    commits_atomically = False
+    _caveat = (
+        "{path} is on a store that cannot swap a folder atomically, so readers may see old and "
+        "new files together while it is published. An output with `format: delta` is atomic."
+    )
 
     @property
     def _pool(self) -> str:
@@ -47,13 +53,6 @@ class Store(Pooled):
     @property
     def _side(self) -> str:
         return f"{self.path}/{SIDE_FOLDER}"
-
-    def caveat(self) -> str | None:
-        return (
-            f"{self.path} is on a store that cannot swap a folder atomically, so readers may see "
-            "old and new files together while it is published. An output with `format: delta` "
-            "is atomic."
-        )
 
     def current(self) -> Manifest | None:
         return self._look()[0]

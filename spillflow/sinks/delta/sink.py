@@ -17,17 +17,20 @@ from spillflow.sinks.delta.log import Log, StaleLogError, create_table, unmovabl
 from spillflow.sinks.delta.schema import stored_schema
 from spillflow.sinks.filesystem import PATH_KEY
 from spillflow.sinks.manifest import MANIFEST_FILE, SIDE_FOLDER, FileRecord, Manifest, version_of
-from spillflow.sinks.pooled import Pooled
+from spillflow.sinks.pooled import PooledSink
 from spillflow.sinks.write import Constraint, Layout
 
 _COMMIT_ATTEMPTS = 5
 
 
-class Delta(Pooled):
+class DeltaSink(PooledSink):
     """Workers write into the table's folder, and one commit to its log makes their files count.
 
     Others may maintain the table and set its properties, but not change its rows.
     """
+
+    commits_atomically = True
+    _file_format = "parquet"
 
     def __init__(self, config: ExportConfig) -> None:
         super().__init__(config)
@@ -59,7 +62,6 @@ class Delta(Pooled):
         self._enforced = constraints_of(self._log, stored) if self._log else ()
         return dataclasses.replace(
             super().layout(schema),
-            format="parquet",
             casts=dict(zip(stored.names, stored.types, strict=True)),
             constraints=self._enforced,
         )

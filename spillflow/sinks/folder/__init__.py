@@ -1,0 +1,1 @@
+"""Plain files in a local folder, which is swapped for the next version."""
