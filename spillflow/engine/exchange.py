@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 
@@ -11,7 +10,7 @@ from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.rows import POSITION
 from spillflow.engine.derived import concat
 from spillflow.engine.executor import Executor, Task
-from spillflow.engine.reduce import Partials
+from spillflow.engine.reduce import Partials, piece
 
 TARGET = "__spillflow_target__"
 """The int32 column that says which partition a row goes to."""
@@ -47,7 +46,7 @@ def _deliver(
     arrivals = []
     for index, (low, high) in enumerate(itertools.pairwise(edges)):
         # A task of its own for each piece, so that a piece moves and spills without the others.
-        pieces = [executor.task("piece", partial(_piece, index), each) for each in cuts]
+        pieces = [executor.task("piece", partial(piece, index), each) for each in cuts]
         if high - low > 1:
             batch = -(-len(pieces) // (high - low))
             starts = range(0, len(pieces), batch)
@@ -70,10 +69,6 @@ def cut(edges: Sequence[int], backend: Backend, frame: Frame) -> Partials:
     return Partials(backend.pieces(frame, order, bounds))
 
 
-def _piece(index: int, _: Backend, pieces: Partials) -> Any:
-    return pieces.held[index]
-
-
 def _arrive(finish: Callable[[Frame], Frame], backend: Backend, *pieces: Frame) -> Frame:
     names = [name for name in pieces[0].names if name != TARGET]
-    return finish(backend.concat([piece.select(names) for piece in pieces]))
+    return finish(backend.concat([each.select(names) for each in pieces]))

@@ -12,7 +12,7 @@ from spillflow.memory.kept import Kept, briefly, keep, use
 _FAN_IN = 8
 _MOST_GROWTH = 3  # distinct 32-bit keys, each with a 64-bit count
 _BUNDLES_IN_A_CACHE = 4
-_MOST_IN_ONE_GRAPH = 128
+_MOST_FINISHING_TASKS = 128
 
 
 class Reduction(ABC):
@@ -54,35 +54,75 @@ def reduce(
     The tree's lower levels merge all reductions in one task, since Dask spends more on a task
     than most merges take. The top level has a task for each, so that large ones run side by side.
     """
-    return _finishing(executor, _top_level(executor, partials, reductions), reductions)
+    level = _top_level(executor, partials, reductions)
+    return [
+        executor.task("finish", partial(_finish_one, reduction, i), *level)
+        for i, reduction in enumerate(reductions)
+    ]
 
 
-def persist_reduced(
-    executor: Executor,
-    partials: Sequence[Task],
-    reductions: Sequence[Reduction],
-    nbytes: int,
-    label: str,
-) -> list[Task]:
-    """`reduce` and `Executor.persist`, for answers that may be large or many.
+class Answers:
+    """`reduce`, run and left on the workers, for answers that may be large or many.
 
-    `nbytes` is the size of the table that `partials` read.
+    `nbytes` is the size of the table that `partials` read. Thousands of answers are finished in
+    batches, since Dask copies and walks the whole graph below each finishing task.
     """
-    bundles, groups = _in_groups(executor, partials, len(reductions), nbytes)
-    members = [[reductions[i] for i in group] for group in groups]
-    tops = []
-    for group, own in zip(groups, members, strict=True):
-        pick = partial(_pick, group)
-        level = [executor.task("pick", pick, b) for b in bundles] if len(groups) > 1 else bundles
-        tops.append(_top_level(executor, level, own))
-    if len(reductions) > _MOST_IN_ONE_GRAPH:
-        # Dask copies and walks the whole graph below each answer, unless that has run already.
-        held = iter(executor.persist([task for top in tops for task in top], label, bundles))
-        tops, bundles = [[next(held) for _ in top] for top in tops], []
-    answers: dict[int, Task] = {}
-    for group, top, own in zip(groups, tops, members, strict=True):
-        answers.update(zip(group, _finishing(executor, top, own), strict=True))
-    return executor.persist([answers[i] for i in range(len(reductions))], label, bundles)
+
+    def __init__(
+        self,
+        executor: Executor,
+        partials: Sequence[Task],
+        reductions: Sequence[Reduction],
+        nbytes: int,
+        label: str,
+    ) -> None:
+        self._executor = executor
+        self._batch_size = size = -(-len(reductions) // _MOST_FINISHING_TASKS)
+        self._places: dict[int, tuple[int, int]] = {}  # each answer's task, and its place there
+        bundles, groups = _in_groups(executor, partials, len(reductions), nbytes)
+        tasks: list[Task] = []
+        for group in groups:
+            own, level = [reductions[i] for i in group], bundles
+            if len(groups) > 1:
+                level = [executor.task("pick", partial(_pick, group), each) for each in bundles]
+            level = _top_level(executor, level, own)
+            for start in range(0, len(group), size):
+                batch = group[start : start + size]
+                self._places |= {index: (len(tasks), place) for place, index in enumerate(batch)}
+                finish: Callable[..., Any] = partial(_finish_one, own[start], start)
+                if size > 1:
+                    finish = partial(_finish_batch, own[start : start + size], start)
+                tasks.append(executor.task("finish", finish, *level))
+        self._held = executor.persist(tasks, label, watch=bundles)
+
+    def map(self, name: str, function: Callable[[Any], Any]) -> list[Any]:
+        """`function` of each answer, brought to this process."""
+        each = partial(_of_each, function, self._batch_size > 1)
+        found = self._executor.compute([self._executor.task(name, each, t) for t in self._held], "")
+        return [found[task][place] for _, (task, place) in sorted(self._places.items())]
+
+    def held(self, indices: Iterable[int]) -> list[Task]:
+        """A task that has run for each of those answers."""
+        places = [self._places[index] for index in indices]
+        if self._batch_size == 1:
+            return [self._held[task] for task, _ in places]
+        picks = [self._executor.task("pick", partial(piece, i), self._held[t]) for t, i in places]
+        return self._executor.persist(picks, "")
+
+
+def piece(index: int, _: Backend, bundle: Partials) -> Any:
+    """The function of a task that gives one of a bundle's results, to move and spill on its own."""
+    return bundle.held[index]
+
+
+def _of_each(function: Callable[[Any], Any], batched: bool, _: Backend, answers: Any) -> list[Any]:
+    if not batched:
+        return [function(answers)]
+    found = []
+    for index in range(len(answers)):
+        with briefly():
+            found.append(function(answers[index]))
+    return found
 
 
 def _top_level(
@@ -94,15 +134,6 @@ def _top_level(
         starts = range(0, len(level), _FAN_IN)
         level = [executor.task("merge", merge, *level[i : i + _FAN_IN]) for i in starts]
     return level
-
-
-def _finishing(
-    executor: Executor, level: Sequence[Task], reductions: Sequence[Reduction]
-) -> list[Task]:
-    return [
-        executor.task("finish", partial(_finish_one, reduction, i), *level)
-        for i, reduction in enumerate(reductions)
-    ]
 
 
 def _in_groups(
@@ -163,3 +194,13 @@ def _finish_one(reduction: Reduction, index: int, backend: Backend, *bundles: Pa
     with briefly():
         merged = keep(_merge(reduction, index, bundles))
     return reduction.finish(backend, use(merged))
+
+
+def _finish_batch(
+    reductions: Sequence[Reduction], start: int, backend: Backend, *bundles: Partials
+) -> Partials:
+    answers = []
+    for index, reduction in enumerate(reductions, start):
+        with briefly():
+            answers.append(keep(_finish_one(reduction, index, backend, *bundles)))
+    return Partials(answers)

@@ -49,7 +49,8 @@ def gather(client: Client, futures: Sequence[Future[Any]]) -> list[Any]:
     async def results() -> list[Any]:
         return list(await client.gather(futures, asynchronous=True))
 
-    gathering = asyncio.run_coroutine_threadsafe(results(), client.loop.asyncio_loop)
+    loop: Any = client.loop
+    gathering = asyncio.run_coroutine_threadsafe(results(), loop.asyncio_loop)
     watchdog = Watchdog(client)
     try:
         while concurrent.futures.wait([gathering], SECONDS_BETWEEN_CHECKS).not_done:

@@ -63,7 +63,7 @@ class HostDriver(Driver):
         pickler = _Pickler(stream, buffers)
         pickler.dump(value)
         views, pickled = [buffer.raw() for buffer in buffers], stream.getvalue()
-        stays = [pickled] if len(pickled) < SMALLEST and any(views) else []
+        stays = [memoryview(pickled)] if len(pickled) < SMALLEST and any(views) else []
         views = views if stays else [memoryview(pickled), *views]
         arrays = [np.frombuffer(view, np.uint8) for view in views]
         spans, handles = laid_out((a.ctypes.data, a.size) for a in arrays), pickler.handles
@@ -71,7 +71,7 @@ class HostDriver(Driver):
         def rebuild(buffer: Any) -> Any:
             whole = memoryview(buffer).cast("B")
             parts = [whole[span.offset : span.offset + span.size] for span in spans]
-            return _Unpickler([*map(memoryview, stays), *parts], handles).load()
+            return _Unpickler([*stays, *parts], handles).load()
 
         return Image(spans, rebuild, arrays)
 

@@ -9,7 +9,7 @@ from typing import Any
 from spillflow.backend import Backend, Frame
 from spillflow.engine import ROW, Executor, Table
 from spillflow.engine.derived import Holding
-from spillflow.engine.reduce import Partials, Reduction, persist_reduced
+from spillflow.engine.reduce import Answers, Partials, Reduction
 from spillflow.engine.state import State
 from spillflow.ops.base import FittedOperator, running
 from spillflow.ops.schema import ColumnSchema
@@ -60,12 +60,12 @@ def _fit_pass(
     fits = [_UnitFit.of(unit) for unit in units]
     contribute = partial(_contribute, evaluator, fits)
     partials = entry.table.map(executor, "fit", contribute, evaluator.columns, *inputs)
-    states = persist_reduced(executor, partials, fits, entry.table.nbytes, label)
-    summaries = executor.compute([executor.task("params", _summarize, s) for s in states], "")
-    for unit, state, (params, has_tables) in zip(units, states, summaries, strict=True):
-        fitted.params[unit.key] = params
-        if has_tables:
-            fitted.states[unit.key] = state
+    states = Answers(executor, partials, fits, entry.table.nbytes, label)
+    summaries = states.map("params", _summarize)
+    fitted.params.update((u.key, params) for u, (params, _) in zip(units, summaries, strict=True))
+    with_tables = [index for index, (_, has_tables) in enumerate(summaries) if has_tables]
+    keys = [units[index].key for index in with_tables]
+    fitted.states.update(zip(keys, states.held(with_tables), strict=True))
 
 
 def _link(fitted: Fitted, just_fitted: Sequence[Unit]) -> None:
@@ -127,5 +127,5 @@ def _partials(step: Sequence[_UnitFit], values: Frame) -> Iterator[Any]:
         yield from step[0].operator.partials(frames)
 
 
-def _summarize(_: Backend, state: State) -> tuple[dict[str, Any], bool]:
+def _summarize(state: State) -> tuple[dict[str, Any], bool]:
     return state.params, bool(state.tables.by_name)

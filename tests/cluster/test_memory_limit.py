@@ -76,7 +76,9 @@ def test_one_paused_worker_ends_only_a_run_that_waits_for_it(client):
     assert waiting.gather(client, [stuck]) == [0]
 
 
-def test_large_partial_results_are_merged_in_groups_with_the_same_answer(client, monkeypatch):
+@pytest.mark.parametrize("tasks", [3, 128])
+def test_large_partial_results_are_merged_in_groups_to_the_same_answer(client, monkeypatch, tasks):
+    monkeypatch.setattr(reduce, "_MOST_FINISHING_TASKS", tasks)
     rng = np.random.default_rng(0)
     data = pa.table({f"c{i}": rng.integers(0, 10**i, 20_000) for i in range(1, 7)})
     steps = [{"op": "categorify", "columns": ["c*"]}]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from spillflow.config.cluster import ClusterConfig
-from spillflow.engine import Executor
+from spillflow.engine import Executor, reduce
 from spillflow.memory import kept
 from spillflow.memory.budget import cpu_budget, cpu_store_settings
 from spillflow.memory.host import HostDriver
@@ -54,8 +54,9 @@ def test_other_spill_settings_leave_the_spilling_to_dask():
 @pytest.mark.parametrize("text", [False, True])
 @pytest.mark.parametrize("shard_size", [MIB // 8, MIB])
 def test_vocabularies_that_do_not_fit_together_are_applied_one_at_a_time(
-    install, tmp_path, text, shard_size
+    install, tmp_path, monkeypatch, text, shard_size
 ):
+    monkeypatch.setattr(reduce, "_MOST_FINISHING_TASKS", 5 if text else 128)
     rng = np.random.default_rng(0)
     columns = {f"c{i}": pa.array(rng.integers(0, 10**5, 20_000)) for i in range(12)}
     data = pa.table({n: c.cast(pa.string()) if text else c for n, c in columns.items()})

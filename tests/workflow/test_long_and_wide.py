@@ -1,4 +1,4 @@
-"""More steps than Python's stack has frames, and more fitted columns than share one graph."""
+"""More steps than Python's stack has frames, and more fitted columns than finishing tasks."""
 
 import sys
 
@@ -56,12 +56,12 @@ def test_each_step_of_a_chain_gets_its_own_inputs(executor):
 
 
 @pytest.mark.parametrize("parts", [1, 10])
-def test_many_fitted_columns_give_the_same_state_in_two_graphs(executor, monkeypatch, parts):
+def test_many_fitted_columns_give_the_same_state_in_batches(executor, monkeypatch, parts):
     rng = np.random.default_rng(0)
     rows = pa.table({f"c{i}": rng.integers(0, 3 + i, 50) for i in range(5)})
     steps = [{"op": name, "columns": ["c*"]} for name in ("categorify", "normalize")]
     expected = run_steps(Executor("cpu"), steps, rows)
-    monkeypatch.setattr(reduce, "_MOST_IN_ONE_GRAPH", 2)
+    monkeypatch.setattr(reduce, "_MOST_FINISHING_TASKS", 2)
     assert_tables_equal(run_steps(executor, steps, rows, parts=parts), expected, rtol=1e-12)
 
 
