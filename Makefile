@@ -22,7 +22,7 @@ test-ops: .venv/dev-$(GPU)
 
 # The publishing state machine, for 10,000 moves.
 test-publishing: .venv/dev-$(GPU)
-	SPILLFLOW_TEST_MOVES=10000 $(PYTEST) -n 2 -rP tests/publish/test_state_machine.py
+	SPILLFLOW_TEST_MOVES=10000 $(PYTEST) -n 2 -rP --show-capture=stdout tests/publish/test_state_machine.py
 
 # Needs chromium on PATH.
 test-ui: .venv/dev-$(GPU)

@@ -150,7 +150,7 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
         if donor is None and current is not None and increment.reuses_state:
             donor = destination, current
         state = donor[0].side_folder(donor[1]) / STATE_FOLDER if donor else None
-        appending = bool(increment.kept_inputs)
+        appending = bool(increment.kept_inputs or increment.kept_files)
         previous = None
         if current is not None and (appending or not (refit or _reshaped(config, current))):
             previous = schema_from_json(current.source_schema)
