@@ -82,7 +82,8 @@ def test_encodings_and_compression(executor, tmp_path, way):
 
 
 def test_an_uncertain_encoding_is_refused_until_it_is_named(executor, tmp_path):
-    cities = [("cp1251", "Москва"), ("cp1250", "Gdańsk"), ("shift_jis", "東京"), ("cp850", "Sète")]
+    cities = [("cp1251", "Москва"), ("shift_jis", "東京")]
+    cities += [("cp1250", "Zażółć gęślą jaźń")]
     for encoding, city in cities:
         path = write(tmp_path / "a.csv", f"n,city\n1,{city}\n".encode(encoding))
         with pytest.raises(InputError, match=r"encoding is uncertain\. Set `encoding`"):
@@ -95,6 +96,13 @@ def test_an_uncertain_encoding_is_refused_until_it_is_named(executor, tmp_path):
 def test_a_little_western_european_text_is_enough(tmp_path, text):
     found = scanned(write(tmp_path / "a.csv", f"n,s\n1,{text}\n".encode("cp1252")))
     assert found.head(1)["s"].to_pylist() == [text]
+    assert any("cp1252, assumed" in guess for guess in found.guesses)
+
+
+def test_an_encoding_that_fits_as_well_as_the_guess_is_named(tmp_path):
+    text = "n,city\n1," + "Gdańsk Wrocław Poznań Białystok Częstochowa " * 14
+    found = scanned(write(tmp_path / "a.csv", text.encode("cp1250")))
+    assert any("cp1250 fits as well" in guess for guess in found.guesses)
 
 
 def test_a_file_without_a_header(executor, tmp_path):

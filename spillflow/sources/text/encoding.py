@@ -36,17 +36,8 @@ _NOT_TEXT = {
 _CONTROL = re.compile(rb"[\x00\x02-\x08\x0e-\x19]")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _WESTERN = "cp1252"
-# What text in other code pages turns into when it is read as Western European.
-_UNLIKE_WESTERN = re.compile(
-    r"""
-    [^\x00-\x7f]{3} | (?<![A-Za-z])[^\x00-\x7f]{2}(?![A-Za-z0-9])  # Another script.
-    | [a-z][À-ÞŒ] | [ðþýÐÞÝšžŠŽŸƒ\udc80-\udcff]  # Letters out of place, or seldom used.
-    | ñ[^aeiouáéíóú] | õ[^e] | [ìùÈ][a-z] | ø[áíé]  # Polish, Czech or Hungarian.
-    | [A-Za-z][\u201a\u201e†‡\u02c6‰\u02dc¢¥¤¹¾] | [£¥¼†‡][a-zà-ÿ]  # Signs that stand for letters.
-    | [A-Za-zà-ÿ][^\x00-\x7fÀ-ÿŒœ\u2019\xb4·\u2013—…\xa0\xad®™°ºª][a-zà-ÿ]
-    """,
-    re.VERBOSE,
-)
+# Other scripts put such bytes in a row, and Western European words hardly ever do.
+_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{3}")
 # Below this many letters beyond ASCII, ranking encodings by language is chance.
 _ENOUGH_TO_RANK = 50
 
@@ -130,20 +121,22 @@ def _settle(raw: bytes, path: str, declared: str | None) -> tuple[str, str]:
     # Other encodings seldom form valid UTF-8 by chance, so a few bad bytes are damage.
     if good >= bad:
         return "utf-8", ""
-    return _legacy(raw, path), f"encoding: {_WESTERN}, which includes Latin-1 (`encoding`)"
+    return _WESTERN, f"encoding: {_WESTERN}, {_why_western(raw, path)} (`encoding`)"
 
 
-def _legacy(raw: bytes, path: str) -> str:
-    """Western European, if the text reads well in it and no better in any other encoding."""
+def _why_western(raw: bytes, path: str) -> str:
+    """Raises if the text reads better in another encoding than in the Western European one."""
     from charset_normalizer import from_bytes
 
     sample = b"\n".join([line for line in raw.splitlines() if not line.isascii()][:200])
     matches = list(from_bytes(sample))
-    if not _UNLIKE_WESTERN.search(sample.decode(_WESTERN, "surrogateescape")):
+    if not _OTHER_SCRIPT.search(sample):
         western = [match for match in matches if _WESTERN in match.could_be_from_charset]
-        ranks_well = western and western[0].coherence + 0.1 >= matches[0].coherence
-        if ranks_well or sum(byte > 127 for byte in sample) < _ENOUGH_TO_RANK:
-            return _WESTERN
+        if sum(byte > 127 for byte in sample) < _ENOUGH_TO_RANK:
+            return "assumed, as too few letters lie beyond ASCII to tell"
+        if western and western[0].coherence + 0.1 >= matches[0].coherence:
+            rival = codecs.lookup(matches[0].encoding).name
+            return "which includes Latin-1" + f", though {rival} fits as well" * (rival != _WESTERN)
     likely = [codecs.lookup(match.encoding).name for match in matches[:3]]
     raise InputError(
         f"{shown(path)} is not UTF-8, and its encoding is uncertain. Set `encoding`, perhaps to "
