@@ -1,21 +1,18 @@
-"""Counting the bytes that pass between this process and the rest of a cluster.
+"""The bytes that pass between this process and the rest of a cluster, as Linux counts them."""
 
-Dask has no such count, so it is taken where Tornado's streams, which carry Dask's TCP
-connections, read and write their sockets.
-"""
-
-import functools
-from collections import Counter
-from collections.abc import Callable
+import socket
+import struct
+import sys
+from contextlib import suppress
 from typing import Any
 
+import psutil
 from pydantic import BaseModel
-from tornado.iostream import IOStream
 
 from spillflow.engine import Executor
 
-_Ends = tuple[Any, Any]
-_meters: list[Counter[tuple[_Ends, str]]] = []
+# `struct tcp_info` of linux/tcp.h, up to `tcpi_bytes_acked` and `tcpi_bytes_received`.
+_TCP_INFO = struct.Struct("120xQQ")
 
 
 class Traffic(BaseModel):
@@ -25,52 +22,35 @@ class Traffic(BaseModel):
     received: int
 
 
-def _counting(method: Callable[..., Any], direction: str) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def counted(stream: Any, data: Any) -> Any:
-        size = method(stream, data)
-        if size and _meters and (ends := _ends_of(stream)):
-            for meter in tuple(_meters):
-                meter[ends, direction] += size
-        return size
-
-    return counted
-
-
-def _ends_of(stream: Any) -> _Ends | None:
-    if "_spillflow_ends" not in vars(stream):
-        try:
-            stream._spillflow_ends = stream.socket.getsockname(), stream.socket.getpeername()
-        except OSError:
-            return None
-    ends: _Ends = stream._spillflow_ends
-    return ends
-
-
-@functools.cache
-def _instrument() -> None:
-    for name, direction in (("write_to_fd", "sent"), ("read_from_fd", "received")):
-        setattr(IOStream, name, _counting(getattr(IOStream, name), direction))
+def _totals(ports: set[str]) -> dict[Any, tuple[int, ...]]:
+    """The bytes sent and received so far on each open connection to or from those ports."""
+    connections = psutil.Process().net_connections("tcp") if ports else []
+    own = {(each.laddr, each.raddr): each for each in connections if each.raddr}
+    totals = {}
+    for (here, there), each in own.items():
+        # A local scheduler is in this process, and so are both ends of the client's talk.
+        if (there, here) not in own and ports & {str(end[1]) for end in (here, there) if end}:
+            with suppress(OSError), socket.fromfd(each.fd, each.family, each.type) as copy:
+                info = copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+                totals[here, there] = _TCP_INFO.unpack(info.ljust(_TCP_INFO.size, b"\0"))
+    return totals
 
 
 class TrafficMeter:
-    """Counts from when it is made until `stop`."""
+    """Counts from when it is made until `stop`, on the connections that are open then."""
 
     def __init__(self, executor: Executor) -> None:
-        self._counts: Counter[tuple[_Ends, str]] = Counter()
-        scheduler = getattr(getattr(executor.client, "cluster", None), "scheduler", None)
-        self._dashboard_port = getattr(getattr(scheduler, "http_server", None), "port", None)
-        if executor.client is not None:
-            _instrument()
-            _meters.append(self._counts)
+        self._ports: set[str] = set()
+        if executor.client is not None and sys.platform == "linux":
+            cluster = executor.client.scheduler_info(n_workers=-1)
+            addresses = [cluster.get("address", ""), *cluster.get("workers", ())]
+            self._ports = {address.rpartition(":")[2] for address in addresses}
+        self._before = _totals(self._ports)
 
     def stop(self) -> Traffic | None:
-        """`None` if nothing could be counted: without workers, or over UCX or TLS."""
-        _meters[:] = [meter for meter in _meters if meter is not self._counts]
-        counts, totals = dict(self._counts), {"sent": 0, "received": 0}
-        connections = {ends for ends, _ in counts}
-        for ((here, there), direction), size in counts.items():
-            # A local scheduler is in this process, and so are both ends of the client's talk.
-            if (there, here) not in connections and self._dashboard_port not in here[1:2]:
-                totals[direction] += size
-        return Traffic(**totals) if any(totals.values()) else None
+        """`None` if nothing could be counted: without workers, over UCX, or not on Linux."""
+        sent = received = 0
+        for ends, now in _totals(self._ports).items():
+            before = self._before.get(ends, (0, 0))
+            sent, received = sent + now[0] - before[0], received + now[1] - before[1]
+        return Traffic(sent=sent, received=received) if sent or received else None
