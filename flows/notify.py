@@ -13,6 +13,7 @@ from prefect.utilities.urls import url_for
 from spillflow.config.layers import Layers
 from spillflow.config.load import Pipeline
 from spillflow.config.secrets import redact
+from spillflow.core import private_api
 from spillflow.core.errors import ConfigError, QualityError
 from spillflow.flows.loading import as_deployed, deployment_parameters
 from spillflow.pipeline.overridable import RunParameters, check_deployment_run
@@ -29,16 +30,6 @@ def _load_block(slug: str) -> Any:
     if not isinstance(block, NotificationBlock):
         raise ConfigError(f"The block `{slug}` is no notification block.", ("notify",))
     return block
-
-
-def _declare_plain_text(block: Any) -> None:
-    """Has Apprise escape the message for its service. Prefect's blocks have no setting for it.
-
-    The message quotes data, which Slack would take for mentions and an email for HTML.
-    """
-    client = getattr(block, "_apprise_client", None)
-    if client is not None:
-        client.asset.body_format = "text"
 
 
 def require_block(pipeline: Pipeline) -> None:
@@ -76,5 +67,5 @@ def notify_of_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]
     subject = f"{layers.values.get('name', path.stem)} {'crashed' if state.is_crashed() else what}"
     lines = [f"Spillflow run {flow_run.name}: {subject}.", message, url_for(flow_run) or ""]
     block = _load_block(slug)
-    _declare_plain_text(block)
+    private_api.declare_plain_text(block)
     block.notify(redact("\n".join(filter(None, lines))), subject=subject)

@@ -8,17 +8,15 @@ With `ascii_only` a result is shorter and faster, and right for ASCII text alone
 """
 
 import functools
-import importlib
 import re
 import sys
 from collections.abc import Iterable
 from typing import Any
 
-_parser: Any = importlib.import_module("re._parser")
-_compiler: Any = importlib.import_module("re._compiler")
+from spillflow.core.private_api import combine_flags, re_compiler, re_parser
 
 _ONE_CHARACTER = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
-_WORD = _parser.parse(r"\w")[0]
+_WORD = re_parser.parse(r"\w")[0]
 
 
 class _UnsupportedError(Exception):
@@ -51,10 +49,10 @@ def _alphabet(ascii_only: bool) -> str:
 @functools.lru_cache(maxsize=1024)
 def _spans(item: Any, flags: int, ascii_only: bool) -> list[tuple[int, int]]:
     """The runs of code points that Python accepts for a single-character item."""
-    state = _parser.State()
+    state = re_parser.State()
     state.flags = flags
-    run = (_parser.MAX_REPEAT, (1, _parser.MAXREPEAT, _parser.SubPattern(state, [item])))
-    runs = _compiler.compile(_parser.SubPattern(state, [run]), flags)
+    run = (re_parser.MAX_REPEAT, (1, re_parser.MAXREPEAT, re_parser.SubPattern(state, [item])))
+    runs = re_compiler.compile(re_parser.SubPattern(state, [run]), flags)
     return [match.span() for match in runs.finditer(_alphabet(ascii_only))]
 
 
@@ -76,7 +74,7 @@ class _Re2:
         self._copies, self._items = 1, 0
 
     def write(self, pattern: str) -> str | None:
-        parsed = _parser.parse(pattern)
+        parsed = re_parser.parse(pattern)
         try:
             return self._sequence(parsed, parsed.state.flags, ends=True) or r"\A"
         except _UnsupportedError:
@@ -96,7 +94,7 @@ class _Re2:
             return self._character(item, flags)
         if kind == "SUBPATTERN":
             number, added, removed, items = argument
-            inner = _compiler._combine_flags(flags, added, removed)
+            inner = combine_flags(flags, added, removed)
             return self._group(self._sequence(items, inner, ends), captures=number is not None)
         if kind == "BRANCH":
             return self._either([self._sequence(items, flags, ends) for items in argument[1]])
@@ -118,10 +116,10 @@ class _Re2:
         self._copies *= self._copies_for(least, most)
         inner = self._sequence(items, flags)
         self._copies = outer
-        return f"(?:{inner}){{{least},{'' if most == _parser.MAXREPEAT else most}}}{'?' * lazy}"
+        return f"(?:{inner}){{{least},{'' if most == re_parser.MAXREPEAT else most}}}{'?' * lazy}"
 
     def _copies_for(self, least: int, most: int) -> int:
-        return max(1, least) if most == _parser.MAXREPEAT else most
+        return max(1, least) if most == re_parser.MAXREPEAT else most
 
     def _anchor(self, name: str, flags: int, ends: bool) -> str:
         by_line = flags & re.MULTILINE

@@ -15,6 +15,7 @@ from spillflow.cluster.start import start_cluster
 from spillflow.cluster.stores import give_stores
 from spillflow.cluster.worker import prepare_worker
 from spillflow.config.cluster import ClusterConfig
+from spillflow.core import private_api
 from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor, Progress
 
@@ -29,7 +30,7 @@ class Provided:
 
     def executor(self, client: Client, progress: Progress | None = None) -> Executor:
         """Readies the workers, and gives what runs tasks on them."""
-        _ignore_result_types(client)
+        private_api.ignore_result_types(client)
         client.run(prepare_worker, self.spec.backend)
         give_stores(client, self.spec.store)
         return Executor(
@@ -39,16 +40,6 @@ class Provided:
             cache_size=self.spec.budget.cache_size * self.spec.workers,
             progress=progress,
         )
-
-
-def _ignore_result_types(client: Client) -> None:
-    """Dask unpickles each held result's class, only for `Future.type`, and has no setting for it.
-
-    For a frame on the GPU, that would import cuDF here while the client's event loop waits.
-    """
-    handlers = getattr(client, "_stream_handlers", {})
-    if finished := handlers.get("key-in-memory"):
-        handlers["key-in-memory"] = lambda **message: finished(**message | {"type": None})
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from typing import Any
 
 from distributed import Client, WorkerPlugin
 
+from spillflow.core import private_api
 from spillflow.memory import kept
 from spillflow.memory.host import HostDriver
 from spillflow.memory.settings import StoreSettings
@@ -35,7 +36,7 @@ class StorePlugin(WorkerPlugin):
         self._store.start()
         kept.install(self._store)
         if self.settings.on_host and not isinstance(worker.data, WorkerData):
-            worker.memory_manager.data = worker.state.data = WorkerData(worker.data)
+            private_api.replace_data(worker, WorkerData(worker.data))
 
     def teardown(self, worker: Any) -> None:
         kept.install(None)
@@ -43,10 +44,9 @@ class StorePlugin(WorkerPlugin):
     def transition(self, key: Any, start: Any, finish: Any, **kwargs: Any) -> None:
         if finish != "executing" or not any(self._store.placement.used().values()):
             return
-        data, ready = self._worker.data, self._worker.state.ready
         # Looking a key up in dask-cuda's mapping could read from its disk, so only `others` is.
-        handles = getattr(data, "others", data)
-        needs = (each.key for task in ready.peekn(_TASKS_AHEAD) for each in task.dependencies)
+        handles = getattr(self._worker.data, "others", self._worker.data)
+        needs = private_api.next_inputs(self._worker, _TASKS_AHEAD)
         values = (handles[each] for each in needs if each in handles)
         entries = [value.entry for value in values if isinstance(value, kept.Kept)]
         self._store.expect(list(dict.fromkeys(entries)))

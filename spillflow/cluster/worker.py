@@ -5,6 +5,7 @@ import importlib
 from typing import Any
 
 from spillflow.backend import BackendName
+from spillflow.core import private_api
 from spillflow.core.startup import loading_libraries
 from spillflow.core.version import __version__
 
@@ -22,17 +23,18 @@ _prepared: set[str] = set()
 def describe_worker(dask_worker: Any) -> dict[str, Any]:
     """What a run needs to know of a worker that it did not start."""
     plugins = {type(plugin).__name__ for plugin in dask_worker.plugins.values()}
-    description = {
+    status = private_api.worker_status(dask_worker)
+    description: dict[str, Any] = {
         "version": __version__,
-        "threads": dask_worker.state.nthreads,
-        "host_limit": dask_worker.memory_manager.memory_limit,
+        "threads": status.threads,
+        "host_limit": status.memory_limit,
         "gpu": None,
     }
     if "RMMSetup" in plugins:  # only dask-cuda's workers have it
         from spillflow.cluster.devices import visible_gpus
 
         gpu = visible_gpus()[0]
-        limit = getattr(getattr(dask_worker.data, "device_buffer", None), "n", None)
+        limit = private_api.device_limit(dask_worker.data)
         description["gpu"] = {
             "uuid": gpu.uuid,
             "name": gpu.name,

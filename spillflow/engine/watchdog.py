@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from dask.utils import format_bytes
 from distributed import Client, KilledWorker
 
+from spillflow.core import private_api
 from spillflow.core.errors import SpillflowError
 from spillflow.memory.host import release_free_memory
 from spillflow.memory.kept import installed
@@ -34,15 +35,16 @@ class _Activity(NamedTuple):
 
 
 def _activity(dask_worker: Any) -> _Activity:
-    paused, state, store = dask_worker.status.name == "paused", dask_worker.state, installed()
+    paused, store = dask_worker.status.name == "paused", installed()
     if paused:
         release_free_memory()
+    status = private_api.worker_status(dask_worker)
     return _Activity(
         paused,
-        bool(state.executing or state.long_running or state.in_flight_tasks),
-        state.executed_count,
-        dask_worker.monitor.get_process_memory(),
-        dask_worker.memory_manager.memory_limit or 0,
+        status.busy,
+        status.tasks_done,
+        status.memory,
+        status.memory_limit or 0,
         store.placement.host.arena.size if store else 0,
     )
 

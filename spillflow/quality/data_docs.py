@@ -27,7 +27,7 @@ _HIDE_IN_VALUES = str.maketrans(_RESERVED | {mark: _STAND_INS[mark] for mark in 
 _REVEAL = str.maketrans({stand_in: html.escape(mark) for mark, stand_in in _STAND_INS.items()})
 _COMPARISONS = ("<", "<=", ">", ">=")
 
-_RENDERERS = "spillflow.quality.data_docs_renderers"
+_RENDERERS = "spillflow.core.private_api.data_docs"
 _RESULTS_RENDERER = {
     "module_name": _RENDERERS,
     "class_name": "PageRenderer",

@@ -1,7 +1,6 @@
 """Sampling the workers' memory while a run lasts."""
 
 import contextlib
-import os
 import threading
 import time
 import uuid
@@ -13,6 +12,7 @@ import pynvml
 
 from spillflow.backend import BackendName
 from spillflow.cluster.devices import visible_gpus, workers_on_own_gpu
+from spillflow.core import private_api
 from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor
 from spillflow.engine.watchdog import SECONDS_TO_ANSWER
@@ -69,16 +69,9 @@ class Sampler:
 
 def store_usage(store: Any) -> dict[str, int]:
     """What a worker's store holds in each tier, be it dask-cuda's or Dask's own."""
-    host = getattr(getattr(store, "fast", None), "total_weight", None)
-    on_gpu = hasattr(store, "device_buffer")
-    usage = {} if host is None else {HOST_SPILL if on_gpu else HOST_DATA: int(host)}
-    if on_gpu and hasattr(store.device_buffer, "fast"):
-        usage[GPU_DATA] = int(store.device_buffer.fast.total_weight)
-    if hasattr(store, "spilled_total"):
-        usage[DISK_SPILL] = int(store.spilled_total.disk)
-    elif hasattr(store, "disk_func_path"):
-        usage[DISK_SPILL] = _folder_size(store.disk_func_path)
-    return usage
+    host = HOST_SPILL if private_api.is_device_store(store) else HOST_DATA
+    names = {"device": GPU_DATA, "host": host, "disk": DISK_SPILL}
+    return {names[tier]: size for tier, size in private_api.store_bytes(store).items()}
 
 
 def tier_usage() -> dict[str, int]:
@@ -91,15 +84,6 @@ def tier_usage() -> dict[str, int]:
         return {HOST_DATA: store.device_used, DISK_SPILL: used["disk"]}
     lent = {PEER_SPILL: used["peer"]} if store.settings.lenders else {}
     return {GPU_DATA: store.device_used, HOST_SPILL: used["host"], DISK_SPILL: used["disk"], **lent}
-
-
-def _folder_size(folder: str) -> int:
-    size = 0
-    for root, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(FileNotFoundError):  # read back meanwhile
-                size += os.path.getsize(os.path.join(root, name))
-    return size
 
 
 _samplers: dict[str, Sampler] = {}

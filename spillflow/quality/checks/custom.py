@@ -8,13 +8,14 @@ import pyarrow as pa
 
 from spillflow.backend import Column
 from spillflow.backend.notes import note
+from spillflow.core import private_api
 from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.quality.base import CHECKS, Check
 from spillflow.quality.host import GxError, Module, calculator_for, compute, expectation_of
 from spillflow.quality.rows import ColumnsCheck, RowCheck
 from spillflow.quality.view import View
 
-_BEHAVIOUR = ("_validate", "get_validation_dependencies", "map_metric", "metric_dependencies")
+_BEHAVIOUR = ("get_validation_dependencies", "map_metric", "metric_dependencies")
 _ACROSS_ROWS = (
     *("column.", "column_values.unique", "compound_columns."),
     *("column_values.increasing", "column_values.decreasing"),
@@ -30,6 +31,7 @@ def custom_check(
     own: Any = type(expectation)
     for parent in own.__mro__:
         same = all(getattr(own, n, None) == getattr(parent, n, None) for n in _BEHAVIOUR)
+        same = same and private_api.judges_alike(own, parent)
         if same and getattr(parent, "expectation_type", None) in CHECKS:
             return CHECKS[parent.expectation_type](kwargs, schema)
     for base, check in (
@@ -37,7 +39,7 @@ def custom_check(
         (bases.ColumnPairMapExpectation, _OfColumns),
         (bases.MulticolumnMapExpectation, _OfColumns),
     ):
-        if isinstance(expectation, base) and own._validate is base._validate:
+        if isinstance(expectation, base) and private_api.judges_alike(own, base):
             return check(kwargs, schema, expectation.expectation_type, modules)
     raise ConfigError(
         f"Spillflow cannot evaluate `{expectation.expectation_type}`. A custom expectation must "

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from spillflow.backend import Frame
+from spillflow.core import private_api
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.engine.statistics import COUNT, count_values
 from spillflow.quality.base import Check, RowsQuestion, Steps, Verdict, ask, evaluates
@@ -85,7 +86,7 @@ class Divergence(Check):
     def _judge(self, metrics: dict[str, Any]) -> Verdict:
         expectation = expectation_of(_TYPE, {name: self.kwargs[name] for name in _ARGUMENTS})
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            found = expectation._validate(metrics)
+            found = private_api.judge(expectation, metrics)
         return Verdict(bool(found["success"]), found["result"])
 
 

@@ -35,7 +35,7 @@ class DaskSource(FrameSource):
         return "a Dask collection"
 
     def fingerprint(self) -> str:
-        return digest(self._collection._name)
+        return digest(self._collection.__dask_tokenize__()[-1])
 
 
 def _adopt(schema: pa.Schema, backend: Backend, frame: Any) -> Frame:
