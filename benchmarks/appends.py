@@ -18,7 +18,8 @@ from spillflow.engine import Executor
 from spillflow.memory.budget import Budget
 from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
-from spillflow.pipeline.session import run_here
+from spillflow.pipeline.session import run_pipeline
+from spillflow.runtime import Runtime
 
 
 def main() -> None:
@@ -38,7 +39,7 @@ def main() -> None:
         for number in range(1, arguments.appends + 1):
             pq.write_table(pa.table({"id": [number]}), data / f"{number}.parquet")
             started = time.process_time()
-            run_here(make_plan(load_pipeline(file)), Executor("cpu"), spec)
+            run_pipeline(make_plan(load_pipeline(file)), Runtime(Executor("cpu"), spec))
             seconds.append(time.process_time() - started)
             if number in shown:
                 print(f"append {number:>6,}: {statistics.median(seconds[-10:]):.3f} s of CPU")

@@ -25,16 +25,15 @@ import pyarrow.parquet as pq
 from distributed import Client
 
 from spillflow.cluster.provide import provide_cluster
-from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.validate import ValidateConfig
-from spillflow.engine import Executor
 from spillflow.pipeline.load import load_pipeline
-from spillflow.pipeline.plan import Plan, make_plan
-from spillflow.pipeline.run import Run
+from spillflow.pipeline.plan import TableRunPlan, make_plan
+from spillflow.pipeline.run import TableRun
 from spillflow.pipeline.session import exclusive
 from spillflow.quality.results import RESULTS_FILE
 from spillflow.quality.suite import compile_rules
 from spillflow.report.progress import Reporter
+from spillflow.runtime import Runtime
 
 PIPELINE = Path(__file__).with_name("yardstick.yaml")
 
@@ -64,20 +63,20 @@ ACROSS_ROWS = [
 
 
 def run_job(
-    settings: dict[str, Any], executor: Executor, cluster: ClusterSpec, whole: bool = True
-) -> tuple[Run, float]:
+    settings: dict[str, Any], runtime: Runtime, whole: bool = True
+) -> tuple[TableRun, float]:
     """The run, and its seconds until published; or, unless `whole`, until validated."""
     plan = make_plan(load_pipeline(PIPELINE, overrides=settings))
-    assert isinstance(plan, Plan)
+    assert isinstance(plan, TableRunPlan)
     plan.check()
     started = time.perf_counter()
-    with exclusive(plan, executor, cluster, Reporter()) as run:
-        assert isinstance(run, Run)
+    with exclusive(plan, runtime, Reporter()) as run:
+        assert isinstance(run, TableRun)
         for stage in (run.ingest, run.validate, run.transform, run.export)[: 4 if whole else 2]:
             stage()
         seconds = time.perf_counter() - started
-    if run.resumed or not all(outcome.success for outcome in run.gate.outcomes):
-        sys.exit(f"This was no full, clean run: {run.resumed} {run.gate.warnings()}")
+    if run.record.resumed or not all(outcome.success for outcome in run.record.gate.outcomes):
+        sys.exit(f"This was no full, clean run: {run.record.resumed} {run.record.gate.warnings()}")
     return run, seconds
 
 
@@ -132,13 +131,13 @@ def main() -> None:
         provide_cluster(config.cluster, config.run.lock_timeout, print) as provided,
         Client(provided.target) as client,
     ):
-        executor = provided.executor(client)
+        runtime = Runtime.on(client, provided.spec)
         print(provided.spec.describe(), flush=True)
 
-        def job(expectations: list[Any], whole: bool = True, **more: str) -> tuple[Run, float]:
+        def job(expectations: list[Any], whole: bool = True, **more: str) -> tuple[TableRun, float]:
             shutil.rmtree(scratch, ignore_errors=True)
             checks = {"expectations": expectations, "profile": bool(expectations)}
-            return run_job({**base, "validate": checks, **more}, executor, provided.spec, whole)
+            return run_job({**base, "validate": checks, **more}, runtime, whole)
 
         job(EIGHTY, **{"source.path": str(first)})
         results = json.loads((scratch / "out" / "_spillflow" / RESULTS_FILE).read_text())["results"]
@@ -153,8 +152,8 @@ def main() -> None:
             unchecked.append(round(job([])[1], 2))
             run, seconds = job(EIGHTY)
             checked.append(round(seconds, 2))
-            gate.append(run.timings["validate"])
-        across = job(ACROSS_ROWS, whole=False)[0].timings["validate"]
+            gate.append(run.record.timings["validate"])
+        across = job(ACROSS_ROWS, whole=False)[0].record.timings["validate"]
         del run
     shutil.rmtree(scratch)
 

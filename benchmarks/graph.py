@@ -37,6 +37,7 @@ from spillflow.graph.pagerank import Ranking, even_ranks
 from spillflow.graph.rounds import VALUE, State, iterate
 from spillflow.graph.senders import SENDER
 from spillflow.graph.vertices import EdgeList, Ends
+from spillflow.runtime import Runtime
 
 DAMPING = 0.85
 SHORT, LONG = 2, 12
@@ -186,7 +187,7 @@ def run_job(name: str, settings: dict[str, Any], arguments: argparse.Namespace) 
         provide_cluster(ClusterConfig(**settings), 60, print) as provided,
         Client(provided.target, set_as_default=False) as client,
     ):
-        executor, started = provided.executor(client), time.perf_counter()
+        executor, started = Runtime.on(client, provided.spec).executor, time.perf_counter()
         if name == "shared":
             executor.part_size = min(executor.part_size, EDGES_PER_VERTEX * 2**arguments.scale * 4)
         if name == "stock":

@@ -31,10 +31,11 @@ from spillflow import ops
 from spillflow.cluster.spec import size_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.engine import Executor
+from spillflow.pipeline.describe import describe_plan
 from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
-from spillflow.pipeline.session import run_here
-from spillflow.report.plan import describe_plan
+from spillflow.pipeline.session import run_pipeline
+from spillflow.runtime import Runtime
 
 FILES, ROWS = 2, 100
 Sections = Callable[[int], dict[str, Any]]
@@ -110,7 +111,7 @@ def pipeline(
         plan = make_plan(load_pipeline(file))
         describe_plan(plan)
         spec = size_cluster(ClusterConfig(), [])
-        return run_here(plan, Executor("cpu", client, cache_size=2**30), spec)
+        return run_pipeline(plan, Runtime(Executor("cpu", client, cache_size=2**30), spec))
 
     return run
 

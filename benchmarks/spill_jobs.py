@@ -22,7 +22,8 @@ from yardstick import PIPELINE
 from spillflow.cluster.provide import provide_cluster
 from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
-from spillflow.pipeline.session import run_here
+from spillflow.pipeline.session import run_pipeline
+from spillflow.runtime import Runtime
 
 CAP = {"cluster.rmm_maximum_pool_size": "8GB"}
 SORT = {**CAP, "validate": {}, "transform": [{"op": "sort", "by": ["C1"]}]}
@@ -52,13 +53,13 @@ def run(files: list[Path], output: Path, settings: dict[str, Any], timeout: int)
         provide_cluster(loaded.config.cluster, 60, print) as provided,
         Client(provided.target, set_as_default=False) as client,
     ):
-        executor = provided.executor(client)
+        runtime = Runtime.on(client, provided.spec)
         gc.freeze()
         started = time.time()
         signal.signal(signal.SIGALRM, give_up)
         signal.alarm(timeout)
         try:
-            summary = run_here(plan, executor, provided.spec)
+            summary = run_pipeline(plan, runtime)
         except KeyboardInterrupt:
             if time.time() - started < timeout:
                 raise

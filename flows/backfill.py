@@ -14,8 +14,7 @@ from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
 from spillflow.pipeline.backfill import BackfillSummary, backfill_dates, label_of
 from spillflow.pipeline.overridable import RunParameters
-from spillflow.pipeline.plan import Idle
-from spillflow.pipeline.session import plan_patiently, settle
+from spillflow.pipeline.session import plan_with_retries
 from spillflow.report.summary import Summary
 from spillflow.tasks.artifacts import show_facts
 from spillflow.tasks.reporting import flow_reporter
@@ -56,21 +55,15 @@ def backfill(
         loaded = load()
         require_block(loaded)
         dates = backfill_dates(loaded, start, end, every)
-        executor, cluster = stack.enter_context(on_cluster(loaded, reporter))
+        runtime = stack.enter_context(on_cluster(loaded, reporter))
         outcome = BackfillSummary(name=loaded.config.name)
         for i, moment in enumerate(dates):
             label = label_of(moment, every)
             reporter.say(f"Backfilling {label}")
             reporter.span(i / len(dates), (i + 1) / len(dates))
             try:
-                plan = plan_patiently(load(date=moment), reporter, force=force)
-                if isinstance(plan, Idle):
-                    summary = settle(plan, reporter)
-                else:
-                    plan.check()
-                    summary = run_stages(
-                        plan, executor, cluster, reporter, force=force, suffix=f" {label}"
-                    )
+                plan = plan_with_retries(load(date=moment), reporter, force=force)
+                summary = run_stages(plan, runtime, reporter, force=force, suffix=f" {label}")
             except Exception as error:
                 reason = redact(str(error) if isinstance(error, SpillflowError) else repr(error))
                 reporter.warn(f"{label} failed: {reason}")

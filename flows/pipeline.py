@@ -13,7 +13,7 @@ from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
 from spillflow.pipeline.overridable import RunParameters
 from spillflow.pipeline.plan import Idle
-from spillflow.pipeline.session import plan_patiently, settle
+from spillflow.pipeline.session import finish_idle_run, plan_with_retries
 from spillflow.report.summary import Summary
 from spillflow.tasks.artifacts import show_summary
 from spillflow.tasks.reporting import flow_reporter
@@ -52,15 +52,15 @@ def pipeline(
         load = config_loader(RunParameters(config, profile, with_gpus(overrides, gpus)), reporter)
         loaded = load(date=parse_date(date) if date else flow_run.scheduled_start_time)
         require_block(loaded)
-        plan = plan_patiently(loaded, reporter, force=force, refit=refit)
+        plan = plan_with_retries(loaded, reporter, force=force, refit=refit)
         if isinstance(plan, Idle):
-            summary = settle(plan, reporter)
+            summary = finish_idle_run(plan, reporter)
         else:
             plan.check()
             started = time.perf_counter()
-            with on_cluster(loaded, reporter) as (executor, cluster):
+            with on_cluster(loaded, reporter) as runtime:
                 start_up = round(time.perf_counter() - started, 3)
-                summary = run_stages(plan, executor, cluster, reporter, force=force, refit=refit)
+                summary = run_stages(plan, runtime, reporter, force=force, refit=refit)
             summary.timings = {"cluster": start_up, **summary.timings}
         show_summary(summary)
         get_run_logger().info(str(summary))

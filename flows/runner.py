@@ -11,11 +11,10 @@ from prefect.context import FlowRunContext
 from prefect_dask.task_runners import DaskTaskRunner
 
 from spillflow.cluster.provide import Provided, provide_cluster
-from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.load import Pipeline
 from spillflow.core.errors import ConfigError
-from spillflow.engine import Executor
 from spillflow.report.progress import Reporter
+from spillflow.runtime import Runtime
 
 
 @dataclass
@@ -45,7 +44,7 @@ def task_runner() -> Any:
 
 
 @contextmanager
-def on_cluster(pipeline: Pipeline, reporter: Reporter) -> Iterator[tuple[Executor, ClusterSpec]]:
+def on_cluster(pipeline: Pipeline, reporter: Reporter) -> Iterator[Runtime]:
     """Has the current flow run's task runner start or join the pipeline's cluster."""
     _refuse_default_client()
     context = FlowRunContext.get()
@@ -62,7 +61,7 @@ def on_cluster(pipeline: Pipeline, reporter: Reporter) -> Iterator[tuple[Executo
     reporter.say(f"Running on the {request.provided.spec.describe()}")
     reporter.say(f"Dask dashboard: {client.dashboard_link}")
     with client.as_current():
-        yield request.provided.executor(client, reporter), request.provided.spec
+        yield Runtime.on(client, request.provided.spec, reporter)
 
 
 def _refuse_default_client() -> None:

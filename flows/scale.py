@@ -53,19 +53,19 @@ def trial(
     """Times a pipeline on one cluster. Each cluster needs a task runner, and so a flow run."""
     with flow_reporter() as reporter, ExitStack() as stack:
         load = _loader(RunParameters(config, profile, overrides), date, reporter)
-        executor, cluster = stack.enter_context(on_cluster(load({}), reporter))
+        runtime = stack.enter_context(on_cluster(load({}), reporter))
         shares = iter(range(runs := warmup + repeats))
 
         def run(plan: Any, label: str) -> Summary:
             index = next(shares)
             reporter.span(index / runs, (index + 1) / runs)
-            return run_stages(plan, executor, cluster, reporter, suffix=f" {label}")
+            return run_stages(plan, runtime, reporter, suffix=f" {label}")
 
-        assert executor.client is not None
+        assert runtime.executor.client is not None
         measured = measure(
             load,
             run,
-            executor.client,
+            runtime.executor.client,
             reporter,
             count=count,
             limit=limit,
@@ -73,7 +73,7 @@ def trial(
             warmup=warmup,
             repeats=repeats,
         )
-        return measured.model_copy(update={"cluster": cluster.describe()})
+        return measured.model_copy(update={"cluster": runtime.cluster.describe()})
 
 
 @flow(name="spillflow-scale", persist_result=False)

@@ -1,38 +1,33 @@
-"""Calling the stage tasks of one run, for any flow that has a cluster."""
+"""Calling the stages of one run as tasks, for any flow that has a runtime."""
 
-import time
-
-from spillflow.cluster.spec import ClusterSpec
-from spillflow.engine import Executor
+from spillflow.pipeline.lifecycle import BaseRun
 from spillflow.pipeline.plan import AnyPlan, Idle
-from spillflow.pipeline.session import exclusive
+from spillflow.pipeline.session import run_pipeline
 from spillflow.report.summary import Summary
+from spillflow.runtime import Runtime
 from spillflow.tasks.artifacts import show_quality
 from spillflow.tasks.reporting import FlowReporter
 from spillflow.tasks.stages import STAGES, configured
 
 
 def run_stages(
-    plan: AnyPlan,
-    executor: Executor,
-    cluster: ClusterSpec,
+    plan: AnyPlan | Idle,
+    runtime: Runtime,
     reporter: FlowReporter,
     *,
     force: bool = False,
     refit: bool = False,
     suffix: str = "",
 ) -> Summary:
-    """Takes the output's lock, and goes from ingest to export. `suffix` ends each task's name."""
-    started = time.perf_counter()
-    with exclusive(plan, executor, cluster, reporter, force=force, refit=refit) as run:
-        if isinstance(run, Idle):
-            return Summary.of_idle(run)
+    """`run_pipeline`, with a task for each stage. `suffix` ends each task's name."""
+
+    def as_tasks(run: BaseRun) -> None:
+        config = run.plan.pipeline.config
         try:
             for index, stage in enumerate(STAGES):
                 reporter.stage(index)
-                manifest = configured(stage, plan.config.run, suffix)(run)
-            run.timings["work"] = round(time.perf_counter() - started, 3)
+                configured(stage, config.run, suffix)(run)
         finally:
-            show_quality(plan.config.name, run.gate)
-        run.finish()
-    return Summary.of_run(run, manifest)
+            show_quality(config.name, run.record.gate)
+
+    return run_pipeline(plan, runtime, reporter, force=force, refit=refit, stages=as_tasks)

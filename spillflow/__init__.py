@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from spillflow.api.workflow import Workflow
     from spillflow.ops.graph import ColumnSelector, Subgraph
     from spillflow.ops.schema import ColumnSchema, Schema, Tags, get_embedding_sizes
+    from spillflow.runtime import Runtime
 
 __all__ = [
     "ColumnSchema",
     "ColumnSelector",
     "Dataset",
+    "Runtime",
     "Schema",
     "Shuffle",
     "Subgraph",
@@ -30,6 +32,7 @@ __all__ = [
 # Loaded on first use, so that the command line starts without pyarrow and Dask.
 _HOMES = {
     "Dataset": "api.dataset",
+    "Runtime": "runtime",
     "Shuffle": "api.output",
     "Workflow": "api.workflow",
     **dict.fromkeys(["ColumnSelector", "Subgraph"], "ops.graph"),

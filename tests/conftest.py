@@ -17,6 +17,7 @@ from spillflow.cluster.provide import provide_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.core import telemetry
 from spillflow.engine import Executor
+from spillflow.runtime import Runtime
 from tests.project import WORKERS_PER_GPU, Project, cluster_for
 from tests.servers import prefect_server, s3_server
 from tests.support import has_gpu
@@ -82,7 +83,7 @@ def several_workers(backend_name, pytestconfig, tmp_path_factory):
         for handler, level in levels.items():
             handler.setLevel(level)
         client = stack.enter_context(Client(provided.target, set_as_default=False))
-        provided.executor(client)
+        Runtime.on(client, provided.spec)
         assert len(client.nthreads()) == count
         yield client
 

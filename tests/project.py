@@ -10,12 +10,11 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from spillflow.cluster.spec import ClusterSpec
 from spillflow.engine import Executor
-from spillflow.memory.budget import Budget
 from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
-from spillflow.pipeline.session import run_here
+from spillflow.pipeline.session import run_pipeline
+from tests.support import runtime_of
 
 REPOSITORY = Path(__file__).parents[1]
 WORKERS_PER_GPU = "SPILLFLOW_TEST_WORKERS_PER_GPU"
@@ -76,8 +75,7 @@ class Project:
         return make_plan(load_pipeline(self.file, **loading), force=force, refit=refit)
 
     def run(self, **choices):
-        spec = ClusterSpec(self.executor.backend, 1, Budget(1, 1, 1, 0), "in this process")
-        return run_here(self.plan(**choices), self.executor, spec)
+        return run_pipeline(self.plan(**choices), runtime_of(self.executor))
 
     def table(self):
         return ds.dataset(self.output, partitioning="hive").to_table()

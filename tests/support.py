@@ -1,5 +1,6 @@
 """Helpers for tests of any part."""
 
+import dataclasses
 import functools
 import importlib.util
 import itertools
@@ -9,9 +10,18 @@ import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from spillflow.engine import Part, Table
+from spillflow.cluster.spec import ClusterSpec
+from spillflow.engine import Executor, Part, Table
+from spillflow.memory.budget import Budget
+from spillflow.ops.schema import Schema
+from spillflow.plan.nodes import MAIN, SourceInfo, side
 from spillflow.plan.parsing import StepConfig
-from spillflow.workflow import compile_steps, fit
+from spillflow.plan.plan import Plan
+from spillflow.plan.rewrites import ALL
+from spillflow.plan.steps import Steps
+from spillflow.runtime import Execution, FittedState, Runtime
+from spillflow.runtime.saved import SavedState, save_state
+from spillflow.sources.frames.base import FrameSource
 
 
 @functools.cache
@@ -64,18 +74,89 @@ def parse_steps(steps):
     return TypeAdapter(list[StepConfig]).validate_python(steps)
 
 
-def fit_steps(executor, steps, train, parts=1, sources=None):
+class Partitions(FrameSource):
+    """An engine table as a source."""
+
+    def __init__(self, table):
+        self._table, self.schema = table, table.schema
+        self.rows, self.decoded_bytes = table.rows, table.nbytes
+
+    def table(self, executor, columns):
+        return self._table
+
+    def describe(self):
+        return "partitions"
+
+    def fingerprint(self):
+        return str(id(self))
+
+
+def plan_steps(steps, schema, sides=None):
+    """The plan of YAML-style steps. `sides` has the schemas of side sources."""
+    schemas = {MAIN: schema, **{side(name): each for name, each in (sides or {}).items()}}
+    sources = {n: SourceInfo(Schema(each), 1000, 8000, True) for n, each in schemas.items()}
+    return Steps(parse_steps(steps)).plan(sources, {})
+
+
+def whole_table_steps(plan):
+    return [
+        (node.step, node.operator.op) for node in plan.relational if node.operator.reads_other_rows
+    ]
+
+
+@dataclasses.dataclass
+class Fitted:
+    """A plan with its state, to be run on any table."""
+
+    plan: Plan
+    state: FittedState
+    executor: Executor
+    sides: dict
+
+    def start(self, table):
+        execution = Execution(
+            self.plan, self.executor, {MAIN: Partitions(table), **self.sides}, self.state
+        )
+        execution.scan()
+        return execution
+
+    def transform(self, table):
+        return self.start(table).output
+
+    def save(self, folder):
+        save_state(self.plan, self.state, self.executor, folder)
+
+    def loaded(self, folder):
+        return Fitted(
+            *SavedState.read(folder).load(self.plan, self.executor), self.executor, self.sides
+        )
+
+
+def fit_steps(executor, steps, train, parts=1, sources=None, rewrites=ALL):
     table = partitioned(train, parts)
-    further = {name: partitioned(rows, parts) for name, rows in (sources or {}).items()}
-    schemas = {name: each.schema for name, each in further.items()}
-    return fit(compile_steps(parse_steps(steps), table.schema, schemas), table, executor, further)
+    sides = {name: Partitions(partitioned(rows, parts)) for name, rows in (sources or {}).items()}
+    plan = plan_steps(steps, table.schema, {name: each.schema for name, each in sides.items()})
+    sides = {side(name): each for name, each in sides.items()}
+    execution = Fitted(
+        dataclasses.replace(plan, rules=rewrites), FittedState(), executor, sides
+    ).start(table)
+    execution.fit()
+    return Fitted(execution.plan, execution.state, executor, sides)
 
 
-def run_steps(executor, steps, train, apply_to=None, parts=1, sources=None):
+def run_steps(executor, steps, train, apply_to=None, parts=1, sources=None, rewrites=ALL):
     """Fits YAML-style steps on `train`, and transforms it or `apply_to`."""
-    fitted = fit_steps(executor, steps, train, parts, sources)
-    fitted = fitted if apply_to is None else fitted.for_other_rows()
+    fitted = fit_steps(executor, steps, train, parts, sources, rewrites)
+    if apply_to is not None:
+        fitted.state = fitted.state.for_other_rows()
     table = partitioned(train if apply_to is None else apply_to, parts)
-    result = fitted.transform(table, executor).to_arrow(executor)
-    assert result.schema == fitted.program.schema
+    result = fitted.transform(table).to_arrow(executor)
+    assert result.schema == fitted.plan.schema
     return result
+
+
+def runtime_of(executor):
+    """The runtime whose tasks that executor runs."""
+    return Runtime(
+        executor, ClusterSpec(executor.backend, 1, Budget(1, 1, 1, 0), "in this process")
+    )

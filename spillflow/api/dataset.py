@@ -1,18 +1,18 @@
 """Datasets: rows that are read, and transformed, only when something asks for them."""
 
+import dataclasses
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from distributed import Client
 from pydantic import ValidationError
 
-from spillflow.api.output import Shuffle, in_equal_parts, replacing, stored_schema
-from spillflow.api.runtime import running
+from spillflow.api.output import Shuffle, replacing, stored_schema
+from spillflow.api.runtime import run
 from spillflow.backend import Backend, Frame
 from spillflow.config.base import parse_size
 from spillflow.config.export import Compression
@@ -21,21 +21,23 @@ from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import gather
-from spillflow.engine.shuffle import shuffled
 from spillflow.ops import AddTags, Cast
 from spillflow.ops.options import dtype_name, plain
 from spillflow.ops.schema import ColumnSchema, Schema, Tags
 from spillflow.ops.similarity import ENTRY_COLUMNS
+from spillflow.plan.nodes import MAIN, SourceInfo, Write
 from spillflow.plan.parsing import Step
-from spillflow.sinks.write import Layout, write_table
+from spillflow.plan.plan import Plan
+from spillflow.plan.steps import Steps
+from spillflow.runtime import Execution
+from spillflow.sinks.write import Layout
 from spillflow.sources import Source, open_source
 from spillflow.sources.frames.arrow import ArrowSource
 from spillflow.sources.frames.convert import is_cudf, is_frame, to_table
 from spillflow.sources.frames.cudf import CudfSource
 from spillflow.sources.frames.dask import DaskSource
-from spillflow.workflow import Fitted
-from spillflow.workflow.steps import Steps
 
+_T = TypeVar("_T")
 _RENAMED_OPTIONS = {"engine": "format", "sep": "delimiter"}
 _IGNORED_OPTIONS = ("part_mem_fraction", "row_groups_per_part")
 _IGNORED_WHEN_WRITING = {"method", "num_threads", "row_group_size"}
@@ -72,21 +74,21 @@ class Dataset:
         if (options and not is_paths) or (npartitions and not is_frame(source)):
             wrong = "npartitions" if is_paths or not options else next(iter(options))
             raise ConfigError(f"`{wrong}` does not apply to a {type(source).__name__}.")
-        self.origin: Source
+        self.source: Source
         if is_paths:
             config = _source_config({**options, "path": source, "part_size": self.part_size})
-            self.origin = open_source(config)
+            self.source = open_source(config)
             schema = schema or stored_schema(config.paths[0], config.storage_options)
         elif isinstance(source, Source):
-            self.origin = source
+            self.source = source
         elif is_cudf(source):
-            self.origin = CudfSource(source, npartitions)
+            self.source = CudfSource(source, npartitions)
         elif is_frame(source):
-            self.origin = ArrowSource(to_table(source), npartitions)
+            self.source = ArrowSource(to_table(source), npartitions)
         elif hasattr(source, "to_delayed"):
-            self.origin = DaskSource(source)
+            self.source = DaskSource(source)
         elif hasattr(source, "tocoo"):
-            self.origin = ArrowSource(_sparse_entries(source))
+            self.source = ArrowSource(_sparse_entries(source))
         else:
             raise TypeError(f"A Dataset reads paths or frames, and not a {type(source).__name__}.")
         self._annotations = schema or Schema()
@@ -99,11 +101,11 @@ class Dataset:
     @property
     def schema(self) -> Schema:
         """The columns. Types that are guessed from a sample of text may widen when it is read."""
-        return self.annotated(self.origin.schema)
+        return self.annotated(self.source.schema)
 
     def annotated(self, columns: pa.Schema) -> Schema:
         """This dataset's schema, with the types that `columns` has for some of them."""
-        kinds = {field.name: field.type for field in (*self.origin.schema, *columns)}
+        kinds = {field.name: field.type for field in (*self.source.schema, *columns)}
         known = self._annotations.column_schemas
         return Schema(
             ColumnSchema(name, kind, known[name].tags, known[name].properties)
@@ -112,52 +114,41 @@ class Dataset:
             for name, kind in kinds.items()
         )
 
-    def open(self, executor: Executor, columns: Sequence[str] | None) -> Table:
-        """A table with at least those columns. Its types may be wider than `schema` guessed."""
-        return self.origin.open(executor, columns or None).table
+    def info(self, final: pa.Schema | None = None) -> SourceInfo:
+        """What a plan knows of this dataset. `final` has the types that opening it has given."""
+        return SourceInfo.of(self.source, self.annotated(final or self.source.schema))
 
-    def running(self, client: Client | None = None) -> AbstractContextManager[Executor]:
-        """An executor for this dataset's work."""
-        return running(client or self.client, self.cpu, self.part_size)
+    def run(self, work: Callable[[Executor], _T], client: Client | None = None) -> _T:
+        """Does `work` on this dataset's runtime, and again on smaller partitions if need be."""
+        return run(work, client or self.client, self.cpu, self.part_size)
+
+    def _with_rows(
+        self, work: Callable[[Table, Executor], _T], columns: Sequence[str] | None = None
+    ) -> _T:
+        return self.run(lambda executor: work(self.source.open(executor, columns).table, executor))
 
     @property
     def num_rows(self) -> int:
         """How many rows there are."""
-        with self.running() as executor:
-            table = self.open(executor, None)
-            return sum(executor.compute(table.map(executor, "count", len, []), "Counting"))
+        return self._with_rows(_count)
 
     def to_arrow(self) -> pa.Table:
         """All rows, in this process."""
-        with self.running() as executor:
-            return self.open(executor, None).to_arrow(executor)
+        return self._with_rows(Table.to_arrow)
 
     def compute(self) -> Any:
         """All rows as one frame: cuDF on a GPU, and Arrow-backed pandas on a CPU."""
-        with self.running() as executor:
-            table = self.open(executor, None)
-            whole = executor.task("native", _to_native, gather(executor, table, table.schema.names))
-            return executor.compute([whole], "Collecting")[0]
+        return self._with_rows(_as_one_frame)
 
     def head(self, n: int = 10) -> Any:
         """The first rows, as `compute` gives them."""
-        with self.running() as executor:
-            table = self.open(executor, None)
-            pieces: list[pa.Table] = []
-            for part in table.parts:
-                first = partial(_first_rows, n - sum(map(len, pieces)))
-                pieces += executor.compute(
-                    [table.task(executor, "head", part, first, table.schema.names)], ""
-                )
-                if sum(map(len, pieces)) >= n:
-                    break
-        return Dataset(pa.concat_tables(pieces), cpu=self.cpu, client=self.client).compute()
+        rows = self._with_rows(partial(_head, n))
+        return Dataset(rows, cpu=self.cpu, client=self.client).compute()
 
     def to_ddf(self, columns: Sequence[str] | None = None) -> Any:
         """The partitions as a dask-cudf collection on GPUs, or a Dask one on CPUs."""
-        with self.running() as executor:
-            wanted = self.schema.select_by_name(columns).column_names if columns else None
-            collection = self.open(executor, wanted).to_ddf(executor)
+        wanted = self.schema.select_by_name(columns).column_names if columns else None
+        collection = self._with_rows(Table.to_ddf, wanted)
         return collection[wanted] if wanted else collection
 
     def to_iter(self, columns: Sequence[str] | None = None) -> Iterator[Any]:
@@ -208,20 +199,46 @@ class Dataset:
         steps = [Step(Cast(dtype=kind), [name]) for name, kind in (dtypes or {}).items()]
         steps += [Step(AddTags(tags=[tag]), list(names)) for tag, names in roles.items() if names]
 
-        with self.running() as executor:
-            table = self.open(executor, None)
-            program = Steps(steps).compile(self.annotated(table.schema), {}, {})
-            layout.check(program.schema)
-            with replacing(
-                os.fspath(output_path), program.output_schema, storage_options
-            ) as folder:
-                table = Fitted(program).transform(table)
-                if shuffle:
-                    table = shuffled(table, executor, seed)
-                if counts:
-                    each = len(executor.client.nthreads()) if executor.client else 1
-                    table = in_equal_parts(table, executor, output_files or counts[0] * each)
-                write_table(table, executor, folder, "part", layout)
+        def write(executor: Executor) -> None:
+            workers = len(executor.client.nthreads()) if executor.client else 1
+            count = output_files or (counts[0] * workers if counts else None)
+
+            def plan(final: Mapping[str, pa.Schema]) -> Plan:
+                made = Steps(steps).plan({MAIN: self.info(final.get(MAIN))}, {})
+                layout.check(made.schema)
+                order = seed if shuffle else None
+                return dataclasses.replace(
+                    made, complete=lambda top: Write((top,), path, order, count)
+                )
+
+            execution = Execution(plan({}), executor, {MAIN: self.source})
+            execution.scan(plan)
+            with replacing(path, execution.plan.output_schema, storage_options) as folder:
+                execution.write(folder, "part", layout)
+
+        path = os.fspath(output_path)
+        self.run(write)
+
+
+def _count(table: Table, executor: Executor) -> int:
+    return sum(executor.compute(table.map(executor, "count", len, []), "Counting"))
+
+
+def _as_one_frame(table: Table, executor: Executor) -> Any:
+    whole = executor.task("native", _to_native, gather(executor, table, table.schema.names))
+    return executor.compute([whole], "Collecting")[0]
+
+
+def _head(count: int, table: Table, executor: Executor) -> pa.Table:
+    pieces: list[pa.Table] = []
+    for part in table.parts:
+        first = partial(_first_rows, count - sum(map(len, pieces)))
+        pieces += executor.compute(
+            [table.task(executor, "head", part, first, table.schema.names)], ""
+        )
+        if sum(map(len, pieces)) >= count:
+            break
+    return pa.concat_tables(pieces)
 
 
 def _sparse_entries(matrix: Any) -> pa.Table:

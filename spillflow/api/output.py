@@ -1,25 +1,20 @@
 """Folders that the Python API writes: datasets, and saved workflows."""
 
 import enum
-import itertools
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import fsspec
 
-from spillflow.backend import Frame
 from spillflow.core.errors import ConfigError
 from spillflow.core.formats import parse_versioned
 from spillflow.core.urls import is_url
-from spillflow.engine import Executor, Table
-from spillflow.engine.derived import concat, hold, unchanged
 from spillflow.ops.schema import Schema
 from spillflow.sinks.swap import exchange
 
@@ -34,28 +29,6 @@ class Shuffle(enum.Enum):
     PER_PARTITION = enum.auto()
     PER_WORKER = enum.auto()
     FULL = enum.auto()
-
-
-def in_equal_parts(table: Table, executor: Executor, count: int) -> Table:
-    """The same rows in `count` partitions of equal length, or in fewer if there are too few."""
-    names = table.schema.names
-    held = hold(executor, table.schema, table.map(executor, "read", unchanged, names), "Computing")
-    edges = sorted({held.rows * i // count for i in range(count + 1)})
-    merged = []
-    for start, stop in itertools.pairwise(edges):
-        pieces = [
-            held.task(
-                executor, "slice", p, partial(_rows, start - p.first_row, stop - p.first_row), names
-            )
-            for p in held.parts
-            if start < p.first_row + p.rows and p.first_row < stop
-        ]
-        merged.append(executor.task("merge", concat, *pieces))
-    return hold(executor, table.schema, merged, "Repartitioning") if merged else held
-
-
-def _rows(start: int, stop: int, frame: Frame) -> Frame:
-    return frame.slice(max(0, start), stop)
 
 
 def stored_schema(path: str, storage_options: dict[str, Any]) -> Schema | None:

@@ -1,66 +1,39 @@
-"""Where the Python API's work runs."""
+"""Choosing the runtime for a call of the Python API."""
 
-import functools
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
 
 from distributed import Client, default_client
 
-from spillflow.cluster.attach import inspect_cluster
-from spillflow.cluster.devices import has_rapids, install_hint, visible_gpus
-from spillflow.cluster.spec import ClusterSpec, size_cluster
-from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor
+from spillflow.runtime import Runtime
+
+_T = TypeVar("_T")
 
 
-def current_client() -> Any:
-    """The default Dask client, or `None`."""
-    try:
-        return default_client()
-    except ValueError:
-        return None
+def run(
+    work: Callable[[Executor], _T], client: Client | None, cpu: bool | None, part_size: int | None
+) -> _T:
+    """Does `work` on the client, or else on the current one, or else in this process."""
+    with suppress(ValueError):
+        client = client or default_client()
+    runtime = Runtime.attached_to(client, bool(cpu)) if client else Runtime.in_process(bool(cpu))
+    if cpu is False and runtime.cluster.backend != "gpu":
+        raise ConfigError(f"`cpu=False` asks for a GPU, but {runtime.cluster.remark}.")
+    executor = runtime.executor
+    executor.part_size = part_size or executor.part_size
+    return with_warnings(executor, runtime.recovering(lambda: work(executor), _warn))
 
 
-@contextmanager
-def running(client: Client | None, cpu: bool | None, part_size: int | None) -> Iterator[Executor]:
-    """An executor on the client, or else on the current one, or else in this process.
-
-    What its tasks remark, such as a detour through the host, becomes a warning.
-    """
-    client = client or current_client()
-    if client is None:
-        spec = _this_process(cpu)
-    else:
-        spec = inspect_cluster(client, client.scheduler_info()["address"], ClusterConfig())
-    if cpu is False and spec.backend != "gpu":
-        raise ConfigError(f"`cpu=False` asks for a GPU, but {spec.remark}.")
-    executor = Executor(
-        "cpu" if cpu else spec.backend,
-        client,
-        part_size=part_size or spec.budget.part_size,
-        cache_size=spec.budget.cache_size * spec.workers,
-    )
-    with remarks_as_warnings(executor):
-        yield executor
-
-
-@contextmanager
-def remarks_as_warnings(executor: Executor) -> Iterator[None]:
-    """Warns, when the block ends, of what the executor's tasks have remarked."""
-    yield
+def with_warnings(executor: Executor, result: _T) -> _T:
+    """`result`, after warning of what the tasks remarked, such as a detour through the host."""
     for message in executor.notes():
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        _warn(message)
+    return result
 
 
-@functools.cache
-def _this_process(cpu: bool | None) -> ClusterSpec:
-    gpus = [] if cpu else visible_gpus()[:1]
-    if gpus and not has_rapids():
-        raise ConfigError(
-            f"There is a GPU, but cuDF and dask-cuda are not installed. {install_hint()}, or "
-            "give the Dataset `cpu=True`."
-        )
-    return size_cluster(ClusterConfig(cpu_workers=None if gpus else 1), gpus, "no GPU was found")
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=1)

@@ -10,12 +10,12 @@ from typing import Any, Self
 import pyarrow as pa
 from distributed import Client
 
-from spillflow.api.bound import Transformed, open_all
 from spillflow.api.dataset import Dataset
 from spillflow.api.inverse import Decoded
-from spillflow.api.learned import Learned
 from spillflow.api.output import replacing
-from spillflow.api.runtime import remarks_as_warnings
+from spillflow.api.runtime import with_warnings
+from spillflow.api.state import HostState
+from spillflow.api.transformed import Transformed, describe
 from spillflow.backend import get_backend
 from spillflow.core.errors import ConfigError, suggest
 from spillflow.core.formats import schema_from_json, schema_to_json
@@ -26,16 +26,18 @@ from spillflow.ops import BaseOperator, DataStats, LambdaOp
 from spillflow.ops.graph import Node
 from spillflow.ops.options import importable_name
 from spillflow.ops.schema import Schema
+from spillflow.plan.explain import explain
+from spillflow.plan.graphs import Graph
+from spillflow.plan.nodes import MAIN, SourceInfo, side
+from spillflow.plan.plan import Plan, Recipe
+from spillflow.runtime import Execution
+from spillflow.runtime.saved import SavedState, save_state
 from spillflow.sinks.choose import existing_output
 from spillflow.sinks.manifest import SIDE_FOLDER, STATE_FOLDER
 from spillflow.sinks.rollback import require_output
 from spillflow.sources import Source
 from spillflow.sources.frames.convert import is_cudf, is_frame
 from spillflow.sources.frames.metadata import WithMetadata
-from spillflow.workflow import Program, fit, load_fitted, save_fitted
-from spillflow.workflow.graphs import Graph
-from spillflow.workflow.program import Recipe
-from spillflow.workflow.saved import load_program
 
 _SOURCES_FOLDER = "sources"
 _SCHEMA_FILE = "_schema.json"
@@ -49,52 +51,60 @@ class Workflow:
 
     def __init__(self, output_node: Any, client: Client | None = None) -> None:
         self.client = client
-        self._sources: dict[str, Dataset] = {}
+        self._side_sources: dict[str, Dataset] = {}
         self._recipe: Recipe = Graph(Node.of(output_node)).rewritten(self._with_named_sources)
-        self._program: Program | None = None
-        self._learned = Learned()
+        self._plan: Plan | None = None
+        self._state = HostState()
 
     def _with_named_sources(self, operator: BaseOperator) -> BaseOperator:
         """Tables that an operator was given become named sources, as a pipeline file has them."""
         names = {}
         for option in operator.source_options:
             if (given := getattr(operator, option)) is not None:
-                names[option] = f"table_{len(self._sources)}"
-                self._sources[names[option]] = Dataset.of(given)
+                names[option] = f"table_{len(self._side_sources)}"
+                self._side_sources[names[option]] = Dataset.of(given)
         return operator.model_copy(update=names) if names else operator
 
-    def _compile(self, schema: Schema, params: Mapping[str, Any]) -> Program:
-        further = {name: each.schema for name, each in self._sources.items()}
-        return self._recipe.compile(schema, further, params)
+    def _inputs(self, data: Dataset | None) -> dict[str, Dataset]:
+        sides = {side(name): each for name, each in self._side_sources.items()}
+        return sides if data is None else {MAIN: data, **sides}
+
+    def explain(self, dataset: Any) -> str:
+        """The plan that fitting and transforming this dataset would run, a node on each line."""
+        sources = describe(self._inputs(Dataset.of(dataset)), {})
+        return "\n".join(explain(self._recipe.plan(sources, {})))
 
     # Fitting
 
     def fit(self, dataset: Any) -> Self:
         """Learns the operators' state anew, with one pass for each level of dependency."""
         data = Dataset.of(dataset)
-        columns = self._compile(data.schema, {}).source_columns
-        with data.running(self.client) as executor:
-            table = data.open(executor, columns)
-            further, schemas = open_all(self._sources, executor)
-            program = self._recipe.compile(data.annotated(table.schema), schemas, {})
-            if len(program.fit_passes) > 1 and not isinstance(data.origin, Transformed | Decoded):
-                table = table.cached(executor, "Reading")
-            fitted = fit(program, table, executor, further)
-            by_row = any(unit.operator.uses_rows for unit in program.units)
-            learned = Learned.of(fitted, executor, data.origin.fingerprint() if by_row else None)
-        self._adopt(fitted.program, learned)
+        inputs = self._inputs(data)
+
+        def plan(final: Mapping[str, pa.Schema]) -> Plan:
+            return self._recipe.plan(describe(inputs, final), {})
+
+        def work(executor: Executor) -> tuple[Plan, HostState]:
+            execution = Execution(first, executor, {n: each.source for n, each in inputs.items()})
+            execution.scan(plan, only_fitting=True)
+            execution.fit()
+            fingerprint = data.source.fingerprint() if execution.plan.uses_rows else None
+            return execution.plan, HostState.of(execution.state, executor, fingerprint)
+
+        first = plan({})
+        self._adopt(*data.run(work, self.client))
         return self
 
-    def _adopt(self, program: Program, learned: Learned) -> None:
-        self._program, self._learned = program, learned
-        for unit in program.units:
-            if isinstance(unit.operator, DataStats) and unit.key in learned.params:
-                figures = learned.params[unit.key]["figures"]
-                unit.operator.output[unit.inputs[0].column.name] = figures
+    def _adopt(self, plan: Plan, state: HostState) -> None:
+        self._plan, self._state = plan, state
+        for call in plan.calls:
+            if isinstance(call.operator, DataStats) and call.key in state.params:
+                call.operator.output[call.key.columns[0]] = state.params[call.key]["figures"]
 
     def fit_schema(self, input_schema: Schema | pa.Schema) -> Self:
         """Checks the graph against the columns, and gives it an `output_schema`, without data."""
-        self._program = self._compile(Schema(input_schema), self._learned.params)
+        sources = {MAIN: SourceInfo(Schema(input_schema)), **describe(self._inputs(None), {})}
+        self._plan = self._recipe.plan(sources, self._state.params)
         return self
 
     def fit_transform(self, dataset: Any) -> Any:
@@ -103,49 +113,49 @@ class Workflow:
 
     def clear_stats(self) -> None:
         """Forgets what was learned."""
-        self._program, self._learned = None, Learned()
+        self._plan, self._state = None, HostState()
 
     # Transforming
 
     def transform(self, data: Any) -> Any:
         """A lazy dataset for a dataset. For one frame, a frame of that kind, made here and now."""
-        if self._program is None:
-            program = self._compile(Dataset.of(data).schema, {})
-            for unit in (unit for units in program.fit_passes for unit in units):
-                if not isinstance(unit.operator, LambdaOp):
-                    raise _not_fitted(unit.operator)
+        if self._plan is None:
+            sources = describe(self._inputs(Dataset.of(data)), {})
+            for call in self._recipe.plan(sources, {}).fitted_calls:
+                if not isinstance(call.operator, LambdaOp):
+                    raise _not_fitted(call.operator)
             # Nothing is learned from the values, and at most the types that functions return.
             self.fit(data)
-        program = self._fitted_program()
+        plan = self._fitted_plan()
 
         def make(dataset: Dataset) -> tuple[Source, Schema]:
-            origin = Transformed(dataset, program, self._learned, self._sources)
-            return origin, origin.program.output_schema
+            source = Transformed(self._inputs(dataset), plan, self._state)
+            return source, source.plan.output_schema
 
-        return self._produce(data, make, all(b.operator.keeps_rows for b in program.barriers))
+        return self._produce(data, make, all(node.operator.keeps_rows for node in plan.relational))
 
     def inverse_transform(self, data: Any) -> Any:
         """Turns the ids that Categorify gave back into values. Other columns stay as they are.
 
         The ids for null and for unseen values give null, and a combo gives each of its columns.
         """
-        program = self._fitted_program()
-        return self._produce(data, lambda d: (Decoded(d, program, self._learned), Schema()), True)
+        plan = self._fitted_plan()
+        return self._produce(data, lambda d: (Decoded(d, plan, self._state), Schema()), True)
 
     def _produce(
         self, data: Any, make: Callable[[Dataset], tuple[Source, Schema]], same_rows: bool
     ) -> Any:
         dataset = Dataset.of(data)
-        origin, schema = make(dataset)
+        source, schema = make(dataset)
         if not is_frame(data):
             client = self.client or dataset.client
             return Dataset(
-                origin, part_size=dataset.part_size, cpu=dataset.cpu, schema=schema, client=client
+                source, part_size=dataset.part_size, cpu=dataset.cpu, schema=schema, client=client
             )
         executor = Executor("gpu" if is_cudf(data) else "cpu", part_size=2**40)
-        with remarks_as_warnings(executor):
-            table = origin.open(executor, None).table
-            (rows,) = executor.compute([gather(executor, table, table.schema.names)], "")
+        table = source.open(executor).table
+        whole = gather(executor, table, table.schema.names)
+        (rows,) = with_warnings(executor, executor.compute([whole], ""))
         if isinstance(data, pa.Table):
             return rows.to_arrow()
         native = get_backend(executor.backend).to_native(rows)
@@ -153,26 +163,26 @@ class Workflow:
             native.index = data.index
         return native
 
-    def _fitted_program(self) -> Program:
-        if self._program is None:
+    def _fitted_plan(self) -> Plan:
+        if self._plan is None:
             raise ConfigError("The workflow has no schema yet. Call `fit` first.")
-        for unit in (unit for units in self._program.fit_passes for unit in units):
-            if unit.key not in self._learned.params:
-                raise _not_fitted(unit.operator)
-        return self._program
+        for call in self._plan.fitted_calls:
+            if call.key not in self._state.params:
+                raise _not_fitted(call.operator)
+        return self._plan
 
     # Schemas and parts
 
     @property
     def input_schema(self) -> Schema:
         """The columns that fitting reads."""
-        program = self._program or self._fitted_program()
-        return program.input_schema.select_by_name(program.source_columns)
+        plan = self._plan or self._fitted_plan()
+        return plan.input_schema.select_by_name(plan.source_columns)
 
     @property
     def output_schema(self) -> Schema:
         """The columns that `transform` gives, with their tags and properties."""
-        return (self._program or self._fitted_program()).output_schema
+        return (self._plan or self._fitted_plan()).output_schema
 
     @property
     def input_dtypes(self) -> dict[str, pa.DataType]:
@@ -187,8 +197,8 @@ class Workflow:
     def remove_inputs(self, input_cols: Iterable[str]) -> Self:
         """Drops the outputs that need these source columns, such as a label. The state stays."""
         graph, names = self._graph(), frozenset(input_cols)
-        if self._program is not None:
-            self._program.input_schema.select_by_name(names)
+        if self._plan is not None:
+            self._plan.input_schema.select_by_name(names)
         self._use(Graph(graph.root, graph.without | names))
         return self
 
@@ -210,16 +220,20 @@ class Workflow:
         return self._recipe
 
     def _use(self, graph: Graph) -> None:
-        if (program := self._program) is not None:
-            params = self._learned.params
-            self._program = graph.compile(program.input_schema, program.further, params)
+        """A step's number is its place in the graph, so the state takes the new graph's keys."""
+        if (old := self._plan) is not None:
+            known = self._state.params
+            keys = {call.id: call.key for call in old.calls if call.key in known}
+            self._plan = graph.plan(old.sources, {id: known[key] for id, key in keys.items()})
+            calls = (call for call in self._plan.calls if call.id in keys)
+            self._state = self._state.renamed({call.key: keys[call.id] for call in calls})
         self._recipe = graph
 
     # Saving
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a folder of JSON and Parquet with all that `load` needs, wherever it moves."""
-        program = self._fitted_program()
+        plan = self._fitted_plan()
         if is_url(os.fspath(path)):
             raise ConfigError("A workflow is saved in a local folder, which can then be copied.")
         if isinstance(self._recipe, Graph):
@@ -227,13 +241,13 @@ class Workflow:
                 _require_importable(node.operator)
         executor = Executor("cpu")
         with replacing(os.fspath(path)) as folder:
-            for name, source in self._sources.items():
+            for name, source in self._side_sources.items():
                 source.to_parquet(Path(folder, _SOURCES_FOLDER, name))
-                if any(field.metadata for field in source.origin.schema):
-                    described = json.dumps(schema_to_json(source.origin.schema))
+                if any(field.metadata for field in source.source.schema):
+                    described = json.dumps(schema_to_json(source.source.schema))
                     Path(folder, _SOURCES_FOLDER, name, _SCHEMA_FILE).write_text(described)
-            fitted = self._learned.on(executor, program)
-            save_fitted(fitted, executor, Path(folder), self._learned.fingerprint)
+            state = self._state.on(executor)
+            save_state(plan, state, executor, Path(folder), self._state.fingerprint)
 
     @classmethod
     def load(
@@ -244,23 +258,26 @@ class Workflow:
     ) -> "Workflow":
         """Loads what `save` wrote, or the steps and state of a pipeline from its `export.path`.
 
-        `sources` gives a pipeline's further sources by name. Functions that the workflow names
+        `sources` gives a pipeline's side sources by name. Functions that the workflow names
         are imported, so load only what you would run.
         """
         folder = _state_folder(os.fspath(path))
-        program, fingerprint = load_program(folder)
+        saved = SavedState.read(folder)
+        plan = saved.plan()
         workflow = cls([], client)
-        workflow._recipe = program.recipe
-        for name in program.further:
-            given, saved = (sources or {}).get(name), folder / _SOURCES_FOLDER / name
-            if given is None and not saved.is_dir():
+        workflow._recipe = plan.recipe
+        for name in saved.document["sources"]:
+            given, stored = (sources or {}).get(name), folder / _SOURCES_FOLDER / name
+            if given is None and not stored.is_dir():
                 raise ConfigError(
                     f"The steps use the source `{name}`. Pass `sources={{{name!r}: ...}}`."
                 )
-            workflow._sources[name] = _saved_source(saved) if given is None else Dataset.of(given)
+            workflow._side_sources[name] = (
+                _saved_source(stored) if given is None else Dataset.of(given)
+            )
         executor = Executor("cpu")
-        fitted = load_fitted(program, executor, folder)
-        workflow._adopt(program, Learned.of(fitted, executor, fingerprint))
+        plan, state = saved.load(plan, executor)
+        workflow._adopt(plan, HostState.of(state, executor, saved.fingerprint))
         return workflow
 
 
@@ -280,7 +297,7 @@ def _saved_source(folder: Path) -> Dataset:
     if not (folder / _SCHEMA_FILE).exists():
         return rows
     described = schema_from_json(json.loads((folder / _SCHEMA_FILE).read_text()))
-    return Dataset(WithMetadata(rows.origin, described))
+    return Dataset(WithMetadata(rows.source, described))
 
 
 def _not_fitted(operator: BaseOperator) -> ConfigError:

@@ -26,6 +26,7 @@ def _up(arguments: argparse.Namespace) -> None:
     from spillflow.cluster.spec import foresee_cluster
     from spillflow.config.load import load_cluster
     from spillflow.config.operations import RunConfig
+    from spillflow.runtime import Runtime
 
     path = Path(arguments.file) if arguments.file else None
     config = load_cluster(path, arguments.profile, options.overrides_of(arguments))
@@ -37,7 +38,7 @@ def _up(arguments: argparse.Namespace) -> None:
         assert provided.claim is not None
         address = provided.target.scheduler_address
         with Client(provided.target, set_as_default=False) as client:
-            provided.executor(client)
+            Runtime.on(client, provided.spec)
             advertise(client, config, provided.spec)
         provided.claim.advertise(address)
         for number in (signal.SIGINT, signal.SIGTERM):

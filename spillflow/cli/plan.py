@@ -14,12 +14,11 @@ def register(commands: options.Commands) -> None:
 
 
 def _plan(arguments: argparse.Namespace) -> None:
+    from spillflow.pipeline.describe import describe_plan
     from spillflow.pipeline.plan import Idle, make_plan
-    from spillflow.report.plan import describe_plan
-    from spillflow.report.summary import Summary
 
     plan = make_plan(options.load(arguments), force=arguments.force, refit=arguments.refit)
     if isinstance(plan, Idle):
-        print(Summary.of_idle(plan), *(f"  Warning   {w}" for w in plan.warnings), sep="\n")
+        print(plan.summary(), *(f"  Warning   {w}" for w in plan.warnings), sep="\n")
     else:
         print(describe_plan(plan))

@@ -21,14 +21,14 @@ def run(arguments: argparse.Namespace) -> None:
         from spillflow.cli.logs import show_logs
         from spillflow.cluster.forks import preload_workers
         from spillflow.pipeline.plan import Idle
-        from spillflow.pipeline.session import plan_patiently, settle
+        from spillflow.pipeline.session import finish_idle_run, plan_with_retries
         from spillflow.report.progress import Reporter
 
     loaded = options.load(arguments)
     show_logs()
-    plan = plan_patiently(loaded, Reporter(), force=arguments.force, refit=arguments.refit)
+    plan = plan_with_retries(loaded, Reporter(), force=arguments.force, refit=arguments.refit)
     if isinstance(plan, Idle):
-        summary = settle(plan, Reporter())
+        summary = finish_idle_run(plan, Reporter())
     else:
         with loading_libraries():
             preload_workers(loaded.config.cluster)

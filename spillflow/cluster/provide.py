@@ -5,19 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from distributed import Client
-
 from spillflow.cluster.attach import join_cluster
 from spillflow.cluster.claim import Claim, claim_gpus
 from spillflow.cluster.devices import wanted_gpus
 from spillflow.cluster.spec import ClusterSpec, size_cluster
 from spillflow.cluster.start import start_cluster
-from spillflow.cluster.stores import give_stores
-from spillflow.cluster.worker import prepare_worker
 from spillflow.config.cluster import ClusterConfig
-from spillflow.core import private_api
 from spillflow.core.errors import ConfigError
-from spillflow.engine import Executor, Progress
 
 
 @dataclass(frozen=True)
@@ -27,19 +21,6 @@ class Provided:
     target: Any
     spec: ClusterSpec
     claim: Claim | None = None
-
-    def executor(self, client: Client, progress: Progress | None = None) -> Executor:
-        """Readies the workers, and gives what runs tasks on them."""
-        private_api.ignore_result_types(client)
-        client.run(prepare_worker, self.spec.backend)
-        give_stores(client, self.spec.store)
-        return Executor(
-            self.spec.backend,
-            client,
-            part_size=self.spec.budget.part_size,
-            cache_size=self.spec.budget.cache_size * self.spec.workers,
-            progress=progress,
-        )
 
 
 @contextmanager

@@ -14,6 +14,15 @@ from spillflow.memory.worker_data import WorkerData
 _TASKS_AHEAD = 16
 
 
+def make_store(settings: StoreSettings, folder: str) -> TieredStore:
+    """A store in this process's memory, or one on its GPU to which failed allocations turn."""
+    if settings.on_host:
+        return TieredStore(HostDriver(), settings, folder)
+    from spillflow.backend.gpu.spilling import gpu_store
+
+    return gpu_store(settings, folder)
+
+
 class StorePlugin(WorkerPlugin):
     """Installs the store, and tells it what the worker's next tasks will need."""
 
@@ -23,12 +32,8 @@ class StorePlugin(WorkerPlugin):
         self.settings = settings
 
     def make_store(self, folder: str) -> TieredStore:
-        """A store in the worker's memory, or one on its GPU to which failed allocations turn."""
-        if self.settings.on_host:
-            return TieredStore(HostDriver(), self.settings, folder)
-        from spillflow.backend.gpu.spilling import gpu_store
-
-        return gpu_store(self.settings, folder)
+        """The worker's store."""
+        return make_store(self.settings, folder)
 
     def setup(self, worker: Any) -> None:
         self._worker = worker

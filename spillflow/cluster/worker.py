@@ -1,6 +1,5 @@
-"""What runs on each worker before the first task."""
+"""What a worker tells of itself, and what it imports before its first task."""
 
-import gc
 import importlib
 from typing import Any
 
@@ -14,10 +13,9 @@ _TASK_MODULES = (
     "spillflow.sinks.write",
     "spillflow.quality.gate",
     "spillflow.report.memory",
-    "spillflow.workflow",
+    "spillflow.runtime",
     "sqlglot.dialects.duckdb",
 )
-_prepared: set[str] = set()
 
 
 def describe_worker(dask_worker: Any) -> dict[str, Any]:
@@ -49,16 +47,3 @@ def import_libraries(name: BackendName) -> None:
     with loading_libraries():
         for module in (*_TASK_MODULES, f"spillflow.backend.{name}.backend"):
             importlib.import_module(module)
-
-
-def prepare_worker(name: BackendName) -> None:
-    """Pays the costs of first use, which a task would pay while the other threads wait."""
-    if name in _prepared:
-        return
-    import_libraries(name)
-    if name == "gpu":
-        from spillflow.cluster.rehearsal import rehearse
-
-        rehearse(name)
-        gc.freeze()
-    _prepared.add(name)

@@ -12,7 +12,7 @@ from spillflow.core.errors import SpillflowError
 
 _MOST_FRAMES = 4
 _NEVER_SHOWN = (
-    os.path.dirname(__file__) + os.sep,
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
     "<frozen ",
     importlib.__file__,
     contextlib.__file__,

@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import sys
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -98,9 +99,24 @@ class Executor:
         self.part_size = part_size
         self.cache_size = cache_size
         self.progress = progress or Progress()
+        self._part_limit = sys.maxsize
+        self._largest_part = 0
         self._id = uuid.uuid4().hex
         self._timer: str | None = None
         self._usual: Phase = "compute"
+
+    def partition_size(self, requested: int | None, total: int) -> int:
+        """The size of the partitions of a source of `total` bytes, which may ask for its own."""
+        size = min(requested or self.part_size, self._part_limit)
+        self._largest_part = max(self._largest_part, min(size, total))
+        return size
+
+    def halve_partitions(self) -> int:
+        """Halves the partitions of sources that are opened from now on, and gives their size."""
+        self._part_limit = max(1, (self._largest_part or self.part_size) // 2)
+        self.part_size, self._largest_part = min(self.part_size, self._part_limit), 0
+        self.cache_size //= 2
+        return self._part_limit
 
     def task(self, name: str, function: Callable[..., Any], *inputs: Task) -> Task:
         """A lazy call of `function(backend, *inputs)`. Bind any other argument with `partial`."""

@@ -1,12 +1,13 @@
 """Seeded randomness that depends on a row's identity, and so not on partitions or backend."""
 
+import itertools
 from functools import partial
 
 import pyarrow as pa
 
 from spillflow.backend import Column, Frame
 from spillflow.backend.rows import POSITION, run_numbers, run_starts
-from spillflow.engine.derived import hold
+from spillflow.engine.derived import concat, hold, unchanged
 from spillflow.engine.exchange import TARGET, exchange
 from spillflow.engine.executor import Executor
 from spillflow.engine.table import ROW, Table
@@ -47,3 +48,25 @@ def _copy_numbers(rows: Column) -> Column | int:
 def _by_draw(frame: Frame) -> Frame:
     order = frame.backend.sort_order([frame[_DRAW]])
     return frame.select(name for name in frame.names if name != _DRAW).take(order)
+
+
+def in_equal_parts(table: Table, executor: Executor, count: int) -> Table:
+    """The same rows in `count` partitions of equal length, or in fewer if there are too few."""
+    names = table.schema.names
+    held = hold(executor, table.schema, table.map(executor, "read", unchanged, names), "Computing")
+    edges = sorted({held.rows * i // count for i in range(count + 1)})
+    merged = []
+    for start, stop in itertools.pairwise(edges):
+        pieces = [
+            held.task(
+                executor, "slice", p, partial(_rows, start - p.first_row, stop - p.first_row), names
+            )
+            for p in held.parts
+            if start < p.first_row + p.rows and p.first_row < stop
+        ]
+        merged.append(executor.task("merge", concat, *pieces))
+    return hold(executor, table.schema, merged, "Repartitioning") if merged else held
+
+
+def _rows(start: int, stop: int, frame: Frame) -> Frame:
+    return frame.slice(max(0, start), stop)

@@ -33,6 +33,16 @@ def install(store: TieredStore | None) -> None:
     _installed.extend([store] if store else [])
 
 
+@contextmanager
+def lent(store: TieredStore) -> Iterator[None]:
+    """Makes `store` this process's for the block, and leaves it open."""
+    _installed.append(store)
+    try:
+        yield
+    finally:
+        _installed.remove(store)
+
+
 def installed() -> TieredStore | None:
     """This process's store."""
     return _installed[0] if _installed else None

@@ -64,6 +64,7 @@ class Aggregate(TableOperator):
     """
 
     op = "aggregate"
+    relation = "aggregate"
     takes_columns = "none"
     carries = False
     whole_table = True
@@ -89,7 +90,9 @@ class Aggregate(TableOperator):
         values = {name: each.evaluate(groups) for name, each in self._split()[0].items()}
         return groups.select(self.by).assign(values)
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
         with at("by"):
             for name in self.by:
                 columns[name].require_flat()
@@ -129,6 +132,7 @@ class Groupby(TableOperator):
     """
 
     op = "groupby"
+    relation = "aggregate"
     takes_columns = "optional"
     carries = False
     whole_table = True
@@ -163,7 +167,9 @@ class Groupby(TableOperator):
             frame = frame.filter(frame[name].is_valid()) if frame[name].null_count else frame
         return frame
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
         for option in ("groupby_cols", "sort_cols"):
             with at(option):
                 for name in getattr(self, option) or ():

@@ -17,6 +17,7 @@ from spillflow.core.user_code import describe, user_code
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import Holding
 from spillflow.engine.state import State
+from spillflow.expr import Expression
 from spillflow.ops.graph import Node
 from spillflow.ops.options import plain
 from spillflow.ops.schema import ColumnSchema, Schema
@@ -84,7 +85,7 @@ class BaseOperator(Model):
     dependency_option: ClassVar[str | None] = None
     """The option that names columns to read beside the selected ones. Python may give a node."""
     source_options: ClassVar[tuple[str, ...]] = ()
-    """The options that name further sources."""
+    """The options that name side sources."""
     extends: ClassVar[bool] = False
     """Whether, in a Python graph, the selected columns flow on beside the outputs."""
 
@@ -130,6 +131,11 @@ class BaseOperator(Model):
     def options(self) -> dict[str, Any]:
         """The options that differ from their defaults, as JSON."""
         return self.model_dump(mode="json", exclude_defaults=True)
+
+    @property
+    def expression(self) -> Expression | None:
+        """The SQL that it evaluates, as a tree that the planner can read."""
+        return None
 
     def in_sequence(self) -> Sequence["BaseOperator"]:
         """The operators that do this one's work, each seeing the outputs of those before it."""
@@ -180,6 +186,8 @@ class FittedOperator(Operator):
     """Whether `apply` needs the columns of `dependency_option`, and not only fitting."""
     learns_from_values: ClassVar[bool] = True
     """False if it only learns a type or a description, which leaks nothing into its output."""
+    has_small_state: ClassVar[bool] = False
+    """Whether it learns a few numbers and no table, so that it can share the gate's pass."""
 
     @property
     def is_fitted(self) -> bool:
@@ -234,7 +242,7 @@ class Job:
     """A table-wide step's task: a table of the `carried` columns and those of `adds`.
 
     `adds` holds only what later steps use. `one_to_one` says that another branch of a graph is
-    aligned with the result, so that no row may be repeated. `ahead` is what `read_ahead` began.
+    aligned with the result, so that no row may be repeated. `prefetched` is what `prefetch` began.
     """
 
     executor: Executor
@@ -242,9 +250,14 @@ class Job:
     reads: Sequence[str]
     carried: pa.Schema
     adds: pa.Schema
-    further: Mapping[str, Table]
+    side_sources: Mapping[str, Table]
     one_to_one: bool = False
-    ahead: Holding | None = None
+    prefetched: Holding | None = None
+
+    @property
+    def further(self) -> Mapping[str, Table]:
+        """`side_sources`, under the name that the first release had for them."""
+        return self.side_sources
 
     @property
     def schema(self) -> pa.Schema:
@@ -261,6 +274,14 @@ class TableOperator(BaseOperator):
     """Whether an output may replace a column."""
     whole_table: ClassVar[bool] = False
     """Whether its result for a row depends on other rows."""
+    relation: ClassVar[str] = "step"
+    """What the planner may take it for: `filter`, `join`, `aggregate`, `window`, `sort`,
+    `distinct` or `unnest`."""
+
+    @property
+    def row_limit(self) -> int | None:
+        """The most rows that it gives, if its options say."""
+        return None
 
     @property
     def carries_columns(self) -> bool:
@@ -278,13 +299,25 @@ class TableOperator(BaseOperator):
         return False
 
     @abstractmethod
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
         """Plans the step among `columns`. Raises `ConfigError` for what it cannot take."""
 
-    def read_ahead(
-        self, executor: Executor, further: Mapping[str, Table], adds: Collection[str]
+    def side_columns(
+        self, side_sources: Mapping[str, Schema], adds: Collection[str]
+    ) -> Mapping[str, Sequence[str]]:
+        """The columns that it reads of each of its side sources, to make `adds`."""
+        return {name: schema.column_names for name, schema in side_sources.items()}
+
+    def joined_columns(self, right: Schema) -> Mapping[str, str]:
+        """For a join: the other table's column behind each that it adds."""
+        return {}
+
+    def prefetch(
+        self, executor: Executor, side_sources: Mapping[str, Table], adds: Collection[str]
     ) -> Holding | None:
-        """Begins to read what `run` needs of a further source. It is not called in every run."""
+        """Begins to read what `run` needs of a side source. It is not called in every run."""
         return None
 
     @abstractmethod

@@ -248,6 +248,10 @@ class Derive(Operator):
         ((name, text),) = self.expressions.items()
         return name, expr.parse(text)
 
+    @property
+    def expression(self) -> expr.Expression:
+        return self._only[1]
+
     def groups(self, selection: Selection) -> list[Group]:
         name, expression = self._only
         with at("expressions", name):

@@ -1,4 +1,4 @@
-"""Steps that join the rows with a further source."""
+"""Steps that join the rows with a side source."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Literal
@@ -44,13 +44,14 @@ def _key_types(
 
 @register
 class Join(TableOperator):
-    """Joins the rows with those of a further source, as SQL does: a null key matches nothing.
+    """Joins the rows with those of a side source, as SQL does: a null key matches nothing.
 
     Rows keep their order, and one row's matches keep the source's. A small source is sent to
     every worker; with a large one both sides are shuffled. The result is the same.
     """
 
     op = "join"
+    relation = "join"
     takes_columns = "none"
     source_options = ("source",)
     extends = True
@@ -76,7 +77,19 @@ class Join(TableOperator):
     def keeps_rows(self) -> bool:
         return self.how == "left"
 
-    def _adds(self, right: Schema) -> dict[str, str]:
+    @property
+    def expression(self) -> expr.Expression | None:
+        return expr.parse(self.where) if self.where else None
+
+    def side_columns(
+        self, side_sources: Mapping[str, Schema], adds: Collection[str]
+    ) -> Mapping[str, Sequence[str]]:
+        right, condition = side_sources[self.source], self.expression
+        added = (old for new, old in self.joined_columns(right).items() if new in adds)
+        tested = condition.columns(right.column_names) if condition else ()
+        return {self.source: [*(self.right_on or self.on), *added, *tested]}
+
+    def joined_columns(self, right: Schema) -> dict[str, str]:
         if self.how in ("semi", "anti"):
             if self.select:
                 raise ConfigError(f"A {self.how} join adds no columns.", ("select",))
@@ -92,29 +105,37 @@ class Join(TableOperator):
         option = "right_on" if self.right_on else "on"
         return _key_types(left, self.on, right, self.right_on or self.on, option)
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
-        right = further[self.source]
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
+        right = side_sources[self.source]
         self._types(columns, right)
         if self.where:
             with at("where"):
                 expr.parse(self.where).condition_columns(right.to_arrow())
-        return Shape(self.on, [right[old].named(new) for new, old in self._adds(right).items()])
+        return Shape(
+            self.on, [right[old].named(new) for new, old in self.joined_columns(right).items()]
+        )
 
-    def read_ahead(
-        self, executor: Executor, further: Mapping[str, Table], adds: Collection[str]
+    def prefetch(
+        self, executor: Executor, side_sources: Mapping[str, Table], adds: Collection[str]
     ) -> Holding:
-        right, keys = further[self.source], self.right_on or self.on
-        added = (old for new, old in self._adds(Schema(right.schema)).items() if new in adds)
+        right, keys = side_sources[self.source], self.right_on or self.on
+        added = (
+            old for new, old in self.joined_columns(Schema(right.schema)).items() if new in adds
+        )
         return candidates(executor, right, [*keys, *added], keys, self.where)
 
     def run(self, table: Table, job: Job) -> Table:
-        schema = Schema(job.further[self.source].schema)
-        adds = {new: old for new, old in self._adds(schema).items() if new in job.adds.names}
+        schema = Schema(job.side_sources[self.source].schema)
+        adds = {
+            new: old for new, old in self.joined_columns(schema).items() if new in job.adds.names
+        }
         kinds = self._types(Schema(table.schema), schema)
         matching = Matching(
             self.how, self.on, self.right_on or self.on, kinds, adds, one_to_one=job.one_to_one
         )
-        chosen = job.ahead or self.read_ahead(job.executor, job.further, adds)
+        chosen = job.prefetched or self.prefetch(job.executor, job.side_sources, adds)
         return matching.run(table, chosen, job, self.broadcast_limit)
 
 
@@ -126,6 +147,7 @@ class JoinExternal(TableOperator):
     """
 
     op = "join_external"
+    relation = "join"
     takes_columns = "none"
     source_options = ("df_ext",)
     extends = True
@@ -148,6 +170,15 @@ class JoinExternal(TableOperator):
     def keeps_rows(self) -> bool:
         return self.how == "left"
 
+    def side_columns(
+        self, side_sources: Mapping[str, Schema], adds: Collection[str]
+    ) -> Mapping[str, Sequence[str]]:
+        right = side_sources[self.df_ext]
+        return {self.df_ext: [*(self.on_ext or self.on), *(self.columns_ext or right.column_names)]}
+
+    def joined_columns(self, right: Schema) -> dict[str, str]:
+        return {name: name for name in self._adds(right)}
+
     def _adds(self, right: Schema) -> list[str]:
         with at("columns_ext"):
             used = right.select_by_name(self.columns_ext or right.column_names)
@@ -159,22 +190,24 @@ class JoinExternal(TableOperator):
     def _matching(self, left: Schema, right: Schema, one_to_one: bool = False) -> Matching:
         right_on = self.on_ext or self.on
         kinds = _key_types(left, self.on, right, right_on, "on_ext" if self.on_ext else "on")
-        adds = {name: name for name in self._adds(right)}
+        adds = self.joined_columns(right)
         distinct_by = [*right_on, *adds] if self.drop_duplicates_ext else []
         return Matching(self.how, self.on, right_on, kinds, adds, False, distinct_by, one_to_one)
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
-        right = further[self.df_ext]
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
+        right = side_sources[self.df_ext]
         return Shape(self.on, [right[name] for name in self._matching(columns, right).adds])
 
-    def read_ahead(
-        self, executor: Executor, further: Mapping[str, Table], adds: Collection[str]
+    def prefetch(
+        self, executor: Executor, side_sources: Mapping[str, Table], adds: Collection[str]
     ) -> Holding:
-        right, keys = further[self.df_ext], self.on_ext or self.on
+        right, keys = side_sources[self.df_ext], self.on_ext or self.on
         return candidates(executor, right, [*keys, *self._adds(Schema(right.schema))])
 
     def run(self, table: Table, job: Job) -> Table:
-        right = job.further[self.df_ext]
+        right = job.side_sources[self.df_ext]
         matching = self._matching(Schema(table.schema), Schema(right.schema), job.one_to_one)
-        chosen = job.ahead or self.read_ahead(job.executor, job.further, matching.adds)
+        chosen = job.prefetched or self.prefetch(job.executor, job.side_sources, matching.adds)
         return matching.run(table, chosen, job, None)

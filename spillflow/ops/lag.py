@@ -31,6 +31,7 @@ class DifferenceLag(TableOperator):
     """
 
     op = "difference_lag"
+    relation = "window"
     whole_table = True
 
     partition_cols: Names
@@ -45,7 +46,9 @@ class DifferenceLag(TableOperator):
     def _outputs(self, selection: Selection) -> dict[str, tuple[str, int]]:
         return {f"{n}_difference_lag_{s}": (n, s) for n in flat(selection) for s in self.shift}
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
         with at("partition_cols"):
             for name in self.partition_cols:
                 columns[name].require_flat()

@@ -116,13 +116,16 @@ class Explode(TableOperator):
     """
 
     op = "explode"
+    relation = "unnest"
     extends = True
     overwrites = True
 
     keep_empty: bool = False
     """Give a null or empty list one row with null, where by default it gives none."""
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
         adds = []
         for column in columns.select_by_name(flat(selection)):
             column.require_list()

@@ -105,12 +105,12 @@ class GraphOperator(TableOperator):
     def solver(self, executor: Executor, ids: pa.DataType) -> Callable[[Graph], Task]:
         """What gives a task for the values. It is asked for before any edge is read."""
 
-    def id_type(self, columns: Schema, further: Mapping[str, Schema]) -> pa.DataType:
+    def id_type(self, columns: Schema, side_sources: Mapping[str, Schema]) -> pa.DataType:
         """The type that holds all ids. Raises `ConfigError` if there is none."""
-        edges = columns if self.edges is None else further[self.edges]
+        edges = columns if self.edges is None else side_sources[self.edges]
         named = [("source", edges, self.source), ("target", edges, self.target)]
         if self.vertices is not None:
-            listed = further[self.vertices]
+            listed = side_sources[self.vertices]
             named.append(("vertices", listed, listed.column_names[0]))
         kind = pa.null()
         for option, schema, name in [
@@ -126,8 +126,10 @@ class GraphOperator(TableOperator):
         name, keys = self.name or self.result, self.join_to or []
         return {name if len(keys) == 1 else f"{key}_{name}": key for key in keys}
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
-        ids = self.id_type(columns, further)
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
+        ids = self.id_type(columns, side_sources)
         kind, ends = self.result_type or ids, [self.source, self.target]
         if self.join_to is None:
             adds = [ColumnSchema(VERTEX, ids), ColumnSchema(self.name or self.result, kind)]
@@ -136,8 +138,8 @@ class GraphOperator(TableOperator):
         return Shape(list(reads), [ColumnSchema(name, kind) for name in self._keys()])
 
     def run(self, table: Table, job: Job) -> Table:
-        further = {name: Schema(each.schema) for name, each in job.further.items()}
-        ids = self.id_type(Schema(table.schema), further)
+        side_sources = {name: Schema(each.schema) for name, each in job.side_sources.items()}
+        ids = self.id_type(Schema(table.schema), side_sources)
         solve = self.solver(job.executor, ids)
         graph = build(job.executor, self._edge_list(table, job, ids))
         values = solve(graph) if graph.size else results.no_values(graph, self.result_type or ids)
@@ -146,7 +148,7 @@ class GraphOperator(TableOperator):
         return results.joined(graph, values, table, self._keys(), ids, job.schema)
 
     def _edge_list(self, table: Table, job: Job, ids: pa.DataType) -> EdgeList:
-        table = table if self.edges is None else job.further[self.edges]
+        table = table if self.edges is None else job.side_sources[self.edges]
         matrix = Adjacency.of(table.schema.field(self.source), table.schema.field(self.target))
         if matrix and matrix.rows != matrix.columns:
             raise InputError(
@@ -156,7 +158,7 @@ class GraphOperator(TableOperator):
             )
         directed = self.directed and self.follows_direction and not (matrix and matrix.symmetric)
         ends = Ends(self.source, self.target, ids, directed, self.null_ids == "skip")
-        listed = None if self.vertices is None else job.further[self.vertices]
+        listed = None if self.vertices is None else job.side_sources[self.vertices]
         listing = None if listed is None else (listed, listed.schema.names[0])
         return EdgeList(table, ends, matrix.rows if matrix else 0, listing)
 
@@ -220,9 +222,11 @@ class BFS(GraphOperator):
                 raise ConfigError(problem, ("start",)) from None
         return pa.array(self.start, ids)
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
-        self._starts(self.id_type(columns, further))
-        return super().shape(selection, columns, further)
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
+        self._starts(self.id_type(columns, side_sources))
+        return super().shape(selection, columns, side_sources)
 
     def solver(self, executor: Executor, ids: pa.DataType) -> Callable[[Graph], Task]:
         return partial(bfs, starts=self._starts(ids), max_depth=self.max_depth)

@@ -134,6 +134,7 @@ class Normalize(FittedOperator):
     """
 
     op = "normalize"
+    has_small_state = True
 
     out_dtype: FloatName | None = None
     """The output type; `float64` by default."""

@@ -47,6 +47,7 @@ class NormalizeMinMax(FittedOperator):
     """
 
     op = "normalize_min_max"
+    has_small_state = True
 
     out_dtype: FloatName | None = None
     """The output type; `float64` by default."""

@@ -49,6 +49,7 @@ class Filter(TableOperator):
     """
 
     op = "filter"
+    relation = "filter"
     takes_columns = "none"
     extends = True
 
@@ -71,7 +72,13 @@ class Filter(TableOperator):
             raise ValueError("needs `where`, or in Python a function, and not both")
         return self
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+    @property
+    def expression(self) -> expr.Expression | None:
+        return None if self.where is None else expr.parse(self.where)
+
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
         if self.where is None:
             return Shape(flat(selection))
         with at("where"):
@@ -88,10 +95,13 @@ class Dropna(TableOperator):
     """Drops the rows that have null or NaN in any of the columns."""
 
     op = "dropna"
+    relation = "filter"
     takes_columns = "optional"
     extends = True
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
         return Shape(flat(selection))
 
     def run(self, table: Table, job: Job) -> Table:
@@ -108,6 +118,7 @@ class Sort(TableOperator):
     """Sorts all rows. Ties keep their order, NaN is highest, and nulls go last either way."""
 
     op = "sort"
+    relation = "sort"
     takes_columns = "none"
     extends = True
     whole_table = True
@@ -125,7 +136,13 @@ class Sort(TableOperator):
             raise ValueError("`descending` should have one entry for each of `by`")
         return self
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+    @property
+    def row_limit(self) -> int | None:
+        return self.limit
+
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
         with at("by"):
             for name in self.by:
                 columns[name].require_flat()
@@ -161,6 +178,7 @@ class Deduplicate(TableOperator):
     """Keeps one of the rows that are equal in the columns, where null equals null. Order stays."""
 
     op = "deduplicate"
+    relation = "distinct"
     takes_columns = "optional"
     extends = True
     whole_table = True
@@ -168,7 +186,9 @@ class Deduplicate(TableOperator):
     keep: Literal["first", "last"] = "first"
     """Which of the equal rows stays."""
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
         for name in flat(selection):
             columns[name].require_flat()
         return Shape(flat(selection))
@@ -243,7 +263,9 @@ class TrainValidSplit(TableOperator):
             )
             raise ConfigError(problem, ("valid_from",)) from None
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
         reads = [self.time_column] if self.time_column else self.by or []
         for name in reads:
             columns[name].require_flat()

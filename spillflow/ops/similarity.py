@@ -48,13 +48,15 @@ class ColumnSimilarity(TableOperator):
     def _matrices(self) -> list[str]:
         return list(dict.fromkeys(filter(None, [self.left_features, self.right_features])))
 
-    def shape(self, selection: Selection, columns: Schema, further: Mapping[str, Schema]) -> Shape:
+    def shape(
+        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
+    ) -> Shape:
         if any(len(pair) != 2 for pair in grouped(selection)):
             raise ConfigError("Should be pairs of columns, as in `[[a, b]]`.", ("columns",))
         checked = list(columns.select_by_name(flat(selection)))
         for name in self._matrices:
             with at("left_features" if name == self.left_features else "right_features"):
-                checked += further[name].select_by_name(ENTRY_COLUMNS)
+                checked += side_sources[name].select_by_name(ENTRY_COLUMNS)
         for column in checked:
             column.require_flat()
             column.require_numbers()
@@ -63,7 +65,9 @@ class ColumnSimilarity(TableOperator):
 
     def run(self, table: Table, job: Job) -> Table:
         executor, outputs = job.executor, _outputs(job.selection)
-        entries = [gather(executor, job.further[name], ENTRY_COLUMNS) for name in self._matrices]
+        entries = [
+            gather(executor, job.side_sources[name], ENTRY_COLUMNS) for name in self._matrices
+        ]
         weighted = [executor.task("matrix", self._weighted, each) for each in entries]
         held = executor.persist(weighted, "Reading the features")
         add = partial(_add_similarities, outputs)

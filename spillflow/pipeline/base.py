@@ -14,6 +14,7 @@ from spillflow.core.errors import ConfigError
 from spillflow.core.formats import digest
 from spillflow.core.urls import is_url, shown
 from spillflow.pipeline.increment import Increment
+from spillflow.report.summary import Summary
 from spillflow.sinks.base import Sink
 from spillflow.sinks.filesystem import PATH_KEY
 from spillflow.sinks.manifest import Manifest
@@ -38,9 +39,20 @@ class Idle:
         reason = f"Version {current.number} has these inputs already; --force runs again."
         return cls(pipeline, destination, "up to date", reason, increment.warnings)
 
+    def summary(self) -> Summary:
+        """How the run ended."""
+        name, output = self.pipeline.config.name, self.destination.path
+        return Summary(
+            name=name,
+            output=output,
+            status=self.status,
+            reason=self.reason,
+            warnings=list(self.warnings),
+        )
+
 
 @dataclass(frozen=True)
-class BasePlan(ABC):
+class RunPlan(ABC):
     """A run that has work. `recipe` stands for everything but the data that decides the output."""
 
     pipeline: Pipeline

@@ -10,18 +10,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dask.utils import format_bytes
-
-from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.secrets import redact
 from spillflow.core.errors import InputError
 from spillflow.core.threads import in_parallel
 from spillflow.core.urls import shown
 from spillflow.core.version import __version__
-from spillflow.engine import Executor
-from spillflow.memory.ledger import Usage
-from spillflow.memory.pressure import OutOfMemoryError
-from spillflow.pipeline.base import BasePlan
+from spillflow.pipeline.base import RunPlan
 from spillflow.pipeline.checkpoints import Checkpoints
 from spillflow.pipeline.identity import describe_input, source_roots
 from spillflow.pipeline.shared import require_shared
@@ -29,6 +23,8 @@ from spillflow.quality.gate import SIDE, GateReport
 from spillflow.report.page import Node
 from spillflow.report.progress import Reporter
 from spillflow.report.record import Record
+from spillflow.report.summary import Summary
+from spillflow.runtime import Runtime
 from spillflow.sinks.filesystem import files_under
 from spillflow.sinks.manifest import InputRecord, Manifest, new_version
 from spillflow.sinks.write import Written
@@ -36,26 +32,21 @@ from spillflow.sources import SourceFile
 
 _T = TypeVar("_T")
 _R = TypeVar("_R", bound="BaseRun")
-_STAGES = ("ingest", "validate", "transform", "export")
-_MOST_SPLITS = 4
+STAGES = ("ingest", "validate", "transform", "export")
 
 
-def splitting(stage: Callable[[_R], _T]) -> Callable[[_R], _T]:
-    """Has a stage that ran out of memory start over on partitions of half the size.
-
-    No result depends on partitioning, and the stages before it resume from their checkpoints.
-    """
+def recovering(stage: Callable[[_R], _T]) -> Callable[[_R], _T]:
+    """Has a stage that ran out of memory start over, after the earlier ones have resumed."""
 
     @functools.wraps(stage)
     def attempt(run: _R) -> _T:
-        while True:
-            try:
-                return stage(run)
-            except OutOfMemoryError:
-                if not run.split_partitions():
-                    raise
-            for earlier in _STAGES[: _STAGES.index(stage.__name__)]:
+        def start_over(reason: str) -> None:
+            run.drop_data()
+            run.record.warn([reason])
+            for earlier in STAGES[: STAGES.index(stage.__name__)]:
                 getattr(run, earlier)()
+
+        return run.runtime.recovering(lambda: stage(run), start_over)
 
     return attempt
 
@@ -66,22 +57,14 @@ class BaseRun(ABC):
     Each stage may be called again after it has failed.
     """
 
-    def __init__(
-        self, plan: BasePlan, executor: Executor, cluster: ClusterSpec, reporter: Reporter
-    ) -> None:
-        self.plan, self.executor, self.cluster, self.reporter = plan, executor, cluster, reporter
-        self.timings: dict[str, float] = {}
-        self.resumed: list[str] = []
-        self.gate = GateReport()
-        self.notes: list[str] = []
-        self.spill: Usage = {}
-        self.report: str | None = None
+    def __init__(self, plan: RunPlan, runtime: Runtime, reporter: Reporter) -> None:
+        self.plan, self.runtime, self.reporter = plan, runtime, reporter
+        self.executor = runtime.executor
         self._checkpoints = Checkpoints(plan.destination.checkpoints, plan.fingerprint)
         self._offers: list[Manifest] = []
         self._published: Manifest | None = None
-        self.record = Record(executor)
-        self._splits = 0
-        executor.spill_usage()
+        self.record = Record(plan.pipeline.config.name, runtime, reporter, self.diagram)
+        self.executor.spill_usage()
 
     @contextmanager
     def recorded(self) -> Iterator[None]:
@@ -90,7 +73,7 @@ class BaseRun(ABC):
             yield
         except Exception as error:
             if self._published is None:
-                self.record.failed(self, error, self._results())
+                self.record.failed(self.plan.destination.home, error, self._results())
             raise
         finally:
             self.record.stop()
@@ -107,7 +90,7 @@ class BaseRun(ABC):
     def transform(self) -> None:
         """Does whatever of the steps cannot wait until the output is written."""
 
-    @splitting
+    @recovering
     def export(self) -> Manifest:
         """Has the workers write the output, and publishes it."""
         plan, destination = self.plan, self.plan.destination
@@ -124,7 +107,7 @@ class BaseRun(ABC):
             destination.begin(version)
             with self._stage("export"):
                 written = self._write(version)
-            self.spill = self.executor.spill_usage()
+            self.record.spill = self.executor.spill_usage()
             manifest = self._manifest(version, written)
             self._offers.append(manifest)
             with self.record.stage("publish"):
@@ -134,34 +117,26 @@ class BaseRun(ABC):
                 destination.recover()
             raise
         self._published = manifest
-        self._warn(destination.remarks)
+        self.record.warn(destination.remarks)
         return manifest
 
-    def finish(self) -> None:
+    def finish(self) -> Summary:
         """After publishing: frees the workers, reports, and deletes what is no longer needed."""
         assert self._published is not None
         self.record.stop()
-        self._drop_data()
-        self.report = self.record.published(self, self._published, self._results())
+        self.drop_data()
+        self.record.published(self.plan.destination, self._published, self._results())
         self.plan.destination.drop_checkpoints()
         try:
             self.plan.destination.prune()
         except Exception as error:
-            self._warn([redact(f"Old versions could not be deleted, and stay for now: {error}")])
-
-    def split_partitions(self) -> bool:
-        """Halves the partitions and drops what the workers hold, unless that has not helped."""
-        if self._splits == _MOST_SPLITS:
-            return False
-        self._splits += 1
-        size = self.executor.part_size = max(1, self._take_part_size() // 2)
-        self.executor.cache_size //= 2
-        self._drop_data()
-        self._warn([f"Memory ran out, so partitions were split to {format_bytes(size)}."])
-        return True
+            self.record.warn(
+                [redact(f"Old versions could not be deleted, and stay for now: {error}")]
+            )
+        return Summary.of_run(self.record, self._published, self.plan.destination.path)
 
     @abstractmethod
-    def nodes(self) -> Iterator[Node]:
+    def diagram(self) -> Iterator[Node]:
         """The boxes of the pipeline's graph in the report."""
 
     @abstractmethod
@@ -172,20 +147,16 @@ class BaseRun(ABC):
     def _manifest(self, version: str, written: Written) -> Manifest: ...
 
     @abstractmethod
-    def _drop_data(self) -> None:
+    def drop_data(self) -> None:
         """Lets go of all that the workers hold for this run."""
-
-    @abstractmethod
-    def _take_part_size(self) -> int:
-        """The size of the partitions so far. From now on, the executor's is what counts."""
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:
         started = time.perf_counter()
         with self.record.stage(name):
             yield
-        self._warn(self.executor.notes())
-        self.timings[name] = round(time.perf_counter() - started, 3)
+        self.record.warn(self.executor.notes())
+        self.record.timings[name] = round(time.perf_counter() - started, 3)
 
     def _begin_ingest(self) -> Path:
         folder = self._checkpoints.begin("ingest")
@@ -194,16 +165,10 @@ class BaseRun(ABC):
                 require_shared(folder, self.executor)
         return folder
 
-    def _warn(self, messages: Sequence[str]) -> None:
-        for message in messages:
-            if message not in self.notes:
-                self.notes.append(message)
-                self.reporter.warn(message)
-
     def _resume(self, stage: str) -> dict[str, object] | None:
         saved = self._checkpoints.result(stage)
         if saved is not None:
-            self.resumed.append(stage)
+            self.record.resumed.append(stage)
             self.reporter.say(f"Resuming: an earlier attempt finished `{stage}` on the same data.")
         return saved
 
@@ -213,9 +178,9 @@ class BaseRun(ABC):
             saved = check(self._checkpoints.begin(stage)).model_dump()
             self._checkpoints.finish(stage, saved)
         report = GateReport.model_validate(saved)
-        self.gate = report if stage == "validate" else self.gate.extended(report)
-        self.gate.enforce()
-        self._warn(self.gate.warnings())
+        self.record.gate = report if stage == "validate" else self.record.gate.extended(report)
+        self.record.gate.enforce()
+        self.record.warn(self.record.gate.warnings())
 
     def _input_records(
         self, version: str, file_rows: Iterable[int], paths: Sequence[str] = ()
@@ -241,11 +206,11 @@ class BaseRun(ABC):
             "parent": plan.current.version if plan.current else None,
             "created": dt.datetime.now(dt.UTC),
             "backend": self.executor.backend,
-            "cluster": dataclasses.asdict(self.cluster),
-            "timings": self.timings,
-            "spill": self.spill,
-            "quality": [outcome.model_dump() for outcome in self.gate.outcomes],
-            "notes": self.notes,
+            "cluster": dataclasses.asdict(self.runtime.cluster),
+            "timings": self.record.timings,
+            "spill": self.record.spill,
+            "quality": [outcome.model_dump() for outcome in self.record.gate.outcomes],
+            "notes": self.record.warnings,
         }
 
     def _results(self) -> dict[str, Path]:

@@ -14,7 +14,7 @@ from spillflow.core.version import __version__
 from spillflow.matrix.program import Program, compile_program
 from spillflow.matrix.sources import ArraySource, list_inputs, scan_array
 from spillflow.matrix.write import ENCODERS
-from spillflow.pipeline.base import BasePlan, Idle, refuse_overlap
+from spillflow.pipeline.base import Idle, RunPlan, refuse_overlap
 from spillflow.pipeline.increment import plan_overwrite
 from spillflow.sinks.choose import sink_for
 from spillflow.sources import SourceFile
@@ -29,7 +29,7 @@ _PATHS: dict[str, Any] = {"source": {"arrays": {"__all__": {"path": True, "table
 
 
 @dataclass(frozen=True)
-class MatrixPlan(BasePlan):
+class MatrixPlan(RunPlan):
     """A run over arrays."""
 
     config: MatrixConfig

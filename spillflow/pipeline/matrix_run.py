@@ -1,26 +1,26 @@
 """The four stages of a run over arrays."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
-from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.matrix import ArrayCheck
 from spillflow.core.errors import at
 from spillflow.core.formats import schema_to_json
 from spillflow.core.urls import shown
-from spillflow.engine import Executor
 from spillflow.matrix.blocks import Blocks, held
 from spillflow.matrix.checks import run_checks
 from spillflow.matrix.schedule import assign_all
 from spillflow.matrix.write import write_arrays
-from spillflow.pipeline.lifecycle import BaseRun, require_unchanged, splitting
+from spillflow.pipeline.diagram import matrix_nodes
+from spillflow.pipeline.lifecycle import BaseRun, recovering, require_unchanged
 from spillflow.pipeline.matrix_plan import MatrixPlan, inputs_of
-from spillflow.report.nodes import matrix_nodes
 from spillflow.report.page import Node
 from spillflow.report.progress import Reporter
+from spillflow.runtime import Runtime
 from spillflow.sinks.manifest import Manifest, RowCounts
 from spillflow.sinks.write import Written
 
@@ -30,19 +30,16 @@ class MatrixRun(BaseRun):
 
     plan: MatrixPlan
 
-    def __init__(
-        self, plan: MatrixPlan, executor: Executor, cluster: ClusterSpec, reporter: Reporter
-    ) -> None:
+    def __init__(self, plan: MatrixPlan, runtime: Runtime, reporter: Reporter) -> None:
         self.program = plan.program
-        super().__init__(plan, executor, cluster, reporter)
-        self._part_size = plan.config.source.part_size
+        super().__init__(plan, runtime, reporter)
         self._file_rows: list[int] = []
         self._heights: dict[int, int] = {}
         self._sources: dict[str, Blocks] = {}
         self._exported: dict[str, Blocks] = {}
-        self._warn(list(filter(None, [plan.destination.caveat()])))
+        self.record.warn(list(filter(None, [plan.destination.caveat()])))
 
-    @splitting
+    @recovering
     def ingest(self) -> None:
         """Cuts the arrays into blocks, and keeps those that are read more than once and fit."""
         with self._stage("ingest"), self.executor.loading():
@@ -53,7 +50,8 @@ class MatrixRun(BaseRun):
                     self._file_rows += source.open(self.executor)
             self.program = program = self.plan.bind()
             self.record.rows_in = max(spec.rows for spec in program.sources.values())
-            self._heights = program.heights(self._part_size or self.executor.part_size)
+            asked = self.plan.config.source.part_size
+            self._heights = program.heights(self.executor.partition_size(asked, sys.maxsize))
             sources = {
                 name: source.blocks(self.executor, self._heights[source.spec.rows])
                 for name, source in self.plan.sources.items()
@@ -67,14 +65,14 @@ class MatrixRun(BaseRun):
     def _size_of(self, name: str) -> int:
         return self.program.sources[name].nbytes
 
-    @splitting
+    @recovering
     def validate(self) -> None:
         """Checks every element. Raises `QualityError` if the gate is closed."""
         gate = self.plan.config.validation
         with self._stage("validate"):
             self._check("validate", gate.checks, self._sources, gate.on_failure)
 
-    @splitting
+    @recovering
     def transform(self) -> None:
         """Makes the assignments. What only the export reads is computed as it is written."""
         gate = self.plan.config.validation
@@ -99,15 +97,11 @@ class MatrixRun(BaseRun):
         require_unchanged(plan.increment.files, (file for files in now for file in files))
         return Written(files, Counter())
 
-    def nodes(self) -> Iterator[Node]:
-        return matrix_nodes(self.plan, self.program, self.gate)
+    def diagram(self) -> Iterator[Node]:
+        return matrix_nodes(self.plan, self.program, self.record.gate)
 
-    def _drop_data(self) -> None:
+    def drop_data(self) -> None:
         self._sources, self._exported = {}, {}
-
-    def _take_part_size(self) -> int:
-        size, self._part_size = self._part_size or self.executor.part_size, None
-        return size
 
     def _manifest(self, version: str, written: Written) -> Manifest:
         config = self.plan.config.model_dump(mode="json", by_alias=True)

@@ -8,20 +8,15 @@ from typing import Any
 from spillflow.backend import Frame
 from spillflow.core.errors import InputError
 from spillflow.engine import ROW, Executor, Table
+from spillflow.runtime import Execution
 
 
 def require_separate_partitions(
-    table: Table,
-    row: int,
-    transform: Callable[[Table], Table],
-    partition_by: Sequence[str],
-    executor: Executor,
+    execution: Execution, row: int, partition_by: Sequence[str]
 ) -> None:
     """Raises if the source's rows from `row` on end in a partition that earlier ones do too."""
-    before, after = (
-        _partitions(transform(_between(table, *span)), partition_by, executor)
-        for span in ((0, row), (row, None))
-    )
+    halves = (execution.restricted(partial(_between, *span)) for span in ((0, row), (row, None)))
+    before, after = (_partitions(half.output, partition_by, half.executor) for half in halves)
     for values in sorted(before & after, key=str):
         folder = "/".join(f"{n}={v}" for n, v in zip(partition_by, values, strict=True))
         raise InputError(
@@ -31,7 +26,7 @@ def require_separate_partitions(
         )
 
 
-def _between(table: Table, start: int, stop: int | None) -> Table:
+def _between(start: int, stop: int | None, table: Table) -> Table:
     """The rows with these numbers."""
     parts = [
         dataclasses.replace(part, keep=partial(_in_range, start, stop, part.keep))

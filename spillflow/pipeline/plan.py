@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -18,20 +17,22 @@ from spillflow.core.errors import ConfigError, MissingInputError, at
 from spillflow.core.formats import digest, schema_from_json
 from spillflow.core.urls import shown
 from spillflow.core.version import __version__
-from spillflow.pipeline.base import BasePlan, Idle, refuse_overlap
+from spillflow.pipeline.base import Idle, RunPlan, refuse_overlap
 from spillflow.pipeline.increment import plan_increment
 from spillflow.pipeline.matrix_plan import MatrixPlan, plan_matrices
-from spillflow.quality.drift import Drift, compile_drift
+from spillflow.plan.nodes import MAIN, Gate, Node, Project, Scan, SourceInfo, Write, side, transform
+from spillflow.plan.plan import Plan
+from spillflow.plan.steps import Steps
+from spillflow.quality.drift import compile_drift
 from spillflow.quality.sources import named_texts, require_modules_from_file
-from spillflow.quality.suite import Rule, compile_rules
+from spillflow.quality.suite import compile_rules
+from spillflow.runtime.saved import SavedState
 from spillflow.sinks.base import Sink
 from spillflow.sinks.choose import existing_output, sink_for
 from spillflow.sinks.manifest import STATE_FOLDER, Manifest, further_suffix
 from spillflow.sources import FileSource, list_files, open_source
-from spillflow.workflow import Program, compile_steps
-from spillflow.workflow.saved import with_saved
 
-__all__ = ["AnyPlan", "Idle", "Plan", "Work", "make_plan"]
+__all__ = ["AnyPlan", "Idle", "TableRunPlan", "make_plan"]
 
 # What these say does not change the rows of the output.
 _NOT_IN_THE_RECIPE: dict[str, Any] = {
@@ -44,67 +45,76 @@ _NOT_IN_THE_RECIPE: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Work:
-    """The expectations and steps, bound to the source's schema."""
-
-    rules: Sequence[Rule]
-    program: Program
-    schema: pa.Schema
-    """The program's columns, in the order of the published ones where they are added to."""
-    drifts: Sequence[Drift] = ()
-
-
-@dataclass(frozen=True)
-class Plan(BasePlan):
-    """A run over tables. `state` is the folder of fitted state to apply instead of fitting."""
+class TableRunPlan(RunPlan):
+    """A run over tables. `saved` is fitted state to apply instead of fitting."""
 
     config: PipelineConfig
-    scan: FileSource
-    state: Path | None
-    further: Mapping[str, FileSource] = dataclasses.field(default_factory=dict)
+    source: FileSource
+    saved: SavedState | None
+    side_sources: Mapping[str, FileSource]
 
     @property
     def fingerprint(self) -> str:
-        return digest([super().fingerprint, self.state is None])
+        return digest([super().fingerprint, self.saved is None])
 
     @property
     def decoded_bytes(self) -> int:
-        return self.scan.decoded_bytes
+        return self.source.decoded_bytes
+
+    @property
+    def sources(self) -> dict[str, FileSource]:
+        """All of them, by the names that the query has for them."""
+        return {MAIN: self.source, **{side(n): each for n, each in self.side_sources.items()}}
 
     @functools.cached_property
-    def work(self) -> Work:
-        """The work, bound to the schema that the scan found."""
-        return self.bind(self.scan.schema)
+    def query(self) -> Plan:
+        """The plan for the schemas that the sources' metadata gave."""
+        return self.bind({})
 
     def check(self) -> None:
-        _ = self.work
+        _ = self.query
 
-    def bind(self, schema: pa.Schema, further: Mapping[str, pa.Schema] | None = None) -> Work:
-        """Checks the steps, the export and the expectations against the source's columns."""
+    def bind(self, final: Mapping[str, pa.Schema]) -> Plan:
+        """Checks the steps, the export and the expectations. `final` has confirmed schemas."""
+        schemas = {name: final.get(name, each.schema) for name, each in self.sources.items()}
+        infos = {name: SourceInfo.of(each, schemas[name]) for name, each in self.sources.items()}
+        current, export, checks = self.current, self.config.export, self.config.validation
         with self.pipeline.located():
-            further = further or {name: each.schema for name, each in self.further.items()}
-            program = compile_steps(self.config.transform, schema, further, fitting=not self.state)
-            if self.state is not None:
-                program = with_saved(program, self.state)
-            output = program.schema
-            if self.current is not None and self.increment.kept_files:
-                output = _conformed(self.config.export, output, self.current)
-            if self.current is not None and len(self.increment.kept_files) < len(
-                self.current.files
-            ):
+            plan = Steps(self.config.transform).plan(infos, {}, fitting=self.saved is None)
+            if self.saved is not None:
+                plan, _ = self.saved.apply_to(plan)
+            order = None
+            if current is not None and self.increment.kept_files:
+                order = _published_order(export, plan.schema, current)
+            if current is not None and len(self.increment.kept_files) < len(current.files):
                 self.destination.require_replaceable()
-            self.destination.layout(output)
-            checks = self.config.validation
-            drifts = compile_drift(checks, schema)
-            return Work(compile_rules(checks, schema, program.schema), program, output, drifts)
+            self.destination.layout(plan.schema)
+            drifts = tuple(compile_drift(checks, schemas[MAIN]))
+            rules = compile_rules(checks, schemas[MAIN], plan.schema)
 
-    def warnings(self, work: Work) -> list[str]:
+        def gated(node: Node, inputs: tuple[Node, ...]) -> Node:
+            if isinstance(node, Scan) and node.name == MAIN:
+                return Gate((node,), checks, tuple(r for r in rules if not r.of_output), drifts)
+            return node.on(*inputs)
+
+        def complete(steps: Project) -> Node:
+            outputs = {name: steps.outputs[name] for name in order or steps.outputs}
+            top = transform(Project(steps.inputs, outputs), gated)
+            if of_output := tuple(rule for rule in rules if rule.of_output):
+                top = Gate((top,), checks, of_output, of_output=True)
+            return Write((top,), f"{export.mode} as {export.format}", export.shuffle_seed)
+
+        return dataclasses.replace(plan, complete=complete)
+
+    def warnings(self) -> list[str]:
         """What the user should know before the run."""
         warnings = list(self.increment.warnings)
         if self.config.export.mode != "overwrite":
+            gates = (node for node in self.query.nodes if isinstance(node, Gate))
+            steps = (node for node in self.query.relational if node.operator.reads_other_rows)
             partial = [
-                *(rule.label for rule in work.rules if rule.compares_rows),
-                *work.program.whole_table_steps,
+                *(rule.label for gate in gates for rule in gate.rules if rule.compares_rows),
+                *(f"transform.{node.step} ({node.operator.op})" for node in steps),
             ]
             warnings += [f"{name} sees only this run's rows, not earlier ones." for name in partial]
         if any(record.recipe != self.recipe for record in self.increment.kept_inputs):
@@ -114,7 +124,7 @@ class Plan(BasePlan):
         return warnings + list(filter(None, [self.destination.caveat()]))
 
 
-AnyPlan = Plan | MatrixPlan
+AnyPlan = TableRunPlan | MatrixPlan
 
 
 def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -> AnyPlan | Idle:
@@ -140,8 +150,8 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
             return Idle(pipeline, destination, "skipped", str(error))
         current = destination.current()
         donor = _donor(config)
-        further = _scan_further(config, destination)
-        recipe = _recipe(config, donor[1].version if donor else None, further)
+        sides = _open_side_sources(config, destination)
+        recipe = _recipe(config, donor[1].version if donor else None, sides)
         increment = plan_increment(
             config, listed, destination, current, recipe, force=force, refit=refit
         )
@@ -149,7 +159,7 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
             return Idle.up_to_date(pipeline, destination, current, increment)
         if donor is None and current is not None and increment.reuses_state:
             donor = destination, current
-        state = donor[0].side_folder(donor[1]) / STATE_FOLDER if donor else None
+        saved = SavedState.read(donor[0].side_folder(donor[1]) / STATE_FOLDER) if donor else None
         appending = bool(increment.kept_inputs or increment.kept_files)
         previous = None
         if current is not None and (appending or not (refit or _reshaped(config, current))):
@@ -158,22 +168,22 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
         source = config.source.model_copy(update={"path": paths} if increment.roots else {})
         found = open_source(source, increment.files, previous, appending)
     common = pipeline, destination, current, increment, recipe, cluster
-    return Plan(*common, config, found, state, further)
+    return TableRunPlan(*common, config, found, saved, sides)
 
 
-def _scan_further(config: PipelineConfig, destination: Sink) -> dict[str, FileSource]:
-    scans = {}
+def _open_side_sources(config: PipelineConfig, destination: Sink) -> dict[str, FileSource]:
+    opened = {}
     for name, source in config.sources.items():
         if source.on_missing != "fail" or source.on_malformed != "fail":
             problem = "Only `source` can skip a run or quarantine rows. Remove that setting."
             raise ConfigError(problem, ("sources", name))
         refuse_overlap(source.paths, destination)
         try:
-            scans[name] = open_source(source)
+            opened[name] = open_source(source)
         except ConfigError as error:
             key = error.key[1:] if error.key[:1] == ("source",) else error.key
             raise ConfigError(error.problem, ("sources", name, *key)) from error.__cause__
-    return scans
+    return opened
 
 
 def _reshaped(config: PipelineConfig, current: Manifest) -> bool:
@@ -201,7 +211,7 @@ def _donor(config: PipelineConfig) -> tuple[Sink, Manifest] | None:
 
 
 def _recipe(
-    config: PipelineConfig, donor_version: str | None, further: Mapping[str, FileSource]
+    config: PipelineConfig, donor_version: str | None, sides: Mapping[str, FileSource]
 ) -> str:
     named = [path for step in config.transform for path in step.operator.files()]
     with at("transform"):
@@ -210,16 +220,16 @@ def _recipe(
             for path in named
             for file in list_files(config.source.model_copy(update={"path": path}))
         ]
-    stamps += [(file.size, file.stamp) for each in further.values() for file in each.files]
+    stamps += [(file.size, file.stamp) for each in sides.values() for file in each.files]
     text = named_texts(config.validation)
     settings = config.model_dump(mode="json", exclude=_NOT_IN_THE_RECIPE, exclude_defaults=True)
     recipe = digest([__version__, settings, stamps, text, donor_version])
-    paths = {name: [shown(file.path) for file in each.files] for name, each in further.items()}
+    paths = {name: [shown(file.path) for file in each.files] for name, each in sides.items()}
     return recipe + further_suffix(paths, config.export.path)
 
 
-def _conformed(export: ExportConfig, schema: pa.Schema, current: Manifest) -> pa.Schema:
-    """`schema` in the published order. New files must read as one table with those that stay."""
+def _published_order(export: ExportConfig, schema: pa.Schema, current: Manifest) -> list[str]:
+    """The columns' names. New files must read as one table with those that stay."""
     fix = "Rebuild the output with --refit, or restore what it was."
     for key in ("format", "partition_by"):
         before = current.config["export"][key]
@@ -235,4 +245,4 @@ def _conformed(export: ExportConfig, schema: pa.Schema, current: Manifest) -> pa
                 f"{fix} `source.dtypes` and `source.new_columns` hold a source's columns steady.",
                 ("export", "mode"),
             )
-    return pa.schema([schema.field(name) for name in old])
+    return list(old)

@@ -1,25 +1,25 @@
 """From a plan to a run that has its output to itself."""
 
 import errno
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.load import Pipeline
 from spillflow.core.errors import SpillflowError, causes
-from spillflow.engine import Executor
-from spillflow.pipeline.lifecycle import BaseRun
+from spillflow.pipeline.lifecycle import STAGES, BaseRun
 from spillflow.pipeline.matrix_run import MatrixRun
-from spillflow.pipeline.plan import AnyPlan, Idle, Plan, make_plan
-from spillflow.pipeline.run import Run
+from spillflow.pipeline.plan import AnyPlan, Idle, TableRunPlan, make_plan
+from spillflow.pipeline.run import TableRun
 from spillflow.pipeline.transient import retrying
 from spillflow.report.progress import Reporter
 from spillflow.report.summary import Summary
+from spillflow.runtime import Runtime
 from spillflow.sinks.base import CommitError
 
 
-def plan_patiently(
+def plan_with_retries(
     pipeline: Pipeline, reporter: Reporter, *, force: bool = False, refit: bool = False
 ) -> AnyPlan | Idle:
     """`make_plan`, tried again after a transient error."""
@@ -27,7 +27,7 @@ def plan_patiently(
     return retrying(attempt, pipeline.config.run, reporter.warn)
 
 
-def settle(idle: Idle, reporter: Reporter) -> Summary:
+def finish_idle_run(idle: Idle, reporter: Reporter) -> Summary:
     """Reports a run that has nothing to do, and clears what an interrupted one left."""
     for warning in idle.warnings:
         reporter.warn(warning)
@@ -35,18 +35,12 @@ def settle(idle: Idle, reporter: Reporter) -> Summary:
         with idle.destination.locked(idle.pipeline.config.run.lock_timeout, reporter.say):
             idle.destination.drop_checkpoints()
             idle.destination.prune()
-    return Summary.of_idle(idle)
+    return idle.summary()
 
 
 @contextmanager
 def exclusive(
-    plan: AnyPlan,
-    executor: Executor,
-    cluster: ClusterSpec,
-    reporter: Reporter,
-    *,
-    force: bool = False,
-    refit: bool = False,
+    plan: AnyPlan, runtime: Runtime, reporter: Reporter, *, force: bool = False, refit: bool = False
 ) -> Iterator[BaseRun | Idle]:
     """Locks the output, and plans again if another run has published to it meanwhile.
 
@@ -62,8 +56,8 @@ def exclusive(
                 yield again
                 return
             plan = again
-        means = executor, cluster, reporter
-        run = Run(plan, *means) if isinstance(plan, Plan) else MatrixRun(plan, *means)
+        means = runtime, reporter
+        run = TableRun(plan, *means) if isinstance(plan, TableRunPlan) else MatrixRun(plan, *means)
         with run.recorded():
             yield run
 
@@ -84,20 +78,28 @@ def _full_disk_explained() -> Iterator[None]:
         raise
 
 
-def run_here(
-    plan: AnyPlan | Idle, executor: Executor, cluster: ClusterSpec, reporter: Reporter | None = None
+def run_pipeline(
+    plan: AnyPlan | Idle,
+    runtime: Runtime,
+    reporter: Reporter | None = None,
+    *,
+    force: bool = False,
+    refit: bool = False,
+    stages: Callable[[BaseRun], None] | None = None,
 ) -> Summary:
-    """All four stages, without Prefect."""
-    reporter = reporter or Reporter()
+    """Takes the output's lock, and goes from ingest to export. A flow's `stages` are tasks."""
+    reporter, started = reporter or Reporter(), time.perf_counter()
     if isinstance(plan, Idle):
-        return settle(plan, reporter)
+        return finish_idle_run(plan, reporter)
     plan.check()
-    with exclusive(plan, executor, cluster, reporter) as run:
+    with exclusive(plan, runtime, reporter, force=force, refit=refit) as run:
         if isinstance(run, Idle):
-            return Summary.of_idle(run)
-        run.ingest()
-        run.validate()
-        run.transform()
-        manifest = run.export()
-        run.finish()
-    return Summary.of_run(run, manifest)
+            return run.summary()
+        (stages or _call_stages)(run)
+        run.record.timings["work"] = round(time.perf_counter() - started, 3)
+        return run.finish()
+
+
+def _call_stages(run: BaseRun) -> None:
+    for stage in STAGES:
+        getattr(run, stage)()

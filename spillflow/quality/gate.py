@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from spillflow.config.validate import ValidateConfig
 from spillflow.core.errors import QualityError
 from spillflow.engine import Executor, Table
-from spillflow.quality.base import Verdict
+from spillflow.quality.base import Steps, Verdict
 from spillflow.quality.drift import CATEGORIES_FOLDER, Drift
 from spillflow.quality.findings import short
 from spillflow.quality.measure import Examiner
@@ -113,7 +113,7 @@ def describe_counts(counts: Mapping[Status, int]) -> str:
 
 
 @dataclass(frozen=True)
-class Gate:
+class GateRunner:
     """One run's expectations. Each check leaves its results under `SIDE` in the given folder."""
 
     name: str
@@ -123,9 +123,15 @@ class Gate:
     executor: Executor
 
     def check_source(
-        self, table: Table, origins: Origins, malformed: int, last: Path | None, folder: Path
+        self,
+        table: Table,
+        origins: Origins,
+        malformed: int,
+        last: Path | None,
+        folder: Path,
+        sharing: Sequence[Steps[None]] = (),
     ) -> GateReport:
-        """`last` has the side files of the last published run."""
+        """`last` has the side files of the last published run. `sharing` shares the passes."""
         side, report = folder / SIDE, GateReport(malformed=malformed)
         side.mkdir(parents=True, exist_ok=True)
         rules = [rule for rule in self.rules if not rule.of_output]
@@ -133,7 +139,7 @@ class Gate:
         others: list[Any] = [profile(table)] if self.config.profile or self.drifts else []
         others += [work for drift in self.drifts for work in drift.remember(table.schema, side)]
         examiner = Examiner(table, self.executor)
-        answers = examiner.run([*(rule.check.evaluate() for rule in rules), *others])
+        answers = examiner.run([*(rule.check.evaluate() for rule in rules), *others, *sharing])
         shutil.rmtree(folder / "last", ignore_errors=True)
         verdicts = answers[: len(rules)]
         if others:

@@ -5,26 +5,26 @@ from __future__ import annotations
 import datetime as dt
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from spillflow.config.secrets import redact
 from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.engine import Executor
+from spillflow.memory.ledger import Usage
 from spillflow.quality.data_docs import DATA_DOCS_FOLDER, build_data_docs
-from spillflow.quality.gate import QUARANTINE_FOLDER
+from spillflow.quality.gate import QUARANTINE_FOLDER, GateReport
 from spillflow.quality.profile import PROFILE_FILE, Profile
 from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE
 from spillflow.report.memory import MemoryWatch
-from spillflow.report.page import RunFacts, Span, render_report
+from spillflow.report.page import Node, RunFacts, Span, render_report
+from spillflow.report.progress import Reporter
 from spillflow.report.traffic import Traffic, TrafficMeter
+from spillflow.runtime import Runtime
+from spillflow.sinks.base import Sink
 from spillflow.sinks.filesystem import files_under, link_or_copy
 from spillflow.sinks.manifest import MALFORMED_FOLDER, Manifest
-
-if TYPE_CHECKING:
-    from spillflow.pipeline.lifecycle import BaseRun
 
 REPORT_FILE = "report.html"
 FAILED_FOLDER = "failed"
@@ -33,18 +33,42 @@ MOST_FAILURES_KEPT = 20
 
 
 class Record:
-    """Nothing is rendered until the run has published or failed, so publishing never waits."""
+    """What a run has done so far. Nothing is rendered until it has published or failed.
 
-    def __init__(self, executor: Executor) -> None:
+    `diagram` gives the boxes of the pipeline's graph.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        runtime: Runtime,
+        reporter: Reporter,
+        diagram: Callable[[], Iterable[Node]],
+    ) -> None:
+        self.name, self.cluster, self._reporter = name, runtime.cluster, reporter
+        self._diagram = diagram
         self._spans: list[Span] = []
         self._started, self._origin = dt.datetime.now(dt.UTC), time.perf_counter()
-        self._meter = TrafficMeter(executor)
-        self._memory = MemoryWatch(executor)
-        self._timed: Executor | None = executor
-        executor.start_timing()
+        self._meter = TrafficMeter(runtime.executor)
+        self._memory = MemoryWatch(runtime.executor)
+        self._timed: Executor | None = runtime.executor
+        runtime.executor.start_timing()
+        self.timings: dict[str, float] = {}
+        self.resumed: list[str] = []
+        self.gate = GateReport()
+        self.warnings: list[str] = []
+        self.spill: Usage = {}
         self.workers: dict[str, dict[str, float]] = {}
         self.traffic: Traffic | None = None
         self.rows_in: int | None = None
+        self.report: str | None = None
+
+    def warn(self, messages: Iterable[str]) -> None:
+        """Logs and records each message that is new."""
+        for message in messages:
+            if message not in self.warnings:
+                self.warnings.append(message)
+                self._reporter.warn(message)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -65,31 +89,23 @@ class Record:
             with suppress(OSError, RuntimeError):  # a lost cluster is for the stages to report
                 self.workers = executor.stop_timing()
 
-    def published(
-        self, run: BaseRun, manifest: Manifest, results: Mapping[str, Path]
-    ) -> str | None:
-        """Adds the reports to the published version, and gives the place of the main one.
+    def published(self, sink: Sink, manifest: Manifest, results: Mapping[str, Path]) -> None:
+        """Adds the reports to the published version. `results` are the run's side files."""
+        folder = sink.checkpoints / "reports"
+        shutil.rmtree(sink.home / FAILED_FOLDER, ignore_errors=True)
+        with self._warning_instead_of_error():
+            self._write(folder, results, manifest, None)
+            self.report = f"{sink.attach(manifest, files_under(folder))}/{REPORT_FILE}"
 
-        `results` are the run's side files.
-        """
-        destination = run.plan.destination
-        folder = destination.checkpoints / "reports"
-        shutil.rmtree(destination.home / FAILED_FOLDER, ignore_errors=True)
-        with _warning_instead_of_error(run):
-            self._write(run, folder, results, manifest, None)
-            return f"{destination.attach(manifest, files_under(folder))}/{REPORT_FILE}"
-        return None
-
-    def failed(self, run: BaseRun, error: Exception, results: Mapping[str, Path]) -> None:
+    def failed(self, home: Path, error: Exception, results: Mapping[str, Path]) -> None:
         """Leaves the results and reports beside the output, and has `error` say where.
 
         They go in a folder of this run's own. `FAILED_FOLDER` mirrors that until the next run
         ends, and alone has the rows that were set aside, which may be many.
         """
-        home = run.plan.destination.home
         latest = home / FAILED_FOLDER
         folder = home / FAILURES_FOLDER / f"{self._started:%Y%m%dT%H%M%S.%f}Z"
-        with _warning_instead_of_error(run):
+        with self._warning_instead_of_error():
             shutil.rmtree(latest, ignore_errors=True)
             for old in sorted(folder.parent.glob("*Z"), reverse=True)[MOST_FAILURES_KEPT - 1 :]:
                 shutil.rmtree(old, ignore_errors=True)
@@ -99,7 +115,7 @@ class Record:
                 elif name.startswith((f"{QUARANTINE_FOLDER}/", f"{MALFORMED_FOLDER}/")):
                     link_or_copy(path, latest / name)
             ours = isinstance(error, SpillflowError)
-            self._write(run, folder, results, None, str(error) if ours else repr(error))
+            self._write(folder, results, None, str(error) if ours else repr(error))
             where = f"The report is {folder / REPORT_FILE}"
             if (folder / DATA_DOCS_FOLDER).exists():
                 where += ", with the results and Data Docs beside it"
@@ -109,51 +125,49 @@ class Record:
 
     def _write(
         self,
-        run: BaseRun,
         folder: Path,
         results: Mapping[str, Path],
         manifest: Manifest | None,
         error: str | None,
     ) -> None:
         self.stop()
-        name, site = run.plan.pipeline.config.name, folder / DATA_DOCS_FOLDER
+        name, site = self.name, folder / DATA_DOCS_FOLDER
         folder.mkdir(parents=True, exist_ok=True)
-        if run.gate.outcomes and results.keys() & {RESULTS_FILE, OUTPUT_RESULTS_FILE}:
-            with _warning_instead_of_error(run):
-                build_data_docs(name, results, run.gate, site)
-        failures = set(run.gate.warnings()) - set(run.gate.remarks)
-        checked = bool(run.gate.outcomes) or "validate" in run.timings
+        if self.gate.outcomes and results.keys() & {RESULTS_FILE, OUTPUT_RESULTS_FILE}:
+            with self._warning_instead_of_error():
+                build_data_docs(name, results, self.gate, site)
+        failures = set(self.gate.warnings()) - set(self.gate.remarks)
+        checked = bool(self.gate.outcomes) or "validate" in self.timings
         facts = RunFacts(
             name=name,
             started=self._started,
-            cluster=run.cluster.describe(),
+            cluster=self.cluster.describe(),
             version=manifest.number if manifest else None,
             error=error,
-            nodes=list(run.nodes()),
+            nodes=list(self._diagram()),
             spans=self._spans,
-            resumed=run.resumed,
+            resumed=self.resumed,
             memory=self._memory.stop(),
             workers=self.workers,
             traffic=self.traffic,
-            spill=run.spill,
+            spill=self.spill,
             rows_in=self.rows_in,
-            rows_set_aside=run.gate.set_aside if checked else None,
+            rows_set_aside=self.gate.set_aside if checked else None,
             rows_out=manifest.rows.written if manifest else None,
-            gate=run.gate,
-            warnings=[note for note in run.notes if note not in failures],
+            gate=self.gate,
+            warnings=[note for note in self.warnings if note not in failures],
             profile=Profile.load(results[PROFILE_FILE].parent) if PROFILE_FILE in results else None,
             data_docs=f"{site.name}/index.html" if (site / "index.html").exists() else None,
         )
         (folder / REPORT_FILE).write_text(render_report(facts), "utf-8", "backslashreplace")
 
-
-@contextmanager
-def _warning_instead_of_error(run: BaseRun) -> Iterator[None]:
-    """A report must neither fail a run that has published, nor hide why one has not."""
-    try:
-        yield
-    except Exception as error:
-        run.reporter.warn(redact(f"The report could not be completed: {error!r}"))
+    @contextmanager
+    def _warning_instead_of_error(self) -> Iterator[None]:
+        """A report must neither fail a run that has published, nor hide why one has not."""
+        try:
+            yield
+        except Exception as error:
+            self._reporter.warn(redact(f"The report could not be completed: {error!r}"))
 
 
 def _append(error: Exception, line: str) -> None:

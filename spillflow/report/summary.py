@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from pydantic import BaseModel
 
 from spillflow.quality.gate import Status, describe_counts
+from spillflow.report.record import Record
 from spillflow.report.traffic import Traffic
 from spillflow.sinks.manifest import SIDE_FOLDER, Manifest, RowCounts
-
-if TYPE_CHECKING:
-    from spillflow.pipeline.lifecycle import BaseRun
-    from spillflow.pipeline.plan import Idle
 
 _MOST_UNSEEN_SHOWN = 5
 
@@ -44,37 +39,26 @@ class Summary(BaseModel):
     report: str | None = None
 
     @classmethod
-    def of_idle(cls, idle: Idle) -> Summary:
-        """For a run that had nothing to do."""
-        return cls(
-            name=idle.pipeline.config.name,
-            status=idle.status,
-            output=idle.destination.path,
-            reason=idle.reason,
-            warnings=list(idle.warnings),
-        )
-
-    @classmethod
-    def of_run(cls, run: BaseRun, manifest: Manifest) -> Summary:
+    def of_run(cls, record: Record, manifest: Manifest, output: str) -> Summary:
         """For a run that published `manifest`."""
         return cls(
             name=manifest.name,
             status="published",
-            output=run.plan.destination.path,
+            output=output,
             version=manifest.number,
             backend=manifest.backend,
-            cluster=run.cluster.remark,
+            cluster=record.cluster.remark,
             rows=manifest.rows,
-            timings=run.timings,
-            workers=run.record.workers,
-            traffic=run.record.traffic,
-            resumed=run.resumed,
-            expectations=len(run.gate.outcomes),
-            expectations_failed=sum(not outcome.success for outcome in run.gate.outcomes),
-            statuses=run.gate.counts,
+            timings=record.timings,
+            workers=record.workers,
+            traffic=record.traffic,
+            resumed=record.resumed,
+            expectations=len(record.gate.outcomes),
+            expectations_failed=sum(not outcome.success for outcome in record.gate.outcomes),
+            statuses=record.gate.counts,
             unseen=manifest.unseen,
-            warnings=run.notes,
-            report=run.report,
+            warnings=record.warnings,
+            report=record.report,
         )
 
     def facts(self) -> list[tuple[str, str]]:

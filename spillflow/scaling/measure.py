@@ -11,7 +11,7 @@ from distributed import Client
 
 from spillflow.config.load import Pipeline
 from spillflow.core.errors import ConfigError, InputError
-from spillflow.pipeline.base import BasePlan, Idle
+from spillflow.pipeline.base import Idle, RunPlan
 from spillflow.pipeline.plan import make_plan
 from spillflow.report.progress import Reporter
 from spillflow.report.record import FAILED_FOLDER
@@ -31,7 +31,7 @@ def check_repeats(warmup: int, repeats: int) -> None:
         raise ConfigError(f"--repeats is {repeats}, and should be 1 or more.")
 
 
-def scratch_plan(load: Load, folder: Path) -> BasePlan:
+def scratch_plan(load: Load, folder: Path) -> RunPlan:
     """A checked plan for all of the input, which writes only in `folder`.
 
     It has a name of its own, so that its artifacts stay out of the real pipeline's history.
@@ -64,7 +64,7 @@ def _new_folder(parent: Path) -> Iterator[Path]:
 
 def measure(
     load: Load,
-    run: Callable[[BasePlan, str], Summary],
+    run: Callable[[RunPlan, str], Summary],
     client: Client,
     reporter: Reporter,
     *,

@@ -12,8 +12,7 @@ from distributed import Client, get_task_stream
 
 from spillflow import ColumnSelector, Dataset, Subgraph, Tags, Workflow, get_embedding_sizes, ops
 from spillflow.core.errors import ConfigError, InputError, SpillflowError
-from spillflow.workflow import compile_steps
-from tests.support import assert_tables_equal, parse_steps
+from tests.support import assert_tables_equal
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -47,23 +46,6 @@ def test_only_what_a_graph_names_flows_on(data):
         "price": [1.0, 3.0, 0.0, 7.0, 2.0, 4.0],
         "item": [10, 20, 10, 30, 20, 10],
     }
-
-
-def test_yaml_and_python_build_the_same_program(data):
-    steps = [
-        {"op": "filter", "where": "item < 30"},
-        {"op": "target_encoding", "columns": ["user"], "target": "label"},
-        {"op": "log", "columns": ["price"]},
-        {"op": "normalize", "columns": ["price"], "out_dtype": "float32"},
-        {"op": "select", "columns": ["TE_*", "price"]},
-    ]
-    kept = ["*"] >> ops.Filter("item < 30")
-    graph = (kept["user"] >> ops.TargetEncoding("label")) + (
-        kept["price"] >> ops.LogOp() >> ops.Normalize(np.float32)
-    )
-    programs = compile_steps(parse_steps(steps), DATA.schema), Workflow(graph).fit(data)._program
-    from_yaml, from_python = ({n: v.key for n, v in each.outputs.items()} for each in programs)
-    assert from_yaml == from_python
 
 
 def test_tags_select_columns_and_give_embedding_sizes(data):

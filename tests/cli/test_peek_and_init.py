@@ -15,9 +15,9 @@ from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.overridable import RunParameters, check_deployment_run
 from spillflow.pipeline.plan import make_plan
 from spillflow.quality.measure import Examiner
+from spillflow.runtime import Execution
 from spillflow.sources.text import source as text_source
 from spillflow.starter import profile
-from spillflow.workflow import fit
 from tests.sources.support import write, write_parquet
 
 SALES = "Sales\n\nid;day;eur\n1;03/04/2025;1,5\n2;05/06/2025;\n"
@@ -97,11 +97,14 @@ ORDERS = {
 def run_pipeline(path, executor):
     """The verdicts and the output of a pipeline file, without a flow."""
     plan = make_plan(load_pipeline(path, overrides={"cluster.gpus": 0}))
-    table = plan.scan.open(executor).table
-    work = plan.bind(table.schema)
-    measured = Examiner(table, executor).run([rule.check.evaluate() for rule in work.rules])
-    output = fit(work.program, table, executor).transform(table).to_arrow(executor)
-    verdicts = zip(work.rules, measured, strict=True)
+    execution = Execution(plan.query, executor, plan.sources)
+    execution.scan(plan.bind)
+    gate = execution.plan.gate(of_output=False)
+    measured = Examiner(execution.table(gate), executor).run(
+        [r.check.evaluate() for r in gate.rules]
+    )
+    execution.fit()
+    output, verdicts = execution.output.to_arrow(executor), zip(gate.rules, measured, strict=True)
     return {rule.label: verdict.success for rule, verdict in verdicts}, output
 
 

@@ -7,6 +7,7 @@ from distributed import Client
 from spillflow.cluster.provide import provide_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.report.progress import Reporter
+from spillflow.runtime import Runtime
 from tests.project import CATEGORIFY, NOT_NULL, Project
 
 UNIQUE = {"type": "expect_column_values_to_be_unique", "kwargs": {"column": "id"}}
@@ -18,7 +19,7 @@ def running(**settings):
         provide_cluster(ClusterConfig(**settings), 60, print) as provided,
         Client(provided.target, set_as_default=False) as client,
     ):
-        yield provided.executor(client, Reporter())
+        yield Runtime.on(client, provided.spec, Reporter()).executor
 
 
 def busy_project(root, executor):

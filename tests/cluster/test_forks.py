@@ -14,17 +14,18 @@ import json, os, sys
 from distributed import Client
 from spillflow.cluster.forks import preload_workers
 from spillflow.cluster.provide import provide_cluster
+from spillflow.runtime import Runtime
 from spillflow.config.cluster import ClusterConfig
 
 def facts():
-    return {"parent": os.getppid(), "early": "spillflow.workflow" in sys.modules, **os.environ}
+    return {"parent": os.getppid(), "early": "spillflow.runtime" in sys.modules, **os.environ}
 
 config, before = ClusterConfig(**json.loads(sys.argv[1])), dict(os.environ)
 preload_workers(config)
 assert dict(os.environ) == before
 with provide_cluster(config, 60, print) as provided, Client(provided.target) as client:
     found = next(iter(client.run(facts).values()))
-    executor = provided.executor(client)
+    executor = Runtime.on(client, provided.spec).executor
     task = executor.task("sum", lambda backend: backend.arange(0, 5).sum())
     found.update(forked=found["parent"] != os.getpid(), sum=executor.compute([task], "")[0])
 print(json.dumps(found))

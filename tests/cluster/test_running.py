@@ -12,10 +12,10 @@ import pytest
 from distributed import futures_of
 
 from spillflow.backend import Frame
-from spillflow.cluster.rehearsal import rehearse
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.engine import Executor, Table
 from spillflow.memory.kept import use
+from spillflow.runtime.warm_up import warm_up
 from tests.cluster.support import busy_project, running
 from tests.project import CATEGORIFY, Project, cluster_for
 from tests.servers import free_port
@@ -166,5 +166,5 @@ def counting(backend, _):
     return Frame(backend, {"x": backend.arange(0, 1_000_000)})
 
 
-def test_the_rehearsal_runs_on_a_worker(workers):
-    assert set(workers.client.run(rehearse, workers.backend).values()) == {9}
+def test_the_warm_up_runs_on_a_worker(workers):
+    assert set(workers.client.run(warm_up, workers.backend).values()) == {9}

@@ -10,7 +10,7 @@ from spillflow import expr
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.expr import scope
 from spillflow.expr.depth import MOST_LEVELS
-from spillflow.pipeline.pushdown import implied_by
+from spillflow.plan.predicates import implied_by
 from tests.support import run_steps
 
 ROWS = pa.table({"x": [0, 24, 2000, None]})
@@ -80,7 +80,7 @@ def test_long_expressions_in_steps(executor):
     total = "sum(x" + " + 2 - 1" * 200 + ")"
     steps = [{"op": "filter", "where": where}, {"op": "aggregate", "aggregates": {"total": total}}]
     assert run_steps(executor, steps, ROWS).to_pylist() == [{"total": 2400}]
-    assert len(implied_by(where, ROWS.schema)) == 1199
+    assert len(implied_by(expr.parse(where), ROWS.schema)) == 1199
 
 
 @pytest.mark.parametrize("depth", [MOST_LEVELS + 1, 1000])

@@ -121,7 +121,8 @@ def test_criteo_agrees_with_its_answers_and_between_backends(project, prefect, s
     expected = json.loads((shared / "data" / "criteo" / "expected.json").read_text())
     table, state = project.table(), project.output / "_spillflow" / "state"
     units = {
-        unit["columns"][0]: unit for unit in json.loads((state / "state.json").read_text())["units"]
+        unit["columns"][0]: unit
+        for unit in json.loads((state / "state.json").read_text())["fitted"]
     }
     assert (table.num_rows, pc.sum(table["label"]).as_py()) == (
         10000,

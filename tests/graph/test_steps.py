@@ -11,11 +11,10 @@ from pydantic import ValidationError
 from spillflow import Dataset, Workflow, ops
 from spillflow.config.layers import bundled
 from spillflow.core.errors import ConfigError, InputError
-from spillflow.workflow import compile_steps
 from tests.graph.support import Oracle
 from tests.project import cluster_for
 from tests.sources.support import write
-from tests.support import parse_steps, run_steps
+from tests.support import plan_steps, run_steps, whole_table_steps
 
 LINKS = pa.table({"src": [7, 1, 2, 9], "dst": [8, 2, 3, None], "note": list("wxyz")})
 COMPONENTS = {"op": "connected_components", "null_ids": "skip"}
@@ -57,8 +56,8 @@ def test_edges_and_vertices_from_further_sources(executor):
 
 def test_only_a_graph_of_the_rows_themselves_is_partial_in_an_append():
     steps = [{"op": "pagerank", "edges": "links", "join_to": "src"}, {"op": "louvain"}]
-    program = compile_steps(parse_steps(steps), LINKS.schema, {"links": LINKS.schema})
-    assert program.whole_table_steps == ["transform.1 (louvain)"]
+    plan = plan_steps(steps, LINKS.schema, {"links": LINKS.schema})
+    assert whole_table_steps(plan) == [(1, "louvain")]
 
 
 def test_the_gate_and_the_matrix_both_shape_the_graph(project):
@@ -119,7 +118,7 @@ def test_python(backend_name, tmp_path):
 def test_refused_while_planning(options, message):
     schema = pa.schema([*LINKS.schema, ("weight", pa.float64()), ("huge", pa.uint64())])
     with pytest.raises((ConfigError, ValidationError), match=message):
-        compile_steps(parse_steps([{"op": "pagerank", **options}]), schema)
+        plan_steps([{"op": "pagerank", **options}], schema)
 
 
 def test_a_missing_library_is_found_while_planning(cpu_project, monkeypatch):

@@ -14,8 +14,8 @@ from spillflow.matrix import schedule
 from spillflow.matrix.sources.npy import Npy
 from spillflow.pipeline import matrix_run
 from spillflow.pipeline.backfill import backfill_dates
+from spillflow.pipeline.describe import describe_plan
 from spillflow.pipeline.load import load_pipeline
-from spillflow.report.plan import describe_plan
 from spillflow.sinks.choose import existing_output
 from spillflow.sinks.rollback import roll_back
 from tests.matrix.conftest import Matrices

@@ -15,7 +15,6 @@ from spillflow.memory.host import HostDriver
 from spillflow.memory.kept import take_usage
 from spillflow.memory.store import TieredStore
 from spillflow.memory.worker_data import WorkerData
-from spillflow.workflow import load_fitted, save_fitted
 from tests.support import assert_tables_equal, fit_steps, partitioned, run_steps
 
 MIB = 2**20
@@ -64,8 +63,8 @@ def test_vocabularies_that_do_not_fit_together_are_applied_one_at_a_time(
     expected = run_steps(executor, steps, data)
     install(MIB, shard_size)
     fitted = fit_steps(executor, steps, data, parts=3)
-    save_fitted(fitted, executor, tmp_path / "state")
-    for each in (fitted, load_fitted(fitted.program, executor, tmp_path / "state")):
+    fitted.save(tmp_path / "state")
+    for each in (fitted, fitted.loaded(tmp_path / "state")):
         take_usage()
         assert_tables_equal(each.transform(partitioned(data, 3)).to_arrow(executor), expected)
         usage = take_usage()

@@ -15,7 +15,6 @@ from spillflow.memory import kept
 from spillflow.memory.pressure import OutOfMemoryError, with_room
 from spillflow.memory.settings import StoreSettings
 from spillflow.ops import LogOp, vocabulary
-from spillflow.workflow import load_fitted, save_fitted
 from tests.matrix.conftest import Matrices
 from tests.memory.stand_in import StandInPlugin
 from tests.project import CATEGORIFY, NOT_NULL, Project
@@ -48,10 +47,10 @@ def test_a_vocabulary_larger_than_the_device_is_sharded(
     assert_tables_equal(fitted.transform(partitioned(data, 3)).to_arrow(executor), expected)
     assert store.ledger.take()["host"]["bytes_in"] > 0
 
-    save_fitted(fitted, executor, tmp_path / "state")
+    fitted.save(tmp_path / "state")
     assert len(list((tmp_path / "state").glob("vocabulary*"))) > 1
     for _ in ("with a store", "without one"):
-        loaded = load_fitted(fitted.program, executor, tmp_path / "state")
+        loaded = fitted.loaded(tmp_path / "state")
         assert_tables_equal(loaded.transform(partitioned(data)).to_arrow(executor), expected)
         kept.install(None)
 
@@ -89,12 +88,12 @@ def test_statistics_by_key_larger_than_the_device_are_sharded(
     assert max(counts) > 4
     assert_tables_equal(fitted.transform(partitioned(data, 3)).to_arrow(executor), expected)
     if step["op"] == "data_stats":
-        (found,), (wanted,) = fitted.params.values(), whole.params.values()
+        (found,), (wanted,) = fitted.state.params.values(), whole.state.params.values()
         assert found["figures"] == pytest.approx(wanted["figures"])
 
-    save_fitted(fitted, executor, tmp_path / "state")
+    fitted.save(tmp_path / "state")
     kept.install(None)
-    loaded = load_fitted(fitted.program, executor, tmp_path / "state")
+    loaded = fitted.loaded(tmp_path / "state")
     assert_tables_equal(loaded.transform(partitioned(data)).to_arrow(executor), expected)
 
 

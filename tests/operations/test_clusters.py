@@ -10,7 +10,8 @@ import psutil
 from distributed import Client
 
 from spillflow.cluster.provide import provide_cluster
-from spillflow.pipeline.session import run_here
+from spillflow.pipeline.session import run_pipeline
+from spillflow.runtime import Runtime
 from tests.project import CATEGORIFY, NOT_NULL, call
 from tests.servers import background, eventually, free_port
 
@@ -28,7 +29,7 @@ def run_attached(project):
         provide_cluster(plan.config.cluster, 60, print) as provided,
         Client(provided.target, set_as_default=False) as client,
     ):
-        run_here(plan, provided.executor(client), provided.spec)
+        run_pipeline(plan, Runtime.on(client, provided.spec))
 
 
 def test_a_warm_cluster(project, prefect):

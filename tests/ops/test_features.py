@@ -192,7 +192,7 @@ def test_what_fitting_finds_reaches_the_schema(executor):
         {"op": "tag_as_item_id", "columns": "two"},
     ]
     fitted = fit_steps(executor, steps, data, parts=3)
-    schema = fitted.program.output_schema
+    schema = fitted.plan.output_schema
     assert fitted.transform(partitioned(data)).to_arrow(executor).column_names == ["two", "v", "x"]
     assert schema["v"].properties["value_count"] == {"min": 1, "max": 3}
     assert schema["two"].tags == {"categorical", "item", "id"}

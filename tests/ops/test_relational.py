@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from spillflow.core.errors import ConfigError, InputError
-from tests.support import assert_tables_equal, fit_steps, partitioned, run_steps
+from tests.support import assert_tables_equal, fit_steps, partitioned, run_steps, whole_table_steps
 
 
 def random_table(seed, rows):
@@ -188,7 +188,7 @@ def test_only_a_large_source_is_shuffled(executor):
     def parts_of(limit):
         fitted = plan(executor, join("left", "k", broadcast_limit=limit))
         table = partitioned(random_table(1, 40), 2)
-        return fitted.transform(table, executor).parts, table.parts
+        return fitted.transform(table).parts, table.parts
 
     kept, given = parts_of("1MB")
     assert kept is given
@@ -198,7 +198,7 @@ def test_only_a_large_source_is_shuffled(executor):
 
 def test_a_sort_spreads_even_one_value_over_partitions(executor):
     table = partitioned({"v": [7] * 4000}, 4)
-    result = fit_steps(executor, [{"op": "sort", "by": "v"}], {"v": [7]}).transform(table, executor)
+    result = fit_steps(executor, [{"op": "sort", "by": "v"}], {"v": [7]}).transform(table)
     assert [round(part.rows, -2) for part in result.parts] == [1000] * 4
 
 
@@ -210,13 +210,13 @@ def test_variance_of_large_values_with_little_spread(executor):
 
 def test_whole_table_steps_are_named(executor):
     steps = [{"op": "filter", "where": "p"}, join("left", "k"), {"op": "sort", "by": "k"}]
-    assert plan(executor, *steps).program.whole_table_steps == ["transform.2 (sort)"]
+    assert whole_table_steps(plan(executor, *steps).plan) == [(2, "sort")]
 
 
 def test_only_the_columns_in_use_are_read(executor):
     steps = {"op": "filter", "where": "p"}, {"op": "derive", "expressions": {"d": "m + 1"}}
     last = {"op": "aggregate", "by": "s", "aggregates": {"n": "sum(x)"}}
-    assert plan(executor, *steps, last).program.source_columns == ["s", "x", "p"]
+    assert plan(executor, *steps, last).plan.source_columns == ["s", "x", "p"]
 
 
 @pytest.mark.parametrize(

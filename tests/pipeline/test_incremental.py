@@ -115,7 +115,7 @@ def test_an_append_that_would_not_match_the_output_is_refused(appending, change,
 def test_the_plan_warns_of_work_that_sees_only_the_new_rows(appending):
     unique = {"type": "expect_column_values_to_be_unique", "kwargs": {"column": "x"}}
     plan = appending.configure(validate={"expectations": [unique]}).plan()
-    warnings = plan.warnings(plan.work)
+    warnings = plan.warnings()
     assert "expect_column_values_to_be_unique(x) sees only this run's rows" in warnings[0]
     assert "made with another config" in warnings[-1]
 

@@ -6,12 +6,15 @@ import pytest
 from distributed import KilledWorker
 
 from spillflow.core.errors import ConfigError, InputError, QualityError
-from spillflow.pipeline import plan, run
+from spillflow.pipeline import plan
 from spillflow.pipeline.load import load_pipeline
-from spillflow.pipeline.session import exclusive, plan_patiently, run_here
+from spillflow.pipeline.session import exclusive, plan_with_retries, run_pipeline
 from spillflow.pipeline.transient import is_transient
+from spillflow.quality.gate import GateRunner
 from spillflow.report.progress import Reporter
+from spillflow.runtime import Execution
 from tests.project import CATEGORIFY, NOT_NULL
+from tests.support import runtime_of
 
 
 def broken(*_, **__):
@@ -26,7 +29,7 @@ def failed(project, monkeypatch):
         validate={"on_failure": "quarantine", "expectations": [NOT_NULL]}, transform=[CATEGORIFY]
     )
     with monkeypatch.context() as patch:
-        patch.setattr(run, "write_table", broken)
+        patch.setattr(Execution, "write", broken)
         with pytest.raises(RuntimeError, match="broken"):
             project.run()
     assert not project.output.exists()
@@ -34,8 +37,8 @@ def failed(project, monkeypatch):
 
 
 def test_finished_stages_are_not_repeated_even_on_other_partitions(failed, monkeypatch):
-    monkeypatch.setattr(run.Gate, "check_source", broken)
-    monkeypatch.setattr(run, "fit", broken)
+    monkeypatch.setattr(GateRunner, "check_source", broken)
+    monkeypatch.setattr(Execution, "fit", broken)
     failed.executor.part_size = 1000
     summary = failed.run()
     assert (summary.resumed, summary.rows.quarantined) == (["validate", "transform"], 2)
@@ -67,20 +70,20 @@ def test_a_run_that_queued_plans_again(cpu_project):
     cpu_project.configure(export={"mode": "append"}).add("a", x=[1])
     stale = cpu_project.plan()
     cpu_project.run()
-    assert run_here(stale, cpu_project.executor, stale.cluster).status == "up to date"
+    assert run_pipeline(stale, runtime_of(cpu_project.executor)).status == "up to date"
     assert cpu_project.column("x") == [1]
 
 
 def test_an_input_that_changes_during_the_run_publishes_nothing(cpu_project, monkeypatch):
     cpu_project.add("a", x=[1])
-    write = run.write_table
+    write = Execution.write
 
     def write_and_change(*arguments):
         written = write(*arguments)
         cpu_project.add("a", x=[1, 2])
         return written
 
-    monkeypatch.setattr(run, "write_table", write_and_change)
+    monkeypatch.setattr(Execution, "write", write_and_change)
     with pytest.raises(InputError, match="changed during the run"):
         cpu_project.run()
     assert not cpu_project.output.exists()
@@ -121,7 +124,7 @@ def test_planning_is_retried_with_doubling_waits(cpu_project, monkeypatch):
 
     monkeypatch.setattr(plan, "list_files", flaky)
     monkeypatch.setattr("spillflow.pipeline.transient.time", SimpleNamespace(sleep=waits.append))
-    assert plan_patiently(load_pipeline(cpu_project.file), Reporter()).scan.rows == 1
+    assert plan_with_retries(load_pipeline(cpu_project.file), Reporter()).source.rows == 1
     assert waits == [5, 10]
 
 
@@ -135,7 +138,7 @@ def test_an_export_that_is_retried_after_its_commit_publishes_once(cpu_project, 
         raise ConnectionResetError
 
     monkeypatch.setattr(made.destination, "publish", publish_and_lose_the_answer)
-    with exclusive(made, cpu_project.executor, made.cluster, Reporter()) as running:
+    with exclusive(made, runtime_of(cpu_project.executor), Reporter()) as running:
         for stage in (running.ingest, running.validate, running.transform):
             stage()
         with pytest.raises(ConnectionResetError):

@@ -77,7 +77,7 @@ def test_unused_columns_are_read_only_for_the_gate(project):
 def test_an_append_warns_of_whole_table_steps(project):
     project.configure(transform=[{"op": "deduplicate"}], export={"mode": "append"})
     plan = project.plan()
-    (warning,) = plan.warnings(plan.work)
+    (warning,) = plan.warnings()
     assert warning.startswith("transform.0 (deduplicate) sees only this run's rows")
 
 

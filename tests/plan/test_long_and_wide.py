@@ -9,8 +9,8 @@ import pytest
 import spillflow
 from spillflow import ops
 from spillflow.engine import Executor, reduce
-from spillflow.report.plan import describe_plan
-from spillflow.workflow import builder
+from spillflow.pipeline.describe import describe_plan
+from spillflow.plan import builder
 from tests.project import Project
 from tests.support import assert_tables_equal, run_steps
 
@@ -24,7 +24,7 @@ def test_a_long_pipeline_is_planned_run_and_reported(tmp_path):
     ]
     project = Project(tmp_path).configure(transform=[*steps, {"op": "filter", "where": "x > 200"}])
     project.add("a", x=[0, None, 5])
-    assert describe_plan(project.plan()).count("dropna") == 400
+    assert describe_plan(project.plan()).count("dropna: ") == 400
     project.run()
     assert project.column("x") == [205]
     assert next(tmp_path.rglob("report.html")).read_text().count("dropna") >= 400
@@ -66,6 +66,6 @@ def test_many_fitted_columns_give_the_same_state_in_batches(executor, monkeypatc
 
 
 @pytest.mark.parametrize("rest", [([],), (["a[", "é"],), (["a"], "after")])
-def test_keys_with_a_shared_start_are_those_of_saved_state(rest):
+def test_ids_with_a_shared_start_are_those_of_saved_state(rest):
     first = "op", {"z": {"b]": 1, "a": None}, "y": []}
-    assert builder._keys_after(*first)(*rest) == builder._key(*first, *rest)
+    assert builder._ids_after(*first)(*rest) == builder._id(*first, *rest)

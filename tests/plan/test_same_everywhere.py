@@ -60,7 +60,7 @@ def case(seed):
 def answer(executor, seed, parts):
     data, sources, steps = case(seed)
     fitted = fit_steps(executor, steps, data, parts, sources)
-    output = fitted.transform(partitioned(data, parts + 1), executor)
+    output = fitted.transform(partitioned(data, parts + 1))
     return shuffled(output, executor, seed).to_arrow(executor)
 
 

@@ -14,11 +14,11 @@ import pyarrow.parquet as pq
 from spillflow.config.validate import ValidateConfig
 from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
-from spillflow.pipeline.session import run_here
+from spillflow.pipeline.session import run_pipeline
 from spillflow.quality.host import expectation_of
 from spillflow.quality.measure import Examiner
 from spillflow.quality.suite import compile_rules
-from tests.support import partitioned
+from tests.support import partitioned, runtime_of
 
 
 def expect(name, column=None, severity=None, **kwargs):
@@ -105,7 +105,7 @@ class Project:
 
     def run(self, validate, **sections):
         plan = self.plan(validate, **sections)
-        return run_here(plan, self.executor, getattr(plan, "cluster", None))
+        return run_pipeline(plan, runtime_of(self.executor))
 
     def published(self):
         return pq.read_table(self.output)

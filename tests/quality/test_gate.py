@@ -153,7 +153,7 @@ def test_a_retry_repeats_neither_suite(trips, monkeypatch):
     validate = {"on_failure": "quarantine", "expectations": [POSITIVE]}
     validate["output"] = {"expectations": [POSITIVE]}
     with monkeypatch.context() as patch:
-        patch.setattr("spillflow.pipeline.run.write_table", None)
+        patch.setattr("spillflow.runtime.Execution.write", None)
         with pytest.raises(TypeError):
             trips.run(validate)
     monkeypatch.setattr("spillflow.quality.gate.Examiner", None)

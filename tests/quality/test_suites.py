@@ -7,10 +7,10 @@ import pyarrow as pa
 import pytest
 
 from spillflow.core.errors import ConfigError, QualityError, SpillflowError
+from spillflow.pipeline.describe import describe_plan
 from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
 from spillflow.quality.reference import render
-from spillflow.report.plan import describe_plan
 from tests.quality.support import expect, rules_for
 
 MODULES = [str(Path(__file__).with_name("custom_expectations.py"))]

@@ -114,7 +114,7 @@ def test_a_failed_gate_leaves_real_results_beside_the_output(trips):
 def test_any_other_failure_has_a_report_too(trips, monkeypatch):
     with pytest.raises(InputError, match=r"(?s)cannot be converted.*report\.html"):
         trips.run({}, transform=[{"op": "cast", "columns": ["fare"], "dtype": "uint8"}])
-    monkeypatch.setattr("spillflow.pipeline.run.fit", None)
+    monkeypatch.setattr("spillflow.runtime.Execution.fit", None)
     with pytest.raises(TypeError) as caught:
         trips.run({"profile": False})
     assert "TypeError" in Page(report_in(caught.value.__notes__[0]))["error"]
@@ -277,7 +277,7 @@ def test_secrets_stay_out_of_the_report(project, monkeypatch):
     def quoting(*_):
         raise RuntimeError("refused not-a-real-key")
 
-    monkeypatch.setattr("spillflow.pipeline.run.fit", quoting)
+    monkeypatch.setattr("spillflow.runtime.Execution.fit", quoting)
     with pytest.raises(RuntimeError):
         project.run({})
     assert "refused ***" in Page(project.failed / "report.html")["error"]

@@ -12,8 +12,9 @@ from spillflow.config.parameters import on_top
 from spillflow.core.errors import InputError
 from spillflow.engine import Executor
 from spillflow.pipeline.load import load_pipeline
-from spillflow.pipeline.session import run_here
+from spillflow.pipeline.session import run_pipeline
 from spillflow.report.progress import Reporter
+from spillflow.runtime import Runtime
 from spillflow.scaling import design
 from spillflow.scaling.design import design_study
 from spillflow.scaling.measure import measure
@@ -108,7 +109,9 @@ def timed(job, client, seconds, after=lambda: None):
     load, times = loader(job, {"cluster.gpus": 0, "source.part_size": 10}), iter(seconds)
 
     def run(plan, _):
-        summary = run_here(plan, Executor("cpu", client), foresee_cluster(plan.config.cluster))
+        summary = run_pipeline(
+            plan, Runtime(Executor("cpu", client), foresee_cluster(plan.config.cluster))
+        )
         summary.timings["work"] = next(times)
         after()
         return summary

@@ -7,6 +7,7 @@ import pathlib
 import pytest
 
 from spillflow.pipeline import run
+from spillflow.runtime import Execution
 from spillflow.sinks import swap
 from spillflow.sinks.delta import sink as delta
 from spillflow.sinks.delta.log import Log
@@ -14,8 +15,8 @@ from spillflow.sinks.filesystem import LocalFiles, RemoteFiles
 from spillflow.sinks.store.sink import StoreSink
 
 STEPS = {
-    run.Run: ("ingest", "validate", "transform"),
-    run: ("write_table",),
+    run.TableRun: ("ingest", "validate", "transform"),
+    Execution: ("write",),
     LocalFiles: ("write", "upload", "remove"),
     RemoteFiles: ("write", "upload", "remove", "copy"),
     pathlib.Path: ("rename",),

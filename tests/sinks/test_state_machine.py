@@ -32,11 +32,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from spillflow.cluster.spec import ClusterSpec
 from spillflow.core.errors import SpillflowError
-from spillflow.memory.budget import Budget
 from spillflow.pipeline.plan import Idle
-from spillflow.pipeline.session import run_here
+from spillflow.pipeline.session import run_pipeline
 from spillflow.sinks.base import CommitError, ConflictError
 from spillflow.sinks.choose import existing_output
 from spillflow.sinks.pooled import PooledSink
@@ -45,6 +43,7 @@ from tests.project import Project
 from tests.sinks.faults import failing_at
 from tests.sinks.model import Content, Run
 from tests.sinks.support import Killed, delta_table, on_another_machine, read_delta
+from tests.support import runtime_of
 
 FORMATS = ["parquet", "csv", "arrow", "delta"]
 MODES = ["overwrite", "append", "replace_partitions"]
@@ -55,7 +54,6 @@ CASES = [
 LONG = "SPILLFLOW_TEST_MOVES" in os.environ
 MOVES = int(os.environ.get("SPILLFLOW_TEST_MOVES", 500))
 SHARES = {"disk": 0.9 / 12, "s3": 0.1 / 6}
-SPEC = ClusterSpec("cpu", 1, Budget(1, 1, 1, 0), "in this process")
 SAYS_UNCHANGED = re.compile("nothing was published|changed nothing|is unchanged|was not published")
 
 keys = st.lists(st.sampled_from("abc"), min_size=1, max_size=3)
@@ -213,7 +211,9 @@ class Publishing(RuleBasedStateMachine):
             queued = self.project.plan()
             second_writer()
             if self.current is not before and not self.dated:
-                assert run_here(queued, self.project.executor, SPEC).status == "up to date"
+                assert (
+                    run_pipeline(queued, runtime_of(self.project.executor)).status == "up to date"
+                )
 
     def configure(self):
         export = {"path": self.path, "format": self.format, "mode": self.mode}
@@ -239,7 +239,7 @@ class Publishing(RuleBasedStateMachine):
             if not isinstance(plan, Idle):
                 read = {Path(os.path.realpath(file.path)).name for file in plan.increment.files}
             with failing_at(*fault) if fault else contextlib.nullcontext():
-                run_here(plan, self.project.executor, SPEC)
+                run_pipeline(plan, runtime_of(self.project.executor))
         except (SpillflowError, OSError, Killed) as raised:
             error = raised
         if isinstance(error, ConflictError):

@@ -4,8 +4,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from spillflow import expr
 from spillflow.core.errors import InputError, QualityError
-from spillflow.pipeline.pushdown import implied_by
+from spillflow.plan.predicates import implied_by
 from spillflow.sources.columnar.reader import ColumnarReader
 from spillflow.sources.text import source as text_source
 from tests.project import NOT_NULL, Project
@@ -25,7 +26,7 @@ def test_a_run_plans_again_when_a_guess_widens(project, monkeypatch):
     monkeypatch.setattr(text_source, "_SAMPLE_BYTES", 4)
     add(project, "a", "x,\n1,\n2,\n3,\n,\n0.5,late\n")
     project.configure(transform=[{"op": "fill_missing", "columns": ["x"]}])
-    assert project.plan().scan.schema == pa.schema({"x": pa.int64()})
+    assert project.plan().source.schema == pa.schema({"x": pa.int64()})
     project.run()
     assert project.column("x") == [1, 2, 3, 0, 0.5]
     assert project.column("column_1") == [None] * 4 + ["late"]
@@ -80,7 +81,9 @@ def test_the_last_run_is_forgotten_on_refit_and_when_the_config_renames(project)
 )
 def test_only_what_a_condition_implies_is_pushed_down(condition, expected):
     schema = pa.schema({"n": pa.int32(), "s": pa.string(), "d": pa.date32(), "x": pa.float64()})
-    assert [(p.column, p.op, p.value) for p in implied_by(condition, schema)] == expected
+    assert [
+        (p.column, p.op, p.value) for p in implied_by(expr.parse(condition), schema)
+    ] == expected
 
 
 @pytest.fixture

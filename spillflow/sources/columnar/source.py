@@ -176,7 +176,7 @@ class ColumnarSource(FileSource):
         from spillflow.engine import Part, Table
 
         schema = project(self.schema, columns)
-        most = self.source.part_size or executor.part_size
+        most = executor.partition_size(self.source.part_size, self.decoded_bytes)
         groups = self._all_groups(executor)
         file_rows = [sum(group.rows for group in own) for own in groups]
         wanted = partial(self._wanted_groups, groups, predicates)

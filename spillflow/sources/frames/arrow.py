@@ -22,7 +22,9 @@ class ArrowSource(FrameSource):
 
     def table(self, executor: Executor, columns: Sequence[str] | None) -> Table:
         rows = self._rows.select(columns) if columns else self._rows
-        count = self._parts or -(-rows.nbytes // executor.part_size)
+        asked = self._parts and -(-rows.nbytes // self._parts)
+        size = executor.partition_size(asked, rows.nbytes)
+        count = self._parts if self._parts and size >= (asked or 0) else -(-rows.nbytes // size)
         edges = np.linspace(0, len(rows), max(1, min(count, len(rows))) + 1).astype(int).tolist()
         parts = []
         for start, stop in itertools.pairwise(edges):

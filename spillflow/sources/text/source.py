@@ -167,7 +167,7 @@ class TextSource(FileSource):
     ) -> Opened:
         from spillflow.engine import Part, Table
 
-        most = self.source.part_size or executor.part_size
+        most = executor.partition_size(self.source.part_size, self.decoded_bytes)
         on_gpu = executor.backend == "gpu"
         largest = self._syntax.most_gpu_block_bytes if on_gpu else _MOST_CPU_BLOCK_BYTES
         size = max(1, min(most // _MOST_EXPANSION, largest))

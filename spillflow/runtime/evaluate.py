@@ -1,6 +1,6 @@
-"""Running a stage's units on one partition."""
+"""Making row-wise calls on one partition."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -13,15 +13,16 @@ from spillflow.engine.state import State
 from spillflow.memory.kept import briefly
 from spillflow.ops.base import Operator, running
 from spillflow.ops.rows import TRAIN
-from spillflow.workflow.program import Demand, Params, Value
+from spillflow.plan.nodes import Call, ColumnRef, StateKey, by_id, needed_calls
+from spillflow.runtime.state import FittedState
 
 
 @dataclass(frozen=True)
 class _Call:
-    """A unit, cut down to what a worker needs."""
+    """A call, cut down to what a worker needs."""
 
     operator: Operator
-    key: str
+    key: StateKey
     inputs: Mapping[str, str]
     outputs: Sequence[str]
     last_uses: Sequence[str]
@@ -29,42 +30,41 @@ class _Call:
 
 
 class Evaluator:
-    """Computes some values of a stage from a partition of what enters it, in one task.
+    """Computes the wanted columns from a partition, with those of the calls that they need.
 
-    `names` gives the column that holds each entering value. A task passes the states of the units
-    in `resident` as its inputs, in that order. The params of all fitted units travel with the
-    evaluator.
+    `names` gives the partition's column for each id. A task passes the tables of the calls in
+    `resident` as its inputs, in that order. The params travel with the evaluator.
     """
 
     def __init__(
         self,
-        demand: Demand,
-        wanted: Sequence[Value],
+        calls: Sequence[Call],
+        wanted: Sequence[ColumnRef],
         names: Mapping[str, str],
-        params: Params,
-        has_tables: Collection[str],
+        state: FittedState,
         with_rows: bool = False,
     ) -> None:
-        units = demand.units
-        self._entering = {key: name for key, name in names.items() if key in demand.entering}
-        if with_rows or any(unit.operator.uses_rows for unit in units):
+        read = by_id(wanted)
+        calls = needed_calls(calls, read)
+        self._entering = {key: name for key, name in names.items() if key in read}
+        if with_rows or any(call.operator.uses_rows for call in calls):
             self._entering[ROW] = ROW
         self.columns = list(self._entering.values())
-        self.resident = [unit.key for unit in units if unit.key in has_tables]
-        self._params = {unit.key: params[unit.key] for unit in units if unit.is_fitted}
+        self.resident = [call.key for call in calls if call.key in state.tables]
+        self._params = {c.key: state.params[c.key] for c in calls if c.operator.is_fitted}
         self._calls: list[_Call] = []
-        used_later = {value.key for value in wanted}
-        for unit in reversed(units):
-            inputs = {value.column.name: value.key for value in unit.inputs}
-            last_uses = list({value.key for value in unit.reads(False)} - used_later)
+        used_later = {ref.id for ref in wanted}
+        for call in reversed(calls):
+            inputs = {ref.column.name: ref.id for ref in call.inputs}
+            last_uses = list({ref.id for ref in call.reads(False)} - used_later)
             used_later.update(last_uses)
-            outputs = [value.key for value in unit.outputs]
-            split = unit.split.key if unit.split else None
-            self._calls.append(_Call(unit.operator, unit.key, inputs, outputs, last_uses, split))
+            outputs = [ref.id for ref in call.outputs]
+            split = call.split.id if call.split else None
+            self._calls.append(_Call(call.operator, call.key, inputs, outputs, last_uses, split))
         self._calls.reverse()
 
     def __call__(self, frame: Frame, states: Sequence[State]) -> Frame:
-        """A frame that has each wanted value under its key, and `ROW` if it was asked for."""
+        """A frame that has each wanted column under its id, and `ROW` if it was asked for."""
         tables = {key: state.tables for key, state in zip(self.resident, states, strict=True)}
         values = {key: frame[name] for key, name in self._entering.items()}
         for call in self._calls:
@@ -94,6 +94,6 @@ def is_training(split: Column) -> Column:
     return split.compare("==", TRAIN)
 
 
-def renamed(values: Frame, keys: Mapping[str, str]) -> Frame:
-    """The values with those keys, under their column names."""
-    return Frame(values.backend, {name: values[key] for name, key in keys.items()}, values.rows)
+def renamed(values: Frame, ids: Mapping[str, str]) -> Frame:
+    """The columns with those ids, under their names."""
+    return Frame(values.backend, {name: values[key] for name, key in ids.items()}, values.rows)

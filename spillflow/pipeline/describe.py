@@ -1,18 +1,20 @@
-"""A plan in words."""
+"""What a run would do, in words."""
 
 from dask.utils import format_bytes
 
 from spillflow.core.types import type_name
 from spillflow.matrix.checks import labels
 from spillflow.pipeline.matrix_plan import MatrixPlan
-from spillflow.pipeline.plan import AnyPlan, Plan
+from spillflow.pipeline.plan import AnyPlan, TableRunPlan
+from spillflow.plan.explain import describe_steps, explain
+from spillflow.plan.nodes import Gate
 
 
 def describe_plan(plan: AnyPlan) -> str:
     """What `run` would do, from the same objects that it would do it with."""
     joined = f"joins the scheduler at {plan.config.cluster.address}"
     sections = {"Cluster": [plan.cluster.describe() if plan.cluster else joined]}
-    sections |= _of_tables(plan) if isinstance(plan, Plan) else _of_arrays(plan)
+    sections |= _of_tables(plan) if isinstance(plan, TableRunPlan) else _of_arrays(plan)
     lines = [plan.config.name]
     for title, entries in sections.items():
         lines += [f"  {'' if i else title:<11}{entry}" for i, entry in enumerate(entries)]
@@ -34,33 +36,37 @@ def _of_arrays(plan: MatrixPlan) -> dict[str, list[str]]:
     }
 
 
-def _of_tables(plan: Plan) -> dict[str, list[str]]:
-    config, scan, work, export = plan.config, plan.scan, plan.work, plan.config.export
-    checks = [*(rule.describe() for rule in work.rules), *(drift.label for drift in work.drifts)]
+def _of_tables(plan: TableRunPlan) -> dict[str, list[str]]:
+    config, scan, query, export = plan.config, plan.source, plan.query, plan.config.export
+    gates = [node for node in query.nodes if isinstance(node, Gate)]
+    checks = [rule.describe() for gate in gates for rule in gate.rules]
+    checks += [drift.label for gate in gates for drift in gate.drifts]
     sections = {
         "Ingest": [_source(plan), *scan.guesses],
         "Validate": checks or ["no expectations"],
-        "Transform": work.program.describe() or ["no steps"],
+        "Transform": describe_steps(query) or ["no steps"],
         "Export": [f"{export.mode} {plan.destination.path} as {export.format} ({export.codec})"],
-        "Columns": [f"{field.name}: {type_name(field.type)}" for field in work.program.schema],
-        "Warnings": plan.warnings(work),
+        "Plan": explain(query),
+        "Columns": [f"{field.name}: {type_name(field.type)}" for field in query.schema],
+        "Warnings": plan.warnings(),
     }
     if scan.provisional:
         sections["Ingest"].append("Types are guessed from a sample; the run confirms them.")
     if checks:
         sections["Validate"].insert(0, f"on failure: {config.validation.on_failure}")
-    if plan.state is not None and work.program.fit_passes:
-        sections["Transform"].append(f"Nothing is fitted: the state is that in {plan.state}.")
+    if plan.saved is not None and query.fitted_calls:
+        sections["Transform"].append(
+            f"Nothing is fitted: the state is that in {plan.saved.folder}."
+        )
     if export.partition_by:
         sections["Export"].append(f"partitioned by {', '.join(export.partition_by)}")
     return sections
 
 
-def _source(plan: Plan) -> str:
-    scan = plan.scan
-    files = f"{len(scan.files):,} {scan.format} file{'s' * (len(scan.files) != 1)}"
+def _source(plan: TableRunPlan) -> str:
+    scan = plan.source
     rows = [] if scan.rows is None else [f"{scan.rows:,} rows"]
     size = f"about {format_bytes(scan.decoded_bytes)} decoded"
-    facts = [files, *rows, f"{len(scan.schema)} columns", size]
+    facts = [scan.describe(), *rows, f"{len(scan.schema)} columns", size]
     part = plan.config.source.part_size or (plan.cluster.budget.part_size if plan.cluster else None)
     return ", ".join([*facts, f"in partitions of up to {format_bytes(part)}"] if part else facts)

@@ -1,23 +1,15 @@
-"""What ingest may leave unread, without hiding a row or a column from the gate."""
-
-from __future__ import annotations
+"""The comparisons that a filter's condition implies, which a source can skip data by."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 from sqlglot import exp
 
-from spillflow import expr
 from spillflow.backend.column import Comparison
-from spillflow.config.pipeline import PipelineConfig
+from spillflow.expr import Expression
 from spillflow.expr.scope import Node, resolve
-from spillflow.ops.rows import Filter
-from spillflow.quality.measure import columns_of
 from spillflow.sources import Predicate
-
-if TYPE_CHECKING:
-    from spillflow.pipeline.plan import Work
 
 # Each comparison, and the same with its sides exchanged.
 _COMPARISONS: dict[type, tuple[Comparison, Comparison]] = {
@@ -30,46 +22,37 @@ _COMPARISONS: dict[type, tuple[Comparison, Comparison]] = {
 }
 
 
-def columns_to_read(config: PipelineConfig, work: Work, schema: pa.Schema) -> list[str]:
-    """The columns that a step or an expectation uses; all, if rows may be quarantined."""
-    checks = [rule.check for rule in work.rules if not rule.of_output]
-    quarantines = any(rule.quarantines for rule in work.rules)
-    if quarantines and config.validation.on_failure == "quarantine":
-        return list(schema.names)
-    used = {*work.program.source_columns, *columns_of(check.scope for check in checks)}
-    used.update(drift.column for drift in work.drifts if drift.column is not None)
-    return [name for name in schema.names if name in used] or schema.names[:1]
+def implied_by(condition: Expression, schema: pa.Schema) -> list[Predicate]:
+    """Comparisons of a column with a literal that hold wherever the condition is true."""
+    return [each for part in _conjuncts(condition.tree) for each in _predicates(part, schema)]
 
 
-def predicates_to_push(config: PipelineConfig, work: Work, schema: pa.Schema) -> list[Predicate]:
-    """What the `filter` steps at the start ask of each row, unless there are expectations.
-
-    After any other step, a column may have changed or have been fitted on all rows.
-    """
-    predicates: list[Predicate] = []
-    for step in () if work.rules or work.drifts else config.transform:
-        if not isinstance(step.operator, Filter) or step.operator.where is None:
-            break
-        predicates += implied_by(step.operator.where, schema)
-    return predicates
+def only_compares(condition: Expression, schema: pa.Schema) -> bool:
+    """Whether the condition is nothing but such comparisons, which fail on no row."""
+    return all(
+        len(list(_predicates(part, schema))) == (1 if type(part) in _COMPARISONS else 2)
+        for part in _conjuncts(condition.tree)
+    )
 
 
-def implied_by(condition: str, schema: pa.Schema) -> list[Predicate]:
-    """Comparisons of a column with a literal that hold wherever the SQL condition is true."""
-    predicates = []
-    for column, op, literal in _comparisons(expr.parse(condition).tree):
+def _conjuncts(tree: Node) -> Iterator[Node]:
+    pending = [tree]
+    while pending:
+        if isinstance(node := pending.pop().unnest(), exp.And):
+            pending += [node.expression, node.this]
+        else:
+            yield node
+
+
+def _predicates(part: Node, schema: pa.Schema) -> Iterator[Predicate]:
+    for column, op, literal in _comparisons(part):
         name = resolve(column, schema.names)
         if (value := _value(literal, schema.field(name).type)) is not None:
-            predicates.append(Predicate(name, op, value))
-    return predicates
+            yield Predicate(name, op, value)
 
 
 def _comparisons(node: Node) -> Iterator[tuple[Node, Comparison, Node]]:
-    node = node.unnest()
-    if isinstance(node, exp.And):
-        for part in node.flatten():
-            yield from _comparisons(part)
-    elif type(node) in _COMPARISONS:
+    if type(node) in _COMPARISONS:
         sides = (node.this, node.expression), (node.expression, node.this)
         for (left, right), op in zip(sides, _COMPARISONS[type(node)], strict=True):
             if isinstance(left, exp.Column):

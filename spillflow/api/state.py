@@ -10,36 +10,43 @@ import pyarrow as pa
 from spillflow.backend import Backend
 from spillflow.engine import Executor, Task
 from spillflow.engine.state import State, Tables
-from spillflow.workflow import Fitted, Program
+from spillflow.plan.nodes import StateKey
+from spillflow.runtime import FittedState
 
 
 @dataclass
-class Learned:
+class HostState:
     """Params and tables in this process, and the copies of the tables that executors hold.
 
     `fingerprint` is that of the dataset that was fitted on, if some operator needs to know it.
     """
 
-    params: dict[str, dict[str, Any]] = field(default_factory=dict)
-    tables: dict[str, dict[str, pa.Table]] = field(default_factory=dict)
+    params: dict[StateKey, dict[str, Any]] = field(default_factory=dict)
+    tables: dict[StateKey, dict[str, pa.Table]] = field(default_factory=dict)
     fingerprint: str | None = None
-    _held: dict[tuple[str, str | None], dict[str, Task]] = field(default_factory=dict)
+    _held: dict[tuple[str, str | None], dict[StateKey, Task]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, fitted: Fitted, executor: Executor, fingerprint: str | None) -> "Learned":
+    def of(cls, state: FittedState, executor: Executor, fingerprint: str | None) -> "HostState":
         """Copies the state from the workers, which keep theirs."""
-        tasks = [executor.task("fetch", _to_host, state) for state in fitted.states.values()]
-        tables = dict(zip(fitted.states, executor.compute(tasks, "Fetching state"), strict=True))
-        return cls(fitted.params, tables, fingerprint, {_place(executor): fitted.states})
+        tasks = [executor.task("fetch", _to_host, each) for each in state.tables.values()]
+        tables = dict(zip(state.tables, executor.compute(tasks, "Fetching state"), strict=True))
+        return cls(state.params, tables, fingerprint, {_place(executor): state.tables})
 
-    def on(self, executor: Executor, program: Program) -> Fitted:
-        """`program` with this state, whose tables are sent to the executor at first use."""
+    def on(self, executor: Executor) -> FittedState:
+        """This state, whose tables are sent to the executor at first use."""
         place = _place(executor)
         if place not in self._held:
             tasks = [executor.task("load", partial(_upload, each)) for each in self.tables.values()]
             held = executor.persist(tasks, "Loading fitted state")
             self._held[place] = dict(zip(self.tables, held, strict=True))
-        return Fitted(program, self.params, self._held[place])
+        return FittedState(self.params, self._held[place])
+
+    def renamed(self, old_keys: Mapping[StateKey, StateKey]) -> "HostState":
+        """The state under new keys, given the old one for each."""
+        params = {new: self.params[old] for new, old in old_keys.items() if old in self.params}
+        tables = {new: self.tables[old] for new, old in old_keys.items() if old in self.tables}
+        return HostState(params, tables, self.fingerprint)
 
 
 def _place(executor: Executor) -> tuple[str, str | None]:

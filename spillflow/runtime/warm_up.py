@@ -13,9 +13,11 @@ from pydantic import TypeAdapter
 from spillflow.backend import Backend, BackendName, Frame, get_backend
 from spillflow.config.source import SourceConfig
 from spillflow.engine import Executor, Table, statistics
+from spillflow.plan.nodes import MAIN, SourceInfo, side
 from spillflow.plan.parsing import StepConfig
-from spillflow.sources import open_source
-from spillflow.workflow import compile_steps, fit
+from spillflow.plan.steps import Steps
+from spillflow.runtime.execution import Execution
+from spillflow.sources import Source, open_source
 
 _RELATIONAL = [
     {"op": "filter", "where": "day > date '1970-01-02' and text <> ''"},
@@ -29,7 +31,7 @@ _RELATIONAL = [
 ]
 
 
-def rehearse(name: BackendName) -> int:
+def warm_up(name: BackendName) -> int:
     """Reads, counts, joins, groups, sorts and writes a small table. Gives the sort's rows."""
     backend, executor = get_backend(name), Executor(name)
     numbers = pa.array([None, *range(999)], pa.int32())
@@ -39,8 +41,7 @@ def rehearse(name: BackendName) -> int:
     _fit_columns(backend, backend.frame(rows.drop_columns(["day", "money"])))
     with tempfile.TemporaryDirectory() as folder:
         pq.write_table(rows, os.path.join(folder, "in.parquet"), store_decimal_as_integer=True)
-        table = open_source(SourceConfig(path=folder)).open(executor).table
-        result = _relate(table, executor).to_arrow(executor)
+        result = _relate(open_source(SourceConfig(path=folder)), executor).to_arrow(executor)
         with open(os.path.join(folder, "out.parquet"), "wb") as sink:
             backend.write_parquet(backend.frame(rows), sink, "snappy")
     return len(result)
@@ -57,7 +58,10 @@ def _fit_columns(backend: Backend, frame: Frame) -> None:
             statistics.Moments.of(column.fill_null(0).clip(0, None))
 
 
-def _relate(table: Table, executor: Executor) -> Table:
-    steps = TypeAdapter(list[StepConfig]).validate_python(_RELATIONAL)
-    program = compile_steps(steps, table.schema, {"same": table.schema})
-    return fit(program, table, executor, {"same": table}).transform(table, executor)
+def _relate(source: Source, executor: Executor) -> Table:
+    steps = Steps(TypeAdapter(list[StepConfig]).validate_python(_RELATIONAL))
+    sources = dict.fromkeys([MAIN, side("same")], source)
+    plan = steps.plan(dict.fromkeys(sources, SourceInfo.of(source)), {})
+    execution = Execution(plan, executor, sources)
+    execution.scan()
+    return execution.output

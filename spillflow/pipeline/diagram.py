@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from spillflow.core.urls import shown
 from spillflow.matrix.program import Program
 from spillflow.pipeline.matrix_plan import MatrixPlan
-from spillflow.pipeline.plan import Plan, Work
+from spillflow.pipeline.plan import TableRunPlan
+from spillflow.plan.explain import describe_steps
+from spillflow.plan.plan import Plan
 from spillflow.quality.gate import GateReport
 from spillflow.report.page import Node
 
@@ -30,24 +32,24 @@ def _output_checks(gate: GateReport) -> Iterator[Node]:
         yield Node("transform", _counted(count, "expectation"), "of the output")
 
 
-def table_nodes(plan: Plan, work: Work, gate: GateReport) -> Iterator[Node]:
+def table_nodes(plan: TableRunPlan, query: Plan, gate: GateReport) -> Iterator[Node]:
     """The graph of a pipeline over tables."""
-    config, scan = plan.config, plan.scan
-    files = _counted(len(scan.files), f"{scan.format} file")
+    config, scan = plan.config, plan.source
+    files = scan.describe()
     size = f"{files}, {_counted(len(scan.schema), 'column')}"
     yield Node("ingest", _last_names(config.source.paths), size)
-    for name, further in plan.further.items():
-        yield Node("ingest", name, _counted(len(further.files), f"{further.format} file"))
+    for name, each in plan.side_sources.items():
+        yield Node("ingest", name, each.describe())
     yield _source_checks(gate, config.validation.on_failure)
     if gate.set_aside:
         malformed = f", {gate.malformed:,} of them malformed" if gate.malformed else ""
         detail = f"{_counted(gate.set_aside, 'row')} set aside{malformed}"
         yield Node("validate", "quarantine", detail)
-    for line in work.program.describe() or ["no steps"]:
+    for line in describe_steps(query) or ["no steps"]:
         op, _, columns = line.partition(": ")
         yield Node("transform", op, columns)
     yield from _output_checks(gate)
-    columns = _counted(len(work.program.schema), "column")
+    columns = _counted(len(query.schema), "column")
     detail = f"{config.export.mode}, {config.export.format}, {columns}"
     yield Node("export", _last_names([config.export.path]), detail)
 

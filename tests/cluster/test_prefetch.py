@@ -13,7 +13,7 @@ from spillflow.ops import join
 from spillflow.pipeline.session import exclusive
 from spillflow.report.progress import Reporter
 from tests.project import CATEGORIFY, Project
-from tests.support import assert_tables_equal
+from tests.support import assert_tables_equal, runtime_of
 
 STEPS = [
     {"op": "join", "source": "shops", "on": "shop", "how": "inner", "where": "size > 2"},
@@ -50,7 +50,7 @@ def begun(monkeypatch):
 
 def stages(project):
     plan = project.plan()
-    return exclusive(plan, project.executor, plan.cluster, Reporter())
+    return exclusive(plan, runtime_of(project.executor), Reporter())
 
 
 def test_each_table_is_read_once_from_ingest_on_and_only_as_needed(workers, tmp_path, begun):
@@ -68,7 +68,7 @@ def test_a_table_that_the_workers_could_not_keep_waits_for_its_step(
 ):
     project = joining(tmp_path, workers)
     plan = project.plan()
-    room = plan.scan.decoded_bytes + 2 * plan.further["towns"].decoded_bytes
+    room = plan.source.decoded_bytes + 2 * plan.side_sources["towns"].decoded_bytes
     monkeypatch.setattr(workers, "cache_size", room)
     with stages(project) as run:
         run.ingest()

@@ -1,4 +1,4 @@
-"""From a Python graph to a program."""
+"""From a Python graph to a plan."""
 
 import dataclasses
 import functools
@@ -20,9 +20,9 @@ from spillflow.ops.base import (
     running,
 )
 from spillflow.ops.graph import Node
-from spillflow.ops.schema import Schema
-from spillflow.workflow.builder import Builder, Scope, by_name, refuse_overwriting
-from spillflow.workflow.program import Params, Program, Value
+from spillflow.plan.builder import Builder, Scope, by_name, refuse_overwriting
+from spillflow.plan.nodes import ColumnRef
+from spillflow.plan.plan import Params, Plan, Sources
 
 
 @dataclass(frozen=True)
@@ -32,17 +32,16 @@ class Graph:
     root: Node
     without: frozenset[str] = frozenset()
 
-    def compile(
-        self, schema: Schema, further: Mapping[str, Schema], params: Params, fitting: bool = True
-    ) -> Program:
-        """The program for that source."""
-        builder = Builder(schema, further, params, fitting)
-        outputs = _Walk(builder).visit(self.root).values
-        lost = {value.key for name, value in builder.sources.items() if name in self.without}
-        for unit in builder.units.values() if lost else ():
-            if any(value.key in lost for value in unit.inputs):
-                lost.update(value.key for value in unit.outputs)
-        return builder.program(self, {n: v for n, v in outputs.items() if v.key not in lost})
+    def plan(self, sources: Sources, params: Params, fitting: bool = True) -> Plan:
+        """The plan for those sources. A step's number is its node's place in `to_json`."""
+        builder = Builder(sources, params, fitting)
+        places = {node: place for place, node in enumerate(self.root.walk())}
+        outputs = _Walk(builder, places).visit(self.root).values
+        lost = {ref.id for name, ref in builder.source_columns.items() if name in self.without}
+        for call in builder.calls.values() if lost else ():
+            if any(ref.id in lost for ref in call.inputs):
+                lost.update(ref.id for ref in call.outputs)
+        return builder.plan(self, {n: ref for n, ref in outputs.items() if ref.id not in lost})
 
     def rewritten(self, change: Callable[[BaseOperator], BaseOperator]) -> "Graph":
         """The same graph with `change` of each operator."""
@@ -86,7 +85,7 @@ class Graph:
 
 @dataclass(frozen=True)
 class _Columns:
-    """A node's outputs. `behind` has a bit set for each barrier that its rows have passed."""
+    """A node's outputs. `behind` has a bit for each table-wide step that its rows passed."""
 
     selection: Sequence[str | Group]
     values: Scope
@@ -102,8 +101,8 @@ _Visit = Generator[Node, _Columns, _Columns]
 
 
 class _Walk:
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+    def __init__(self, builder: Builder, places: Mapping[Node, int]) -> None:
+        self._builder, self._places = builder, places
         self._seen: dict[Node, _Columns] = {}
         self._aligned = 0
 
@@ -127,7 +126,9 @@ class _Walk:
         return node, getattr(self, f"_{node.kind}")(node)
 
     def _select(self, node: Node) -> _Visit:
-        parent = (yield node.parents[0]) if node.parents else _Columns([], self._builder.sources)
+        parent = (
+            (yield node.parents[0]) if node.parents else _Columns([], self._builder.source_columns)
+        )
         names = expand_columns(node.names, parent.values)
         if node.tags:
             names += [n for n, v in parent.values.items() if v.column.tags.intersection(node.tags)]
@@ -154,7 +155,7 @@ class _Walk:
             self._align(behind & ~part.behind)
             for name, value in part.values.items():
                 first = values.setdefault(name, value)
-                if first.key != value.key:
+                if first.id != value.id:
                     raise ConfigError(
                         f"Two branches of the graph both give a column `{name}`. Rename one, or "
                         f"take it out with `- [{name!r}]`."
@@ -164,12 +165,12 @@ class _Walk:
                 values[name] = dataclasses.replace(first, column=column)
         return _Columns([entry for part in parts for entry in part.selection], values, behind)
 
-    def _align(self, barriers: int) -> None:
-        """Lets columns that have not passed these barriers stand beside columns that have."""
-        new = barriers & ~self._aligned
+    def _align(self, steps: int) -> None:
+        """Lets columns that have not passed these table-wide steps stand beside those that have."""
+        new = steps & ~self._aligned
         self._aligned |= new
         for index in (i for i in range(new.bit_length()) if new >> i & 1):
-            operator = self._builder.barriers[index].operator
+            operator = self._builder.relational[index].operator
             if not operator.keeps_rows:
                 raise ConfigError(
                     f"One branch of the graph goes through {type(operator).__name__} and another "
@@ -182,11 +183,10 @@ class _Walk:
         if right.kind == "select" and not right.parents:
             names = (yield Node("select", node.parents[:1], right.names, right.tags)).values
         else:
-            # Only its names count, so its work must not enter the program.
+            # Only its names count, so its work must not enter the plan.
             own = self._builder
-            schema = Schema(value.column for value in own.sources.values())
-            scratch = Builder(schema, own.further, own.params, own.fitting)
-            names = _Walk(scratch).visit(right).values
+            scratch = Builder(own.sources, own.params, own.fitting)
+            names = _Walk(scratch, self._places).visit(right).values
         return _Columns.of({n: v for n, v in left.values.items() if n not in names}, left.behind)
 
     def _apply(self, node: Node) -> _Visit:
@@ -200,31 +200,38 @@ class _Walk:
         outputs = (yield node.parents[0].parents[0]).values if _is_subset(node.parents[0]) else {}
         with at(type(node.operator).__name__), running(node.operator):
             for operator in node.operator.in_sequence():
-                columns = self._operate(operator, columns, needed, outputs)
+                columns = self._operate(self._places[node], operator, columns, needed, outputs)
         return columns
 
     def _operate(
-        self, operator: BaseOperator, columns: _Columns, needed: Sequence[_Columns], near: Scope
+        self,
+        step: int,
+        operator: BaseOperator,
+        columns: _Columns,
+        needed: Sequence[_Columns],
+        near: Scope,
     ) -> _Columns:
-        builder, step = self._builder, len(self._seen)
+        builder = self._builder
         selection, behind = columns.selection, columns.behind
         extends = operator.extends
-        visible = ChainMap(*cast(list[dict[str, Value]], [columns.values, near, builder.sources]))
+        visible = ChainMap(
+            *cast(list[dict[str, ColumnRef]], [columns.values, near, builder.source_columns])
+        )
         if isinstance(operator, SchemaOperator):
             kept = builder.relabel(step, operator, selection, columns.values)
             return _Columns.of(by_name(kept.values()), behind)
         if isinstance(operator, TableOperator):
-            self._align((1 << len(builder.barriers)) - 1 & ~behind)
-            made = builder.bar(step, operator, selection, visible)
+            self._align((1 << len(builder.relational)) - 1 & ~behind)
+            made = builder.add_relational(step, operator, selection, visible)
             refuse_overwriting(operator, made, columns.values)
-            behind |= 1 << len(builder.barriers) - 1
+            behind |= 1 << len(builder.relational) - 1
             extends = extends and operator.carries_columns
         else:
             assert isinstance(operator, Operator)
             extra = builder.dependencies(operator, visible)
             extra += [value for each in needed for value in each.values.values()]
-            stage = behind.bit_length()
-            made = builder.bind(step, operator, selection, columns.values, extra, stage)
+            depth = behind.bit_length()
+            made = builder.add_row_wise(step, operator, selection, columns.values, extra, depth)
         passed = {name: columns.values[name] for name in flat(selection)} if extends else {}
         return _Columns.of({**passed, **made}, behind)
 

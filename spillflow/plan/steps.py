@@ -1,10 +1,8 @@
-"""From the steps of a pipeline file to a program."""
+"""From the steps of a pipeline file to a plan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import pyarrow as pa
 
 from spillflow.config.base import expand_columns
 from spillflow.core.errors import at
@@ -17,22 +15,10 @@ from spillflow.ops.base import (
     flat,
     running,
 )
-from spillflow.ops.schema import Schema
+from spillflow.plan.builder import Builder, Scope, by_name, refuse_overwriting
+from spillflow.plan.nodes import ColumnRef
 from spillflow.plan.parsing import Step, dump_step
-from spillflow.workflow.builder import Builder, Scope, by_name, refuse_overwriting
-from spillflow.workflow.program import Params, Program, Value
-
-
-def compile_steps(
-    steps: Sequence[Step],
-    schema: pa.Schema,
-    further: Mapping[str, pa.Schema] | None = None,
-    *,
-    fitting: bool = True,
-) -> Program:
-    """`further` has the schemas of the named sources. Without `fitting`, no target is needed."""
-    others = {name: Schema(each) for name, each in (further or {}).items()}
-    return Steps(steps).compile(Schema(schema), others, {}, fitting)
+from spillflow.plan.plan import Params, Plan, Sources
 
 
 @dataclass(frozen=True)
@@ -41,12 +27,10 @@ class Steps:
 
     steps: Sequence[Step]
 
-    def compile(
-        self, schema: Schema, further: Mapping[str, Schema], params: Params, fitting: bool = True
-    ) -> Program:
-        """The program for that source."""
-        builder = Builder(schema, further, params, fitting)
-        scope = dict(builder.sources)
+    def plan(self, sources: Sources, params: Params, fitting: bool = True) -> Plan:
+        """The plan for those sources."""
+        builder = Builder(sources, params, fitting)
+        scope = dict(builder.source_columns)
         for index, step in enumerate(self.steps):
             for operator in step.operator.in_sequence():
                 with at("transform", index), running(operator):
@@ -54,7 +38,7 @@ class Steps:
                         selection = _select(step, scope)
                     scope = _apply(builder, index, operator, selection, scope)
         with at("transform"):
-            return builder.program(self, scope)
+            return builder.plan(self, scope)
 
     def to_json(self) -> dict[str, Any]:
         """The recipe as saved state holds it."""
@@ -66,8 +50,8 @@ def _apply(
     index: int,
     operator: BaseOperator,
     selection: list[str | Group],
-    scope: dict[str, Value],
-) -> dict[str, Value]:
+    scope: dict[str, ColumnRef],
+) -> dict[str, ColumnRef]:
     """The scope after the step, which may be the same one, changed."""
     if isinstance(operator, SchemaOperator):
         kept, selected = builder.relabel(index, operator, selection, scope), set(flat(selection))
@@ -75,12 +59,12 @@ def _apply(
             return by_name(kept.values())
         return by_name(kept.get(n, v) for n, v in scope.items() if n in kept or n not in selected)
     if isinstance(operator, TableOperator):
-        made = builder.bar(index, operator, selection, scope)
+        made = builder.add_relational(index, operator, selection, scope)
         refuse_overwriting(operator, made, scope)
         return scope | made if operator.carries_columns else dict(made)
     assert isinstance(operator, Operator)
     extra = builder.dependencies(operator, scope)
-    scope |= builder.bind(index, operator, selection, scope, extra, len(builder.barriers))
+    scope |= builder.add_row_wise(index, operator, selection, scope, extra, len(builder.relational))
     return scope
 
 
