@@ -104,7 +104,7 @@ class Expression:
         return Expression(self.tree.transform(replace)), found
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=16_384)  # a pipeline with more would parse each at every use
 def parse(text: str) -> Expression:
     """Raises `ConfigError` unless `text` is a single expression."""
     try:
