@@ -112,7 +112,7 @@ class Manifest(BaseModel):
 
     @model_validator(mode="after")
     def _migrate_recipes(self) -> Self:
-        """The first release's recipes did not tell which files the further sources were."""
+        """The first release's recipes did not tell which files the side sources were."""
         paths = {name: [f["path"] for f in files] for name, files in self.further_inputs.items()}
         if paths and "origins" not in self.model_fields_set:
             suffix = further_suffix(paths, self.config["export"]["path"])
@@ -148,7 +148,7 @@ def _parse(text: bytes) -> Manifest:
 
 
 def further_suffix(paths: Mapping[str, Sequence[str]], output: str) -> str:
-    """What a recipe ends in, for further sources of these files. They may move with the output."""
+    """What a recipe ends in, for side sources of these files. They may move with the output."""
 
     def place(path: str) -> str:
         if is_url(path) or is_url(output):

@@ -233,7 +233,7 @@ class Publishing(RuleBasedStateMachine):
             self.partitioned,
             **flags,
         )
-        before, error, read = self.published(), None, None
+        before, error, plan, read = self.published(), None, None, None
         try:
             plan = self.project.plan(**flags)
             if not isinstance(plan, Idle):
@@ -252,7 +252,7 @@ class Publishing(RuleBasedStateMachine):
         elif error is None:
             assert run.may_be_idle()
             self.tally["idle runs"] += 1
-        elif fault is None or read is None:
+        elif fault is None or plan is None:
             assert self.debris or list(run.reasons_to_refuse()), error
             self.tally["refusals"] += 1
         if fault is not None:
