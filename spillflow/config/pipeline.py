@@ -60,7 +60,7 @@ class PipelineConfig(BaseConfig):
     source: SourceConfig
     """What to read."""
     sources: dict[str, SourceConfig] = Field(default_factory=dict)
-    """Side sources: more tables by name, for steps such as `join`. They are read whole, and not validated."""
+    """More tables by name, for steps such as `join`. They are read whole, and not validated."""
     validation: ValidateConfig = Field(default_factory=ValidateConfig, alias="validate")
     """What the rows must satisfy."""
     transform: list[ParsedStep] = Field(default_factory=list)
