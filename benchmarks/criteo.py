@@ -1,7 +1,7 @@
 """The click-log job on Criteo-style TSV with hex keys, beside its peers on the same files.
 
-    python benchmarks/criteo.py CLICKS_PY FOLDER [--files 32]
-    python benchmarks/criteo.py CLICKS_PY FOLDER --cpu --files 2 --rows 100000
+    python benchmarks/criteo.py FOLDER [--files 32]
+    python benchmarks/criteo.py FOLDER --cpu --files 2 --rows 100000
 
 The arguments are those of yardstick.py, whose data is written out again as text: tabs, no header,
 nothing for a null, and eight hex digits for a key. A file of 4 M rows takes about 1.1 GB.
@@ -17,9 +17,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-from criteo_peers import KEYS, NAMES, PEERS
-from harness import SPILLFLOW, call, compare, made, parse, peer, prefect_server, spillflow
-from yardstick import PIPELINE, add_data_options, click_log
+from clicks import KEYS, NAMES, add_size_options, click_log, digest
+from clicks_peers import TEXT_PEERS
+from harness import SPILLFLOW, compare, made, parse, peer, prefect_server, spillflow
+from yardstick import PEERS_SCRIPT, PIPELINE
 
 SOURCE = {
     "format": "tsv",
@@ -48,9 +49,9 @@ def write_text(source: Path, target: Path) -> None:
 def main() -> bool:
     """Whether every run finished, with equal digests."""
     parser = argparse.ArgumentParser(description=__doc__)
-    add_data_options(parser)
-    arguments = parse(parser, list(PEERS), "duckdb")
-    clicks, parquet = arguments.clicks, click_log(arguments, "int")
+    add_size_options(parser)
+    arguments = parse(parser, TEXT_PEERS, "duckdb")
+    parquet = click_log(arguments.folder, arguments.files, arguments.rows)
 
     def convert(folder: Path) -> None:
         files = sorted(parquet.glob("*.parquet"))
@@ -59,13 +60,12 @@ def main() -> bool:
 
     source = made(parquet.with_name(parquet.name.replace("-int-", "-tsv-")), convert)
     settings = [f"source={json.dumps({'path': str(source), **SOURCE})}"]
-    script = Path(__file__).with_name("criteo_peers.py")
     entrants = {
         SPILLFLOW: spillflow(PIPELINE, settings, arguments),
-        **{name: peer([script, name, clicks, source], arguments) for name in arguments.peers},
+        **{name: peer([PEERS_SCRIPT, name, source], arguments) for name in arguments.peers},
     }
     with prefect_server(arguments):
-        return compare(source.name, entrants, lambda out: call(clicks, "digest", out), arguments)
+        return compare(source.name, entrants, digest, arguments)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """What 80 expectations add to the click-log job, beside Great Expectations on pandas.
 
-    python benchmarks/expectations.py CLICKS_PY FOLDER [--files 32] [--repeats 2] [--gpus N]
+    python benchmarks/expectations.py FOLDER [--files 32] [--repeats 2] [--gpus N]
 
 The arguments and the data are those of yardstick.py. All runs share one cluster. Great
 Expectations gets the first `--pandas-rows` rows, in memory, with its hashing of the frame turned
@@ -12,7 +12,6 @@ import argparse
 import json
 import shutil
 import statistics
-import subprocess
 import sys
 import time
 import warnings
@@ -22,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
+from clicks import add_size_options, click_log
 from distributed import Client
 
 from spillflow.cluster.provide import provide_cluster
@@ -104,19 +104,18 @@ def on_pandas(file: Path) -> tuple[float, list[tuple[bool, int | None]]]:
 def main() -> None:
     """Prints medians, and fails if the results differ."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("clicks", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--files", type=int, default=32)
+    add_size_options(parser)
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--gpus", type=int, default=1)
     parser.add_argument("--pandas-rows", type=int, default=1_000_000)
     arguments = parser.parse_args()
 
     folder = arguments.folder.absolute()
-    source, scratch = folder / f"clicks-int-{arguments.files}", folder / "expectations-out"
-    if not source.exists():
-        make = [sys.executable, arguments.clicks, "make", source, arguments.files, "int"]
-        subprocess.run(list(map(str, make)), check=True)
+    source, scratch = (
+        click_log(folder, arguments.files, arguments.rows),
+        folder / "expectations-out",
+    )
     first = folder / "expectations-first.parquet"
     head = pq.read_table(min(source.glob("*.parquet")))[: arguments.pandas_rows]
     pq.write_table(head, first)

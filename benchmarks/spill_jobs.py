@@ -1,9 +1,9 @@
 """The click-log job, and a sort of its data, on a GPU that is too small for them.
 
-    python benchmarks/spill_jobs.py CLICKS_PY FOLDER [JOB...]
+    python benchmarks/spill_jobs.py FOLDER [JOB...]
 
-The arguments are those of yardstick.py. Times are from cluster up to published, on a new cluster
-for each job, without Prefect.
+The data is that of yardstick.py. Times are from cluster up to published, on a new cluster for
+each job, without Prefect.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import clicks
 from distributed import Client
 from harness import call, positive
 from yardstick import PIPELINE
@@ -78,15 +79,12 @@ def run(files: list[Path], output: Path, settings: dict[str, Any], timeout: int)
 def main() -> None:
     """Prints a line for each job."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("clicks", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
     parser.add_argument("--timeout", type=positive, default=600, help="seconds for each job")
     arguments = parser.parse_args()
-    source = arguments.folder.absolute() / "clicks-int-32"
+    source = clicks.click_log(arguments.folder.absolute())
     scratch = source.with_name("spill-out")
-    if not source.exists():
-        call(arguments.clicks, "make", source, 32)
     for name in arguments.jobs:
         count, settings = JOBS[name]
         shutil.rmtree(scratch, ignore_errors=True)
@@ -99,7 +97,8 @@ def main() -> None:
             continue
         print(f"{name}: {outcome}", flush=True)
         if name in ("capped", "host-capped"):
-            print(f"{name}: {call(arguments.clicks, 'digest', scratch / 'out')}", flush=True)
+            # In another process, so that it adds nothing to this one's peak memory.
+            print(f"{name}: {call(clicks.__file__, 'digest', scratch / 'out')}", flush=True)
     shutil.rmtree(scratch, ignore_errors=True)
 
 

@@ -5,6 +5,7 @@
 The GPU lends to itself, so the peer rows show the policy's cost and not a real link's speed.
 """
 
+import argparse
 import os
 import statistics
 import tempfile
@@ -14,11 +15,7 @@ from typing import Any
 
 os.environ.setdefault("CUDF_PER_THREAD_STREAM", "1")
 
-import rmm
-from dask_cuda.device_host_file import device_to_host, host_to_device
-
 from spillflow.backend import Frame, get_backend
-from spillflow.backend.gpu.spilling import gpu_store
 from spillflow.cluster.devices import visible_gpus
 from spillflow.memory import kept
 from spillflow.memory.settings import StoreSettings
@@ -45,6 +42,8 @@ def timed(action: Callable[[], Any]) -> tuple[float, Any]:
 
 def new_store(device_limit: int, **settings: Any) -> Any:
     """Replaces this process's store."""
+    from spillflow.backend.gpu.spilling import gpu_store
+
     store = gpu_store(StoreSettings(device_limit, 16 * GB, **settings), tempfile.gettempdir())
     kept.install(store)
     return store
@@ -52,6 +51,8 @@ def new_store(device_limit: int, **settings: Any) -> Any:
 
 def bandwidth() -> None:
     """A 2 GB cuDF frame, to the host and back. The first round warms the pinned pool."""
+    from dask_cuda.device_host_file import device_to_host, host_to_device
+
     store, native = new_store(8 * GB), get_backend("gpu").to_native(frame_of(2 * GB, 40))
     rounds: dict[str, list[tuple[float, float]]] = {"tiered": [], "dask": []}
     for _ in range(1 + REPEATS):
@@ -69,6 +70,8 @@ def bandwidth() -> None:
 
 def rewrite(**settings: Any) -> float:
     """Milliseconds to replace each of 2 GB of blocks by its sorted copy, with 0.5 GB of room."""
+    import rmm
+
     kept.install(None)
     # A new pool for each row, or later rows would pay for the gaps that earlier ones left.
     rmm.reinitialize(pool_allocator=True, initial_pool_size=2**31)
@@ -107,8 +110,16 @@ def techniques() -> None:
         print(f"{name}: {rewrite(**settings):.0f} ms", flush=True)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Prints both measurements. It needs a GPU."""
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    import rmm
+
     rmm.reinitialize(pool_allocator=True, initial_pool_size=16 * 2**30)
     bandwidth()
     techniques()
     kept.install(None)
+
+
+if __name__ == "__main__":
+    main()
