@@ -74,7 +74,7 @@ def test_a_running_cluster_s_gpus_are_counted_and_not_its_workers():
     gpu = {"uuid": "GPU-0abc", "name": "Stand-in", "total": 80 * GIB, "limit": None}
     worker = {"version": attach.__version__, "threads": 2, "host_limit": GIB, "gpu": gpu}
     client = types.SimpleNamespace(
-        wait_for_workers=lambda *_, **__: None,
+        nthreads=lambda: {"a": 2, "b": 2},
         run=lambda _: {"a": worker, "b": worker},
         get_metadata=lambda _, default: default,
     )

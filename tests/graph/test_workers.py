@@ -38,8 +38,8 @@ def test_every_worker_keeps_blocks_and_nothing_large_reaches_this_process(monkey
     ):
         gather = client.gather
 
-        def weighed(futures):
-            results = gather(futures)
+        async def weighed(futures, **options):
+            results = await gather(futures, **options)
             sizes.append(len(pickle.dumps(results)))
             return results
 

@@ -58,7 +58,7 @@ def test_a_vocabulary_larger_than_the_device_is_sharded(
         rows = backend.column(expected["c"]).arithmetic("-", 3)
         return vocabulary.values_at(state.tables, rows)[0].to_arrow()
 
-    (values,) = executor.compute([executor.task("inverse", inverse, *loaded.states.values())], "")
+    (values,) = executor.compute([executor.task("inverse", inverse, *loaded.state.tables.values())], "")
     known = expected["c"].to_numpy() > 2
     assert values.filter(known).equals(data["c"].filter(known))
     assert values.null_count == (~known).sum()

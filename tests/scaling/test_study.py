@@ -142,7 +142,7 @@ def test_a_failed_run_keeps_the_report_that_it_points_to(job, client):
     job.configure(source={"path": "data/bad*"}, transform=[{"op": "normalize", "columns": ["x"]}])
     with pytest.raises(InputError, match="infinite") as raised:
         timed(job, client, [1, 1])
-    (report,) = (job.root / "scratch").rglob("report.html")
+    (report,) = (job.root / "scratch").rglob("failures/*/report.html")
     assert str(report) in str(raised.value)
 
 
