@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.engine import Executor
-from spillflow.memory.budget import Budget
+from spillflow.memory.budget import MemoryBudget
 from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
 from spillflow.pipeline.session import run_pipeline
@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("--appends", type=int, default=1000)
     parser.add_argument("--format", default="parquet")
     arguments = parser.parse_args()
-    spec, seconds = ClusterSpec("cpu", 1, Budget(1, 1, 1, 0), "in this process"), []
+    spec, seconds = ClusterSpec("cpu", 1, MemoryBudget(1, 1, 1, 0), "in this process"), []
     shown = {arguments.appends >> halvings for halvings in range(6)}
     with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
         file, data = Path(scratch, "pipeline.yaml"), Path(scratch, "data")

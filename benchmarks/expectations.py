@@ -24,14 +24,14 @@ import pyarrow.parquet as pq
 from clicks import add_size_options, click_log
 from distributed import Client
 
-from spillflow.cluster.provide import provide_cluster
+from spillflow.cluster.provision import provision_cluster
 from spillflow.config.validate import ValidateConfig
 from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import TableRunPlan, make_plan
 from spillflow.pipeline.run import TableRun
 from spillflow.pipeline.session import exclusive
 from spillflow.quality.results import RESULTS_FILE
-from spillflow.quality.suite import compile_rules
+from spillflow.quality.suite import compile_expectations
 from spillflow.report.progress import Reporter
 from spillflow.runtime import Runtime
 
@@ -82,7 +82,7 @@ def run_job(
 
 def on_pandas(file: Path) -> tuple[float, list[tuple[bool, int | None]]]:
     """Great Expectations' rows a second, and each expectation's success and unexpected count."""
-    rules = compile_rules(ValidateConfig(expectations=EIGHTY), pq.read_schema(file))
+    rules = compile_expectations(ValidateConfig(expectations=EIGHTY), pq.read_schema(file))
     import great_expectations as gx
     from great_expectations.execution_engine import pandas_execution_engine
 
@@ -127,7 +127,7 @@ def main() -> None:
     peer = pool.submit(on_pandas, first)
     with (
         pool,
-        provide_cluster(config.cluster, config.run.lock_timeout, print) as provided,
+        provision_cluster(config.cluster, config.run.lock_timeout, print) as provided,
         Client(provided.target) as client,
     ):
         runtime = Runtime.on(client, provided.spec)

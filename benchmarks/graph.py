@@ -27,16 +27,16 @@ from dask.utils import parse_bytes
 from distributed import Client
 
 from spillflow.backend import Backend, Column, Frame
-from spillflow.cluster.provide import provide_cluster
+from spillflow.cluster.provision import provision_cluster
 from spillflow.config.cluster import ClusterConfig
-from spillflow.engine import Part, Table
-from spillflow.engine.shuffle import draw
-from spillflow.graph.blocks import Block
+from spillflow.engine import Partition, Table
+from spillflow.engine.shuffle import seeded_random
+from spillflow.graph.blocks import EdgeBlock
 from spillflow.graph.build import Graph, build
-from spillflow.graph.pagerank import Ranking, even_ranks
-from spillflow.graph.rounds import VALUE, State, iterate
+from spillflow.graph.pagerank import PageRankProgram, uniform_ranks
+from spillflow.graph.pregel import VALUE, VertexState, iterate
 from spillflow.graph.senders import SENDER
-from spillflow.graph.vertices import EdgeList, Ends
+from spillflow.graph.vertices import EdgeColumns, EdgeList
 from spillflow.runtime import Runtime
 
 DAMPING = 0.85
@@ -56,7 +56,7 @@ def rmat(scale: int, first: int, rows: int, backend: Backend, names: Sequence[st
     ids = dict.fromkeys(("src", "dst"), backend.full(0, rows, pa.int64()))
     for level in range(scale):
         if level % DRAWS_PER_HASH == 0:
-            bits = draw(numbers, level, "rmat")
+            bits = seeded_random(numbers, level, "rmat")
         chance, bits = bits.arithmetic("%", DRAW), bits.arithmetic("//", DRAW)
         below = chance.compare(">=", B)
         right = chance.compare(">=", C) | (chance.compare(">=", A) & ~below)
@@ -70,9 +70,9 @@ def edge_list(scale: int, part_size: int) -> EdgeList:
     """The graph, in partitions that leave room for generating them."""
     total, rows = EDGES_PER_VERTEX * 2**scale, max(1, part_size // 16)
     spans = itertools.pairwise([*range(0, total, rows), total])
-    parts = [Part(partial(rmat, scale, a, b - a), a, b - a, 8 * (b - a)) for a, b in spans]
+    parts = [Partition(partial(rmat, scale, a, b - a), a, b - a, 8 * (b - a)) for a, b in spans]
     schema = pa.schema({"src": pa.int32(), "dst": pa.int32()})
-    return EdgeList(Table(schema, parts), Ends("src", "dst", pa.int32(), directed=True))
+    return EdgeList(Table(schema, parts), EdgeColumns("src", "dst", pa.int32(), directed=True))
 
 
 def per_iteration(run: Callable[[int], Any], repeats: int) -> tuple[float, float, Any]:
@@ -137,7 +137,7 @@ def with_scipy(sources: Column, targets: Column, size: int) -> Callable[[int], C
 
 
 def peer(
-    repeats: int, backend: Backend, state: State, order: Frame, *blocks: Block
+    repeats: int, backend: Backend, state: VertexState, order: Frame, *blocks: EdgeBlock
 ) -> tuple[float, float]:
     """On the worker: the peer's seconds for an iteration, and how far its ranks are from ours."""
     sources = backend.concat_columns([order[SENDER].take(block.sources) for block in blocks])
@@ -147,7 +147,7 @@ def peer(
     return seconds, float(np.abs(fetch() - state.vectors[VALUE].to_arrow().to_numpy()).sum())
 
 
-def digest(_: Backend, state: State) -> str:
+def digest(_: Backend, state: VertexState) -> str:
     """On the worker: a hash of every bit of the ranks."""
     return xxhash.xxh3_64_hexdigest(state.vectors[VALUE].to_arrow().to_numpy().tobytes())
 
@@ -155,10 +155,10 @@ def digest(_: Backend, state: State) -> str:
 def measure(name: str, graph: Graph, repeats: int) -> str:
     """Prints the times, and gives the digest of the ranks."""
     executor = graph.executor
-    (first,) = executor.persist([even_ranks(graph)], "")
+    (first,) = executor.persist([uniform_ranks(graph)], "")
     executor.spill_usage()
     seconds, whole, state = per_iteration(
-        lambda rounds: iterate(graph, Ranking(DAMPING, rounds, None), first, "")[0], repeats
+        lambda rounds: iterate(graph, PageRankProgram(DAMPING, rounds, None), first, "")[0], repeats
     )
     usage = executor.spill_usage()
     (found,) = executor.compute([executor.task("digest", digest, state)], "")
@@ -184,7 +184,7 @@ def measure(name: str, graph: Graph, repeats: int) -> str:
 def run_job(name: str, settings: dict[str, Any], arguments: argparse.Namespace) -> str:
     """`measure` on a new cluster."""
     with (
-        provide_cluster(ClusterConfig(**settings), 60, print) as provided,
+        provision_cluster(ClusterConfig(**settings), 60, print) as provided,
         Client(provided.target, set_as_default=False) as client,
     ):
         executor, started = Runtime.on(client, provided.spec).executor, time.perf_counter()

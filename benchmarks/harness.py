@@ -105,7 +105,7 @@ def prefect_server(arguments: argparse.Namespace) -> Iterator[None]:
     from spillflow.cli.server import local_server
     from spillflow.core import telemetry
 
-    telemetry.turn_off()
+    telemetry.disable_telemetry()
     if arguments.no_server or os.environ.get("PREFECT_API_URL"):
         yield
         return

@@ -20,7 +20,7 @@ from distributed import Client
 from harness import call, positive
 from yardstick import PIPELINE
 
-from spillflow.cluster.provide import provide_cluster
+from spillflow.cluster.provision import provision_cluster
 from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
 from spillflow.pipeline.session import run_pipeline
@@ -51,7 +51,7 @@ def run(files: list[Path], output: Path, settings: dict[str, Any], timeout: int)
     plan = make_plan(loaded)
     plan.check()
     with (
-        provide_cluster(loaded.config.cluster, 60, print) as provided,
+        provision_cluster(loaded.config.cluster, 60, print) as provided,
         Client(provided.target, set_as_default=False) as client,
     ):
         runtime = Runtime.on(client, provided.spec)

@@ -17,7 +17,7 @@ os.environ.setdefault("CUDF_PER_THREAD_STREAM", "1")
 
 from spillflow.backend import Frame, get_backend
 from spillflow.cluster.devices import visible_gpus
-from spillflow.memory import kept
+from spillflow.memory import spillable
 from spillflow.memory.settings import StoreSettings
 
 MB, GB = 10**6, 10**9
@@ -45,7 +45,7 @@ def new_store(device_limit: int, **settings: Any) -> Any:
     from spillflow.backend.gpu.spilling import gpu_store
 
     store = gpu_store(StoreSettings(device_limit, 16 * GB, **settings), tempfile.gettempdir())
-    kept.install(store)
+    spillable.install_store(store)
     return store
 
 
@@ -56,10 +56,10 @@ def bandwidth() -> None:
     store, native = new_store(8 * GB), get_backend("gpu").to_native(frame_of(2 * GB, 40))
     rounds: dict[str, list[tuple[float, float]]] = {"tiered": [], "dask": []}
     for _ in range(1 + REPEATS):
-        with kept.scope():
-            handle = kept.keep(native)
+        with spillable.pin_scope():
+            handle = spillable.make_spillable(native)
         out, _ = timed(lambda: store.make_room(1))
-        rounds["tiered"].append((out, timed(lambda handle=handle: kept.use(handle))[0]))
+        rounds["tiered"].append((out, timed(lambda handle=handle: spillable.unspill(handle))[0]))
         del handle
         out, held = timed(lambda: device_to_host(native))
         rounds["dask"].append((out, timed(lambda held=held: host_to_device(held))[0]))
@@ -72,22 +72,24 @@ def rewrite(**settings: Any) -> float:
     """Milliseconds to replace each of 2 GB of blocks by its sorted copy, with 0.5 GB of room."""
     import rmm
 
-    kept.install(None)
+    spillable.install_store(None)
     # A new pool for each row, or later rows would pay for the gaps that earlier ones left.
     rmm.reinitialize(pool_allocator=True, initial_pool_size=2**31)
     store = new_store(GB // 2, **{"prefetch_depth": 32 * MB, **settings})
     store.start()
     blocks = []
     for _ in range(BLOCKS):
-        with kept.scope():
-            blocks.append(kept.keep(frame_of(BLOCK, 4)))
+        with spillable.pin_scope():
+            blocks.append(spillable.make_spillable(frame_of(BLOCK, 4)))
 
     def one_pass() -> None:
         for i in range(BLOCKS):
-            store.expect([block.entry for block in blocks[i + 1 : i + 65]])
-            with kept.scope():
-                frame = kept.use(blocks[i])
-                blocks[i] = kept.keep(frame.take(frame.backend.sort_order([frame["0"]])))
+            store.hint_upcoming([block.entry for block in blocks[i + 1 : i + 65]])
+            with spillable.pin_scope():
+                frame = spillable.unspill(blocks[i])
+                blocks[i] = spillable.make_spillable(
+                    frame.take(frame.backend.sort_order([frame["0"]]))
+                )
 
     return 1000 * statistics.median(timed(one_pass)[0] for _ in range(REPEATS))
 
@@ -118,7 +120,7 @@ def main() -> None:
     rmm.reinitialize(pool_allocator=True, initial_pool_size=16 * 2**30)
     bandwidth()
     techniques()
-    kept.install(None)
+    spillable.install_store(None)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from spillflow.flows.stages import run_stages
 from spillflow.pipeline.backfill import BackfillSummary, backfill_dates, label_of
 from spillflow.pipeline.overridable import RunParameters
 from spillflow.pipeline.session import plan_with_retries
-from spillflow.report.summary import Summary
+from spillflow.report.summary import RunSummary
 from spillflow.tasks.artifacts import show_facts
 from spillflow.tasks.reporting import flow_reporter
 
@@ -67,7 +67,7 @@ def backfill(
             except Exception as error:
                 reason = redact(str(error) if isinstance(error, SpillflowError) else repr(error))
                 reporter.warn(f"{label} failed: {reason}")
-                summary = Summary(name=outcome.name, status="failed", output="", reason=reason)
+                summary = RunSummary(name=outcome.name, status="failed", output="", reason=reason)
             outcome.dates[label] = summary
         show_facts(outcome.name, "backfill", outcome.facts())
         if outcome.failed:

@@ -27,30 +27,30 @@ from spillflow.pipeline.backfill import is_dated
 
 
 @dataclass(frozen=True)
-class Source:
+class CodeSource:
     """How a worker comes by the files under `root`, which is a folder of this machine.
 
-    A `fleeting` copy of them is thrown away after each run.
+    A `is_ephemeral` copy of them is thrown away after each run.
     """
 
     root: Path
     pull_step: dict[str, Any]
-    fleeting: bool = False
+    is_ephemeral: bool = False
     job_variables: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def folder(cls, root: Path, there: str | None = None) -> "Source":
+    def folder(cls, root: Path, there: str | None = None) -> "CodeSource":
         """A folder that workers see, by default at the same path."""
         step = {"directory": there or str(root)}
         return cls(root, {"prefect.deployments.steps.set_working_directory": step})
 
     @classmethod
-    def image(cls, root: Path, image: str, there: str) -> "Source":
+    def image(cls, root: Path, image: str, there: str) -> "CodeSource":
         """A container image that has a copy of `root` at `there`."""
         return cls(root, cls.folder(root, there).pull_step, True, {"image": image})
 
     @classmethod
-    def git(cls, root: Path, url: str, branch: str | None, token_block: str | None) -> "Source":
+    def git(cls, root: Path, url: str, branch: str | None, token_block: str | None) -> "CodeSource":
         """A repository that each run clones."""
         step = {"repository": url, "branch": branch}
         if token_block is not None:
@@ -128,13 +128,13 @@ def require_distinct_names(pipelines: Sequence[Pipeline]) -> None:
             )
 
 
-def locate_in(source: Source, loaded: Pipeline) -> str:
+def locate_in(source: CodeSource, loaded: Pipeline) -> str:
     """The file's path within the source. Raises if runs from that source would lose anything."""
     path = loaded.path.resolve()
     if not path.is_relative_to(source.root):
         raise ConfigError(f"{path} is outside {source.root}. Give its folder with --folder.")
     written = str(loaded.layers.values["export"]["path"])
-    if source.fleeting and not (is_url(written) or written.startswith(("/", "~"))):
+    if source.is_ephemeral and not (is_url(written) or written.startswith(("/", "~"))):
         with loaded.located():
             raise ConfigError(
                 "Is relative, so the output would be deleted with the run's copy of the files. "
@@ -144,7 +144,9 @@ def locate_in(source: Source, loaded: Pipeline) -> str:
     return path.relative_to(source.root).as_posix()
 
 
-def deploy(loaded: Pipeline, source: Source, pool: str, choices: Mapping[str, Any]) -> list[str]:
+def deploy(
+    loaded: Pipeline, source: CodeSource, pool: str, choices: Mapping[str, Any]
+) -> list[str]:
     """Creates or replaces the pipeline's deployments, and gives their names."""
     names = []
     with get_client(sync_client=True) as client:

@@ -10,7 +10,7 @@ from prefect.context import FlowRunContext
 from prefect.exceptions import ObjectNotFound
 
 from spillflow.config.load import Pipeline
-from spillflow.config.parameters import on_top
+from spillflow.config.parameters import merge_overrides
 from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.overridable import RunParameters, check_deployment_run
 from spillflow.report.progress import Reporter
@@ -59,7 +59,7 @@ def config_loader(
         return load_pipeline(
             own.config,
             profile=own.profile,
-            overrides=on_top(own.overrides, more or {}),
+            overrides=merge_overrides(own.overrides, more or {}),
             date=date,
             read_secret=read_secret,
         )

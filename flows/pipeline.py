@@ -14,7 +14,7 @@ from spillflow.flows.stages import run_stages
 from spillflow.pipeline.overridable import RunParameters
 from spillflow.pipeline.plan import Idle
 from spillflow.pipeline.session import finish_idle_run, plan_with_retries
-from spillflow.report.summary import Summary
+from spillflow.report.summary import RunSummary
 from spillflow.tasks.artifacts import show_summary
 from spillflow.tasks.reporting import flow_reporter
 
@@ -34,7 +34,7 @@ def pipeline(
     date: str | None = None,
     force: bool = False,
     refit: bool = False,
-) -> Summary:
+) -> RunSummary:
     """Runs a pipeline file: ingest, validate, transform, export.
 
     Args:

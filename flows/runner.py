@@ -10,7 +10,7 @@ import distributed
 from prefect.context import FlowRunContext
 from prefect_dask.task_runners import DaskTaskRunner
 
-from spillflow.cluster.provide import Provided, provide_cluster
+from spillflow.cluster.provision import ClusterHandle, provision_cluster
 from spillflow.config.load import Pipeline
 from spillflow.core.errors import ConfigError
 from spillflow.report.progress import Reporter
@@ -21,7 +21,7 @@ from spillflow.runtime import Runtime
 class _Request:
     pipeline: Pipeline
     reporter: Reporter
-    provided: Provided | None = None
+    provided: ClusterHandle | None = None
 
 
 _request: ContextVar[_Request] = ContextVar("spillflow_cluster_request")
@@ -32,7 +32,9 @@ def cluster_from_config() -> Iterator[Any]:
     """The runner's cluster factory. The runner holds this open until its flow run ends."""
     request = _request.get()
     config = request.pipeline.config
-    with provide_cluster(config.cluster, config.run.lock_timeout, request.reporter.say) as provided:
+    with provision_cluster(
+        config.cluster, config.run.lock_timeout, request.reporter.say
+    ) as provided:
         request.provided = provided
         yield provided.target
 

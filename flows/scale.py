@@ -8,13 +8,13 @@ from typing import Any
 from prefect import flow
 from prefect.runtime import flow_run
 
-from spillflow.config.parameters import on_top, parse_date
+from spillflow.config.parameters import merge_overrides, parse_date
 from spillflow.flows.loading import config_loader
 from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
 from spillflow.pipeline.overridable import RunParameters
 from spillflow.report.progress import Reporter
-from spillflow.report.summary import Summary
+from spillflow.report.summary import RunSummary
 from spillflow.scaling import table
 from spillflow.scaling.analysis import MIN_EFFICIENCY, analyse, check_efficiency
 from spillflow.scaling.design import design_study
@@ -56,7 +56,7 @@ def trial(
         runtime = stack.enter_context(on_cluster(load({}), reporter))
         shares = iter(range(runs := warmup + repeats))
 
-        def run(plan: Any, label: str) -> Summary:
+        def run(plan: Any, label: str) -> RunSummary:
             index = next(shares)
             reporter.span(index / runs, (index + 1) / runs)
             return run_stages(plan, runtime, reporter, suffix=f" {label}")
@@ -120,7 +120,7 @@ def scale(
             measured = trial.with_options(flow_run_name=label)(
                 config=config,
                 profile=profile,
-                overrides=on_top(overrides, setup.overrides),
+                overrides=merge_overrides(overrides, setup.overrides),
                 date=date,
                 count=setup.count,
                 limit=setup.limit,

@@ -3,11 +3,11 @@
 from spillflow.pipeline.lifecycle import BaseRun
 from spillflow.pipeline.plan import AnyPlan, Idle
 from spillflow.pipeline.session import run_pipeline
-from spillflow.report.summary import Summary
+from spillflow.report.summary import RunSummary
 from spillflow.runtime import Runtime
 from spillflow.tasks.artifacts import show_quality
 from spillflow.tasks.reporting import FlowReporter
-from spillflow.tasks.stages import STAGES, configured
+from spillflow.tasks.stages import STAGES, with_retries
 
 
 def run_stages(
@@ -18,7 +18,7 @@ def run_stages(
     force: bool = False,
     refit: bool = False,
     suffix: str = "",
-) -> Summary:
+) -> RunSummary:
     """`run_pipeline`, with a task for each stage. `suffix` ends each task's name."""
 
     def as_tasks(run: BaseRun) -> None:
@@ -26,7 +26,7 @@ def run_stages(
         try:
             for index, stage in enumerate(STAGES):
                 reporter.stage(index)
-                configured(stage, config.run, suffix)(run)
+                with_retries(stage, config.run, suffix)(run)
         finally:
             show_quality(config.name, run.record.gate)
 

@@ -2,4 +2,4 @@
 
 from spillflow.core import telemetry
 
-telemetry.turn_off()
+telemetry.disable_telemetry()

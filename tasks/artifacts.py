@@ -7,7 +7,7 @@ from prefect.artifacts import create_markdown_artifact
 
 from spillflow.quality.gate import GateReport, describe_counts
 from spillflow.report.markdown import as_text
-from spillflow.report.summary import Summary
+from spillflow.report.summary import RunSummary
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -26,7 +26,7 @@ def show_facts(name: str, kind: str, facts: Iterable[tuple[str, str]]) -> None:
     _show(name, kind, _table([kind.capitalize(), ""], facts))
 
 
-def show_summary(summary: Summary) -> None:
+def show_summary(summary: RunSummary) -> None:
     """The summary, and the timings if anything ran."""
     notes = [("Note", warning) for warning in summary.warnings]
     show_facts(summary.name, "summary", [("Status", summary.status), *summary.facts(), *notes])
@@ -39,5 +39,5 @@ def show_quality(name: str, gate: GateReport) -> None:
     """The counts, and each expectation's outcome, gravest first."""
     if gate.outcomes:
         counts = f"{describe_counts(gate.counts)}. Rows quarantined: {gate.set_aside:,}."
-        rows = ([each.status, each.expectation, each.finding] for each in gate.gravest_first())
+        rows = ([each.status, each.expectation, each.finding] for each in gate.by_severity())
         _show(name, "quality", f"{counts}\n\n{_table(['Result', 'Expectation', 'Finding'], rows)}")

@@ -16,7 +16,7 @@ from prefect.client.schemas.objects import State, TaskRun
 from spillflow.config.operations import RunConfig
 from spillflow.config.secrets import without_secrets
 from spillflow.pipeline.lifecycle import BaseRun
-from spillflow.pipeline.transient import delays, is_transient
+from spillflow.pipeline.retries import is_transient, retry_delays
 from spillflow.sinks.manifest import Manifest
 
 
@@ -58,10 +58,12 @@ def export(run: BaseRun) -> Manifest:
 STAGES: tuple[Task[[BaseRun], Any], ...] = (ingest, validate, transform, export)
 
 
-def configured(stage: Task[[BaseRun], Any], config: RunConfig, suffix: str) -> Task[[BaseRun], Any]:
+def with_retries(
+    stage: Task[[BaseRun], Any], config: RunConfig, suffix: str
+) -> Task[[BaseRun], Any]:
     """`stage` with the pipeline's retries, under a name that ends in `suffix`."""
     return stage.with_options(
         task_run_name=stage.name + suffix,
         retries=config.retries,
-        retry_delay_seconds=delays(config) or 0,
+        retry_delay_seconds=retry_delays(config) or 0,
     )

@@ -13,7 +13,7 @@ from distributed import Client
 
 from spillflow.backend import get_backend
 from spillflow.cluster import devices
-from spillflow.cluster.provide import provide_cluster
+from spillflow.cluster.provision import provision_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.core import telemetry
 from spillflow.engine import Executor
@@ -22,7 +22,7 @@ from tests.project import WORKERS_PER_GPU, Project, cluster_for
 from tests.servers import prefect_server, s3_server
 from tests.support import has_gpu
 
-telemetry.turn_off()
+telemetry.disable_telemetry()
 
 
 def pytest_addoption(parser):
@@ -78,7 +78,7 @@ def several_workers(backend_name, pytestconfig, tmp_path_factory):
         with pytest.MonkeyPatch.context() as patch:
             # Tests that start clusters of their own must not queue behind this one.
             patch.setenv("SPILLFLOW_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
-            provided = stack.enter_context(provide_cluster(config, 60, print))
+            provided = stack.enter_context(provision_cluster(config, 60, print))
         # A cluster silences the handlers on Dask's logger, and those of `caplog` are among them.
         for handler, level in levels.items():
             handler.setLevel(level)

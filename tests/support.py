@@ -11,8 +11,8 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from spillflow.cluster.spec import ClusterSpec
-from spillflow.engine import Executor, Part, Table
-from spillflow.memory.budget import Budget
+from spillflow.engine import Executor, Partition, Table
+from spillflow.memory.budget import MemoryBudget
 from spillflow.ops.schema import Schema
 from spillflow.plan.nodes import MAIN, SourceInfo, side
 from spillflow.plan.parsing import StepConfig
@@ -40,7 +40,7 @@ def partitioned(data, parts=1):
     return Table(
         data.schema,
         [
-            Part(functools.partial(_read, data[start:stop]), start, stop - start, data.nbytes)
+            Partition(functools.partial(_read, data[start:stop]), start, stop - start, data.nbytes)
             for start, stop in itertools.pairwise(edges)
         ],
     )
@@ -158,5 +158,5 @@ def run_steps(executor, steps, train, apply_to=None, parts=1, sources=None, rewr
 def runtime_of(executor):
     """The runtime whose tasks that executor runs."""
     return Runtime(
-        executor, ClusterSpec(executor.backend, 1, Budget(1, 1, 1, 0), "in this process")
+        executor, ClusterSpec(executor.backend, 1, MemoryBudget(1, 1, 1, 0), "in this process")
     )

@@ -22,7 +22,7 @@ from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import gather
 from spillflow.ops import AddTags, Cast
-from spillflow.ops.options import dtype_name, plain
+from spillflow.ops.options import dtype_name, to_plain_value
 from spillflow.ops.schema import ColumnSchema, Schema, Tags
 from spillflow.ops.similarity import ENTRY_COLUMNS
 from spillflow.plan.nodes import MAIN, SourceInfo, Write
@@ -30,7 +30,7 @@ from spillflow.plan.parsing import Step
 from spillflow.plan.plan import Plan
 from spillflow.plan.steps import Steps
 from spillflow.runtime import Execution
-from spillflow.sinks.write import Layout
+from spillflow.sinks.write import WriteOptions
 from spillflow.sources import Source, open_source
 from spillflow.sources.frames.arrow import ArrowSource
 from spillflow.sources.frames.convert import is_cudf, is_frame, to_table
@@ -194,7 +194,7 @@ class Dataset:
             raise ConfigError("A count of files excludes another, `file_size` and `partition_on`.")
         keys = [partition_on] if isinstance(partition_on, str) else list(partition_on or ())
         size = None if file_size is None else parse_size(file_size)
-        layout = Layout("parquet", compression, keys, size, storage_options or {})
+        layout = WriteOptions("parquet", compression, keys, size, storage_options or {})
         roles = {Tags.CATEGORICAL: cats, Tags.CONTINUOUS: conts, Tags.TARGET: labels}
         steps = [Step(Cast(dtype=kind), [name]) for name, kind in (dtypes or {}).items()]
         steps += [Step(AddTags(tags=[tag]), list(names)) for tag, names in roles.items() if names]
@@ -249,7 +249,7 @@ def _sparse_entries(matrix: Any) -> pa.Table:
 
 
 def _source_config(options: dict[str, Any]) -> SourceConfig:
-    values = plain(options)
+    values = to_plain_value(options)
     if isinstance(values.get("dtypes"), dict):
         values["dtypes"] = {name: dtype_name(kind) for name, kind in values["dtypes"].items()}
     if values.get("on_malformed") == "quarantine":

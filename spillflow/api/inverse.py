@@ -11,7 +11,7 @@ from spillflow.backend import Frame, get_backend
 from spillflow.core.errors import ConfigError
 from spillflow.core.hashing import digest
 from spillflow.engine import Executor, Table
-from spillflow.engine.derived import Mapped
+from spillflow.engine.derived import MappedTable
 from spillflow.engine.state import State, Tables
 from spillflow.ops import Categorify
 from spillflow.plan.nodes import Call
@@ -52,7 +52,7 @@ class Decoded(FrameSource):
         states = [held[call.key] for call in self._calls.values()]
         schema = self._decoded_schema(table.schema)
         adds = [name for name in schema.names if table.schema.get_field_index(name) < 0]
-        return Mapped(
+        return MappedTable(
             schema, table.parts, table, self._decode, [*self._calls], adds, lambda _: states
         )
 

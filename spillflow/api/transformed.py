@@ -15,7 +15,7 @@ from spillflow.plan.nodes import MAIN, Relational, SourceInfo, lineage
 from spillflow.plan.plan import Plan, Sources
 from spillflow.plan.steps import Steps
 from spillflow.runtime import Execution
-from spillflow.sources import Opened, Predicate, Source
+from spillflow.sources import OpenedSource, Predicate, Source
 
 
 def describe(datasets: Mapping[str, Dataset], final: Mapping[str, pa.Schema]) -> Sources:
@@ -63,7 +63,7 @@ class Transformed(Source):
         columns: Sequence[str] | None = None,
         quarantine: str | None = None,
         predicates: Sequence[Predicate] = (),
-    ) -> Opened:
+    ) -> OpenedSource:
         whole, state = self.plan, self._state.on(executor)
 
         def narrowed() -> Plan:
@@ -79,7 +79,7 @@ class Transformed(Source):
         sources = {name: each.source for name, each in self._datasets.items()}
         execution = Execution(narrowed(), executor, sources, state)
         execution.scan(replan)
-        return Opened(execution.output, (), whole.schema)
+        return OpenedSource(execution.output, (), whole.schema)
 
     def describe(self) -> str:
         return f"{self._input.describe()}, transformed"

@@ -7,9 +7,9 @@ import functools
 
 from spillflow.backend.base import Backend, BackendName, Lookup
 from spillflow.backend.column import Column
-from spillflow.backend.frame import Frame, Resident
+from spillflow.backend.frame import Frame, FrameContainer
 
-__all__ = ["Backend", "BackendName", "Column", "Frame", "Lookup", "Resident", "get_backend"]
+__all__ = ["Backend", "BackendName", "Column", "Frame", "FrameContainer", "Lookup", "get_backend"]
 
 
 @functools.cache

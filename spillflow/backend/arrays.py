@@ -26,7 +26,7 @@ class Formula(NamedTuple):
     arguments: tuple[Formula | int | float, ...]
 
 
-class Arrays:
+class ArrayBackend:
     """All work on arrays belongs inside `working`."""
 
     xp: ClassVar[Any] = np
@@ -91,10 +91,10 @@ def bytes_of(host: np.ndarray[Any, Any]) -> memoryview:
 
 
 @functools.cache
-def arrays_of(name: BackendName) -> Arrays:
+def get_array_backend(name: BackendName) -> ArrayBackend:
     """The arrays of that backend. Asking for the GPU's imports CuPy, so only workers do it."""
     if name == "gpu":
-        from spillflow.backend.gpu.arrays import GpuArrays
+        from spillflow.backend.gpu.arrays import GpuArrayBackend
 
-        return GpuArrays()
-    return Arrays()
+        return GpuArrayBackend()
+    return ArrayBackend()

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from spillflow.backend.column import Column
 from spillflow.backend.frame import Frame
-from spillflow.backend.numbers import Numbers
-from spillflow.backend.summary import Summary
-from spillflow.backend.text import Text
+from spillflow.backend.numbers import NumericKernels
+from spillflow.backend.summary import ColumnSummary
+from spillflow.backend.text import StringKernels
 from spillflow.config.export import Compression
 
 BackendName = Literal["cpu", "gpu"]
@@ -35,8 +35,8 @@ class Backend(ABC):
     """Where columns live and are computed. Keys must be flat, and floats in `as_key` form."""
 
     name: ClassVar[BackendName]
-    numbers: ClassVar[Numbers]
-    text: ClassVar[Text]
+    numbers: ClassVar[NumericKernels]
+    text: ClassVar[StringKernels]
 
     def __reduce__(self) -> tuple[Any, ...]:
         from spillflow.backend import get_backend
@@ -125,7 +125,7 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def summarize(self, columns: Sequence[Column]) -> list[Summary]:
+    def summarize(self, columns: Sequence[Column]) -> list[ColumnSummary]:
         """A summary of each column. On a GPU, many cost about as much as one."""
 
     def hash_rows(self, columns: Sequence[Column]) -> Column:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from spillflow.backend.base import Backend
 
 
-class Resident(ABC):
+class FrameContainer(ABC):
     """A task's result that holds frames, so that a worker can weigh it and spill it."""
 
     @abstractmethod
@@ -25,7 +25,7 @@ class Resident(ABC):
         return sum(column.nbytes for frame in self.frames() for column in frame.columns.values())
 
 
-class Frame(Resident):
+class Frame(FrameContainer):
     """An immutable table on one backend. It keeps its row count even with no columns."""
 
     def __init__(

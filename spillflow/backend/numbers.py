@@ -11,7 +11,7 @@ Unary = Literal["arccos", "arcsin", "arctan", "cbrt", "cos", "rint", "sin", "tan
 Binary = Literal["arctan2", "fmod", "power"]
 
 
-class Numbers(ABC):
+class NumericKernels(ABC):
     """Null gives null. Functions have NumPy's names and meanings."""
 
     @abstractmethod
@@ -27,7 +27,7 @@ class Numbers(ABC):
         """The same bits as another type: a time as an integer, or a decimal at another scale."""
 
     @abstractmethod
-    def civil(self, dates: Column) -> tuple[Column, Column, Column]:
+    def year_month_day(self, dates: Column) -> tuple[Column, Column, Column]:
         """The year, month and day of date32 values, as int64."""
 
     @abstractmethod

@@ -18,12 +18,12 @@ def positions(backend: Backend, rows: int, start: int = 0) -> Column:
     return backend.arange(start, rows).cast_unchecked(POSITION)
 
 
-def starts_of(lengths: Column) -> Column:
+def run_offsets(lengths: Column) -> Column:
     """Where each run begins, when runs of these lengths lie end to end."""
     return lengths.cumulative_sum().arithmetic("-", lengths)
 
 
-def spread(counts: Column) -> tuple[Column, Column]:
+def repeat_rows(counts: Column) -> tuple[Column, Column]:
     """Each row `count` times: the row's position, and which of its copies this is, from 0."""
     if (total := counts.sum()) > integer_range(POSITION)[1]:
         raise InputError(
@@ -32,7 +32,7 @@ def spread(counts: Column) -> tuple[Column, Column]:
         )
     owners = counts.backend.numbers.repeat(counts)
     place = positions(counts.backend, len(owners))
-    return owners, place.arithmetic("-", starts_of(counts).take(owners))
+    return owners, place.arithmetic("-", run_offsets(counts).take(owners))
 
 
 def shifted(column: Column, by: int) -> Column:
@@ -41,7 +41,7 @@ def shifted(column: Column, by: int) -> Column:
     return column.take(source.where(source.compare("<", len(column))))
 
 
-def same(left: Column, right: Column) -> Column:
+def null_safe_equal(left: Column, right: Column) -> Column:
     """Whether the values are equal or both null."""
     return left.compare("==", right).fill_null(left.is_null() & right.is_null())
 
@@ -50,7 +50,7 @@ def run_starts(keys: Sequence[Column]) -> Column:
     """True at the first row, and at each row whose keys differ from those of the row before."""
     begins = positions(keys[0].backend, len(keys[0])).compare("==", 0)
     for key in keys:
-        begins = begins | ~same(key, shifted(key, 1))
+        begins = begins | ~null_safe_equal(key, shifted(key, 1))
     return begins
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 
-class Summary(NamedTuple):
+class ColumnSummary(NamedTuple):
     """Of the values that are neither null nor NaN. The first three fields are their `Moments`.
 
     Booleans count as 0 and 1, decimals as float64, and dates and times as the integers that store
@@ -24,6 +24,6 @@ class Summary(NamedTuple):
 
 
 def is_measurable(kind: pa.DataType) -> bool:
-    """Whether a `Summary` of this type has more than a size."""
+    """Whether a `ColumnSummary` of this type has more than a size."""
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_temporal)
     return any(test(kind) for test in tests) or bool(pa.types.is_decimal128(kind))

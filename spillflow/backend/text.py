@@ -14,13 +14,13 @@ FLOAT_PATTERN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
 def like_to_regex(pattern: str) -> str:
-    """A regex in Python's syntax that finds the strings which `Text.like` accepts."""
+    """A regex in Python's syntax that finds the strings which `StringKernels.like` accepts."""
     pieces = re.findall(r"\\.|.", pattern, re.DOTALL)
     regex = "".join({"%": ".*", "_": "."}.get(piece) or re.escape(piece[-1]) for piece in pieces)
     return rf"(?s)\A{regex}\Z"
 
 
-class Text(ABC):
+class StringKernels(ABC):
     """Functions of string columns. Null gives null, and positions count code points from 0."""
 
     @abstractmethod

@@ -44,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and gives its exit code."""
-    telemetry.turn_off()
+    telemetry.disable_telemetry()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names from data must not end a command under a locale that cannot spell them.
         sys.stdout.reconfigure(errors="backslashreplace")

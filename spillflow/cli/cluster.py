@@ -22,8 +22,8 @@ def _up(arguments: argparse.Namespace) -> None:
     from distributed import Client
 
     from spillflow.cluster.attach import advertise
-    from spillflow.cluster.provide import provide_cluster
-    from spillflow.cluster.spec import foresee_cluster
+    from spillflow.cluster.provision import provision_cluster
+    from spillflow.cluster.spec import estimate_cluster
     from spillflow.config.load import load_cluster
     from spillflow.config.operations import RunConfig
     from spillflow.runtime import Runtime
@@ -32,9 +32,9 @@ def _up(arguments: argparse.Namespace) -> None:
     config = load_cluster(path, arguments.profile, options.overrides_of(arguments))
     # A pipeline that names this cluster's address can also be the file that it is started from.
     config = config.model_copy(update={"address": None})
-    foresee_cluster(config)
+    estimate_cluster(config)
     stop = threading.Event()
-    with provide_cluster(config, RunConfig().lock_timeout, print, may_join=False) as provided:
+    with provision_cluster(config, RunConfig().lock_timeout, print, may_join=False) as provided:
         assert provided.claim is not None
         address = provided.target.scheduler_address
         with Client(provided.target, set_as_default=False) as client:

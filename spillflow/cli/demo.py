@@ -20,9 +20,9 @@ def register(commands: options.Commands) -> None:
 
 
 def _demo(arguments: argparse.Namespace) -> None:
-    from spillflow.config.layers import bundled
+    from spillflow.config.layers import bundled_path
 
-    arguments.file = str(bundled("pipelines", "flights.yaml"))
+    arguments.file = str(bundled_path("pipelines", "flights.yaml"))
     output = Path(arguments.folder, "flights").absolute()
     arguments.set = [f"export.path={json.dumps(str(output))}", *arguments.set]
     run(arguments)

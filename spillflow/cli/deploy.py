@@ -13,7 +13,7 @@ from spillflow.cli import options
 from spillflow.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from spillflow.flows.deployments import Source
+    from spillflow.flows.deployments import CodeSource
 
 
 def register(commands: options.Commands) -> None:
@@ -59,7 +59,9 @@ def _deploy(arguments: argparse.Namespace) -> None:
     if (arguments.pool_type and kind != wanted) or (arguments.image and kind == "process"):
         raise ConfigError(f"The pool `{arguments.pool}` is of type {kind}. Name another --pool.")
     for loaded in pipelines:
-        for name in deployments.deploy(loaded, source, arguments.pool, options.choices(arguments)):
+        for name in deployments.deploy(
+            loaded, source, arguments.pool, options.default_parameters(arguments)
+        ):
             print(f"Deployed. Run it with: prefect deployment run '{name}'")
     print(f"Start a worker with: prefect worker start --pool '{arguments.pool}'")
 
@@ -71,20 +73,22 @@ def _template(path: Path | None) -> dict[str, Any] | None:
         raise ConfigError(f"{path} cannot be read as a job template: {error}") from None
 
 
-def _source(arguments: argparse.Namespace) -> Source:
-    from spillflow.flows.deployments import Source
+def _source(arguments: argparse.Namespace) -> CodeSource:
+    from spillflow.flows.deployments import CodeSource
 
     folders = [Path(file).resolve().parent for file in arguments.files] or [Path.cwd()]
     common = Path(os.path.commonpath(folders))
     given = arguments.folder and arguments.folder.resolve()
     if arguments.image:
-        return Source.image(given or Path.cwd(), arguments.image, arguments.worker_folder or "/app")
+        return CodeSource.image(
+            given or Path.cwd(), arguments.image, arguments.worker_folder or "/app"
+        )
     if not arguments.git:
-        return Source.folder(given or common, arguments.worker_folder)
+        return CodeSource.folder(given or common, arguments.worker_folder)
     url = urlsplit(arguments.git)
     if url.password or (url.username and url.scheme.startswith("http")):
         raise ConfigError("The URL holds a credential, which Prefect would show. Use --git-token.")
     root = given or next((f for f in [common, *common.parents] if (f / ".git").exists()), None)
     if root is None:
         raise ConfigError(f"{common} is in no git repository. Give the root with --folder.")
-    return Source.git(root, arguments.git, arguments.branch, arguments.git_token)
+    return CodeSource.git(root, arguments.git, arguments.branch, arguments.git_token)

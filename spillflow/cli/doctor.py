@@ -24,13 +24,13 @@ def register(commands: options.Commands) -> None:
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
-    from spillflow.cluster.spec import foresee_cluster
+    from spillflow.cluster.spec import estimate_cluster
     from spillflow.config.cluster import ClusterConfig
 
     for label, text in _facts():
         print(f"{label:<10}{text}")
     try:
-        spec = foresee_cluster(ClusterConfig())
+        spec = estimate_cluster(ClusterConfig())
     except ConfigError as error:
         print(f"{'Problem':<10}{error}")
         return 1

@@ -53,7 +53,7 @@ def overrides_of(arguments: argparse.Namespace) -> dict[str, Any]:
     return with_gpus(parse_assignments(arguments.set), gpus)
 
 
-def choices(arguments: argparse.Namespace) -> dict[str, Any]:
+def default_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
     """`--profile`, `--set` and `--gpus` as a deployment's default parameters."""
     given = {"profile": arguments.profile, "overrides": overrides_of(arguments)}
     return {name: value for name, value in given.items() if value}
@@ -66,14 +66,14 @@ def load(
     more: Mapping[str, Any] | None = None,
 ) -> Pipeline:
     """The pipeline that the arguments name, with `more` overrides on top of theirs."""
-    from spillflow.config.parameters import on_top, parse_date
+    from spillflow.config.parameters import merge_overrides, parse_date
     from spillflow.pipeline.load import load_pipeline
 
     date = getattr(arguments, "date", None)
     return load_pipeline(
         file or arguments.file,
         profile=arguments.profile,
-        overrides=on_top(overrides_of(arguments), more or {}),
+        overrides=merge_overrides(overrides_of(arguments), more or {}),
         date=parse_date(date) if date else None,
         read_secret=_read_secret,
         credentials=credentials,

@@ -44,7 +44,7 @@ def _show(arguments: argparse.Namespace) -> None:
         executor = Executor("cpu", part_size=_PART_BYTES)
         with tempfile.TemporaryDirectory() as quarantine:
             opened = found.open(executor, quarantine=quarantine)
-        summary, tables = preview.describe(found, opened), preview.each_part(opened)
+        summary, tables = preview.describe(found, opened), preview.iter_partitions(opened)
     else:
         summary, tables = preview.describe(found), iter([found.head(max(0, arguments.rows))])
 

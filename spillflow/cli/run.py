@@ -3,7 +3,7 @@
 import argparse
 
 from spillflow.cli import options
-from spillflow.core.startup import loading_libraries
+from spillflow.core.startup import gc_paused
 
 
 def register(commands: options.Commands) -> None:
@@ -17,9 +17,9 @@ def register(commands: options.Commands) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     """Plans before Prefect is even imported, so that a mistake costs no server and no cluster."""
-    with loading_libraries():
+    with gc_paused():
         from spillflow.cli.logs import show_logs
-        from spillflow.cluster.forks import preload_workers
+        from spillflow.cluster.forkserver import preload_workers
         from spillflow.pipeline.plan import Idle
         from spillflow.pipeline.session import finish_idle_run, plan_with_retries
         from spillflow.report.progress import Reporter
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     if isinstance(plan, Idle):
         summary = finish_idle_run(plan, Reporter())
     else:
-        with loading_libraries():
+        with gc_paused():
             preload_workers(loaded.config.cluster)
             plan.check()  # imports Great Expectations
             from spillflow.cli.server import ensure_server

@@ -32,7 +32,7 @@ def _serve(arguments: argparse.Namespace) -> None:
             deployment
             for loaded in pipelines
             for _, deployment in describe(
-                loaded, str(loaded.path.absolute()), options.choices(arguments)
+                loaded, str(loaded.path.absolute()), options.default_parameters(arguments)
             )
         ]
         print(f"Serving at {url.removesuffix('/api')}. Runs start by schedule, in the UI, or with:")

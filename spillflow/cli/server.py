@@ -17,7 +17,7 @@ _START_SECONDS = 180  # a new database takes longer than Prefect's own limit
 _tethers: list[subprocess.Popen[bytes]] = []
 
 
-def tether(pid: int) -> None:
+def exit_with_parent(pid: int) -> None:
     """Ends a child process when this one ends, even by `kill -9`: the pipe then closes."""
     watch = ["sh", "-c", 'cat >/dev/null; kill "$0" 2>/dev/null', str(pid)]
     quiet = subprocess.DEVNULL
@@ -67,7 +67,7 @@ def local_server(port: int) -> Iterator[str]:
         # Ctrl-C must reach the server only after the deployments have been paused through it.
         start_new_session=True,
     )
-    tether(process.pid)
+    exit_with_parent(process.pid)
 
     def answers() -> bool | None:
         if process.poll() is not None:
@@ -109,4 +109,4 @@ def ensure_server() -> None:
     finally:
         lock.release()
     assert server.server_process is not None
-    tether(server.server_process.pid)
+    exit_with_parent(server.server_process.pid)

@@ -25,7 +25,7 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class GpuRequest:
     """`count` GPUs out of `candidates`. With none, `reason` says why the CPU is used."""
 
     candidates: Sequence[Gpu]
@@ -109,26 +109,26 @@ def named_gpus(entries: Sequence[int | str], setting: str) -> list[Gpu]:
     return list(dict.fromkeys(known[entry] for entry in entries))
 
 
-def wanted_gpus(config: ClusterConfig) -> Wanted:
+def resolve_gpu_request(config: ClusterConfig) -> GpuRequest:
     """What `cluster.gpus` means on this machine. Raises if that cannot be met."""
     key = ("cluster", "gpus")
     if config.gpus == 0:
-        return Wanted([], 0, "`cluster.gpus` is 0")
+        return GpuRequest([], 0, "`cluster.gpus` is 0")
     visible = visible_gpus()
     hidden = _hidden()
     if config.gpus == "auto":
         if not visible:
-            return Wanted([], 0, f"no GPU was found{hidden}")
-        wanted = Wanted(visible, len(visible))
+            return GpuRequest([], 0, f"no GPU was found{hidden}")
+        wanted = GpuRequest(visible, len(visible))
     elif isinstance(config.gpus, int):
         if config.gpus > len(visible):
             fix = f"at most {len(visible)}" if visible else "0 or `auto` to run on the CPU"
             problem = f"Asks for {config.gpus}, but this machine has {len(visible)} GPUs{hidden}."
             raise ConfigError(f"{problem} Set it to {fix}.", key)
-        wanted = Wanted(visible, config.gpus)
+        wanted = GpuRequest(visible, config.gpus)
     else:
         chosen = named_gpus(config.gpus, "gpus")
-        wanted = Wanted(chosen, len(chosen))
+        wanted = GpuRequest(chosen, len(chosen))
     if not has_rapids():
         fix = f"{install_hint()}, or set it to 0 to run on the CPU."
         raise ConfigError(f"There is a GPU, but cuDF and dask-cuda are not installed. {fix}", key)

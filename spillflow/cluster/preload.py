@@ -6,7 +6,7 @@ import signal
 # Ctrl-C is the command's to handle, and the server ends when the command does.
 _handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
 try:
-    from spillflow.cluster.forks import BACKEND_VARIABLE, confirm_server
+    from spillflow.cluster.forkserver import BACKEND_VARIABLE, confirm_server
     from spillflow.cluster.worker import import_libraries
 
     if os.environ.get("PYTHONSAFEPATH") == BACKEND_VARIABLE:

@@ -10,11 +10,11 @@ from dask.utils import format_bytes
 from distributed.system import MEMORY_LIMIT
 
 from spillflow.backend import BackendName
-from spillflow.cluster.devices import Gpu, Wanted, named_gpus, wanted_gpus
+from spillflow.cluster.devices import Gpu, GpuRequest, named_gpus, resolve_gpu_request
 from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import ConfigError
 from spillflow.memory.budget import (
-    Budget,
+    MemoryBudget,
     capacity_of,
     cpu_budget,
     cpu_store_settings,
@@ -33,7 +33,7 @@ class ClusterSpec:
 
     backend: BackendName
     workers: int
-    budget: Budget
+    budget: MemoryBudget
     remark: str
     store: StoreSettings | None = None
     workers_per_gpu: int = 1
@@ -66,7 +66,7 @@ def size_cluster(config: ClusterConfig, gpus: Sequence[Gpu], reason: str = "") -
     return ClusterSpec("gpu", workers, budget, remark, store, sharing)
 
 
-def _share_of_gpu(config: ClusterConfig, workers: int, free: int) -> Budget:
+def _share_of_gpu(config: ClusterConfig, workers: int, free: int) -> MemoryBudget:
     sharing = config.workers_per_gpu
     if sharing == 1:
         return gpu_budget(config, workers, CPU_COUNT, MEMORY_LIMIT, free)
@@ -88,14 +88,14 @@ def _share_of_gpu(config: ClusterConfig, workers: int, free: int) -> Budget:
     return dataclasses.replace(budget, maximum_pool_size=capacity_of(share, budget.pool_size))
 
 
-def foresee_cluster(config: ClusterConfig) -> ClusterSpec | None:
+def estimate_cluster(config: ClusterConfig) -> ClusterSpec | None:
     """The cluster that a run would start once its GPUs are idle; `None` if it joins one.
 
     Raises `ConfigError` for what this machine could never give.
     """
     if config.address is not None:
         return None
-    wanted: Wanted = wanted_gpus(config)
+    wanted: GpuRequest = resolve_gpu_request(config)
     if wanted.count and config.protocol == "ucx":
         if not importlib.util.find_spec("distributed_ucxx"):
             problem = "UCX needs the package distributed-ucxx-cu13 (or -cu12). Install it"

@@ -11,10 +11,10 @@ from distributed import LocalCluster
 
 from spillflow.cluster.devices import SHARING_VARIABLE, Gpu, named_gpus
 from spillflow.cluster.environment import PRE_SPAWN, for_libraries, for_process
-from spillflow.cluster.forks import can_fork
+from spillflow.cluster.forkserver import can_fork
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.cluster import ClusterConfig
-from spillflow.core.errors import ConfigError, SpillflowError, causes
+from spillflow.core.errors import ConfigError, SpillflowError, exception_chain
 
 
 @contextmanager
@@ -51,7 +51,7 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
             stack.enter_context(cluster)
             cluster.sync(_require_started, list(cluster.workers.values()))
         except (RuntimeError, OSError) as error:
-            *_, cause = causes(error)
+            *_, cause = exception_chain(error)
             raise SpillflowError(f"The cluster did not start: {cause}") from error
         if spec.store is not None:
             # With this on, the scheduler refuses a task whose inputs exceed a worker's memory,

@@ -5,7 +5,7 @@ from typing import Any
 from distributed import Client, WorkerPlugin
 
 from spillflow.core import private_api
-from spillflow.memory import kept
+from spillflow.memory import spillable
 from spillflow.memory.host import HostDriver
 from spillflow.memory.settings import StoreSettings
 from spillflow.memory.store import TieredStore
@@ -39,12 +39,12 @@ class StorePlugin(WorkerPlugin):
         self._worker = worker
         self._store = self.make_store(worker.local_directory)
         self._store.start()
-        kept.install(self._store)
+        spillable.install_store(self._store)
         if self.settings.on_host and not isinstance(worker.data, WorkerData):
             private_api.replace_data(worker, WorkerData(worker.data))
 
     def teardown(self, worker: Any) -> None:
-        kept.install(None)
+        spillable.install_store(None)
 
     def transition(self, key: Any, start: Any, finish: Any, **kwargs: Any) -> None:
         if finish != "executing" or not any(self._store.placement.used().values()):
@@ -53,16 +53,16 @@ class StorePlugin(WorkerPlugin):
         handles = getattr(self._worker.data, "others", self._worker.data)
         needs = private_api.next_inputs(self._worker, _TASKS_AHEAD)
         values = (handles[each] for each in needs if each in handles)
-        entries = [value.entry for value in values if isinstance(value, kept.Kept)]
-        self._store.expect(list(dict.fromkeys(entries)))
+        entries = [value.entry for value in values if isinstance(value, spillable.SpillableHandle)]
+        self._store.hint_upcoming(list(dict.fromkeys(entries)))
 
 
 def _settings_here() -> StoreSettings | None:
-    store = kept.installed()
+    store = spillable.current_store()
     return store.settings if store else None
 
 
-def give_stores(client: Client, settings: StoreSettings | None) -> None:
+def install_worker_stores(client: Client, settings: StoreSettings | None) -> None:
     """Has the workers use such stores, or none. Those that do already keep their pinned memory."""
     if all(each == settings for each in client.run(_settings_here).values()):
         return

@@ -5,7 +5,7 @@ from typing import Any
 
 from spillflow.backend import BackendName
 from spillflow.core import private_api
-from spillflow.core.startup import loading_libraries
+from spillflow.core.startup import gc_paused
 from spillflow.core.version import __version__
 
 _TASK_MODULES = (
@@ -44,6 +44,6 @@ def describe_worker(dask_worker: Any) -> dict[str, Any]:
 
 def import_libraries(name: BackendName) -> None:
     """Those that tasks need. None of them starts CUDA."""
-    with loading_libraries():
+    with gc_paused():
         for module in (*_TASK_MODULES, f"spillflow.backend.{name}.backend"):
             importlib.import_module(module)

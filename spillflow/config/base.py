@@ -16,7 +16,7 @@ from spillflow.core.errors import ConfigError, suggest
 from spillflow.core.urls import is_url
 
 
-class Model(BaseModel):
+class StrictModel(BaseModel):
     """A section of the config: immutable, with no unknown keys and no silent conversions.
 
     The docstring under each field is its entry in the config reference.

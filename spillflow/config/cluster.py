@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, PositiveInt, model_validator
 
-from spillflow.config.base import Location, Model, Size, SizeOrFraction
+from spillflow.config.base import Location, Size, SizeOrFraction, StrictModel
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 
@@ -24,7 +24,7 @@ Gpus = Annotated[
 ]
 
 
-class ClusterConfig(Model):
+class ClusterConfig(StrictModel):
     """Where the work runs. Sizes are for each worker.
 
     A GPU size may be a fraction of the memory that is free on the GPU when the cluster starts.

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from spillflow.config.base import Location, Model, Size
+from spillflow.config.base import Location, Size, StrictModel
 
 Compression = Literal["snappy", "zstd", "gzip", "lz4", "none"]
 Format = Literal["parquet", "csv", "arrow", "delta"]
@@ -12,7 +12,7 @@ Format = Literal["parquet", "csv", "arrow", "delta"]
 _COMPRESSIONS = {"csv": ("none", "gzip", "zstd"), "arrow": ("none", "lz4", "zstd")}
 
 
-class ExportConfig(Model):
+class ExportConfig(StrictModel):
     """Where the rows go."""
 
     path: Location

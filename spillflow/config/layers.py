@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from spillflow.config.yaml_file import YamlFile, read_yaml
-from spillflow.core.errors import ConfigError, Key, dotted, suggest
+from spillflow.core.errors import ConfigError, Key, dotted_key, suggest
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Layers:
         return ConfigError("\n".join(map(str, lines)))
 
     def _origin(self, key: Key) -> str:
-        place = dotted(key) + "."
+        place = dotted_key(key) + "."
         for name in self.overrides:
             if place.startswith(name + "."):
                 return "override"
@@ -63,7 +63,7 @@ def _refuse_foreign_code(merged: Mapping[str, Any], own: Mapping[str, Any]) -> N
             )
 
 
-def bundled(*parts: str) -> Path:
+def bundled_path(*parts: str) -> Path:
     """A file or folder of the `conf/` tree that ships with the package."""
     return Path(str(resources.files("spillflow").joinpath("conf", *parts)))
 
@@ -71,7 +71,7 @@ def bundled(*parts: str) -> Path:
 def _find_profile(name: str, beside: Path) -> Path:
     if name.endswith((".yaml", ".yml")):
         return Path(name)
-    folders = [bundled("profiles"), beside.parent / "profiles", beside / "profiles"]
+    folders = [bundled_path("profiles"), beside.parent / "profiles", beside / "profiles"]
     known = {file.stem: file for folder in folders for file in sorted(folder.glob("*.yaml"))}
     if name not in known:
         raise ConfigError(f"There is no profile `{name}`. {suggest(name, known)}")

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from spillflow.config.base import Location, Model, Size
+from spillflow.config.base import Location, Size, StrictModel
 from spillflow.config.pipeline import BaseConfig
 from spillflow.config.source import SourceConfig
 from spillflow.config.validate import Severity
@@ -33,7 +33,7 @@ Name = Annotated[str, AfterValidator(_require_identifier)]
 _TAKEN_BY = {"columns": "table", "seed": "shape", "distribution": "seed", "fill": "shape"}
 
 
-class ArrayConfig(Model):
+class ArrayConfig(StrictModel):
     """One array, from `path`, `table` or `shape`. A path alone stands for `{path: ...}`."""
 
     path: Location | None = None
@@ -73,7 +73,7 @@ class ArrayConfig(Model):
         return self.table.paths if self.table else list(filter(None, [self.path]))
 
 
-class ArraySources(Model):
+class ArraySources(StrictModel):
     """The arrays that expressions can name."""
 
     arrays: Annotated[
@@ -90,7 +90,7 @@ class ArraySources(Model):
     """Options for the fsspec file system of an array's `path`. They are never logged or saved."""
 
 
-class ArrayCheck(Model):
+class ArrayCheck(StrictModel):
     """What one array must satisfy. Every element is checked."""
 
     array: str
@@ -120,7 +120,7 @@ class ArrayCheck(Model):
         return self.finite or self.min is not None or self.max is not None
 
 
-class OutputChecks(Model):
+class OutputChecks(StrictModel):
     """Checks of the arrays after the last step, before any is written."""
 
     checks: list[ArrayCheck] = Field(default_factory=list)
@@ -129,7 +129,7 @@ class OutputChecks(Model):
     """By default that of the source's gate."""
 
 
-class ArrayGate(Model):
+class ArrayGate(StrictModel):
     """The quality gate for arrays."""
 
     checks: list[ArrayCheck] = Field(default_factory=list)
@@ -140,7 +140,7 @@ class ArrayGate(Model):
     """Checks of the results."""
 
 
-class MatrixStep(Model):
+class MatrixStep(StrictModel):
     """One assignment."""
 
     op: Literal["matrix"]
@@ -153,7 +153,7 @@ class MatrixStep(Model):
     """How often the assignment is made, each time from the result of the last."""
 
 
-class ArrayExport(Model):
+class ArrayExport(StrictModel):
     """Where the arrays go: `NAME.npy` or `NAME.zarr` for each, in one folder."""
 
     path: Location

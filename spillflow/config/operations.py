@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, NonNegativeInt, model_validator
 
-from spillflow.config.base import Model, Seconds
+from spillflow.config.base import Seconds, StrictModel
 
 
 def _check_zone(name: str) -> str:
@@ -26,7 +26,7 @@ def _check_cron(expression: str) -> str:
     return expression
 
 
-class ScheduleConfig(Model):
+class ScheduleConfig(StrictModel):
     """When a deployment runs. With only `timezone`, it runs on request."""
 
     cron: Annotated[str, AfterValidator(_check_cron)] | None = None
@@ -45,7 +45,7 @@ class ScheduleConfig(Model):
         return self
 
 
-class RunConfig(Model):
+class RunConfig(StrictModel):
     """How patient a run is, and what its parameters may change."""
 
     retries: NonNegativeInt = 3

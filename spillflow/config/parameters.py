@@ -24,7 +24,7 @@ def with_gpus(overrides: Mapping[str, Any] | None, gpus: Any) -> dict[str, Any]:
     return {**(overrides or {}), **({} if gpus is None else {"cluster.gpus": gpus})}
 
 
-def on_top(overrides: Mapping[str, Any] | None, more: Mapping[str, Any]) -> dict[str, Any]:
+def merge_overrides(overrides: Mapping[str, Any] | None, more: Mapping[str, Any]) -> dict[str, Any]:
     """Overrides apply in order, so those of `more` go last even where a key is there already."""
     return {**{key: value for key, value in (overrides or {}).items() if key not in more}, **more}
 

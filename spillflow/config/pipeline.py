@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo
 
-from spillflow.config.base import Location, Model
+from spillflow.config.base import Location, StrictModel
 from spillflow.config.cluster import ClusterConfig
 from spillflow.config.export import ExportConfig
 from spillflow.config.operations import RunConfig, ScheduleConfig
@@ -33,7 +33,7 @@ ParsedStep = Annotated[
 """A `Step` of the plan."""
 
 
-class BaseConfig(Model):
+class BaseConfig(StrictModel):
     """The keys that every pipeline has."""
 
     name: Annotated[str, Field(pattern=r"^[^/%&><\x00-\x1f]+$")] = "pipeline"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from spillflow.core.errors import ConfigError, Key, SpillflowError, causes
+from spillflow.core.errors import ConfigError, Key, SpillflowError, exception_chain
 
 _SHORTEST_SECRET = 8  # a shorter one, such as "test", would blot out ordinary words
 _AMBIENT = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
@@ -27,7 +27,7 @@ def without_secrets() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if all(redact(str(cause)) == str(cause) for cause in causes(error)):
+        if all(redact(str(cause)) == str(cause) for cause in exception_chain(error)):
             raise
         kind = type(error) if isinstance(error, SpillflowError) else SpillflowError
         raise kind(redact(str(error))) from None

@@ -6,14 +6,14 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from spillflow.config.base import Location, Model, Size
+from spillflow.config.base import Location, Size, StrictModel
 from spillflow.config.source_types import parse_type
 
 FormatName = Literal["parquet", "csv", "tsv", "jsonl", "orc", "arrow", "edges", "mtx"]
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-class SourceConfig(Model):
+class SourceConfig(StrictModel):
     """Where the data is, and how to read it. What is left out is detected, and shown by `plan`."""
 
     path: Location | list[Location]

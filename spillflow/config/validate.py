@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from spillflow.config.base import Location, Model
+from spillflow.config.base import Location, StrictModel
 
 Severity = Literal["critical", "warning", "info"]
 
 
-class ExpectationConfig(Model):
+class ExpectationConfig(StrictModel):
     """One expectation, in Great Expectations' own form."""
 
     type: str
@@ -26,7 +26,7 @@ class ExpectationConfig(Model):
     """Kept with the result."""
 
 
-class SuiteConfig(Model):
+class SuiteConfig(StrictModel):
     """Where expectations come from. All that are given are checked."""
 
     expectations: list[ExpectationConfig] = Field(default_factory=list)
@@ -52,7 +52,7 @@ class OutputConfig(SuiteConfig):
     """By default `warn` if the source's gate warns, and otherwise `fail`."""
 
 
-class DriftConfig(Model):
+class DriftConfig(StrictModel):
     """A limit on how far the source may differ from that of the last published run."""
 
     check: Literal["row_count", "null_share", "mean", "unseen"]

@@ -29,7 +29,7 @@ class ConfigError(SpillflowError, ValueError):
         self.key = key
 
     def __str__(self) -> str:
-        return f"{dotted(self.key)}: {self.problem}" if self.key else self.problem
+        return f"{dotted_key(self.key)}: {self.problem}" if self.key else self.problem
 
 
 class InputError(SpillflowError, ValueError):
@@ -48,20 +48,20 @@ class QualityError(SpillflowError):
     exit_code = 3
 
 
-def causes(error: BaseException | None) -> Iterator[BaseException]:
+def exception_chain(error: BaseException | None) -> Iterator[BaseException]:
     """`error`, what it was raised from, and so on."""
     while error is not None:
         yield error
         error = error.__cause__
 
 
-def dotted(key: Key) -> str:
+def dotted_key(key: Key) -> str:
     """A place in the config as `--set` spells it: `transform.2.columns`."""
     return ".".join(map(str, key))
 
 
 @contextmanager
-def at(*key: str | int) -> Iterator[None]:
+def under_config_key(*key: str | int) -> Iterator[None]:
     """Places any `ConfigError` from this block under `key`."""
     try:
         yield

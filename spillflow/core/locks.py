@@ -53,7 +53,7 @@ class Lock:
         self._lock.release()
 
 
-def name_holder(lock: Lock) -> str:
+def describe_lock_holder(lock: Lock) -> str:
     """The holder, for a message."""
     holder = lock.holder()
     return f"process {holder['pid']} on {holder['host']}" if holder else "another run"

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def loading_libraries() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """No collection runs in this block, and no later one visits what it made.
 
     Libraries' objects live as long as the process, and each full collection would go through all

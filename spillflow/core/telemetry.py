@@ -9,7 +9,7 @@ OFF = {
 }
 
 
-def turn_off() -> None:
+def disable_telemetry() -> None:
     """Call before importing either. It also covers child processes, and yields to the user."""
     for name, value in OFF.items():
         os.environ.setdefault(name, value)

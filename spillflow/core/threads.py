@@ -10,7 +10,7 @@ R = TypeVar("R")
 _THREADS = 16
 
 
-def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def thread_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`function` of each item, on threads. The first failure, in order, is raised."""
     if len(items) < 2:
         return [function(item) for item in items]

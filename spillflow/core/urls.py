@@ -16,6 +16,6 @@ def without_url_secrets(text: str) -> str:
     return _SECRETS.sub("", text)
 
 
-def shown(path: str) -> str:
+def display_path(path: str) -> str:
     """`path` for a message: without the password or signature that a URL may hold."""
     return without_url_secrets(path) if is_url(path) else path

@@ -2,6 +2,6 @@
 
 from spillflow.engine.executor import Executor, Task
 from spillflow.engine.progress import Progress
-from spillflow.engine.table import ROW, Part, Reader, Table
+from spillflow.engine.table import ROW, Partition, Reader, Table
 
-__all__ = ["ROW", "Executor", "Part", "Progress", "Reader", "Table", "Task"]
+__all__ = ["ROW", "Executor", "Partition", "Progress", "Reader", "Table", "Task"]

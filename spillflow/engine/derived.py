@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, Frame
 from spillflow.engine.executor import Executor, Task
-from spillflow.engine.table import ROW, Part, Table
+from spillflow.engine.table import ROW, Partition, Table
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Derivation:
 
 
 @dataclass(frozen=True)
-class Derived(Table, ABC):
+class DerivedTable(Table, ABC):
     """A table whose tasks first make their partition from one of `parent`, in the same task.
 
     A chain of them becomes a flat list of calls, so its length is not bound by Python's stack.
@@ -33,21 +33,21 @@ class Derived(Table, ABC):
     parent: Table = field(repr=False)
 
     @abstractmethod
-    def derivation(self, part: Part, columns: Sequence[str]) -> Derivation:
+    def derivation(self, part: Partition, columns: Sequence[str]) -> Derivation:
         """How to make exactly those columns of a partition."""
 
     def task(
         self,
         executor: Executor,
         name: str,
-        part: Part,
+        part: Partition,
         function: Callable[..., Any],
         columns: Sequence[str],
         *inputs: Task,
     ) -> Task:
         table: Table = self
         chain: list[Derivation] = []
-        while isinstance(table, Derived):
+        while isinstance(table, DerivedTable):
             chain.append(table.derivation(part, columns))
             table, columns = table.parent, chain[-1].reads
         chain.reverse()
@@ -69,7 +69,7 @@ def _make_then(
 
 
 @dataclass(frozen=True)
-class Mapped(Derived):
+class MappedTable(DerivedTable):
     """A table that one function makes of each partition of `parent`.
 
     `make(frame, columns, *inputs)` is given `reads` and those of `columns` that are not in
@@ -79,9 +79,9 @@ class Mapped(Derived):
     make: Callable[..., Frame]
     reads: Sequence[str]
     adds: Sequence[str] = ()
-    inputs: Callable[[Part], Sequence[Task]] = lambda _: ()
+    inputs: Callable[[Partition], Sequence[Task]] = lambda _: ()
 
-    def derivation(self, part: Part, columns: Sequence[str]) -> Derivation:
+    def derivation(self, part: Partition, columns: Sequence[str]) -> Derivation:
         adds = set(self.adds)
         reads = list(dict.fromkeys([*self.reads, *(c for c in columns if c not in adds)]))
         return Derivation(partial(_select, self.make, list(columns)), reads, self.inputs(part))
@@ -91,8 +91,8 @@ def _select(make: Callable[..., Frame], columns: list[str], frame: Frame, *input
     return make(frame, columns, *inputs).select(columns)
 
 
-class Holding:
-    """A `hold` that the workers have been given, and that nobody waits for yet."""
+class PersistedTable:
+    """A table that the workers have begun to persist, and that nobody waits for yet."""
 
     def __init__(self, executor: Executor, schema: pa.Schema, frames: Sequence[Task]) -> None:
         self.schema, self._executor = schema, executor
@@ -107,20 +107,20 @@ class Holding:
         sizes = self._executor.fetch(self._weights)
         firsts = itertools.accumulate((rows for rows, _ in sizes), initial=0)
         triples = zip(self._natives, firsts, sizes, strict=False)
-        parts = [Part(native, first, *size) for native, first, size in triples]
+        parts = [Partition(native, first, *size) for native, first, size in triples]
         return Table(self.schema, [part for part in parts if part.rows] or parts[:1])
 
 
-def hold(executor: Executor, schema: pa.Schema, frames: Sequence[Task], label: str) -> Table:
+def persist(executor: Executor, schema: pa.Schema, frames: Sequence[Task], label: str) -> Table:
     """Runs tasks that give frames, and leaves them on the workers as a table.
 
     Its rows are numbered anew, unless `schema` has `ROW`.
     """
-    return Holding(executor, schema, frames).table(label)
+    return PersistedTable(executor, schema, frames).table(label)
 
 
 def collect(executor: Executor, name: str, held: Table, finish: Callable[[Frame], Any]) -> Task:
-    """One task that calls `finish` on all rows of a table that `hold` has given."""
+    """One task that calls `finish` on all rows of a table that `persist` has given."""
     natives = [part.source for part in held.parts if isinstance(part.source, Task)]
     assert len(natives) == len(held.parts)
     return executor.task(name, partial(_collect, held.schema, finish), *natives)
@@ -131,8 +131,8 @@ def gather(executor: Executor, table: Table, columns: Sequence[str]) -> Task:
     return executor.task("gather", concat, *table.map(executor, "read", unchanged, columns))
 
 
-def with_rows(schema: pa.Schema) -> pa.Schema:
-    """`schema` with `ROW`, so that a held table keeps the row numbers that it had."""
+def with_row_numbers(schema: pa.Schema) -> pa.Schema:
+    """`schema` with `ROW`, so that a persisted table keeps the row numbers that it had."""
     return schema if ROW in schema.names else schema.append(pa.field(ROW, pa.int64()))
 
 

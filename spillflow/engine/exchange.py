@@ -10,7 +10,7 @@ from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.rows import POSITION
 from spillflow.engine.derived import concat
 from spillflow.engine.executor import Executor, Task
-from spillflow.engine.reduce import Partials, piece
+from spillflow.engine.reduce import PartialResults, piece
 
 TARGET = "__spillflow_target__"
 """The int32 column that says which partition a row goes to."""
@@ -42,7 +42,7 @@ def _deliver(
         return [frames]
     width = -(-(stop - start) // _fan_out(stop - start))
     edges = [*range(start, stop, width), stop]
-    cuts = [executor.task("cut", partial(cut, edges), frame) for frame in frames]
+    cuts = [executor.task("cut", partial(split_by_target, edges), frame) for frame in frames]
     arrivals = []
     for index, (low, high) in enumerate(itertools.pairwise(edges)):
         # A task of its own for each piece, so that a piece moves and spills without the others.
@@ -61,12 +61,12 @@ def _fan_out(count: int) -> int:
     return next(pieces for pieces in itertools.count(2) if count <= pieces**rounds)
 
 
-def cut(edges: Sequence[int], backend: Backend, frame: Frame) -> Partials:
+def split_by_target(edges: Sequence[int], backend: Backend, frame: Frame) -> PartialResults:
     """The rows whose `TARGET` lies between each two neighbouring edges."""
     order = backend.sort_order([frame[TARGET]])
     below = backend.column(pa.array([edge - 1 for edge in edges], POSITION))
     bounds = backend.numbers.count_up_to(frame[TARGET].take(order), below).to_list()
-    return Partials(backend.pieces(frame, order, bounds))
+    return PartialResults(backend.pieces(frame, order, bounds))
 
 
 def _arrive(finish: Callable[[Frame], Frame], backend: Backend, *pieces: Frame) -> Frame:

@@ -14,15 +14,15 @@ from dask.delayed import Delayed, delayed
 from distributed import Client, futures_of
 
 from spillflow.backend import BackendName, get_backend
-from spillflow.backend.clock import Phase, clocked, phase, take_seconds
 from spillflow.backend.notes import notes_for, take_counts, take_notes
+from spillflow.backend.timing import Phase, phase, take_seconds, timed_task
 from spillflow.core.errors import SpillflowError
+from spillflow.engine.futures import as_completed, gather
 from spillflow.engine.progress import Progress
-from spillflow.engine.waiting import as_done, gather
 from spillflow.engine.watchdog import SECONDS_TO_ANSWER
-from spillflow.memory.kept import installed, keep, scope, take_usage, use
-from spillflow.memory.ledger import Usage, added_up
-from spillflow.memory.pressure import with_room
+from spillflow.memory.metrics import Usage, sum_metrics
+from spillflow.memory.pressure import retry_on_oom
+from spillflow.memory.spillable import current_store, make_spillable, pin_scope, take_usage, unspill
 
 Task = Delayed
 
@@ -38,17 +38,17 @@ def _run(
     backend.synchronize()
 
     def attempt() -> Any:
-        with clocked(*timing):
+        with timed_task(*timing):
             try:
-                with notes_for(owner), scope():
+                with notes_for(owner), pin_scope():
                     with phase("load"):
-                        fetched = list(map(use, inputs))
-                    return keep(function(backend, *fetched))
+                        fetched = list(map(unspill, inputs))
+                    return make_spillable(function(backend, *fetched))
             finally:
                 backend.synchronize()
 
     try:
-        return with_room(attempt, _explain_lack_of_room, on_gpu=name == "gpu")
+        return retry_on_oom(attempt, _explain_lack_of_room, on_gpu=name == "gpu")
     except SpillflowError as error:
         _cut_unsendable_links(error)
         raise
@@ -70,7 +70,7 @@ def _cut_unsendable_links(error: BaseException) -> None:
 
 def _explain_lack_of_room() -> None:
     """Raises if the store could still spill, but has nowhere left to spill to."""
-    if (store := installed()) is not None:
+    if (store := current_store()) is not None:
         store.make_room(1)
 
 
@@ -153,7 +153,7 @@ class Executor:
         """`compute` of what `persist` has given."""
         if self.client is None:
             results = compute(*held, scheduler=self._local_scheduler, optimize_graph=False)
-            return list(map(use, results))
+            return list(map(unspill, results))
         return gather(self.client, [futures_of(task)[0] for task in held])
 
     def persist(self, tasks: Sequence[Task], label: str, watch: Sequence[Task] = ()) -> list[Task]:
@@ -183,7 +183,7 @@ class Executor:
         futures = futures_of(held)
         try:
             with self.progress.batch(label, len(futures)) as advance:
-                for _ in as_done(self.client, futures):
+                for _ in as_completed(self.client, futures):
                     advance()
         except BaseException:
             self.client.cancel(futures)
@@ -191,14 +191,14 @@ class Executor:
 
     def plain(self, task: Task) -> Task:
         """The task's result as it is, for code that knows nothing of the workers' stores."""
-        made: Task = delayed(use)(task, dask_key_name=f"plain-{task.key}")
+        made: Task = delayed(unspill)(task, dask_key_name=f"plain-{task.key}")
         return made
 
     def spill_usage(self) -> Usage:
         """What the workers' stores have moved and held since the last call."""
         if self.client is None:
-            return added_up([take_usage()])
-        return added_up(self.client.run(take_usage, on_error="ignore").values())
+            return sum_metrics([take_usage()])
+        return sum_metrics(self.client.run(take_usage, on_error="ignore").values())
 
     def notes(self) -> list[str]:
         """What the tasks have remarked since the last call, each remark once."""

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.rows import POSITION, exact_keys
-from spillflow.engine.derived import hold, unchanged
+from spillflow.engine.derived import persist, unchanged
 from spillflow.engine.exchange import TARGET, exchange, hash_targets
 from spillflow.engine.executor import Executor, Task
 from spillflow.engine.table import Table
@@ -28,7 +28,7 @@ def sort_order(frame: Frame, order: Order) -> Column:
     return frame.backend.sort_order([key for key, _ in pairs], [down for _, down in pairs])
 
 
-def by_range(
+def range_partition(
     executor: Executor,
     table: Table,
     columns: Sequence[str],
@@ -45,7 +45,7 @@ def by_range(
     samples = table.map(executor, "sample", sample, list(order))
     choose = executor.task("bounds", partial(choose_bounds, order, count), *samples)
     (bounds,) = executor.persist([choose], "Sampling keys", watch=samples)
-    routed = table.map(executor, "route", partial(route, order), columns, bounds)
+    routed = table.map(executor, "route", partial(range_targets, order), columns, bounds)
     return exchange(executor, routed, count, finish)
 
 
@@ -69,7 +69,7 @@ def choose_bounds(order: Order, count: int, backend: Backend, *samples: Frame) -
     return rows.select(order).take(chosen.clip(None, rows.rows - 1))
 
 
-def route(order: Order, frame: Frame, bounds: Frame) -> Frame:
+def range_targets(order: Order, frame: Frame, bounds: Frame) -> Frame:
     """A row's target is the number of bounds that sort before it, which a joint sort tells."""
     backend = frame.backend
     ranked = sort_order(backend.concat([bounds, frame.select(order)]), order)
@@ -78,7 +78,7 @@ def route(order: Order, frame: Frame, bounds: Frame) -> Frame:
     return frame.assign({TARGET: targets.slice(bounds.rows, len(targets))})
 
 
-def scatter(
+def hash_partition(
     executor: Executor,
     table: Table,
     columns: Sequence[str],
@@ -98,12 +98,12 @@ def _mark(index: int, keys: Callable[[Frame], Sequence[Column]], count: int, fra
     return frame.assign({ORIGIN: origins, TARGET: hash_targets(keys(frame), count)})
 
 
-def restore(
+def restore_order(
     executor: Executor, frames: Sequence[Task], count: int, schema: pa.Schema, label: str
 ) -> Table:
     """Sends scattered rows back to the `count` partitions, and the order, that they came from."""
     routed = [executor.task("return", partial(_homeward, schema.names), each) for each in frames]
-    return hold(executor, schema, exchange(executor, routed, count, _by_origin), label)
+    return persist(executor, schema, exchange(executor, routed, count, _by_origin), label)
 
 
 def _homeward(names: Sequence[str], _: Backend, frame: Frame) -> Frame:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from spillflow.backend import Backend, Frame, Resident
+from spillflow.backend import Backend, Frame, FrameContainer
 from spillflow.engine.executor import Executor, Task
-from spillflow.memory.kept import Kept, briefly, keep, use
+from spillflow.memory.spillable import SpillableHandle, make_spillable, nested_pin_scope, unspill
 
 _FAN_IN = 8
 _MOST_GROWTH = 3  # distinct 32-bit keys, each with a 64-bit count
@@ -27,29 +27,33 @@ class Reduction(ABC):
         return merged
 
 
-class Partials(Resident):
+class PartialResults(FrameContainer):
     """Several results of one task, such as one for each reduction. Each spills on its own."""
 
     def __init__(self, values: Iterable[Any]) -> None:
-        self.held = [keep(value) for value in values]
+        self.held = [make_spillable(value) for value in values]
 
     def __getitem__(self, index: int) -> Any:
-        return use(self.held[index])
+        return unspill(self.held[index])
 
     def __len__(self) -> int:
         return len(self.held)
 
     def __sizeof__(self) -> int:
-        return sum(each.__sizeof__() for each in self.held if isinstance(each, Resident | Kept))
+        return sum(
+            each.__sizeof__()
+            for each in self.held
+            if isinstance(each, FrameContainer | SpillableHandle)
+        )
 
     def frames(self) -> Iterable[Frame]:
-        return [f for each in self.held if isinstance(each, Resident) for f in each.frames()]
+        return [f for each in self.held if isinstance(each, FrameContainer) for f in each.frames()]
 
 
 def reduce(
     executor: Executor, partials: Sequence[Task], reductions: Sequence[Reduction]
 ) -> list[Task]:
-    """A task for each reduction's answer, given a task for each partition's `Partials`.
+    """A task for each reduction's answer, given a task for each partition's `PartialResults`.
 
     The tree's lower levels merge all reductions in one task, since Dask spends more on a task
     than most merges take. The top level has a task for each, so that large ones run side by side.
@@ -110,7 +114,7 @@ class Answers:
         return self._executor.persist(picks, "")
 
 
-def piece(index: int, _: Backend, bundle: Partials) -> Any:
+def piece(index: int, _: Backend, bundle: PartialResults) -> Any:
     """The function of a task that gives one of a bundle's results, to move and spill on its own."""
     return bundle.held[index]
 
@@ -120,7 +124,7 @@ def _of_each(function: Callable[[Any], Any], batched: bool, _: Backend, answers:
         return [function(answers)]
     found = []
     for index in range(len(answers)):
-        with briefly():
+        with nested_pin_scope():
             found.append(function(answers[index]))
     return found
 
@@ -130,7 +134,7 @@ def _top_level(
 ) -> list[Task]:
     level = list(partials)
     while len(level) > _FAN_IN:
-        merge: Callable[..., Partials] = partial(_merge_all, reductions)
+        merge: Callable[..., PartialResults] = partial(_merge_all, reductions)
         starts = range(0, len(level), _FAN_IN)
         level = [executor.task("merge", merge, *level[i : i + _FAN_IN]) for i in starts]
     return level
@@ -156,8 +160,11 @@ def _in_groups(
     return bundles, [list(range(count))]
 
 
-def _weigh(_: Backend, bundle: Partials) -> list[int]:
-    return [each.__sizeof__() if isinstance(each, Resident | Kept) else 0 for each in bundle.held]
+def _weigh(_: Backend, bundle: PartialResults) -> list[int]:
+    return [
+        each.__sizeof__() if isinstance(each, FrameContainer | SpillableHandle) else 0
+        for each in bundle.held
+    ]
 
 
 def _grouped(sizes: Sequence[int], room: int) -> list[list[int]]:
@@ -173,34 +180,38 @@ def _grouped(sizes: Sequence[int], room: int) -> list[list[int]]:
     return list(map(sorted, groups))
 
 
-def _pick(indices: Sequence[int], _: Backend, bundle: Partials) -> Partials:
-    return Partials(bundle.held[i] for i in indices)
+def _pick(indices: Sequence[int], _: Backend, bundle: PartialResults) -> PartialResults:
+    return PartialResults(bundle.held[i] for i in indices)
 
 
-def _merge(reduction: Reduction, index: int, bundles: Sequence[Partials]) -> Any:
+def _merge(reduction: Reduction, index: int, bundles: Sequence[PartialResults]) -> Any:
     values = [bundle[index] for bundle in bundles]
     return values[0] if len(values) == 1 else reduction.merge(values)
 
 
-def _merge_all(reductions: Sequence[Reduction], _: Backend, *bundles: Partials) -> Partials:
+def _merge_all(
+    reductions: Sequence[Reduction], _: Backend, *bundles: PartialResults
+) -> PartialResults:
     merged = []
     for i, reduction in enumerate(reductions):
-        with briefly():
-            merged.append(keep(_merge(reduction, i, bundles)))
-    return Partials(merged)
+        with nested_pin_scope():
+            merged.append(make_spillable(_merge(reduction, i, bundles)))
+    return PartialResults(merged)
 
 
-def _finish_one(reduction: Reduction, index: int, backend: Backend, *bundles: Partials) -> Any:
-    with briefly():
-        merged = keep(_merge(reduction, index, bundles))
-    return reduction.finish(backend, use(merged))
+def _finish_one(
+    reduction: Reduction, index: int, backend: Backend, *bundles: PartialResults
+) -> Any:
+    with nested_pin_scope():
+        merged = make_spillable(_merge(reduction, index, bundles))
+    return reduction.finish(backend, unspill(merged))
 
 
 def _finish_batch(
-    reductions: Sequence[Reduction], start: int, backend: Backend, *bundles: Partials
-) -> Partials:
+    reductions: Sequence[Reduction], start: int, backend: Backend, *bundles: PartialResults
+) -> PartialResults:
     answers = []
     for index, reduction in enumerate(reductions, start):
-        with briefly():
-            answers.append(keep(_finish_one(reduction, index, backend, *bundles)))
-    return Partials(answers)
+        with nested_pin_scope():
+            answers.append(make_spillable(_finish_one(reduction, index, backend, *bundles)))
+    return PartialResults(answers)

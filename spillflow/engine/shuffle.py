@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from spillflow.backend import Column, Frame
 from spillflow.backend.rows import POSITION, run_numbers, run_starts
-from spillflow.engine.derived import concat, hold, unchanged
+from spillflow.engine.derived import concat, persist, unchanged
 from spillflow.engine.exchange import TARGET, exchange
 from spillflow.engine.executor import Executor
 from spillflow.engine.table import ROW, Table
@@ -15,22 +15,24 @@ from spillflow.engine.table import ROW, Table
 _DRAW = "__spillflow_draw__"
 
 
-def draw(values: Column, seed: int, purpose: str) -> Column:
+def seeded_random(values: Column, seed: int, purpose: str) -> Column:
     """A uniform uint64 for each value. Each seed and purpose gives draws of its own."""
     salt = values.backend.full(f"{purpose} {seed}", 1, pa.string()).hash().to_list()[0]
     return values.hash().arithmetic("+", salt).hash()
 
 
-def shuffled(table: Table, executor: Executor, seed: int) -> Table:
+def shuffle_rows(table: Table, executor: Executor, seed: int) -> Table:
     """All rows in an order that `seed` decides. It runs now, and the workers hold the result."""
     count, names = len(table.parts), table.schema.names
     deal = partial(_deal, names, seed, count)
     dealt = table.map(executor, "deal", deal, list(dict.fromkeys([*names, ROW])))
-    return hold(executor, table.schema, exchange(executor, dealt, count, _by_draw), "Shuffling")
+    return persist(executor, table.schema, exchange(executor, dealt, count, _by_draw), "Shuffling")
 
 
 def _deal(names: list[str], seed: int, count: int, frame: Frame) -> Frame:
-    draws = draw(frame[ROW], seed, "shuffle").arithmetic("+", _copy_numbers(frame[ROW])).hash()
+    draws = (
+        seeded_random(frame[ROW], seed, "shuffle").arithmetic("+", _copy_numbers(frame[ROW])).hash()
+    )
     targets = draws.arithmetic("//", (2**64 - 1) // count).clip(None, count - 1)
     return frame.select(names).assign({_DRAW: draws, TARGET: targets.cast_unchecked(POSITION)})
 
@@ -53,7 +55,9 @@ def _by_draw(frame: Frame) -> Frame:
 def in_equal_parts(table: Table, executor: Executor, count: int) -> Table:
     """The same rows in `count` partitions of equal length, or in fewer if there are too few."""
     names = table.schema.names
-    held = hold(executor, table.schema, table.map(executor, "read", unchanged, names), "Computing")
+    held = persist(
+        executor, table.schema, table.map(executor, "read", unchanged, names), "Computing"
+    )
     edges = sorted({held.rows * i // count for i in range(count + 1)})
     merged = []
     for start, stop in itertools.pairwise(edges):
@@ -65,7 +69,7 @@ def in_equal_parts(table: Table, executor: Executor, count: int) -> Table:
             if start < p.first_row + p.rows and p.first_row < stop
         ]
         merged.append(executor.task("merge", concat, *pieces))
-    return hold(executor, table.schema, merged, "Repartitioning") if merged else held
+    return persist(executor, table.schema, merged, "Repartitioning") if merged else held
 
 
 def _rows(start: int, stop: int, frame: Frame) -> Frame:

@@ -4,19 +4,26 @@ import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from spillflow.backend import Column, Frame, Resident
+from spillflow.backend import Column, Frame, FrameContainer
 from spillflow.backend.rows import POSITION
-from spillflow.memory.kept import Kept, briefly, keep, on_host, reserve, use
+from spillflow.memory.spillable import (
+    SpillableHandle,
+    has_host_store,
+    make_spillable,
+    nested_pin_scope,
+    reserve,
+    unspill,
+)
 
 _T = TypeVar("_T")
 _PIECE = "+"
 _INDEX_TO_TABLE = 3  # about the bytes of a hash table for each byte of its keys and their values
 
 
-class Tables(Resident):
+class Tables(FrameContainer):
     """Named frames that stay on the workers, and the indexes that tasks build over them."""
 
-    def __init__(self, frames: Mapping[str, Frame | Kept] | None = None) -> None:
+    def __init__(self, frames: Mapping[str, Frame | SpillableHandle] | None = None) -> None:
         self.by_name = dict(frames or {})
         self._derived: dict[Hashable, Any] = {}
         self._pieces: dict[str, Tables] = {}
@@ -26,19 +33,19 @@ class Tables(Resident):
         return Tables, (self.by_name,)
 
     def __getitem__(self, name: str) -> Frame:
-        frame: Frame = use(self.by_name[name])
+        frame: Frame = unspill(self.by_name[name])
         return frame
 
     def __sizeof__(self) -> int:
         return sum(each.__sizeof__() for each in self.by_name.values())
 
     @classmethod
-    def in_pieces(cls, name: str, pieces: Sequence[Frame | Kept]) -> "Tables":
+    def in_pieces(cls, name: str, pieces: Sequence[Frame | SpillableHandle]) -> "Tables":
         """One table as several frames, one after the other, which spill on their own."""
         return cls({f"{name}{_PIECE}{i}" if i else name: each for i, each in enumerate(pieces)})
 
     @classmethod
-    def joined(cls, parts: Sequence[Mapping[str, Frame | Kept]]) -> "Tables":
+    def joined(cls, parts: Sequence[Mapping[str, Frame | SpillableHandle]]) -> "Tables":
         """Several tables, of each of which every part has one piece."""
         tables = (cls.in_pieces(name, [part[name] for part in parts]) for name in parts[0])
         return cls({name: piece for each in tables for name, piece in each.by_name.items()})
@@ -46,12 +53,12 @@ class Tables(Resident):
     @classmethod
     def loaded(cls, names: Collection[str], load: Callable[[str], Frame]) -> "Tables":
         """The tables of those names. If one is in pieces, only one is on the device at a time."""
-        if not (on_host() or any(_PIECE in name for name in names)):
+        if not (has_host_store() or any(_PIECE in name for name in names)):
             return cls({name: load(name) for name in names})
         frames = {}
         for name in names:
-            with briefly():
-                frames[name] = keep(load(name))
+            with nested_pin_scope():
+                frames[name] = make_spillable(load(name))
         return cls(frames)
 
     def spillable(self) -> "Tables":
@@ -59,17 +66,21 @@ class Tables(Resident):
 
         So a task can apply more fitted state than the worker's memory holds.
         """
-        return Tables({n: keep(each) for n, each in self.by_name.items()}) if on_host() else self
+        return (
+            Tables({n: make_spillable(each) for n, each in self.by_name.items()})
+            if has_host_store()
+            else self
+        )
 
     @property
     def spills_apart(self) -> bool:
-        """Whether some frame spills on its own, and so should be read `briefly`."""
-        return any(isinstance(each, Kept) for each in self.by_name.values())
+        """Whether some frame spills on its own, and so should be read in a `nested_pin_scope`."""
+        return any(isinstance(each, SpillableHandle) for each in self.by_name.values())
 
     def piece(self, name: str) -> "Tables":
         """One frame, for `derived`. On a GPU no index lasts, since all would not fit."""
         alone = Tables({name: self.by_name[name]})
-        return self._pieces.setdefault(name, alone) if on_host() else alone
+        return self._pieces.setdefault(name, alone) if has_host_store() else alone
 
     def pieces(self, name: str) -> list[str]:
         """The names of a table's frames, in order."""
@@ -79,7 +90,7 @@ class Tables(Resident):
         """Those rows of a table, counted through its pieces; null for a row that it lacks."""
         taken: dict[str, Column] = {}
         for piece in self.pieces(name):
-            with briefly():
+            with nested_pin_scope():
                 frame = self[piece]
                 inside = rows.compare(">=", 0) & rows.compare("<", frame.rows)
                 here = frame.take(rows.where(inside).cast_unchecked(POSITION)).columns
@@ -104,12 +115,12 @@ class Tables(Resident):
         return build()
 
     def _may_keep_index(self) -> bool:
-        if not (on_host() and self.spills_apart):
+        if not (has_host_store() and self.spills_apart):
             return True
         return reserve(self, _INDEX_TO_TABLE * self.__sizeof__())
 
 
-class State(Resident):
+class State(FrameContainer):
     """Small `params`, which must be JSON, and any large `tables`."""
 
     def __init__(self, params: Mapping[str, Any], tables: Tables | None = None) -> None:

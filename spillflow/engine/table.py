@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from spillflow.backend import Backend, Frame
-from spillflow.backend.clock import phase
+from spillflow.backend.timing import phase
 from spillflow.engine.executor import Executor, Task
 
 ROW = "__spillflow_row__"
@@ -25,19 +25,19 @@ Reader = Callable[[Backend, Sequence[str]], Frame]
 
 
 @dataclass(frozen=True)
-class Part:
+class Partition:
     """One partition.
 
     `source` is a reader, or a task that gives the backend's own frame (`Backend.to_native`).
-    Its rows are numbered from `first_row`, unless the table's schema has `ROW` itself. `keep`
-    is given the row numbers and the loaded columns, and returns the rows that count.
+    Its rows are numbered from `first_row`, unless the table's schema has `ROW` itself.
+    `row_filter` is given the row numbers and the loaded columns, and returns the rows that count.
     """
 
     source: Reader | Task
     first_row: int
     rows: int
     nbytes: int
-    keep: Callable[[Frame], Frame] | None = None
+    row_filter: Callable[[Frame], Frame] | None = None
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,11 @@ class Table:
     """At least one partition, in row order, each with the columns of `schema`."""
 
     schema: pa.Schema
-    parts: Sequence[Part]
+    parts: Sequence[Partition]
 
     @property
     def rows(self) -> int:
-        """The number of rows, before any `Part.keep`."""
+        """The number of rows, before any `Partition.row_filter`."""
         return sum(part.rows for part in self.parts)
 
     @property
@@ -61,15 +61,15 @@ class Table:
         self,
         executor: Executor,
         name: str,
-        part: Part,
+        part: Partition,
         function: Callable[..., Any],
         columns: Sequence[str],
         *inputs: Task,
     ) -> Task:
         """One task that loads `columns` of a partition and calls `function(frame, *inputs)`."""
-        wanted = list(dict.fromkeys([*columns, ROW] if part.keep else columns))
+        wanted = list(dict.fromkeys([*columns, ROW] if part.row_filter else columns))
         stored = pa.schema([self.schema.field(n) for n in wanted if n != ROW or self._stores_rows])
-        load = partial(_load, stored, list(columns), part.first_row, part.keep, function)
+        load = partial(_load, stored, list(columns), part.first_row, part.row_filter, function)
         if isinstance(part.source, Task):
             return executor.task(name, partial(load, None), part.source, *inputs)
         return executor.task(name, partial(load, part.source), *inputs)
@@ -97,7 +97,7 @@ class Table:
         for i, part in enumerate(self.parts):
             if not isinstance(part.source, Task) and part.nbytes <= room:
                 room -= part.nbytes
-                whole = dataclasses.replace(part, keep=None)
+                whole = dataclasses.replace(part, row_filter=None)
                 tasks[i] = self.task(executor, "read", whole, _to_native, self.schema.names)
         parts = list(self.parts)
         for i, held in zip(tasks, executor.persist(list(tasks.values()), label), strict=True):

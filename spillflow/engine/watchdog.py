@@ -9,8 +9,8 @@ from distributed import Client, KilledWorker
 from spillflow.core import private_api
 from spillflow.core.errors import SpillflowError
 from spillflow.memory.host import release_free_memory
-from spillflow.memory.kept import installed
 from spillflow.memory.pressure import OutOfMemoryError
+from spillflow.memory.spillable import current_store
 
 SECONDS_WITHOUT_WORKERS = 300.0
 """Time for lost workers to be replaced."""
@@ -35,7 +35,7 @@ class _Activity(NamedTuple):
 
 
 def _activity(dask_worker: Any) -> _Activity:
-    paused, store = dask_worker.status.name == "paused", installed()
+    paused, store = dask_worker.status.name == "paused", current_store()
     if paused:
         release_free_memory()
     status = private_api.worker_status(dask_worker)
@@ -112,7 +112,7 @@ class Watchdog:
             raise _paused_for_good(*next(iter(paused.items())))
 
 
-def explain_death(client: Client, error: KilledWorker) -> SpillflowError:
+def killed_worker_error(client: Client, error: KilledWorker) -> SpillflowError:
     """The error for a task that Dask gave up, since each worker that ran it died."""
     if (size := _restarts(client).get(error.last_worker.address)) is not None:
         return _killed_for_memory(size)

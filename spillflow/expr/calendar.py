@@ -74,9 +74,9 @@ def days_of(column: Column) -> Column:
     return floor_div(to_ticks(column), ticks_per_day(column.type))
 
 
-def civil(days: Column) -> tuple[Column, Column, Column]:
+def year_month_day(days: Column) -> tuple[Column, Column, Column]:
     """The year, month and day of days since 1970."""
-    kernel = days.backend.numbers.civil
+    kernel = days.backend.numbers.year_month_day
     if all(abs(end or 0) < 50 * _ERA for end in days.min_max()):
         return kernel(from_ticks(days, pa.date32()))
     # The kernels count years in 16 bits.
@@ -126,7 +126,7 @@ def seconds_from(days: Column, clock: Sequence[Column]) -> Column:
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeOfDay:
     """The time of day of dates or timestamps."""
 
     column: Column

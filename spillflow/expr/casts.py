@@ -14,7 +14,7 @@ from spillflow.backend.notes import note
 from spillflow.backend.text import FLOAT_PATTERN
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import integer_range, is_number, type_name
-from spillflow.expr import calendar, decimals, spelling
+from spillflow.expr import calendar, decimals, formatting
 from spillflow.expr.types import is_exact, is_instant
 
 _is = pa.types
@@ -34,13 +34,13 @@ def convert(column: Column, to: pa.DataType) -> Column:
     result = try_convert(column, to)
     if result.null_count > column.null_count:
         raise InputError(
-            f"The value {first_lost(column, result)!r} cannot be converted to {type_name(to)}. "
-            "TRY_CAST gives null for such values."
+            f"The value {first_failed_value(column, result)!r} cannot be converted to "
+            f"{type_name(to)}. TRY_CAST gives null for such values."
         )
     return result
 
 
-def first_lost(column: Column, result: Column) -> Any:
+def first_failed_value(column: Column, result: Column) -> Any:
     """The first value of `column` for which `result` is null."""
     return first_where(column, result.is_null() & column.is_valid())
 
@@ -51,7 +51,7 @@ def first_where(column: Column, mask: Column) -> Any:
     try:
         value = first.to_list()[0]
     except OverflowError:
-        far = spelling.to_iso(first) if is_instant(first.type) else calendar.to_ticks(first)
+        far = formatting.to_iso(first) if is_instant(first.type) else calendar.to_ticks(first)
         return far.to_list()[0]
     return value if isinstance(value, int | float) else str(value)
 
@@ -129,9 +129,13 @@ def _to_text(column: Column) -> Column:
     if _is.is_integer(kind):
         return column.integers_to_text()
     if _is.is_boolean(kind):
-        return spelling.beside(column, "true").where(column, "false").with_nulls_of(column)
+        return (
+            formatting.broadcast_constant(column, "true")
+            .where(column, "false")
+            .with_nulls_of(column)
+        )
     if is_instant(kind):
-        return spelling.to_iso(column)
+        return formatting.to_iso(column)
     if _is.is_decimal(kind):
         return _on_host(column, pa.string(), "{:f}".format)
     if kind == pa.float32():
@@ -142,7 +146,7 @@ def _to_text(column: Column) -> Column:
 def _from_text(text: Column, to: pa.DataType) -> Column:
     kernels = text.backend.text
     if is_instant(to):
-        return spelling.from_iso(text, to)
+        return formatting.from_iso(text, to)
     if _is.is_boolean(to):
         words = kernels.change_case(text, upper=False)
         return words.is_in(pa.array(_TRUE)).where(words.is_in(pa.array(_TRUE + _FALSE)))

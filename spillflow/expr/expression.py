@@ -12,7 +12,7 @@ from spillflow.backend import Column, Frame, get_backend
 from spillflow.core.errors import ConfigError
 from spillflow.expr import decimals
 from spillflow.expr.depth import MOST_LEVELS, deep_stack, levels
-from spillflow.expr.scope import Node, Scope, columns_read, quoted, shown
+from spillflow.expr.evaluator import Evaluator, Node, abbreviated_sql, columns_read, to_sql
 
 _AGGREGATES = {
     exp.ArrayAgg: "list",
@@ -56,7 +56,7 @@ class Expression:
         A literal such as 0.1 is exact, but only a decimal column or cast gives a decimal result.
         """
         with deep_stack():
-            result = Scope(frame, self.tree).value(self.tree)
+            result = Evaluator(frame, self.tree).value(self.tree)
         if pa.types.is_decimal(result.type) and not self._asks_for_decimals(frame):
             return decimals.to_floats(result)
         return result
@@ -64,7 +64,7 @@ class Expression:
     def mask(self, frame: Frame) -> Column:
         """Where the expression is true, without nulls."""
         with deep_stack():
-            return Scope(frame, self.tree).typed(self.tree, pa.bool_()).fill_null(False)
+            return Evaluator(frame, self.tree).typed(self.tree, pa.bool_()).fill_null(False)
 
     def condition_columns(self, schema: pa.Schema) -> list[str]:
         """`columns`, of an expression that must be true or false."""
@@ -91,12 +91,12 @@ class Expression:
             how, argument = _AGGREGATES[type(node)], node.this
             if how == "count" and isinstance(argument, exp.Distinct):
                 if len(argument.expressions) > 1:
-                    raise ConfigError(f"{shown(node)} should count one expression.")
+                    raise ConfigError(f"{to_sql(node)} should count one expression.")
                 how, argument = "nunique", argument.expressions[0]
             elif how == "count" and (argument is None or isinstance(argument, exp.Star)):
                 argument = exp.true()
             if node.args.get("expressions") or node.args.get("expression"):
-                raise ConfigError(f"{shown(node)} should have one argument.")
+                raise ConfigError(f"{to_sql(node)} should have one argument.")
             name = Expression(node).text
             found[name] = how, Expression(argument.copy())
             return exp.column(name, quoted=True)
@@ -116,8 +116,8 @@ def parse(text: str) -> Expression:
     except RecursionError:
         pass
     raise ConfigError(
-        f"{quoted(text)} is nested more than {MOST_LEVELS} levels deep. Compute its inner parts "
-        "in a `derive` step before this one, or list the branches of one CASE."
+        f"{abbreviated_sql(text)} is nested more than {MOST_LEVELS} levels deep. Compute its inner "
+        "parts in a `derive` step before this one, or list the branches of one CASE."
     )
 
 
@@ -129,9 +129,9 @@ def _tree_of(text: str) -> Node:
             raise error.__cause__ from None
         details = getattr(error, "errors", None)
         where = f" near `{details[0]['highlight']}`" if details else ""
-        raise ConfigError(f"{quoted(text)} is not valid SQL{where}.") from None
+        raise ConfigError(f"{abbreviated_sql(text)} is not valid SQL{where}.") from None
     if len(trees) != 1 or trees[0] is None or trees[0].find(exp.Query, exp.Command, exp.Alias):
         raise ConfigError(
-            f"{quoted(text)} should be one SQL expression, such as `price * 2 > cost`."
+            f"{abbreviated_sql(text)} should be one SQL expression, such as `price * 2 > cost`."
         )
     return trees[0]

@@ -8,7 +8,7 @@ from spillflow.backend import Column
 from spillflow.core.errors import InputError
 from spillflow.core.types import type_name
 from spillflow.expr.casts import first_where
-from spillflow.expr.scope import Node, shown
+from spillflow.expr.evaluator import Node, to_sql
 
 _FLOAT = pa.float64()
 
@@ -34,5 +34,5 @@ def checked(node: Node, result: Column, *operands: Column) -> Column:
     if lost.sum():
         values = " and ".join(str(first_where(each, lost)) for each in operands)
         hint = "" if pa.types.is_temporal(result.type) else " Cast to DOUBLE."
-        raise InputError(f"{shown(node)} overflows {type_name(result.type)} for {values}.{hint}")
+        raise InputError(f"{to_sql(node)} overflows {type_name(result.type)} for {values}.{hint}")
     return result

@@ -11,14 +11,14 @@ from spillflow.backend.rows import run_numbers
 from spillflow.core.errors import ConfigError
 from spillflow.core.types import type_name
 from spillflow.expr.casts import convert, try_convert
-from spillflow.expr.scope import (
+from spillflow.expr.evaluator import (
+    Evaluator,
     Node,
-    Scope,
-    fold,
-    handles,
+    evaluates,
+    fold_constant,
     refuse_arguments,
     resolve,
-    shown,
+    to_sql,
 )
 from spillflow.expr.types import MOST_DIGITS, coarser_unit, named_type
 
@@ -33,28 +33,28 @@ _COMPARISONS: dict[type, Comparison] = {
 }
 
 
-@handles(exp.Column)
-def _column(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Column)
+def _column(scope: Evaluator, node: Node) -> Column:
     return scope.frame[resolve(node, scope.frame.columns)]
 
 
-@handles(exp.Paren)
-def _parentheses(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Paren)
+def _parentheses(scope: Evaluator, node: Node) -> Column:
     return scope.value(node.this)
 
 
-@handles(exp.Null)
-def _null(scope: Scope, _: Node) -> Column:
+@evaluates(exp.Null)
+def _null(scope: Evaluator, _: Node) -> Column:
     return scope.full(None, pa.null())
 
 
-@handles(exp.Boolean)
-def _boolean(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Boolean)
+def _boolean(scope: Evaluator, node: Node) -> Column:
     return scope.full(node.this, _BOOL)
 
 
-@handles(exp.Literal)
-def _literal(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Literal)
+def _literal(scope: Evaluator, node: Node) -> Column:
     text = node.name
     if node.is_string:
         return scope.full(text, pa.string())
@@ -66,8 +66,8 @@ def _literal(scope: Scope, node: Node) -> Column:
     return scope.full(Decimal(text), pa.decimal128(len(whole + fraction), len(fraction)))
 
 
-@handles(exp.Cast, exp.TryCast)
-def _cast(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Cast, exp.TryCast)
+def _cast(scope: Evaluator, node: Node) -> Column:
     function = try_convert if isinstance(node, exp.TryCast) else convert
     kind, value = named_type(node.args["to"]), scope.value(node.this)
     if unit := coarser_unit(node.args["to"]):
@@ -88,18 +88,18 @@ def compare(left: Column, op: Comparison, right: Column) -> Column:
     return left_nan.compare(op, right_nan).where(left_nan | right_nan, plain)
 
 
-def _compare_nodes(scope: Scope, left: Node, op: Comparison, right: Node) -> Column:
+def _compare_nodes(scope: Evaluator, left: Node, op: Comparison, right: Node) -> Column:
     one, other = scope.unified([left, right])
     return compare(one, op, other)
 
 
-@handles(*_COMPARISONS)
-def _comparison(scope: Scope, node: Node) -> Column:
+@evaluates(*_COMPARISONS)
+def _comparison(scope: Evaluator, node: Node) -> Column:
     return _compare_nodes(scope, node.this, _COMPARISONS[type(node)], node.expression)
 
 
-@handles(exp.NullSafeEQ, exp.NullSafeNEQ, exp.Is)
-def _is(scope: Scope, node: Node) -> Column:
+@evaluates(exp.NullSafeEQ, exp.NullSafeNEQ, exp.Is)
+def _is(scope: Evaluator, node: Node) -> Column:
     if isinstance(node.expression, exp.Null):
         equal = scope.value(node.this).is_null()
     else:
@@ -108,15 +108,15 @@ def _is(scope: Scope, node: Node) -> Column:
     return ~equal if isinstance(node, exp.NullSafeNEQ) or node.args.get("negate") else equal
 
 
-@handles(exp.Between)
-def _between(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Between)
+def _between(scope: Evaluator, node: Node) -> Column:
     refuse_arguments(node, "symmetric")
     value, low, high = scope.unified([node.this, node.args["low"], node.args["high"]])
     return compare(value, ">=", low) & compare(value, "<=", high)
 
 
-@handles(exp.In)
-def _in(scope: Scope, node: Node) -> Column:
+@evaluates(exp.In)
+def _in(scope: Evaluator, node: Node) -> Column:
     refuse_arguments(node, "query", "unnest", "field")
     nodes = [node.this, *node.expressions]
     kind = scope.common_type(nodes)
@@ -127,27 +127,29 @@ def _in(scope: Scope, node: Node) -> Column:
         for other in node.expressions:
             found = found | compare(value, "==", _as(scope, other, kind))
         return found
-    listed = pa.array([fold(choice, kind).to_list()[0] for choice in node.expressions], kind)
+    listed = pa.array(
+        [fold_constant(choice, kind).to_list()[0] for choice in node.expressions], kind
+    )
     found = _as(scope, node.this, kind).is_in(listed.drop_null())
     return found.where(found) if listed.null_count else found
 
 
-def _as(scope: Scope, node: Node, kind: pa.DataType) -> Column:
+def _as(scope: Evaluator, node: Node, kind: pa.DataType) -> Column:
     return scope.operands([node], lambda _: [kind])[0]
 
 
-@handles(exp.And, exp.Or)
-def _connective(scope: Scope, node: Node) -> Column:
+@evaluates(exp.And, exp.Or)
+def _connective(scope: Evaluator, node: Node) -> Column:
     left, right = scope.values([node.this, node.expression], _BOOL)
     return left & right if isinstance(node, exp.And) else left | right
 
 
-@handles(exp.Not)
-def _not(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Not)
+def _not(scope: Evaluator, node: Node) -> Column:
     return ~scope.typed(node.this, _BOOL)
 
 
-def _only_where(scope: Scope, node: Node, mask: Column, kind: pa.DataType) -> Column:
+def _only_where(scope: Evaluator, node: Node, mask: Column, kind: pa.DataType) -> Column:
     """A node's value in the rows of `mask`. The other rows get any value, and raise no error."""
     if scope.is_constant(node) and scope.frame.columns:
         return _as(scope, node, kind)
@@ -157,8 +159,8 @@ def _only_where(scope: Scope, node: Node, mask: Column, kind: pa.DataType) -> Co
     return _as(scope.only(mask, node), node, kind).take(run_numbers(mask).where(mask))
 
 
-@handles(exp.Case, exp.If)
-def _case(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Case, exp.If)
+def _case(scope: Evaluator, node: Node) -> Column:
     if isinstance(node, exp.If):
         subject, branches, default = None, [node], node.args.get("false")
     else:
@@ -183,8 +185,8 @@ def _case(scope: Scope, node: Node) -> Column:
     return _only_where(scope, default, open_rows, kind).where(open_rows, result)
 
 
-@handles(exp.Coalesce)
-def _coalesce(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Coalesce)
+def _coalesce(scope: Evaluator, node: Node) -> Column:
     kind = scope.common_type([node.this, *node.expressions])
     result = convert(scope.value(node.this), kind)
     for other in node.expressions:
@@ -192,16 +194,16 @@ def _coalesce(scope: Scope, node: Node) -> Column:
     return result
 
 
-@handles(exp.Nullif)
-def _null_if(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Nullif)
+def _null_if(scope: Evaluator, node: Node) -> Column:
     differs = _compare_nodes(scope, node.this, "!=", node.expression)
     return scope.value(node.this).where(differs.fill_null(True))
 
 
-@handles(exp.Greatest, exp.Least)
-def _extreme(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Greatest, exp.Least)
+def _extreme(scope: Evaluator, node: Node) -> Column:
     if not node.this:
-        raise ConfigError(f"{shown(node)} needs an argument.")
+        raise ConfigError(f"{to_sql(node)} needs an argument.")
     best, *others = scope.unified([node.this, *node.expressions])
     for other in others:
         better = compare(other, ">" if isinstance(node, exp.Greatest) else "<", best)

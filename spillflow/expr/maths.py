@@ -14,7 +14,15 @@ from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import is_number, type_name
 from spillflow.expr import decimals, integers, times
 from spillflow.expr.casts import convert, round_half_away
-from spillflow.expr.scope import Node, Scope, arguments, columns_read, handles, shown, wrong_type
+from spillflow.expr.evaluator import (
+    Evaluator,
+    Node,
+    arguments,
+    columns_read,
+    evaluates,
+    to_sql,
+    wrong_type,
+)
 from spillflow.expr.types import common_type, decimal_type, digits, is_exact
 
 _is = pa.types
@@ -43,13 +51,13 @@ def _working_type(node: Node, kinds: Sequence[pa.DataType]) -> pa.DataType:
     kinds = [kind for kind in kinds if not _is.is_null(kind)] or [_INT]
     if not all(map(is_number, kinds)):
         listed = " and ".join(map(type_name, kinds))
-        raise ConfigError(f"{shown(node)} needs numbers, and has {listed}. Use CAST.")
+        raise ConfigError(f"{to_sql(node)} needs numbers, and has {listed}. Use CAST.")
     kind = common_type(kinds[0], kinds[-1])
     return common_type(kind, _INT) if _is.is_integer(kind) else kind
 
 
-@handles(*_SIGNS)
-def _arithmetic(scope: Scope, node: Node) -> Column:
+@evaluates(*_SIGNS)
+def _arithmetic(scope: Evaluator, node: Node) -> Column:
     op, nodes = _SIGNS[type(node)], [node.this, node.expression]
     if op != "*" and any(isinstance(each, exp.Interval) for each in nodes):
         return times.add_interval(scope, node, -1 if op == "-" else 1)
@@ -78,8 +86,8 @@ def _combine(node: Node, left: Column, op: Literal["+", "-", "*"], right: Column
     return integers.checked(node, result, left, right)
 
 
-@handles(exp.Div, exp.IntDiv, exp.Mod)
-def _divide(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Div, exp.IntDiv, exp.Mod)
+def _divide(scope: Evaluator, node: Node) -> Column:
     nodes, remainder = [node.this, node.expression], isinstance(node, exp.Mod)
 
     def choose(kinds: list[pa.DataType]) -> list[pa.DataType]:
@@ -100,7 +108,7 @@ def _divide(scope: Scope, node: Node) -> Column:
             kind
         )
     if (right.compare("==", 0) & left.is_valid()).sum():
-        raise InputError(f"{shown(node)} divides by zero. NULLIF(divisor, 0) gives null instead.")
+        raise InputError(f"{to_sql(node)} divides by zero. NULLIF(divisor, 0) gives null instead.")
     right = right.where(left.is_valid(), 1)
     if _is.is_decimal(kind):
         return (decimals.remainder if remainder else decimals.quotient)(left, right)
@@ -117,7 +125,7 @@ def _is_unsigned(node: Node, kind: pa.DataType) -> bool:
     return bool(_is.is_unsigned_integer(kind) or (node.is_int and 0 <= node.to_py() < 2**64))
 
 
-def _is_whole(scope: Scope, node: Node, kind: pa.DataType) -> bool:
+def _is_whole(scope: Evaluator, node: Node, kind: pa.DataType) -> bool:
     """Whether SQL has an integer here. One that may not fit in int64 is held as a decimal."""
     if not _is.is_decimal(kind):
         return True
@@ -129,40 +137,40 @@ def _is_whole(scope: Scope, node: Node, kind: pa.DataType) -> bool:
     )
 
 
-def _number(scope: Scope, node: Node) -> Column:
+def _number(scope: Evaluator, node: Node) -> Column:
     return scope.operands([node.this], lambda kinds: [_working_type(node, kinds)])[0]
 
 
-def _negated(scope: Scope, node: Node, values: Column) -> Column:
+def _negated(scope: Evaluator, node: Node, values: Column) -> Column:
     if _is.is_floating(values.type):
         return values.function("negate")
     return convert(_combine(node, scope.full(0, values.type), "-", values), values.type)
 
 
-@handles(exp.Neg)
-def _negate(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Neg)
+def _negate(scope: Evaluator, node: Node) -> Column:
     if node.is_int and -(2**63) <= node.to_py() <= 0:
         return scope.full(node.to_py(), pa.int32() if node.to_py() >= -(2**31) else _INT)
     return _negated(scope, node, _number(scope, node))
 
 
-@handles(exp.Abs)
-def _absolute(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Abs)
+def _absolute(scope: Evaluator, node: Node) -> Column:
     values = _number(scope, node)
     if _is.is_floating(values.type):
         return values.function("abs")
     return values.where(values.compare(">=", 0), _negated(scope, node, values))
 
 
-@handles(exp.Sign)
-def _sign(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Sign)
+def _sign(scope: Evaluator, node: Node) -> Column:
     values = _number(scope, node)
     above, below = values.compare(">", 0), values.compare("<", 0)
     return above.cast(pa.int8()).arithmetic("-", below.cast(pa.int8()))
 
 
-@handles(exp.Round, exp.Ceil, exp.Floor, exp.Trunc)
-def _round(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Round, exp.Ceil, exp.Floor, exp.Trunc)
+def _round(scope: Evaluator, node: Node) -> Column:
     values, how = _number(scope, node), node.key
     places = scope.constant(node.args["decimals"], _INT) if node.args.get("decimals") else 0
     if _is.is_integer(values.type):
@@ -184,8 +192,8 @@ def _is_finite(values: Column) -> Column:
     return values.function("abs").compare("<", math.inf)
 
 
-@handles(*_OF_COLUMNS, *_OF_BACKENDS)
-def _function(scope: Scope, node: Node) -> Column:
+@evaluates(*_OF_COLUMNS, *_OF_BACKENDS)
+def _function(scope: Evaluator, node: Node) -> Column:
     values = scope.typed(node.this, _FLOAT)
     if node.args.get("expression"):
         raise wrong_type(node.expression, scope.value(node.expression), "no second argument")
@@ -194,8 +202,8 @@ def _function(scope: Scope, node: Node) -> Column:
     return scope.backend.numbers.unary(_OF_BACKENDS[type(node)], values)
 
 
-@handles(exp.Log)
-def _logarithm(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Log)
+def _logarithm(scope: Evaluator, node: Node) -> Column:
     nodes = [node.this, node.expression] if node.expression else [exp.Literal.number(10), node.this]
     base, values = scope.values(nodes, _FLOAT)
     result = values.function("log").arithmetic("/", base.function("log"))
@@ -205,34 +213,34 @@ def _logarithm(scope: Scope, node: Node) -> Column:
     return whole.where(gap.compare("<=", whole.function("abs").arithmetic("*", 2**-51)), result)
 
 
-@handles(exp.Pow, exp.Atan2)
-def _of_two(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Pow, exp.Atan2)
+def _of_two(scope: Evaluator, node: Node) -> Column:
     left, right = scope.values([node.this, node.expression], _FLOAT)
     return scope.backend.numbers.binary("power" if node.key == "pow" else "arctan2", left, right)
 
 
-@handles(exp.Radians, exp.Degrees)
-def _angle(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Radians, exp.Degrees)
+def _angle(scope: Evaluator, node: Node) -> Column:
     factor = math.pi / 180 if isinstance(node, exp.Radians) else 180 / math.pi
     return scope.typed(node.this, _FLOAT).arithmetic("*", factor)
 
 
-@handles(exp.Pi)
-def _pi(scope: Scope, _: Node) -> Column:
+@evaluates(exp.Pi)
+def _pi(scope: Evaluator, _: Node) -> Column:
     return scope.full(math.pi, _FLOAT)
 
 
-@handles(exp.IsNan)
-def _is_nan(scope: Scope, node: Node) -> Column:
+@evaluates(exp.IsNan)
+def _is_nan(scope: Evaluator, node: Node) -> Column:
     values = scope.typed(node.this, _FLOAT)
     return values.compare("!=", values)
 
 
-@handles(exp.IsInf)
-def _is_infinite(scope: Scope, node: Node) -> Column:
+@evaluates(exp.IsInf)
+def _is_infinite(scope: Evaluator, node: Node) -> Column:
     return scope.typed(node.this, _FLOAT).function("abs").compare("==", math.inf)
 
 
-@handles("isfinite")
-def _finite(scope: Scope, node: Node) -> Column:
+@evaluates("isfinite")
+def _finite(scope: Evaluator, node: Node) -> Column:
     return _is_finite(scope.typed(arguments(node, 1)[0], _FLOAT))

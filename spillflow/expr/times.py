@@ -9,10 +9,10 @@ from sqlglot import exp
 from spillflow.backend import Column
 from spillflow.core.errors import ConfigError, InputError, suggest
 from spillflow.core.types import type_name
-from spillflow.expr import calendar, integers, spelling
-from spillflow.expr.calendar import DAY, INT, Clock, floor_div, floor_mod, from_ticks, to_ticks
-from spillflow.expr.casts import convert, first_lost
-from spillflow.expr.scope import Node, Scope, arguments, handles, shown, wrong_type
+from spillflow.expr import calendar, formatting, integers
+from spillflow.expr.calendar import DAY, INT, TimeOfDay, floor_div, floor_mod, from_ticks, to_ticks
+from spillflow.expr.casts import convert, first_failed_value
+from spillflow.expr.evaluator import Evaluator, Node, arguments, evaluates, to_sql, wrong_type
 from spillflow.expr.types import TICKS_PER_SECOND, common_type, is_instant
 
 _is = pa.types
@@ -35,7 +35,7 @@ def _unit(name: str, known: Collection[str]) -> str:
     return unit
 
 
-def _instants(scope: Scope, node: Node) -> Column:
+def _instants(scope: Evaluator, node: Node) -> Column:
     value = scope.value(node)
     if node.is_string or _is.is_null(value.type):
         return convert(value, _STAMP)
@@ -52,7 +52,7 @@ def _as_stamps(column: Column) -> Column:
 
 
 def _months(column: Column) -> Column:
-    year, month, _ = calendar.civil(calendar.days_of(column))
+    year, month, _ = calendar.year_month_day(calendar.days_of(column))
     return calendar.month_number(year, month)
 
 
@@ -62,7 +62,7 @@ def _weekday(days: Column) -> Column:
 
 
 def _day_of_year(days: Column) -> Column:
-    january = calendar.month_start(calendar.month_number(calendar.civil(days)[0], 1))
+    january = calendar.month_start(calendar.month_number(calendar.year_month_day(days)[0], 1))
     return days.arithmetic("-", january).arithmetic("+", 1)
 
 
@@ -73,11 +73,11 @@ def _week(days: Column) -> Column:
 
 
 _OF_DAYS: dict[str, Callable[[Column], Column]] = {
-    "year": lambda days: calendar.civil(days)[0],
-    "quarter": lambda days: calendar.civil(days)[1].arithmetic("+", 2).arithmetic("//", 3),
-    "month": lambda days: calendar.civil(days)[1],
+    "year": lambda days: calendar.year_month_day(days)[0],
+    "quarter": lambda days: calendar.year_month_day(days)[1].arithmetic("+", 2).arithmetic("//", 3),
+    "month": lambda days: calendar.year_month_day(days)[1],
     "week": _week,
-    "day": lambda days: calendar.civil(days)[2],
+    "day": lambda days: calendar.year_month_day(days)[2],
     "dayofweek": lambda days: _weekday(days.arithmetic("+", 1)),
     "isodow": lambda days: _weekday(days).arithmetic("+", 1),
     "dayofyear": _day_of_year,
@@ -85,7 +85,7 @@ _OF_DAYS: dict[str, Callable[[Column], Column]] = {
 _OF_CLOCK = {"hour": 24, "minute": 60, "second": 60}
 
 
-def _part(scope: Scope, name: str, node: Node) -> Column:
+def _part(scope: Evaluator, name: str, node: Node) -> Column:
     unit = _unit(name, [*_OF_DAYS, *_OF_CLOCK, "epoch"])
     if unit == "epoch":
         value = scope.value(node)
@@ -95,24 +95,24 @@ def _part(scope: Scope, name: str, node: Node) -> Column:
             return ticks.arithmetic("*", DAY)
         return ticks.arithmetic("/", TICKS_PER_SECOND[value.type.unit])
     if unit in _OF_CLOCK:
-        return Clock(_instants(scope, node)).part(_SECONDS[unit], _OF_CLOCK[unit])
+        return TimeOfDay(_instants(scope, node)).part(_SECONDS[unit], _OF_CLOCK[unit])
     return _OF_DAYS[unit](calendar.days_of(_instants(scope, node)))
 
 
-@handles(exp.Year, exp.Quarter, exp.Month, exp.Week, exp.WeekOfYear, exp.Day, exp.DayOfMonth)
-@handles(exp.DayOfWeek, exp.DayOfWeekIso, exp.DayOfYear, exp.Hour, exp.Minute, exp.Second)
-@handles(exp.TimeToUnix)
-def _named_part(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Year, exp.Quarter, exp.Month, exp.Week, exp.WeekOfYear, exp.Day, exp.DayOfMonth)
+@evaluates(exp.DayOfWeek, exp.DayOfWeekIso, exp.DayOfYear, exp.Hour, exp.Minute, exp.Second)
+@evaluates(exp.TimeToUnix)
+def _named_part(scope: Evaluator, node: Node) -> Column:
     return _part(scope, node.key, node.this)
 
 
-@handles(exp.Extract)
-def _extract(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Extract)
+def _extract(scope: Evaluator, node: Node) -> Column:
     return _part(scope, node.this.name, node.expression)
 
 
-@handles("date_part", "datepart")
-def _date_part(scope: Scope, node: Node) -> Column:
+@evaluates("date_part", "datepart")
+def _date_part(scope: Evaluator, node: Node) -> Column:
     name, value = arguments(node, 2)
     return _part(scope, scope.constant(name, pa.string()), value)
 
@@ -121,8 +121,8 @@ def _ticks_in(unit: str, kind: pa.DataType) -> int:
     return _MICROS[unit] * TICKS_PER_SECOND[kind.unit] // 10**6
 
 
-@handles(exp.TimestampTrunc, exp.DateTrunc)
-def _truncate(scope: Scope, node: Node) -> Column:
+@evaluates(exp.TimestampTrunc, exp.DateTrunc)
+def _truncate(scope: Evaluator, node: Node) -> Column:
     unit = _unit(node.text("unit"), [*_MONTHS, *_MICROS])
     stamps = _as_stamps(_instants(scope, node.this))
     if unit in _MONTHS:
@@ -138,8 +138,8 @@ def _truncate(scope: Scope, node: Node) -> Column:
     return from_ticks(days.arithmetic("*", calendar.ticks_per_day(stamps.type)), stamps.type)
 
 
-@handles(exp.DateDiff)
-def _boundaries_crossed(scope: Scope, node: Node) -> Column:
+@evaluates(exp.DateDiff)
+def _boundaries_crossed(scope: Evaluator, node: Node) -> Column:
     unit = _unit(node.text("unit") or "day", [*_MONTHS, *_MICROS])
 
     def count(side: Node) -> Column:
@@ -154,26 +154,26 @@ def _boundaries_crossed(scope: Scope, node: Node) -> Column:
     return crossed.arithmetic("//", 7) if unit == "week" else crossed
 
 
-def _interval_count(scope: Scope, node: Node) -> Column:
+def _interval_count(scope: Evaluator, node: Node) -> Column:
     if node.this.is_string and not node.this.name.strip().lstrip("+-").isdigit():
         raise ConfigError(
-            f"{shown(node)} should be a whole number of one unit, as in `INTERVAL 3 DAY`."
+            f"{to_sql(node)} should be a whole number of one unit, as in `INTERVAL 3 DAY`."
         )
     return scope.typed(node.this, INT)
 
 
-@handles(exp.Interval)
-def _interval(scope: Scope, node: Node) -> Column:
+@evaluates(exp.Interval)
+def _interval(scope: Evaluator, node: Node) -> Column:
     count = _interval_count(scope, node)
     size = _MICROS[_unit(node.text("unit"), _MICROS)]
     limit = (2**63 - 1) // size
     bounded = calendar.between(count, -limit, limit)
     if bounded.null_count > count.null_count:
-        raise InputError(f"{shown(node)} is too long for {first_lost(count, bounded)}.")
+        raise InputError(f"{to_sql(node)} is too long for {first_failed_value(count, bounded)}.")
     return from_ticks(count.arithmetic("*", size), _SPAN)
 
 
-def add_interval(scope: Scope, node: Node, sign: int) -> Column:
+def add_interval(scope: Evaluator, node: Node, sign: int) -> Column:
     """`+` or `-` with an INTERVAL, whose months end early where the new month is shorter."""
     moment, span = node.this, node.expression
     if not isinstance(span, exp.Interval) and sign > 0:
@@ -185,7 +185,7 @@ def add_interval(scope: Scope, node: Node, sign: int) -> Column:
         return add(node, start, scope.value(span), sign)
     stamps = _as_stamps(_instants(scope, moment))
     days = calendar.days_of(stamps)
-    year, month, day = calendar.civil(days)
+    year, month, day = calendar.year_month_day(days)
     count, limit = _interval_count(scope, span), 12 * calendar.MOST_YEARS
     step = calendar.between(count, -limit, limit).arithmetic("*", sign * _MONTHS[unit])
     months = calendar.month_number(year, month).arithmetic("+", step)
@@ -220,37 +220,37 @@ def add(node: Node, left: Column, right: Column, sign: int) -> Column:
         first, second, kind = to_ticks(left), to_ticks(right), left.type
     elif (both := common_type(one, other)) and (_is.is_duration(both) or sign < 0):
         if _is.is_date32(both) or _is.is_time(both):
-            raise ConfigError(f"{shown(node)} cannot be computed for {type_name(both)}.")
+            raise ConfigError(f"{to_sql(node)} cannot be computed for {type_name(both)}.")
         first, second = (to_ticks(convert(side, both)) for side in (left, right))
         kind = pa.duration(both.unit)
     else:
-        raise ConfigError(f"{shown(node)} cannot combine {type_name(one)} and {type_name(other)}.")
+        raise ConfigError(f"{to_sql(node)} cannot combine {type_name(one)} and {type_name(other)}.")
     return integers.checked(node, from_ticks(_add_ticks(first, sign, second), kind), left, right)
 
 
-@handles(exp.LastDay)
-def _last_day(scope: Scope, node: Node) -> Column:
+@evaluates(exp.LastDay)
+def _last_day(scope: Evaluator, node: Node) -> Column:
     if node.text("unit").lower() not in ("", "month"):
-        raise ConfigError(f"{shown(node)} gives the last day of a month only.")
+        raise ConfigError(f"{to_sql(node)} gives the last day of a month only.")
     following = _months(_instants(scope, node.this)).arithmetic("+", 1)
     return from_ticks(calendar.month_start(following).arithmetic("-", 1), pa.date32())
 
 
-@handles(exp.DateFromParts)
-def _make_date(scope: Scope, node: Node) -> Column:
+@evaluates(exp.DateFromParts)
+def _make_date(scope: Evaluator, node: Node) -> Column:
     if not node.args.get("day"):
-        raise ConfigError(f"{shown(node)} needs a year, a month and a day.")
+        raise ConfigError(f"{to_sql(node)} needs a year, a month and a day.")
     year, month, day = scope.values([node.args[name] for name in ("year", "month", "day")], INT)
     days = calendar.days_from(year, month, day)
     lost = days.is_null() & year.is_valid() & month.is_valid() & day.is_valid()
     if lost.sum():
         parts = (str(part.filter(lost).slice(0, 1).to_list()[0]) for part in (year, month, day))
-        raise InputError(f"{shown(node)} is given {'-'.join(parts)}, which is not a date.")
+        raise InputError(f"{to_sql(node)} is given {'-'.join(parts)}, which is not a date.")
     return from_ticks(days, pa.date32())
 
 
-@handles(exp.UnixToTime)
-def _from_epoch(scope: Scope, node: Node) -> Column:
+@evaluates(exp.UnixToTime)
+def _from_epoch(scope: Evaluator, node: Node) -> Column:
     value = scope.value(node.this)
     if not node.args.get("scale"):
         micros = scope.typed(node.this, pa.float64()).arithmetic("*", 10**6)
@@ -261,29 +261,29 @@ def _from_epoch(scope: Scope, node: Node) -> Column:
     return convert(from_ticks(scope.typed(node.this, INT), pa.timestamp(unit)), _STAMP)
 
 
-@handles(exp.TimeToStr)
-def _format(scope: Scope, node: Node) -> Column:
-    return spelling.format_times(_instants(scope, node.this), _layout(scope, node.args["format"]))
+@evaluates(exp.TimeToStr)
+def _format(scope: Evaluator, node: Node) -> Column:
+    return formatting.format_times(_instants(scope, node.this), _layout(scope, node.args["format"]))
 
 
-def _layout(scope: Scope, node: Node) -> str:
+def _layout(scope: Evaluator, node: Node) -> str:
     """sqlglot marks some directives with a suffix of its own."""
     return str(scope.constant(node, pa.string())).replace("%f_six", "%f")
 
 
-@handles(exp.StrToTime)
-def _parse(scope: Scope, node: Node) -> Column:
+@evaluates(exp.StrToTime)
+def _parse(scope: Evaluator, node: Node) -> Column:
     text = scope.typed(node.this, pa.string())
-    stamps = spelling.parse_times(text, _layout(scope, node.args["format"]))
+    stamps = formatting.parse_times(text, _layout(scope, node.args["format"]))
     if stamps.null_count > text.null_count:
         raise InputError(
-            f"{shown(node)} cannot read {first_lost(text, stamps)!r}. TRY_STRPTIME gives null "
-            "for such values."
+            f"{to_sql(node)} cannot read {first_failed_value(text, stamps)!r}. TRY_STRPTIME gives "
+            "null for such values."
         )
     return stamps
 
 
-@handles("try_strptime")
-def _try_parse(scope: Scope, node: Node) -> Column:
+@evaluates("try_strptime")
+def _try_parse(scope: Evaluator, node: Node) -> Column:
     text, layout = arguments(node, 2)
-    return spelling.parse_times(scope.typed(text, pa.string()), _layout(scope, layout))
+    return formatting.parse_times(scope.typed(text, pa.string()), _layout(scope, layout))

@@ -11,7 +11,7 @@ from spillflow.core.errors import InputError
 from spillflow.engine import Task
 from spillflow.engine.state import Tables
 from spillflow.graph.build import Graph
-from spillflow.graph.rounds import VALUE, Rule, State, iterate
+from spillflow.graph.pregel import VALUE, VertexProgram, VertexState, iterate
 from spillflow.graph.vertices import VERTEX
 
 # So that one more than it is still an int32.
@@ -19,7 +19,7 @@ _UNREACHED = NO_MINIMUM - 1
 
 
 @dataclass(frozen=True)
-class _Spreading(Rule):
+class _BfsProgram(VertexProgram):
     how = "min"
 
     max_depth: int | None
@@ -36,11 +36,11 @@ class _Spreading(Rule):
 def bfs(graph: Graph, starts: pa.Array, max_depth: int | None) -> Task:
     """A task for each vertex's distance from the nearest of `starts`, as `VALUE`."""
     first = graph.executor.task("start", partial(_start, starts), graph.vertices)
-    state, _ = iterate(graph, _Spreading(max_depth), first, "Searching")
+    state, _ = iterate(graph, _BfsProgram(max_depth), first, "Searching")
     return graph.executor.task("distances", _distances, state)
 
 
-def _start(starts: pa.Array, backend: Backend, vertices: Tables) -> State:
+def _start(starts: pa.Array, backend: Backend, vertices: Tables) -> VertexState:
     ids = vertices[VERTEX][VERTEX]
     chosen = ids.is_in(starts)
     found = set(ids.filter(chosen).to_list())
@@ -48,9 +48,9 @@ def _start(starts: pa.Array, backend: Backend, vertices: Tables) -> State:
         if start not in found:
             raise InputError(f"`start` is {start!r}, which is no vertex of the graph.")
     distances = backend.full(0, len(ids), pa.int32()).where(chosen, _UNREACHED)
-    return State(Frame(backend, {VALUE: distances}))
+    return VertexState(Frame(backend, {VALUE: distances}))
 
 
-def _distances(backend: Backend, state: State) -> Frame:
+def _distances(backend: Backend, state: VertexState) -> Frame:
     found = state.vectors[VALUE]
     return Frame(backend, {VALUE: found.cast(pa.int64()).where(found.compare("<", _UNREACHED))})

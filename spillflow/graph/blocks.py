@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from spillflow.backend import Column, Frame, Resident
+from spillflow.backend import Column, Frame, FrameContainer
 from spillflow.backend.graph import Fold, graph_kernels
-from spillflow.backend.rows import POSITION, positions, spread
+from spillflow.backend.rows import POSITION, positions, repeat_rows
 
 _HIGH = 1 << 32
 # A hub's edges are folded in pieces, or a few threads of a GPU would get most of the work.
@@ -34,7 +34,7 @@ def _offsets(lengths: Column) -> Column:
     return backend.concat_columns([backend.full(0, 1, POSITION), lengths]).cumulative_sum()
 
 
-class Block(Resident):
+class EdgeBlock(FrameContainer):
     """The edges into the vertices from `first` on, at four bytes each.
 
     `sources` are places in the order of the messages. `pieces` cuts them into short runs with one
@@ -55,7 +55,7 @@ class Block(Resident):
         counts = degrees.arithmetic("+", _PIECE - 1).arithmetic("//", _PIECE)
         self.rows = _offsets(counts)
         if len(edges):
-            owners, places = spread(counts)
+            owners, places = repeat_rows(counts)
             left = degrees.take(owners).arithmetic("-", places.arithmetic("*", _PIECE))
             self.pieces = _offsets(left.clip(None, _PIECE))
         else:

@@ -15,10 +15,16 @@ from spillflow.engine.derived import unchanged
 from spillflow.engine.exchange import TARGET, exchange
 from spillflow.engine.state import Tables
 from spillflow.engine.statistics import COUNT, count_values
-from spillflow.graph.blocks import Block, packed, targets_of
-from spillflow.graph.lanes import Lanes
+from spillflow.graph.affinity import WorkerSlots
+from spillflow.graph.blocks import EdgeBlock, packed, targets_of
 from spillflow.graph.senders import PLACE, places, senders
-from spillflow.graph.vertices import EdgeList, Ends, count_vertices, directory, numbers_of
+from spillflow.graph.vertices import (
+    EdgeColumns,
+    EdgeList,
+    count_vertices,
+    vertex_index,
+    vertex_numbers,
+)
 
 _EDGE = "edge"
 # Sorting a block takes several times the eight bytes of a packed edge.
@@ -29,14 +35,15 @@ _LEAST_EDGES_TO_SHARE = 2**18
 
 @dataclass(frozen=True)
 class Graph:
-    """A graph on the workers. `vertices` gives its `directory`, and each of `blocks` a `Block`.
+    """A graph on the workers.
 
-    `senders` gives the order of the messages, by whose places blocks know their edges' sources.
-    `size` counts vertices, and `edges` the distinct edges, an undirected one in both directions.
+    `vertices` gives its `vertex_index`, and each of `blocks` an `EdgeBlock`. `senders` gives the
+    order of the messages, by whose places blocks know their edges' sources. `size` counts vertices,
+    and `edges` the distinct edges, an undirected one in both directions.
     """
 
     executor: Executor
-    lanes: Lanes
+    slots: WorkerSlots
     vertices: Task
     senders: Task
     blocks: Sequence[Task]
@@ -47,10 +54,10 @@ class Graph:
 
 def build(executor: Executor, edges: EdgeList) -> Graph:
     """Reads the edges twice: for the vertices, and to send each edge to its block."""
-    lanes, counted = Lanes(executor), count_vertices(executor, edges)
-    choose = partial(_choose_bounds, len(edges.table.parts), len(lanes), executor.part_size)
+    slots, counted = WorkerSlots(executor), count_vertices(executor, edges)
+    choose = partial(_choose_bounds, len(edges.table.parts), len(slots), executor.part_size)
     functions: dict[str, Callable[..., Any]] = {
-        "directory": directory,
+        "directory": vertex_index,
         "senders": senders,
         "bounds": choose,
     }
@@ -59,23 +66,23 @@ def build(executor: Executor, edges: EdgeList) -> Graph:
     )
     (bounds,) = executor.compute([chosen], "")
     if not bounds[-1]:
-        return Graph(executor, lanes, vertices, order, [], 0, 0, 0)
+        return Graph(executor, slots, vertices, order, [], 0, 0, 0)
     route = partial(_route, edges.ends, bounds)
     placed = executor.task("places", places, order)
     routed = edges.table.map(executor, "route", route, edges.ends.columns, vertices, placed)
     blocks = []
     arrivals = exchange(executor, routed, len(bounds) - 1, unchanged)
     for index, (span, arrived) in enumerate(zip(itertools.pairwise(bounds), arrivals, strict=True)):
-        with lanes.of(index):
+        with slots.of(index):
             blocks.append(executor.task("block", partial(_block, *span), arrived))
     weights = [executor.task("weigh", _weigh, block) for block in blocks]
     held = executor.persist([*blocks, *weights], "Grouping edges")
     count, nbytes = map(sum, zip(*executor.compute(held[len(blocks) :], ""), strict=True))
-    return Graph(executor, lanes, vertices, order, held[: len(blocks)], bounds[-1], count, nbytes)
+    return Graph(executor, slots, vertices, order, held[: len(blocks)], bounds[-1], count, nbytes)
 
 
 def _choose_bounds(
-    parts: int, lanes: int, part_size: int, backend: Backend, counted: Frame
+    parts: int, slots: int, part_size: int, backend: Backend, counted: Frame
 ) -> list[int]:
     """The vertex numbers at which blocks of about equal size start, and the last one stops."""
     if not counted.rows:
@@ -86,17 +93,17 @@ def _choose_bounds(
     most = max(1, min(part_size // _BYTES_PER_EDGE, _MOST_BLOCK_EDGES))
     count = max(parts, -(-total // most))
     if count > 1 or total >= _LEAST_EDGES_TO_SHARE:
-        count = -(-count // lanes) * lanes
+        count = -(-count // slots) * slots
     marks = pa.array([total * i // count for i in range(count)], pa.int64())
     starts = backend.numbers.count_up_to(weights.cumulative_sum(), backend.column(marks))
     return sorted({*starts.to_list(), counted.rows})
 
 
 def _route(
-    ends: Ends, bounds: Sequence[int], frame: Frame, vertices: Tables, placed: Frame
+    ends: EdgeColumns, bounds: Sequence[int], frame: Frame, vertices: Tables, placed: Frame
 ) -> Frame:
     backend = frame.backend
-    sources, targets = (numbers_of(vertices, ids) for ids in ends.of(frame))
+    sources, targets = (vertex_numbers(vertices, ids) for ids in ends.of(frame))
     edges = packed(placed[PLACE].take(sources), targets)
     if not ends.directed:
         edges = backend.concat_columns([edges, packed(placed[PLACE].take(targets), sources)])
@@ -107,9 +114,9 @@ def _route(
     return Frame(backend, {_EDGE: edges, TARGET: blocks})
 
 
-def _block(first: int, stop: int, _: Backend, arrived: Frame) -> Block:
-    return Block(first, stop, arrived[_EDGE])
+def _block(first: int, stop: int, _: Backend, arrived: Frame) -> EdgeBlock:
+    return EdgeBlock(first, stop, arrived[_EDGE])
 
 
-def _weigh(_: Backend, block: Block) -> tuple[int, int]:
+def _weigh(_: Backend, block: EdgeBlock) -> tuple[int, int]:
     return len(block.sources), block.__sizeof__()

@@ -7,13 +7,13 @@ from spillflow.backend.rows import positions
 from spillflow.engine import Task
 from spillflow.engine.state import Tables
 from spillflow.graph.build import Graph
-from spillflow.graph.rounds import VALUE, Rule, State, iterate
+from spillflow.graph.pregel import VALUE, VertexProgram, VertexState, iterate
 from spillflow.graph.vertices import VERTEX
 
 _LABEL = "label"
 
 
-class _Merging(Rule):
+class _ComponentsProgram(VertexProgram):
     """A vertex's value is its tree's root. A tree joins the lowest root that it has an edge to."""
 
     how = "min"
@@ -39,13 +39,13 @@ def lowest_by_label(labels: Column, values: Column) -> Column:
 def connected_components(graph: Graph) -> Task:
     """A task for the lowest id in each vertex's component, as `VALUE`. Edges lead both ways."""
     first = graph.executor.task("start", partial(_start, graph.size))
-    state, _ = iterate(graph, _Merging(), first, "Merging components")
+    state, _ = iterate(graph, _ComponentsProgram(), first, "Merging components")
     return graph.executor.task("components", _named, state, graph.vertices)
 
 
-def _start(size: int, backend: Backend) -> State:
-    return State(Frame(backend, {VALUE: positions(backend, size)}))
+def _start(size: int, backend: Backend) -> VertexState:
+    return VertexState(Frame(backend, {VALUE: positions(backend, size)}))
 
 
-def _named(backend: Backend, state: State, vertices: Tables) -> Frame:
+def _named(backend: Backend, state: VertexState, vertices: Tables) -> Frame:
     return Frame(backend, {VALUE: vertices[VERTEX][VERTEX].take(state.vectors[VALUE])})

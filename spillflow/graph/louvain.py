@@ -10,10 +10,10 @@ from spillflow.backend.rows import positions
 from spillflow.core.errors import InputError
 from spillflow.engine import Executor, Task
 from spillflow.engine.state import Tables
-from spillflow.graph.blocks import Block
+from spillflow.graph.blocks import EdgeBlock
 from spillflow.graph.build import Graph
 from spillflow.graph.components import lowest_by_label
-from spillflow.graph.rounds import VALUE
+from spillflow.graph.pregel import VALUE
 from spillflow.graph.senders import SENDER
 from spillflow.graph.vertices import VERTEX
 from spillflow.memory.pressure import OutOfMemoryError
@@ -32,7 +32,7 @@ def louvain(graph: Graph, resolution: float) -> Task:
     """A task for the lowest id in each vertex's community, as `VALUE`. Edges lead both ways."""
     executor = graph.executor
     need = (graph.size + graph.edges) * LOUVAIN_BYTES[executor.backend]
-    room = _ROOM_PER_CACHE * executor.cache_size // graph.lanes.workers
+    room = _ROOM_PER_CACHE * executor.cache_size // graph.slots.workers
     if graph.edges > _MOST_EDGES:
         raise _too_large(graph, f"and takes at most {_MOST_EDGES // 2:,} edges")
     if room and need > room:
@@ -59,7 +59,7 @@ def _require_library(backend: Backend) -> None:
 
 
 def _communities(
-    resolution: float, backend: Backend, vertices: Tables, order: Frame, *blocks: Block
+    resolution: float, backend: Backend, vertices: Tables, order: Frame, *blocks: EdgeBlock
 ) -> Frame:
     ids = vertices[VERTEX][VERTEX]
     sources = backend.concat_columns([order[SENDER].take(block.sources) for block in blocks])

@@ -9,22 +9,22 @@ from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.graph import graph_kernels
 from spillflow.core.errors import SpillflowError
 from spillflow.engine import Task
-from spillflow.graph.blocks import Block
+from spillflow.graph.blocks import EdgeBlock
 from spillflow.graph.build import Graph
-from spillflow.graph.rounds import VALUE, Rule, State, iterate
+from spillflow.graph.pregel import VALUE, VertexProgram, VertexState, iterate
 from spillflow.graph.senders import PLACE, places
 
 _DEGREE = "degree"
 
 
 @dataclass(frozen=True)
-class Ranking(Rule):
-    """Stops after `most_rounds`, or once all ranks together change by less than a `tolerance`."""
+class PageRankProgram(VertexProgram):
+    """Stops after `max_rounds`, or once all ranks together change by less than a `tolerance`."""
 
     how = "sum"
 
     damping: float
-    most_rounds: int
+    max_rounds: int
     tolerance: float | None
 
     def message(self, vectors: Frame) -> Column:
@@ -39,12 +39,12 @@ class Ranking(Rule):
         return ranks, ranks.arithmetic("-", vectors[VALUE]).function("abs").sum()
 
     def is_done(self, rounds: int, change: float) -> bool:
-        return rounds >= self.most_rounds or change < (self.tolerance or 0)
+        return rounds >= self.max_rounds or change < (self.tolerance or 0)
 
 
-def pagerank(graph: Graph, rule: Ranking) -> Task:
+def pagerank(graph: Graph, rule: PageRankProgram) -> Task:
     """A task for each vertex's rank, as `VALUE`."""
-    state, status = iterate(graph, rule, even_ranks(graph), "PageRank")
+    state, status = iterate(graph, rule, uniform_ranks(graph), "PageRank")
     if rule.tolerance is not None and status.change >= rule.tolerance:
         raise SpillflowError(
             f"PageRank did not converge: in iteration {status.rounds:,} the ranks still changed by "
@@ -54,18 +54,18 @@ def pagerank(graph: Graph, rule: Ranking) -> Task:
     return graph.executor.task("ranks", _ranks, state)
 
 
-def even_ranks(graph: Graph) -> Task:
-    """A task for the first state. Each lane adds up its own blocks' edges out of each vertex."""
+def uniform_ranks(graph: Graph) -> Task:
+    """A task for the first state. Each slot adds up its own blocks' edges out of each vertex."""
     executor, sums = graph.executor, dict[int, list[Task]]()
     for index, block in enumerate(graph.blocks):
-        lane, count = index % len(graph.lanes), partial(_count, graph.size)
-        with graph.lanes.of(index):
-            sums[lane] = [executor.task("degrees", count, block, *sums.get(lane, ()))]
-    with graph.lanes.of(0):
+        slot, count = index % len(graph.slots), partial(_count, graph.size)
+        with graph.slots.of(index):
+            sums[slot] = [executor.task("degrees", count, block, *sums.get(slot, ()))]
+    with graph.slots.of(0):
         return executor.task("start", _start, graph.senders, *(task for (task,) in sums.values()))
 
 
-def _count(size: int, backend: Backend, block: Block, *before: Frame) -> Frame:
+def _count(size: int, backend: Backend, block: EdgeBlock, *before: Frame) -> Frame:
     own = Frame(backend, {_DEGREE: graph_kernels(backend).tally(block.sources, size)})
     return Frame(backend, {_DEGREE: _total(own, *before)})
 
@@ -77,12 +77,12 @@ def _total(first: Frame, *rest: Frame) -> Column:
     return degrees
 
 
-def _start(backend: Backend, order: Frame, *counts: Frame) -> State:
+def _start(backend: Backend, order: Frame, *counts: Frame) -> VertexState:
     # No edge carries the message of a vertex without any, so any divisor but zero will do.
     degrees = _total(*counts).take(places(backend, order)[PLACE]).clip(1, None).cast(pa.float64())
     ranks = backend.full(1 / len(degrees), len(degrees), pa.float64())
-    return State(Frame(backend, {VALUE: ranks, _DEGREE: degrees}))
+    return VertexState(Frame(backend, {VALUE: ranks, _DEGREE: degrees}))
 
 
-def _ranks(_: Backend, state: State) -> Frame:
+def _ranks(_: Backend, state: VertexState) -> Frame:
     return state.vectors.select([VALUE])

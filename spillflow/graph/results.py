@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, Frame
 from spillflow.engine import Table, Task
-from spillflow.engine.derived import Mapped, hold
+from spillflow.engine.derived import MappedTable, persist
 from spillflow.engine.state import Tables
 from spillflow.expr.casts import convert
 from spillflow.graph.build import Graph
-from spillflow.graph.rounds import VALUE
-from spillflow.graph.vertices import VERTEX, numbers_of
+from spillflow.graph.pregel import VALUE
+from spillflow.graph.vertices import VERTEX, vertex_numbers
 
 _USUAL_ROW_BYTES = 32
 
@@ -30,10 +30,10 @@ def vertex_table(graph: Graph, values: Task, name: str, schema: pa.Schema) -> Ta
     spans = itertools.pairwise(graph.size * i // count for i in range(count + 1))
     cuts = [partial(_cut, name, *span) for span in spans]
     frames = [executor.task("results", cut, graph.vertices, values) for cut in cuts]
-    return hold(executor, schema, frames, "")
+    return persist(executor, schema, frames, "")
 
 
-def joined(
+def join_vertex_values(
     graph: Graph,
     values: Task,
     table: Table,
@@ -44,7 +44,7 @@ def joined(
     """`table` with a new column for each of `keys`: the value of the vertex that its key names."""
     inputs = [graph.vertices, *graph.executor.persist([values], "")]
     look_up, reads = partial(_look_up, keys, kind), list(keys.values())
-    return Mapped(schema, table.parts, table, look_up, reads, list(keys), lambda _: inputs)
+    return MappedTable(schema, table.parts, table, look_up, reads, list(keys), lambda _: inputs)
 
 
 def _no_values(kind: pa.DataType, backend: Backend) -> Frame:
@@ -64,4 +64,6 @@ def _look_up(
     values: Frame,
 ) -> Frame:
     ids = {name: convert(frame[key], kind) for name, key in keys.items() if name in columns}
-    return frame.assign({n: values[VALUE].take(numbers_of(vertices, i)) for n, i in ids.items()})
+    return frame.assign(
+        {n: values[VALUE].take(vertex_numbers(vertices, i)) for n, i in ids.items()}
+    )

@@ -22,7 +22,7 @@ _PARTS_PER_BUCKET = 2
 
 
 @dataclass(frozen=True)
-class Ends:
+class EdgeColumns:
     """How rows are read as edges. `kind` is the type of the ids."""
 
     source: str
@@ -49,7 +49,7 @@ class EdgeList:
     """
 
     table: Table
-    ends: Ends
+    ends: EdgeColumns
     declared: int = 0
     listed: tuple[Table, str] | None = None
 
@@ -81,12 +81,12 @@ def count_vertices(executor: Executor, edges: EdgeList) -> Task:
     return executor.task("number", _in_order, *exchange(executor, seen, count, _merged))
 
 
-def directory(_: Backend, counted: Frame) -> Tables:
-    """The function of a task that keeps the ids, for `numbers_of`."""
+def vertex_index(_: Backend, counted: Frame) -> Tables:
+    """The function of a task that keeps the ids, for `vertex_numbers`."""
     return Tables({VERTEX: counted.select([VERTEX])})
 
 
-def numbers_of(vertices: Tables, ids: Column) -> Column:
+def vertex_numbers(vertices: Tables, ids: Column) -> Column:
     """Each id's int32 number, or -1 if it is no vertex."""
     known = vertices[VERTEX][VERTEX]
     if not len(known) or not len(ids):
@@ -104,18 +104,18 @@ def _aimed(counts: Frame, buckets: int) -> Frame:
     return counts.assign({TARGET: hash_targets([counts[VERTEX]], buckets)})
 
 
-def _in_edges(ends: Ends, buckets: int, frame: Frame) -> Frame:
+def _in_edges(ends: EdgeColumns, buckets: int, frame: Frame) -> Frame:
     sources, targets = ends.of(frame)
     both = _counted(sources, not ends.directed, True), _counted(targets, True, not ends.directed)
     return _aimed(_merged(frame.backend.concat(both)), buckets)
 
 
-def _listed(ends: Ends, buckets: int, frame: Frame) -> Frame:
+def _listed(ends: EdgeColumns, buckets: int, frame: Frame) -> Frame:
     (ids,) = ids_of(frame, frame.names, ends.kind, ends.skip_nulls)
     return _aimed(_counted(ids), buckets)
 
 
-def _declared(ends: Ends, size: int, buckets: int, backend: Backend) -> Frame:
+def _declared(ends: EdgeColumns, size: int, buckets: int, backend: Backend) -> Frame:
     return _aimed(_counted(convert(backend.arange(1, size), ends.kind)), buckets)
 
 

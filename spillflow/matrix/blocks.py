@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 from spillflow.backend import Backend
-from spillflow.backend.arrays import Array, Arrays, arrays_of
-from spillflow.backend.clock import phase
+from spillflow.backend.arrays import Array, ArrayBackend, get_array_backend
+from spillflow.backend.timing import phase
 from spillflow.engine.executor import Executor, Task
-from spillflow.matrix.expression import Spec
-from spillflow.memory.kept import keep
+from spillflow.matrix.expression import ArraySpec
+from spillflow.memory.spillable import make_spillable
 
-Reader = Callable[[Arrays], Array]
+Reader = Callable[[ArrayBackend], Array]
 """Reads or generates one block. It is pickled and called on a worker."""
 
 
@@ -23,10 +23,10 @@ def spans(rows: int, height: int) -> list[slice]:
 
 
 @dataclass(frozen=True)
-class Blocks:
+class BlockedArray:
     """Every block but the last has `height` rows."""
 
-    spec: Spec
+    spec: ArraySpec
     height: int
     parts: Sequence[Reader | Task]
 
@@ -39,7 +39,7 @@ class Blocks:
 def block_task(
     executor: Executor,
     name: str,
-    function: Callable[[Arrays, dict[Any, Array]], Any],
+    function: Callable[[ArrayBackend, dict[Any, Array]], Any],
     inputs: Mapping[Any, Reader | Task],
 ) -> Task:
     """One task that gets the inputs, and calls `function(arrays, values)` with the same keys."""
@@ -49,20 +49,22 @@ def block_task(
 
 
 def _call(
-    function: Callable[[Arrays, dict[Any, Array]], Any],
+    function: Callable[[ArrayBackend, dict[Any, Array]], Any],
     readers: Mapping[Any, Reader],
     keys: Sequence[Any],
     backend: Backend,
     *given: Array,
 ) -> Any:
-    arrays = arrays_of(backend.name)
+    arrays = get_array_backend(backend.name)
     with arrays.working():
         with phase("load"):
             values = {key: read(arrays) for key, read in readers.items()}
         return function(arrays, values | dict(zip(keys, given, strict=True)))
 
 
-def held(executor: Executor, arrays: Mapping[str, Blocks], label: str) -> dict[str, Blocks]:
+def persist_arrays(
+    executor: Executor, arrays: Mapping[str, BlockedArray], label: str
+) -> dict[str, BlockedArray]:
     """Puts the arrays on the workers. The same rows of equally long ones go to the same worker."""
     tasks: dict[tuple[str, int], Task] = {}
     for rows in {each.spec.rows for each in arrays.values()}:
@@ -78,8 +80,8 @@ def held(executor: Executor, arrays: Mapping[str, Blocks], label: str) -> dict[s
     }
 
 
-def _bundle(_: Arrays, values: dict[str, Array]) -> dict[str, Any]:
-    return {name: keep(value) for name, value in values.items()}
+def _bundle(_: ArrayBackend, values: dict[str, Array]) -> dict[str, Any]:
+    return {name: make_spillable(value) for name, value in values.items()}
 
 
 def _pick(name: str, _: Backend, bundle: Mapping[str, Any]) -> Any:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spillflow.backend.arrays import Array, Arrays
+from spillflow.backend.arrays import Array, ArrayBackend
 from spillflow.config.matrix import ArrayCheck
 from spillflow.engine import Executor
-from spillflow.matrix.blocks import Blocks, block_task
-from spillflow.matrix.expression import spelled
-from spillflow.quality.gate import GateReport, Outcome
+from spillflow.matrix.blocks import BlockedArray, block_task
+from spillflow.matrix.expression import format_shape
+from spillflow.quality.gate import ExpectationOutcome, GateReport
 
 _MOST_EXAMPLES = 5
 
@@ -50,7 +50,7 @@ def labels(check: ArrayCheck, of_output: bool = False) -> list[str]:
 
 def run_checks(
     checks: Sequence[ArrayCheck],
-    arrays: Mapping[str, Blocks],
+    arrays: Mapping[str, BlockedArray],
     executor: Executor,
     blocking: bool,
     of_output: bool,
@@ -76,7 +76,7 @@ def run_checks(
         names = labels(check, of_output)
         for label, (success, finding, examples) in zip(names, verdicts, strict=True):
             report.outcomes.append(
-                Outcome(
+                ExpectationOutcome(
                     expectation=label,
                     success=success,
                     blocking=blocking and not success and check.severity == "critical",
@@ -93,7 +93,7 @@ def _verdicts(
 ) -> Iterator[tuple[bool, str, list[str]]]:
     if check.shape is not None:
         lengths = (wanted in (None, n) for wanted, n in zip(check.shape, shape, strict=False))
-        yield len(shape) == len(check.shape) and all(lengths), f"observed {spelled(shape)}", []
+        yield len(shape) == len(check.shape) and all(lengths), f"observed {format_shape(shape)}", []
     for test in _tests(check):
         blocks = found[check.array, test]
         count = sum(each.failing for each in blocks)
@@ -103,7 +103,7 @@ def _verdicts(
 
 
 def _examine(
-    name: str, tests: Sequence[_Test], rows: slice, arrays: Arrays, values: dict[str, Array]
+    name: str, tests: Sequence[_Test], rows: slice, arrays: ArrayBackend, values: dict[str, Array]
 ) -> list[_Found]:
     xp, block, found = arrays.xp, values[name], []
     for test in tests:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from spillflow.backend.arrays import Array, Arrays, Formula
+from spillflow.backend.arrays import Array, ArrayBackend, Formula
 from spillflow.matrix.expression import UFUNCS, Node
 from spillflow.matrix.passes import PASSES
 
@@ -15,7 +15,7 @@ Values = Mapping[str | Node, Array]
 _MOST_OPERANDS = 32  # a kernel's parameters have a limited size
 
 
-def evaluate(body: Node, arrays: Arrays, values: Values, rows: slice) -> Array:
+def evaluate(body: Node, arrays: ArrayBackend, values: Values, rows: slice) -> Array:
     """A C-ordered array that shares its memory with nothing, so that spilling it frees that."""
     result = _Block(arrays, values, rows).value(body)
     fresh = body.op in UFUNCS or body.op in ("@", "sum")
@@ -23,7 +23,7 @@ def evaluate(body: Node, arrays: Arrays, values: Values, rows: slice) -> Array:
 
 
 class _Block:
-    def __init__(self, arrays: Arrays, values: Values, rows: slice) -> None:
+    def __init__(self, arrays: ArrayBackend, values: Values, rows: slice) -> None:
         self._arrays, self._values, self._rows = arrays, values, rows
 
     def value(self, node: Node) -> Array:

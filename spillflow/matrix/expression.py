@@ -32,7 +32,7 @@ _MOST_CHARACTERS = 2000
 _MOST_LEVELS = 64
 
 
-class Spec(NamedTuple):
+class ArraySpec(NamedTuple):
     """An array's shape and type."""
 
     shape: tuple[int, ...]
@@ -49,10 +49,10 @@ class Spec(NamedTuple):
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def __str__(self) -> str:
-        return f"{spelled(self.shape)} {self.dtype}"
+        return f"{format_shape(self.shape)} {self.dtype}"
 
 
-def spelled(shape: tuple[int, ...]) -> str:
+def format_shape(shape: tuple[int, ...]) -> str:
     """A shape for a message."""
     return " x ".join("?" if n == UNKNOWN else f"{n:,}" for n in shape) or "scalar"
 
@@ -67,7 +67,7 @@ class Node:
 
     op: str
     args: tuple[Node, ...]
-    spec: Spec
+    spec: ArraySpec
     value: Any = None
     text: str = field(default="", compare=False)
 
@@ -87,7 +87,7 @@ class Node:
         return any(each.value == name for each in self.walk())
 
 
-def parse(text: str, arrays: Mapping[str, Spec]) -> Node:
+def parse(text: str, arrays: Mapping[str, ArraySpec]) -> Node:
     """Raises `ConfigError` for anything outside the grammar, and for shapes that do not fit."""
     if len(text) > _MOST_CHARACTERS:
         raise ConfigError(f"Has more than {_MOST_CHARACTERS:,} characters. Split it into steps.")
@@ -110,7 +110,7 @@ def _levels(tree: ast.AST) -> int:
     return count
 
 
-def _build(tree: ast.expr, arrays: Mapping[str, Spec]) -> Node:
+def _build(tree: ast.expr, arrays: Mapping[str, ArraySpec]) -> Node:
     text = ast.unparse(tree)
     match tree:
         case ast.Constant(value=int() | float() as number) if not isinstance(number, bool):
@@ -121,7 +121,7 @@ def _build(tree: ast.expr, arrays: Mapping[str, Spec]) -> Node:
             return Node("name", (), arrays[name], name, text)
         case ast.Attribute(value=inner, attr="T"):
             node = _build(inner, arrays)
-            flipped = Spec(node.shape[::-1], node.spec.dtype)
+            flipped = ArraySpec(node.shape[::-1], node.spec.dtype)
             return Node("T", (node,), flipped, text=text) if len(node.shape) == 2 else node
         case ast.UnaryOp(op=ast.UAdd(), operand=inner):
             return _build(inner, arrays)
@@ -143,7 +143,7 @@ def _build(tree: ast.expr, arrays: Mapping[str, Spec]) -> Node:
 def _number(number: float, text: str) -> Node:
     if not abs(number) <= float(np.finfo(float).max):
         raise ConfigError(f"`{text}` is not a finite number.")
-    return Node("number", (), Spec((), "float32"), float(number), text)
+    return Node("number", (), ArraySpec((), "float32"), float(number), text)
 
 
 def _dtype(args: tuple[Node, ...]) -> str:
@@ -151,7 +151,7 @@ def _dtype(args: tuple[Node, ...]) -> str:
 
 
 def _mismatch(text: str, args: tuple[Node, ...], why: str) -> ConfigError:
-    shapes = " and ".join(f"`{each.text}` is {spelled(each.shape)}" for each in args)
+    shapes = " and ".join(f"`{each.text}` is {format_shape(each.shape)}" for each in args)
     return ConfigError(f"In `{text}`, {shapes}, {why}.")
 
 
@@ -165,7 +165,7 @@ def _elementwise(ufunc: str, args: tuple[Node, ...], text: str) -> Node:
         if len(lengths - {UNKNOWN}) > 1:
             raise _mismatch(text, args, "which do not broadcast together")
         shape.append(max(lengths, default=1))
-    return Node(ufunc, args, Spec(tuple(shape), _dtype(args)), text=text)
+    return Node(ufunc, args, ArraySpec(tuple(shape), _dtype(args)), text=text)
 
 
 def _product(left: Node, right: Node, text: str) -> Node:
@@ -174,10 +174,10 @@ def _product(left: Node, right: Node, text: str) -> Node:
         raise _mismatch(text, args, "but a scalar is multiplied with `*`")
     if len({left.shape[-1], right.shape[0]} - {UNKNOWN}) > 1:
         raise _mismatch(text, args, "so their inner dimensions differ")
-    return Node("@", args, Spec(left.shape[:-1] + right.shape[1:], _dtype(args)), text=text)
+    return Node("@", args, ArraySpec(left.shape[:-1] + right.shape[1:], _dtype(args)), text=text)
 
 
-def _call(name: str, call: ast.Call, arrays: Mapping[str, Spec], text: str) -> Node:
+def _call(name: str, call: ast.Call, arrays: Mapping[str, ArraySpec], text: str) -> Node:
     if name in _REDUCTIONS:
         return _reduction(name, call, arrays, text)
     if name not in _FUNCTIONS:
@@ -189,7 +189,7 @@ def _call(name: str, call: ast.Call, arrays: Mapping[str, Spec], text: str) -> N
     return _elementwise(name, tuple(_build(each, arrays) for each in call.args), text)
 
 
-def _reduction(name: str, call: ast.Call, arrays: Mapping[str, Spec], text: str) -> Node:
+def _reduction(name: str, call: ast.Call, arrays: Mapping[str, ArraySpec], text: str) -> Node:
     usage = ConfigError(f"`{text}` should have the form `{name}(A, axis=0, keepdims=True)`.")
     given = [("axis", each) for each in call.args[1:]] + [(k.arg, k.value) for k in call.keywords]
     try:
@@ -211,6 +211,6 @@ def _reduction(name: str, call: ast.Call, arrays: Mapping[str, Spec], text: str)
     summed = [axis in (None, i) for i in range(len(node.shape))]
     pairs = list(zip(node.shape, summed, strict=True))
     shape = tuple(1 if gone else n for n, gone in pairs if keep or not gone)
-    total = Node("sum", (node,), Spec(shape, node.spec.dtype), (axis, keep), text)
+    total = Node("sum", (node,), ArraySpec(shape, node.spec.dtype), (axis, keep), text)
     count = math.prod(n for n, gone in pairs if gone)
     return total if name == "sum" else _elementwise("divide", (total, _number(count, "")), text)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dask.utils import format_bytes
 
 from spillflow.core.errors import ConfigError
-from spillflow.matrix.expression import UFUNCS, Node, spelled
+from spillflow.matrix.expression import UFUNCS, Node, format_shape
 
 PASSES = ("stack", "total")
 
@@ -25,10 +25,10 @@ def lower(node: Node, limit: int) -> Node:
     if isinstance(body, _TooLarge):
         needed = body.node
         raise ConfigError(
-            f"Every worker would need all of `{needed.text}`, which is {spelled(needed.shape)} "
-            f"({format_bytes(needed.spec.nbytes)}). Large arrays are split by rows: write the "
-            "expression so that it needs only some rows of each at a time, or raise "
-            f"`source.broadcast_limit` from {format_bytes(limit)}."
+            f"Every worker would need all of `{needed.text}`, which is "
+            f"{format_shape(needed.shape)} ({format_bytes(needed.spec.nbytes)}). Large arrays are "
+            "split by rows: write the expression so that it needs only some rows of each at a "
+            f"time, or raise `source.broadcast_limit` from {format_bytes(limit)}."
         )
     return Node("stack", (body,), node.spec, node.spec.rows, node.text)
 

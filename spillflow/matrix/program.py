@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from spillflow.config.matrix import ArrayCheck, MatrixConfig, MatrixStep
-from spillflow.core.errors import ConfigError, at, suggest
-from spillflow.matrix.expression import UNKNOWN, Node, Spec, parse, spelled
+from spillflow.core.errors import ConfigError, suggest, under_config_key
+from spillflow.matrix.expression import UNKNOWN, ArraySpec, Node, format_shape, parse
 from spillflow.matrix.passes import bytes_per_row, lower, passes_in, row_inputs
 
 
@@ -34,9 +34,9 @@ class Program:
     """`results` has every array as it is after the last assignment."""
 
     config: MatrixConfig
-    sources: Mapping[str, Spec]
+    sources: Mapping[str, ArraySpec]
     assignments: Sequence[Assignment]
-    results: Mapping[str, Spec]
+    results: Mapping[str, ArraySpec]
     exported: Sequence[str]
 
     def is_reread(self, name: str, position: int | None = None) -> bool:
@@ -71,12 +71,12 @@ def _scans(checks: Sequence[ArrayCheck], name: str) -> int:
     return any(each.array == name and each.reads_values for each in checks)
 
 
-def compile_program(config: MatrixConfig, sources: Mapping[str, Spec]) -> Program:
+def compile_program(config: MatrixConfig, sources: Mapping[str, ArraySpec]) -> Program:
     """Raises `ConfigError`, with its place, for whatever does not fit these arrays."""
     specs, assignments = dict(sources), []
     known = all(UNKNOWN not in spec.shape for spec in sources.values())
     for i, step in enumerate(config.transform):
-        with at("transform", i, "expr"):
+        with under_config_key("transform", i, "expr"):
             for node, iterations in _runs(step, specs):
                 lowered = lower(node, config.source.broadcast_limit) if known else node
                 assignments.append(Assignment(step.assign, lowered, iterations))
@@ -91,7 +91,7 @@ def compile_program(config: MatrixConfig, sources: Mapping[str, Spec]) -> Progra
     return Program(config, sources, assignments, specs, list(dict.fromkeys(exported)))
 
 
-def _runs(step: MatrixStep, specs: dict[str, Spec]) -> Iterator[tuple[Node, int]]:
+def _runs(step: MatrixStep, specs: dict[str, ArraySpec]) -> Iterator[tuple[Node, int]]:
     """The step as runs of iterations that keep the array's type. Updates `specs`."""
     node, before = parse(step.expr, specs), specs.get(step.assign)
     specs[step.assign] = node.spec
@@ -99,8 +99,9 @@ def _runs(step: MatrixStep, specs: dict[str, Spec]) -> Iterator[tuple[Node, int]
         yield node, 1
     elif before.shape != node.shape and UNKNOWN not in before.shape + node.shape:
         raise ConfigError(
-            f"Turns `{step.assign}` from {spelled(before.shape)} into {spelled(node.shape)}, so "
-            "it cannot be repeated. Assign another name, or remove `iterations`."
+            f"Turns `{step.assign}` from {format_shape(before.shape)} into "
+            f"{format_shape(node.shape)}, so it cannot be repeated. Assign another name, or remove "
+            "`iterations`."
         )
     elif before.dtype == node.spec.dtype:
         yield node, step.iterations
@@ -109,6 +110,6 @@ def _runs(step: MatrixStep, specs: dict[str, Spec]) -> Iterator[tuple[Node, int]
         yield parse(step.expr, specs), step.iterations - 1
 
 
-def _require(name: str, specs: Mapping[str, Spec], *key: str | int) -> None:
+def _require(name: str, specs: Mapping[str, ArraySpec], *key: str | int) -> None:
     if name not in specs:
         raise ConfigError(f"No array is named `{name}`. {suggest(name, specs)}", key)

@@ -20,7 +20,7 @@ def is_in_memory(path: Path) -> bool:
 
 
 @contextmanager
-def filling(path: str, start: int, size: int, mapped: bool) -> Iterator[Transfer]:
+def region_writer(path: str, start: int, size: int, mapped: bool) -> Iterator[Transfer]:
     """Gives what saves bytes at an offset from `start`. They are on the disk when the block ends.
 
     Writes to one file take turns, which limits a file in memory. Through a map they do not, but a

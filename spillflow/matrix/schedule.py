@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from spillflow.backend.arrays import Array, Arrays
+from spillflow.backend.arrays import Array, ArrayBackend
 from spillflow.engine.executor import Executor, Task
-from spillflow.matrix.blocks import Blocks, Reader, block_task, spans
+from spillflow.matrix.blocks import BlockedArray, Reader, block_task, spans
 from spillflow.matrix.evaluate import evaluate
 from spillflow.matrix.expression import Node
 from spillflow.matrix.passes import PASSES, own_nodes, row_inputs
@@ -22,8 +22,11 @@ _FAN_IN = 8
 
 
 def assign_all(
-    program: Program, sources: Mapping[str, Blocks], heights: Mapping[int, int], executor: Executor
-) -> dict[str, Blocks]:
+    program: Program,
+    sources: Mapping[str, BlockedArray],
+    heights: Mapping[int, int],
+    executor: Executor,
+) -> dict[str, BlockedArray]:
     """Every array as it is after the last assignment."""
     state = _State(dict(sources), heights, executor)
     for position, each in enumerate(program.assignments):
@@ -39,7 +42,7 @@ def assign_all(
 
 class _State:
     def __init__(
-        self, arrays: dict[str, Blocks], heights: Mapping[int, int], executor: Executor
+        self, arrays: dict[str, BlockedArray], heights: Mapping[int, int], executor: Executor
     ) -> None:
         self.arrays, self._heights, self._executor = arrays, heights, executor
         self._wholes: dict[Node, Task] = {}
@@ -48,7 +51,7 @@ class _State:
         label = "" if quiet else f"Computing {step.name}"
         tasks = self._tasks(step.node, step.name, iterations)
         parts = self._executor.persist(tasks, label) if hold else tasks
-        self.arrays[step.name] = Blocks(step.node.spec, self._heights[step.node.value], parts)
+        self.arrays[step.name] = BlockedArray(step.node.spec, self._heights[step.node.value], parts)
         self._wholes = {n: task for n, task in self._wholes.items() if not n.reads(step.name)}
 
     def _tasks(self, node: Node, name: str = "", iterations: int = 1) -> list[Task]:
@@ -77,7 +80,12 @@ class _State:
 
 
 def _iterate(
-    body: Node, rows: slice, name: str, iterations: int, arrays: Arrays, values: dict[Any, Array]
+    body: Node,
+    rows: slice,
+    name: str,
+    iterations: int,
+    arrays: ArrayBackend,
+    values: dict[Any, Array],
 ) -> Array:
     with arrays.repeating() if iterations > 1 else nullcontext():
         for _ in range(iterations):
@@ -85,11 +93,11 @@ def _iterate(
     return values[name]
 
 
-def _stacked(arrays: Arrays, blocks: dict[int, Array]) -> Array:
+def _stacked(arrays: ArrayBackend, blocks: dict[int, Array]) -> Array:
     return arrays.xp.concatenate(list(blocks.values()))
 
 
-def _added(arrays: Arrays, partials: dict[int, Array]) -> Array:
+def _added(arrays: ArrayBackend, partials: dict[int, Array]) -> Array:
     first, *others = partials.values()
     total = arrays.xp.array(first, np.float64)
     for each in others:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
-from spillflow.backend.arrays import Array, Arrays
-from spillflow.backend.clock import phase
+from spillflow.backend.arrays import Array, ArrayBackend
+from spillflow.backend.timing import phase
 from spillflow.engine import Executor
-from spillflow.matrix.blocks import Blocks, block_task
-from spillflow.matrix.regions import filling, is_in_memory
+from spillflow.matrix.blocks import BlockedArray, block_task
+from spillflow.matrix.regions import is_in_memory, region_writer
 from spillflow.matrix.sources.zarr_array import require_zarr
 from spillflow.sinks import swap
 from spillflow.sinks.manifest import FileRecord
@@ -26,12 +26,12 @@ _Begun = tuple[Callable[..., None], dict[Path, int]]
 class Encoder(NamedTuple):
     """`begin` writes the header, and gives what writes a block and the rows of each file."""
 
-    begin: Callable[[Path, Blocks], _Begun]
+    begin: Callable[[Path, BlockedArray], _Begun]
     require_library: Callable[[], None] = lambda: None
 
 
 def write_arrays(
-    arrays: Mapping[str, Blocks], executor: Executor, folder: Path, kind: str
+    arrays: Mapping[str, BlockedArray], executor: Executor, folder: Path, kind: str
 ) -> list[FileRecord]:
     """This process writes only the headers."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ def write_arrays(
     ]
 
 
-def _begin_npy(path: Path, blocks: Blocks) -> _Begun:
+def _begin_npy(path: Path, blocks: BlockedArray) -> _Begun:
     spec = blocks.spec
     header = {"descr": np.dtype(spec.dtype).str, "fortran_order": False, "shape": spec.shape}
     with path.open("wb") as file:
@@ -63,15 +63,18 @@ def _begin_npy(path: Path, blocks: Blocks) -> _Begun:
 
 
 def _write_npy(
-    path: str, start: int, rows: slice, arrays: Arrays, values: dict[str, Array]
+    path: str, start: int, rows: slice, arrays: ArrayBackend, values: dict[str, Array]
 ) -> None:
     block = values["block"]
     start += rows.start * math.prod(block.shape[1:]) * block.dtype.itemsize
-    with phase("unload"), filling(path, start, block.nbytes, is_in_memory(Path(path))) as save:
+    with (
+        phase("unload"),
+        region_writer(path, start, block.nbytes, is_in_memory(Path(path))) as save,
+    ):
         arrays.unload(block, save)
 
 
-def _begin_zarr(path: Path, blocks: Blocks) -> _Begun:
+def _begin_zarr(path: Path, blocks: BlockedArray) -> _Begun:
     """Chunks divide blocks, so no two tasks write to one."""
     import zarr
 
@@ -99,7 +102,7 @@ def _chunk_files(array: Any, rows: slice) -> dict[str, int]:
     }
 
 
-def _write_zarr(path: str, rows: slice, arrays: Arrays, values: dict[str, Array]) -> None:
+def _write_zarr(path: str, rows: slice, arrays: ArrayBackend, values: dict[str, Array]) -> None:
     import zarr
 
     with phase("unload"):

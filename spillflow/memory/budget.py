@@ -30,7 +30,7 @@ _LARGEST_CPU_PART = 128 * _MIB
 
 
 @dataclass(frozen=True)
-class Budget:
+class MemoryBudget:
     """One worker's threads and memory. The last three fields are for GPUs only."""
 
     threads: int
@@ -63,17 +63,17 @@ def _host_limit(config: ClusterConfig, workers: int, host_memory: int) -> int:
     return limit or host_memory // workers
 
 
-def cpu_budget(config: ClusterConfig, workers: int, cores: int, host_memory: int) -> Budget:
+def cpu_budget(config: ClusterConfig, workers: int, cores: int, host_memory: int) -> MemoryBudget:
     """The budget of each of `workers` CPU workers."""
     limit = _host_limit(config, workers, host_memory)
     usable = _usable(limit)
     fitting = min(cores // workers, usable // _FOR_A_CPU_THREAD)
     threads = config.threads_per_worker or max(1, fitting)
     part = min(_LARGEST_CPU_PART, _largest_input(limit, threads))
-    return Budget(threads, limit, part, int(usable * _HOST_CACHED_SHARE))
+    return MemoryBudget(threads, limit, part, int(usable * _HOST_CACHED_SHARE))
 
 
-def cpu_store_settings(config: ClusterConfig, budget: Budget) -> StoreSettings | None:
+def cpu_store_settings(config: ClusterConfig, budget: MemoryBudget) -> StoreSettings | None:
     """The settings of a CPU worker's store, if it is used. Its only tier is the disk."""
     if config.spill != "tiered":
         return None
@@ -107,7 +107,7 @@ def capacity_of(free: int, pool: int | None) -> int:
 
 def gpu_budget(
     config: ClusterConfig, workers: int, cores: int, host_memory: int, free: int
-) -> Budget:
+) -> MemoryBudget:
     """The budget of each of `workers` GPU workers, on GPUs that have at least `free` bytes."""
     usable = int(free * _USABLE_SHARE)
     maximum = _bytes(config.rmm_maximum_pool_size, free)
@@ -129,11 +129,11 @@ def gpu_budget(
     threads = config.threads_per_worker or max(1, min(_MOST_GPU_THREADS, cores // workers, fitting))
     part = max(16 * _MIB, min(_LARGEST_GPU_PART, room // threads))
     host_limit = _host_limit(config, workers, host_memory)
-    return Budget(threads, host_limit, part, int(limit * _CACHED_SHARE), pool, maximum, limit)
+    return MemoryBudget(threads, host_limit, part, int(limit * _CACHED_SHARE), pool, maximum, limit)
 
 
 def store_settings(
-    config: ClusterConfig, budget: Budget, lenders: Mapping[str, int]
+    config: ClusterConfig, budget: MemoryBudget, lenders: Mapping[str, int]
 ) -> StoreSettings | None:
     """The tiered store's settings, if it is used. `lenders` has each one's memory, by UUID."""
     if config.spill != "tiered" or budget.device_limit is None:

@@ -10,11 +10,11 @@ from spillflow.memory.spans import Copy, Span
 
 
 @dataclass(frozen=True)
-class Image:
-    """An object taken apart: where its device bytes lie, and how to rebuild it around them.
+class SerializedObject:
+    """An object's image: where its device bytes lie, and how to rebuild it around them.
 
-    `rebuild` is given a buffer from `Driver.allocate` that holds the image. It keeps no reference
-    to the old device memory. `owners` keeps alive any that the object itself does not.
+    `rebuild` is given a buffer from `MemoryDriver.allocate` that holds the image. It keeps no
+    reference to the old device memory. `owners` keeps alive any that the object itself does not.
     """
 
     spans: Sequence[Span]
@@ -22,15 +22,15 @@ class Image:
     owners: Any = None
 
 
-class Driver(ABC):
+class MemoryDriver(ABC):
     """Any thread may call these. Those that copy return when the bytes have arrived."""
 
     @abstractmethod
-    def weigh(self, value: Any) -> int:
-        """The bytes that `value` holds on the device, apart from any `Kept` inside it."""
+    def device_bytes(self, value: Any) -> int:
+        """The bytes that `value` holds on the device, less any `SpillableHandle` inside it."""
 
     @abstractmethod
-    def take_apart(self, value: Any) -> Image:
+    def serialize(self, value: Any) -> SerializedObject:
         """The image of a frame, an array, or any picklable object that holds some."""
 
     @abstractmethod

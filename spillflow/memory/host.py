@@ -13,9 +13,9 @@ import pyarrow as pa
 from dask.sizeof import sizeof
 
 from spillflow.memory.arena import Slab
-from spillflow.memory.driver import Driver, Image
-from spillflow.memory.kept import Kept
-from spillflow.memory.spans import Copy, laid_out
+from spillflow.memory.driver import MemoryDriver, SerializedObject
+from spillflow.memory.spans import Copy, layout_buffers
+from spillflow.memory.spillable import SpillableHandle
 from spillflow.memory.store import SMALLEST
 
 
@@ -27,37 +27,37 @@ def release_free_memory() -> None:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Leaves buffers and `Kept` handles out of the stream."""
+    """Leaves buffers and `SpillableHandle`s out of the stream."""
 
     def __init__(self, file: io.BytesIO, buffers: list[pickle.PickleBuffer]) -> None:
         super().__init__(file, 5, buffer_callback=buffers.append)
-        self.handles: list[Kept] = []
+        self.handles: list[SpillableHandle] = []
 
     def persistent_id(self, value: Any) -> int | None:
-        if not isinstance(value, Kept):
+        if not isinstance(value, SpillableHandle):
             return None
         self.handles.append(value)
         return len(self.handles) - 1
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, views: Sequence[memoryview], handles: Sequence[Kept]) -> None:
+    def __init__(self, views: Sequence[memoryview], handles: Sequence[SpillableHandle]) -> None:
         super().__init__(io.BytesIO(views[0]), buffers=views[1:])
         self._handles = handles
 
-    def persistent_load(self, index: Any) -> Kept:
+    def persistent_load(self, index: Any) -> SpillableHandle:
         return self._handles[int(index)]
 
 
-class HostDriver(Driver):
+class HostDriver(MemoryDriver):
     """An object's image is its Arrow and NumPy buffers, behind its pickle if that is large too."""
 
-    def weigh(self, value: Any) -> int:
+    def device_bytes(self, value: Any) -> int:
         if callable(getattr(type(value), "frames", None)):
             return sum(frame.__sizeof__() for frame in value.frames())
         return int(sizeof(value)) if hasattr(value, "shape") else 0
 
-    def take_apart(self, value: Any) -> Image:
+    def serialize(self, value: Any) -> SerializedObject:
         stream = io.BytesIO()
         buffers: list[pickle.PickleBuffer] = []
         pickler = _Pickler(stream, buffers)
@@ -66,14 +66,14 @@ class HostDriver(Driver):
         stays = [memoryview(pickled)] if len(pickled) < SMALLEST and any(views) else []
         views = views if stays else [memoryview(pickled), *views]
         arrays = [np.frombuffer(view, np.uint8) for view in views]
-        spans, handles = laid_out((a.ctypes.data, a.size) for a in arrays), pickler.handles
+        spans, handles = layout_buffers((a.ctypes.data, a.size) for a in arrays), pickler.handles
 
         def rebuild(buffer: Any) -> Any:
             whole = memoryview(buffer).cast("B")
             parts = [whole[span.offset : span.offset + span.size] for span in spans]
             return _Unpickler([*stays, *parts], handles).load()
 
-        return Image(spans, rebuild, arrays)
+        return SerializedObject(spans, rebuild, arrays)
 
     def allocate(self, size: int) -> Slab:
         buffer = pa.allocate_buffer(size)

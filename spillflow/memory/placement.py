@@ -5,38 +5,43 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from spillflow.memory.driver import Driver
-from spillflow.memory.ledger import Ledger
-from spillflow.memory.mover import Entry, Mover
+from spillflow.memory.driver import MemoryDriver
+from spillflow.memory.metrics import SpillMetrics
 from spillflow.memory.settings import StoreSettings
 from spillflow.memory.spans import image_size
 from spillflow.memory.tiers import Block, DiskTier, Tier, host_tier, peer_tier
+from spillflow.memory.transfer import StoreEntry, TierTransfer
 
 _UNLIMITED = 2**60
 
 
 @contextmanager
-def if_idle(entry: Entry) -> Iterator[bool]:
-    """Takes `entry.moving` unless someone has it. Never waiting for it rules out deadlock."""
-    taken = entry.moving.acquire(blocking=False)
+def try_lock_entry(entry: StoreEntry) -> Iterator[bool]:
+    """Takes `entry.transfer_lock` unless someone has it.
+
+    Never waiting for it rules out deadlock.
+    """
+    taken = entry.transfer_lock.acquire(blocking=False)
     try:
         yield taken
     finally:
         if taken:
-            entry.moving.release()
+            entry.transfer_lock.release()
 
 
-class Placement:
+class PlacementPolicy:
     """The tiers below the device. A new copy is always whole before an old one is freed.
 
-    Methods that take an entry need its `moving` lock, and block while bytes move.
+    Methods that take an entry need its `transfer_lock`, and block while bytes move.
     """
 
     def __init__(
-        self, driver: Driver, settings: StoreSettings, folder: str, ledger: Ledger
+        self, driver: MemoryDriver, settings: StoreSettings, folder: str, metrics: SpillMetrics
     ) -> None:
-        self._driver, self._settings, self._ledger = driver, settings, ledger
-        self.mover = Mover(driver, ledger, settings.large_transfers, settings.parallel_fetch)
+        self._driver, self._settings, self._metrics = driver, settings, metrics
+        self.transfer = TierTransfer(
+            driver, metrics, settings.large_transfers, settings.parallel_fetch
+        )
         limit, reserve = settings.harvest_limit or _UNLIMITED, settings.harvest_reserve
         self.peers = [peer_tier(driver, lender, limit, reserve) for lender in settings.lenders]
         self._ranks = {peer: driver.link_rank(peer.lender or "") for peer in self.peers}
@@ -45,7 +50,7 @@ class Placement:
         self.disk = DiskTier(driver, folder, settings.disk_limit or _UNLIMITED)
         self._lock = threading.Lock()
         # Each tier's entries, oldest first.
-        self._held: dict[Tier, dict[Entry, None]] = {
+        self._held: dict[Tier, dict[StoreEntry, None]] = {
             t: {} for t in (*self.peers, self.host, self.disk)
         }
 
@@ -54,35 +59,35 @@ class Placement:
         used = {"host": self.host.arena.used, "disk": self.disk.arena.used}
         return {"peer": sum(peer.arena.used for peer in self.peers), **used}
 
-    def spill(self, entry: Entry, value: object) -> None:
+    def spill(self, entry: StoreEntry, value: object) -> None:
         """Sees to it that some tier has a copy of the entry's device value."""
         if entry.blocks:
             return
-        image = self._driver.take_apart(value)
+        image = self._driver.serialize(value)
         entry.image_size, entry.rebuild = image_size(image.spans), image.rebuild
         block = self._on_a_peer(entry.image_size) or self._on_this_machine(entry.image_size)
-        self._fill(entry, block, lambda: self.mover.store(image, block))
+        self._fill(entry, block, lambda: self.transfer.store(image, block))
 
-    def write_back(self, entry: Entry) -> None:
+    def write_back(self, entry: StoreEntry) -> None:
         """Copies a borrowed block on to the host, so that it can be dropped at any time."""
         if list(entry.blocks) == ["peer"]:
             self._relay(entry, "peer", self._on_this_machine(entry.image_size))
 
-    def stage(self, entry: Entry) -> None:
+    def stage(self, entry: StoreEntry) -> None:
         """Copies a block from the host to a peer, if one has room."""
         if "host" in entry.blocks and "peer" not in entry.blocks:
             block = self._on_a_peer(entry.image_size)
             if block is not None:
                 self._relay(entry, "host", block)
 
-    def drop(self, entry: Entry, name: str) -> None:
+    def drop(self, entry: StoreEntry, name: str) -> None:
         """Frees one copy."""
         block = entry.blocks.pop(name)
         with self._lock:
             del self._held[block.tier][entry]
         block.tier.free(block)
 
-    def entries_in(self, tier: Tier) -> list[Entry]:
+    def entries_in(self, tier: Tier) -> list[StoreEntry]:
         """Oldest first."""
         with self._lock:
             return list(self._held[tier])
@@ -92,7 +97,7 @@ class Placement:
         if self._driver.lender_free(peer.lender or "") >= self._settings.harvest_reserve:
             return
         for entry in self.entries_in(peer):
-            with if_idle(entry) as idle:
+            with try_lock_entry(entry) as idle:
                 if idle and "peer" in entry.blocks:
                     self.write_back(entry)
                     self.drop(entry, "peer")
@@ -123,8 +128,8 @@ class Placement:
                     break
         return block or self._on_disk(size)
 
-    def _leave_host(self, entry: Entry) -> None:
-        with if_idle(entry) as idle:
+    def _leave_host(self, entry: StoreEntry) -> None:
+        with try_lock_entry(entry) as idle:
             if idle and "host" in entry.blocks:
                 if not _is_spare(entry):
                     self._relay(entry, "host", self._on_disk(entry.image_size))
@@ -136,12 +141,12 @@ class Placement:
             raise self.disk.full("`cluster.disk_spill_limit` is reached")
         return block
 
-    def _relay(self, entry: Entry, source: str, block: Block) -> None:
+    def _relay(self, entry: StoreEntry, source: str, block: Block) -> None:
         self._fill(
-            entry, block, lambda: self.mover.relay(entry.blocks[source], block, entry.image_size)
+            entry, block, lambda: self.transfer.relay(entry.blocks[source], block, entry.image_size)
         )
 
-    def _fill(self, entry: Entry, block: Block, write: Callable[[], None]) -> None:
+    def _fill(self, entry: StoreEntry, block: Block, write: Callable[[], None]) -> None:
         try:
             write()
         except BaseException:
@@ -150,9 +155,9 @@ class Placement:
         entry.blocks[block.tier.name] = block
         with self._lock:
             self._held[block.tier][entry] = None
-        self._ledger.holds(block.tier.name, self.used()[block.tier.name])
+        self._metrics.record_usage(block.tier.name, self.used()[block.tier.name])
 
 
-def _is_spare(entry: Entry) -> bool:
+def _is_spare(entry: StoreEntry) -> bool:
     """Whether the host's copy can go without being written anywhere."""
     return entry.dead or entry.value is not None or "disk" in entry.blocks

@@ -19,7 +19,7 @@ class OutOfMemoryError(SpillflowError):
     """A task did not fit, though it had its worker to itself."""
 
 
-class _Turns:
+class _SharedExclusiveLock:
     """Any number of tasks run together, or one runs alone. One that waits to be alone goes next."""
 
     def __init__(self) -> None:
@@ -54,10 +54,10 @@ class _Turns:
                 self._changed.notify_all()
 
 
-_turns = _Turns()
+_turns = _SharedExclusiveLock()
 
 
-def with_room(attempt: Callable[[], _T], explain: Callable[[], None], on_gpu: bool = True) -> _T:
+def retry_on_oom(attempt: Callable[[], _T], explain: Callable[[], None], on_gpu: bool = True) -> _T:
     """Calls `attempt`, and if memory runs out, again once the worker's other tasks are done.
 
     `explain` may raise the reason why nothing more could be spilled.

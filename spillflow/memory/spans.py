@@ -27,7 +27,7 @@ def aligned(size: int, unit: int = ALIGNMENT) -> int:
     return -(-size // unit) * unit
 
 
-def laid_out(buffers: Iterable[tuple[int, int]]) -> list[Span]:
+def layout_buffers(buffers: Iterable[tuple[int, int]]) -> list[Span]:
     """Buffers, each an address and a size, one after the other in an image."""
     spans, offset = [], 0
     for address, size in buffers:

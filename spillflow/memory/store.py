@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from spillflow.core.errors import SpillflowError
-from spillflow.memory.driver import Driver
-from spillflow.memory.ledger import Ledger
-from spillflow.memory.mover import Entry
-from spillflow.memory.placement import Placement, if_idle
+from spillflow.memory.driver import MemoryDriver
+from spillflow.memory.metrics import SpillMetrics
+from spillflow.memory.placement import PlacementPolicy, try_lock_entry
 from spillflow.memory.settings import StoreSettings
+from spillflow.memory.transfer import StoreEntry
 
 SMALLEST = 64 * 1024
 """An object below this size is not worth spilling."""
@@ -30,20 +30,21 @@ class TieredStore:
     """Keeps at most `device_limit` bytes on the device, apart from what tasks are using.
 
     `put` and `pin` may block while they spill or fetch, so tasks call them, never the event loop.
-    `forget` and `expect` never block. `_lock` guards only the counts and is never held for a copy.
+    `discard` and `hint_upcoming` never block. `_lock` guards only the counts and is never held for
+    a copy.
     """
 
-    def __init__(self, driver: Driver, settings: StoreSettings, folder: str) -> None:
-        self.driver, self.settings, self.ledger = driver, settings, Ledger()
-        self.placement = Placement(driver, settings, folder, self.ledger)
+    def __init__(self, driver: MemoryDriver, settings: StoreSettings, folder: str) -> None:
+        self.driver, self.settings, self.metrics = driver, settings, SpillMetrics()
+        self.placement = PlacementPolicy(driver, settings, folder, self.metrics)
         self.device_used = 0
         self._lock = threading.Lock()
-        self._resident: dict[Entry, None] = {}  # least recently used first
+        self._resident: dict[StoreEntry, None] = {}  # least recently used first
         self._leaving: dict[int, int] = {}  # the bytes that each thread is spilling
-        self._reservations: set[Entry] = set()
+        self._reservations: set[StoreEntry] = set()
         self._reserved = 0
-        self._dead: collections.deque[Entry] = collections.deque()
-        self._expected: Sequence[Entry] = ()
+        self._dead: collections.deque[StoreEntry] = collections.deque()
+        self._expected: Sequence[StoreEntry] = ()
         self._closed = False
         self._wakers: list[threading.Event] = []
         self._threads: list[threading.Thread] = []
@@ -76,19 +77,19 @@ class TieredStore:
 
     # What tasks call
 
-    def put(self, value: Any) -> Entry:
+    def put(self, value: Any) -> StoreEntry:
         """Adds an object, pinned, and spills others if the device is then over its limit."""
-        entry = Entry(value, self.driver.weigh(value), pins=1)
+        entry = StoreEntry(value, self.driver.device_bytes(value), pins=1)
         try:
             self._arrived(entry, value)
         except BaseException:
-            self.forget(entry)
+            self.discard(entry)
             raise
         return entry
 
-    def reserve(self, size: int) -> Entry | None:
-        """Counts memory that cannot spill, until `forget`. None if that would take too much."""
-        entry = Entry(None, size, pins=1)
+    def reserve(self, size: int) -> StoreEntry | None:
+        """Counts memory that cannot spill, until `discard`. None if that would take too much."""
+        entry = StoreEntry(None, size, pins=1)
         self.sweep()
         with self._lock:
             if self._reserved + size > self.settings.device_limit * _MOST_RESERVED:
@@ -98,7 +99,7 @@ class TieredStore:
             self.device_used += size
         return entry
 
-    def pin(self, entry: Entry) -> Any:
+    def pin(self, entry: StoreEntry) -> Any:
         """The object, which stays on the device until `unpin`."""
         with self._lock:
             entry.pins += 1
@@ -107,23 +108,23 @@ class TieredStore:
             if (value := entry.value) is not None:
                 return value
         try:
-            with entry.moving:
+            with entry.transfer_lock:
                 return self._bring_back(entry)
         except BaseException:
             self.unpin(entry)
             raise
 
-    def unpin(self, entry: Entry) -> None:
+    def unpin(self, entry: StoreEntry) -> None:
         """The caller's kernels must have finished with the object."""
         with self._lock:
             entry.pins -= 1
 
-    def forget(self, entry: Entry) -> None:
+    def discard(self, entry: StoreEntry) -> None:
         """The object will not be asked for again. Safe in a finalizer, since it takes no lock."""
         entry.dead, entry.value = True, None
         self._dead.append(entry)
 
-    def expect(self, entries: Sequence[Entry]) -> None:
+    def hint_upcoming(self, entries: Sequence[StoreEntry]) -> None:
         """What the next tasks will need, soonest first."""
         self._expected = entries
         if any(entry.value is None for entry in entries):
@@ -152,7 +153,7 @@ class TieredStore:
                 entry = self._dead.popleft()
             except IndexError:
                 return
-            with if_idle(entry) as idle:
+            with try_lock_entry(entry) as idle:
                 if not idle:
                     self._dead.append(entry)
                     continue
@@ -168,7 +169,7 @@ class TieredStore:
     def prefetch(self) -> None:
         """Brings back the first `prefetch_depth` bytes of what is expected, while there is room."""
         for entry in self._ahead(0):
-            with if_idle(entry) as idle:
+            with try_lock_entry(entry) as idle:
                 room = self.device_used + entry.size <= self.settings.device_limit
                 if idle and room and not entry.dead:
                     self._bring_back(entry)
@@ -176,7 +177,7 @@ class TieredStore:
     def stage(self) -> None:
         """Meanwhile, moves the next `prefetch_depth` bytes from the host to a peer."""
         for entry in self._ahead(1):
-            with if_idle(entry) as idle:
+            with try_lock_entry(entry) as idle:
                 if idle and entry.value is None:
                     self.placement.stage(entry)
 
@@ -184,7 +185,7 @@ class TieredStore:
         """Copies borrowed blocks on to the host."""
         for peer in self.placement.peers:
             for entry in self.placement.entries_in(peer):
-                with if_idle(entry) as idle:
+                with try_lock_entry(entry) as idle:
                     if idle and not entry.dead:
                         self.placement.write_back(entry)
 
@@ -195,7 +196,7 @@ class TieredStore:
 
     # Within
 
-    def _ahead(self, stretch: int) -> Iterator[Entry]:
+    def _ahead(self, stretch: int) -> Iterator[StoreEntry]:
         """The spilled entries that start within that stretch of `prefetch_depth` bytes."""
         distance = 0
         for entry in self._expected:
@@ -203,25 +204,25 @@ class TieredStore:
                 yield entry
             distance += entry.size
 
-    def _bring_back(self, entry: Entry) -> Any:
+    def _bring_back(self, entry: StoreEntry) -> Any:
         if (value := entry.value) is None:
-            value = self.placement.mover.fetch(entry)
+            value = self.placement.transfer.fetch(entry)
             self._arrived(entry, value)
         return value
 
-    def _arrived(self, entry: Entry, value: Any) -> None:
+    def _arrived(self, entry: StoreEntry, value: Any) -> None:
         self.sweep()
         with self._lock:
             entry.value = value
             if entry.size >= SMALLEST:
                 self._resident[entry] = None
                 self.device_used += entry.size
-        self.ledger.holds("device", self.device_used)
+        self.metrics.record_usage("device", self.device_used)
         if self.device_used > self.settings.device_limit * (1 - _HEADROOM):
             self._wake()
             self._evict_down_to(self.settings.device_limit)
 
-    def _left(self, entry: Entry) -> None:
+    def _left(self, entry: StoreEntry) -> None:
         with self._lock:
             if self._resident.pop(entry, True) is None:
                 self.device_used -= entry.size
@@ -258,14 +259,18 @@ class TieredStore:
                 self._leaving[thread] -= entry.size
                 if not self._leaving[thread]:
                     del self._leaving[thread]
-            entry.moving.release()
+            entry.transfer_lock.release()
         return entry.size
 
-    def _take_victim(self) -> Entry | None:
+    def _take_victim(self) -> StoreEntry | None:
         soon = set(self._expected)
         for spare_those in (soon, ()):
             for entry in self._resident:
-                if not entry.pins and entry not in spare_those and entry.moving.acquire(False):
+                if (
+                    not entry.pins
+                    and entry not in spare_those
+                    and entry.transfer_lock.acquire(False)
+                ):
                     return entry
         return None
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from spillflow.core.errors import SpillflowError
 from spillflow.memory.arena import PAGE, Arena, Slab
-from spillflow.memory.driver import Driver
+from spillflow.memory.driver import MemoryDriver
 from spillflow.memory.spans import Span, copies, image_size, window
 
 _MIB = 2**20
@@ -39,7 +39,9 @@ class Tier:
     `put` and `read` block while bytes move, and may be called from several threads.
     """
 
-    def __init__(self, name: str, driver: Driver, arena: Arena, lender: str | None = None) -> None:
+    def __init__(
+        self, name: str, driver: MemoryDriver, arena: Arena, lender: str | None = None
+    ) -> None:
         self.name, self.driver, self.arena, self.lender = name, driver, arena, lender
 
     def reserve(self, size: int) -> Block | None:
@@ -60,12 +62,12 @@ class Tier:
         self.arena.free(block.spans)
 
 
-def host_tier(driver: Driver, limit: int, pinned: bool) -> Tier:
+def host_tier(driver: MemoryDriver, limit: int, pinned: bool) -> Tier:
     """Host memory, which grows up to `limit` and is then reused."""
     return Tier("host", driver, Arena(_SLAB, limit, lambda size: driver.host_memory(size, pinned)))
 
 
-def peer_tier(driver: Driver, lender: str, limit: int, reserve: int) -> Tier:
+def peer_tier(driver: MemoryDriver, lender: str, limit: int, reserve: int) -> Tier:
     """Another GPU's idle memory, of which `reserve` bytes are always left free."""
 
     def grow(size: int) -> Slab | None:
@@ -81,7 +83,7 @@ class DiskTier(Tier):
     Its space goes back to the disk whenever its last block is freed.
     """
 
-    def __init__(self, driver: Driver, folder: str, limit: int) -> None:
+    def __init__(self, driver: MemoryDriver, folder: str, limit: int) -> None:
         self.folder = folder
         with tempfile.TemporaryFile(dir=folder) as file:
             self._file = os.dup(file.fileno())

@@ -7,18 +7,18 @@ from distributed.spill import SpilledSize
 
 from spillflow.core.errors import SpillflowError
 from spillflow.memory.host import release_free_memory
-from spillflow.memory.kept import Kept, installed
+from spillflow.memory.spillable import SpillableHandle, current_store
 
 
 class WorkerData(MutableMapping[Any, Any]):
-    """Dask's own mapping, from which `Kept` handles are held back: it would fetch them to spill.
+    """Dask's own mapping, less each `SpillableHandle`: Dask would fetch those to spill.
 
     Dask calls `evict` on its event loop while the process is over its spill threshold.
     """
 
     def __init__(self, own: MutableMapping[Any, Any]) -> None:
         self._own: Any = own
-        self.others: dict[Any, Kept] = {}
+        self.others: dict[Any, SpillableHandle] = {}
 
     def __getitem__(self, key: Any) -> Any:
         return self.others[key] if key in self.others else self._own[key]
@@ -26,7 +26,7 @@ class WorkerData(MutableMapping[Any, Any]):
     def __setitem__(self, key: Any, value: Any) -> None:
         if key in self:
             del self[key]
-        (self.others if isinstance(value, Kept) else self._own)[key] = value
+        (self.others if isinstance(value, SpillableHandle) else self._own)[key] = value
 
     def __delitem__(self, key: Any) -> None:
         del (self.others if key in self.others else self._own)[key]
@@ -48,13 +48,13 @@ class WorkerData(MutableMapping[Any, Any]):
     @property
     def spilled_total(self) -> SpilledSize:
         """The bytes on disk, for Dask's dashboard."""
-        store = installed()
+        store = current_store()
         size = store.placement.used()["disk"] if store else 0
         return SpilledSize(size, size) + getattr(self._own, "spilled_total", SpilledSize(0, 0))
 
     def evict(self) -> int:
         """Spills one object that no task is using. Gives its size, or -1 if there is none."""
-        store = installed()
+        store = current_store()
         try:
             size = store.evict() if store else 0
         except (SpillflowError, MemoryError, OSError):

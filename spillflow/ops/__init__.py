@@ -35,11 +35,11 @@ from spillflow.ops.columns import (
 )
 from spillflow.ops.describe import DataStats, ValueCount
 from spillflow.ops.functions import LambdaOp, Python
+from spillflow.ops.graph_algorithms import BFS, ConnectedComponents, Louvain, PageRank
 from spillflow.ops.hashing import HashBucket, HashedCross
 from spillflow.ops.join import Join, JoinExternal
 from spillflow.ops.lag import DifferenceLag
 from spillflow.ops.lists import Explode, ListSlice, Split
-from spillflow.ops.networks import BFS, ConnectedComponents, Louvain, PageRank
 from spillflow.ops.numeric import Clip, FillMissing, LogOp, Normalize
 from spillflow.ops.partitions import map_by_key, map_partitions
 from spillflow.ops.ranges import Bucketize, FillMedian, NormalizeMinMax, ReduceDtypeSize

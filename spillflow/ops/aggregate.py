@@ -9,10 +9,10 @@ from pydantic import BeforeValidator, Field
 
 from spillflow import expr
 from spillflow.backend import Frame
-from spillflow.core.errors import ConfigError, at
+from spillflow.core.errors import ConfigError, under_config_key
 from spillflow.engine import Table
-from spillflow.ops.base import Job, Selection, Shape, TableOperator, flat, register
-from spillflow.ops.grouping import Grouping, require_suitable
+from spillflow.ops.base import Job, Selection, Shape, TableOperator, flatten_selection, register
+from spillflow.ops.grouping import GroupAggregation, require_suitable
 from spillflow.ops.options import Names, Sql, one_or_more
 from spillflow.ops.schema import ColumnSchema, Schema
 
@@ -77,9 +77,9 @@ class Aggregate(TableOperator):
     def _split(self) -> _Split:
         return _split(tuple(self.aggregates.items()))
 
-    def _grouping(self) -> Grouping:
+    def _grouping(self) -> GroupAggregation:
         results = {name: (how, f"({each.text})") for name, (how, each) in self._split()[1].items()}
-        return Grouping(self._prepare, self.by, results, self._present)
+        return GroupAggregation(self._prepare, self.by, results, self._present)
 
     def _prepare(self, frame: Frame) -> Frame:
         arguments = {f"({each.text})": each for _, each in self._split()[1].values()}
@@ -93,12 +93,12 @@ class Aggregate(TableOperator):
     def shape(
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
     ) -> Shape:
-        with at("by"):
+        with under_config_key("by"):
             for name in self.by:
                 columns[name].require_flat()
         reads = dict.fromkeys(self.by)
         for name, text in self.aggregates.items():
-            with at("aggregates", name):
+            with under_config_key("aggregates", name):
                 if name in self.by:
                     raise ConfigError("Is the name of a key. Choose another.")
                 outer, inner = expr.parse(text).split_aggregates()
@@ -112,7 +112,7 @@ class Aggregate(TableOperator):
                     *self.by,
                 }:
                     raise ConfigError(f"`{loose}` should be in `by`, or inside an aggregate.")
-        with at("aggregates"):
+        with under_config_key("aggregates"):
             schema = self._grouping().schema(columns.select_by_name(reads).to_arrow())
         return Shape(
             list(reads), [columns[c.name] if c.name in self.by else c for c in Schema(schema)]
@@ -150,14 +150,14 @@ class Groupby(TableOperator):
     """The direction of `sort_cols`."""
 
     def _results(self, selection: Selection) -> dict[str, tuple[str, str]]:
-        names = [name for name in flat(selection) if name not in self.groupby_cols]
+        names = [name for name in flatten_selection(selection) if name not in self.groupby_cols]
         wanted = self.aggs if isinstance(self.aggs, dict) else dict.fromkeys(names, self.aggs)
         return {f"{n}{self.name_sep}{s}": (s, n) for n, chosen in wanted.items() for s in chosen}
 
-    def _grouping(self, selection: Selection) -> Grouping:
+    def _grouping(self, selection: Selection) -> GroupAggregation:
         results = self._results(selection)
         within = dict.fromkeys(self.sort_cols or (), not self.ascending)
-        return Grouping(
+        return GroupAggregation(
             self._prepare, self.groupby_cols, results, partial(_narrow, results), within
         )
 
@@ -171,17 +171,17 @@ class Groupby(TableOperator):
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
     ) -> Shape:
         for option in ("groupby_cols", "sort_cols"):
-            with at(option):
+            with under_config_key(option):
                 for name in getattr(self, option) or ():
                     columns[name].require_flat()
         results = self._results(selection)
-        with at("aggs"):
+        with under_config_key("aggs"):
             for which, name in results.values():
                 require_suitable(which, columns[name])
         values: Sequence[str] = [name for _, name in results.values()]
         reads = columns.select_by_name([*self.groupby_cols, *(self.sort_cols or ()), *values])
         made = Schema(self._grouping(selection).schema(reads.to_arrow()))
-        adds = [columns[name] for name in self.groupby_cols if name in flat(selection)]
+        adds = [columns[name] for name in self.groupby_cols if name in flatten_selection(selection)]
         for label, (which, name) in results.items():
             same_values = which in ("list", "first", "last", "min", "max")
             kept = columns[name] if same_values else made[label]

@@ -11,15 +11,15 @@ import pyarrow as pa
 from pydantic import ConfigDict, PrivateAttr, model_validator
 
 from spillflow.backend import Backend, BackendName, Column, Frame
-from spillflow.config.base import Model
+from spillflow.config.base import StrictModel
 from spillflow.core.errors import ConfigError, suggest
 from spillflow.core.user_code import describe, user_code
 from spillflow.engine import Executor, Table
-from spillflow.engine.derived import Holding
+from spillflow.engine.derived import PersistedTable
 from spillflow.engine.state import State
 from spillflow.expr import Expression
 from spillflow.ops.graph import Node
-from spillflow.ops.options import plain
+from spillflow.ops.options import to_plain_value
 from spillflow.ops.schema import ColumnSchema, Schema
 
 Group = tuple[str, ...]
@@ -34,7 +34,7 @@ EXTRA = "__spillflow_extra__"
 ENTRY_POINT_GROUP = "spillflow.operators"
 
 
-def flat(selection: Selection) -> list[str]:
+def flatten_selection(selection: Selection) -> list[str]:
     """Each selected column once, whatever group it is in."""
     names: Iterable[Any] = selection
     if set(map(type, selection)) != {str}:  # a step without `columns` has all, and no groups
@@ -42,18 +42,18 @@ def flat(selection: Selection) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def grouped(selection: Selection) -> list[Group]:
+def selection_groups(selection: Selection) -> list[Group]:
     """The selection's groups, in which a column on its own counts as one."""
     return list(dict.fromkeys((e,) if isinstance(e, str) else e for e in selection))
 
 
-def only(frame: Frame) -> Column:
+def single_column(frame: Frame) -> Column:
     """The column of a group of one."""
     (column,) = frame.columns.values()
     return column
 
 
-def running(operator: "BaseOperator") -> AbstractContextManager[None]:
+def operator_errors(operator: "BaseOperator") -> AbstractContextManager[None]:
     """Spans a call of an operator. If it is a user's own and fails, the error says where."""
     if type(operator).__module__.startswith("spillflow."):
         return nullcontext()
@@ -66,7 +66,7 @@ def split_extra(names: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return [name for name in names if not name.startswith(EXTRA)], extra
 
 
-class BaseOperator(Model):
+class BaseOperator(StrictModel):
     """A step: its options, its output schema and its logic. Its options never change.
 
     The class docstring is the operator's entry in the reference.
@@ -104,7 +104,10 @@ class BaseOperator(Model):
             if isinstance(node, Node):
                 options[self.dependency_option] = []
             super().__init__(
-                **{k: v if k in self.source_options else plain(v) for k, v in options.items()}
+                **{
+                    k: v if k in self.source_options else to_plain_value(v)
+                    for k, v in options.items()
+                }
             )
             self._dependency_node = node if isinstance(node, Node) else None
 
@@ -168,7 +171,7 @@ class Operator(BaseOperator):
 
     def groups(self, selection: Selection) -> list[Group]:
         """Splits the selection into independent pieces of work: by default, one a column."""
-        return [(name,) for name in flat(selection)]
+        return [(name,) for name in flatten_selection(selection)]
 
     @abstractmethod
     def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
@@ -195,7 +198,7 @@ class FittedOperator(Operator):
 
     @abstractmethod
     def partial(self, frame: Frame) -> Any:
-        """What one partition contributes: a small host value, or a `Resident`."""
+        """What one partition contributes: a small host value, or a `FrameContainer`."""
 
     def partials(self, frames: Sequence[Frame]) -> Iterable[Any]:
         """`partial` for each of several groups. Override it where they cost less together."""
@@ -252,7 +255,7 @@ class Job:
     adds: pa.Schema
     side_sources: Mapping[str, Table]
     one_to_one: bool = False
-    prefetched: Holding | None = None
+    prefetched: PersistedTable | None = None
 
     @property
     def further(self) -> Mapping[str, Table]:
@@ -316,7 +319,7 @@ class TableOperator(BaseOperator):
 
     def prefetch(
         self, executor: Executor, side_sources: Mapping[str, Table], adds: Collection[str]
-    ) -> Holding | None:
+    ) -> PersistedTable | None:
         """Begins to read what `run` needs of a side source. It is not called in every run."""
         return None
 

@@ -12,12 +12,19 @@ from spillflow.config.source_types import parse_type
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import type_name
 from spillflow.engine import ROW
-from spillflow.engine.shards import Shards, each_piece, merge_sharded, pieces_of
-from spillflow.engine.shuffle import draw
+from spillflow.engine.shards import Shards, map_shards, merge_sharded, shards_of
+from spillflow.engine.shuffle import seeded_random
 from spillflow.engine.state import State, Tables
-from spillflow.memory.kept import keep
-from spillflow.ops import summaries, vocabulary
-from spillflow.ops.base import FittedOperator, Group, Selection, grouped, register, split_extra
+from spillflow.memory.spillable import make_spillable
+from spillflow.ops import partial_aggregates, vocabulary
+from spillflow.ops.base import (
+    FittedOperator,
+    Group,
+    Selection,
+    register,
+    selection_groups,
+    split_extra,
+)
 from spillflow.ops.options import FloatName, Names, one_or_more
 from spillflow.ops.schema import ColumnSchema
 from spillflow.ops.vocabulary import VOCABULARY
@@ -33,10 +40,14 @@ class _ByKey(FittedOperator):
     ignored = vocabulary.STORAGE_ARGUMENTS
 
     def groups(self, selection: Selection) -> list[Group]:
-        return grouped(selection)
+        return selection_groups(selection)
 
     def merge(self, partials: Sequence[Any]) -> Frame | Shards | None:
-        return None if partials[0] is None else merge_sharded(partials, summaries.merge, _is_key)
+        return (
+            None
+            if partials[0] is None
+            else merge_sharded(partials, partial_aggregates.merge, _is_key)
+        )
 
 
 def _is_key(name: str) -> bool:
@@ -48,7 +59,9 @@ def _tables(merged: Frame | Shards, make: Callable[[Frame], Mapping[str, Frame]]
     if isinstance(merged, Frame):
         return Tables(make(merged))
     return Tables.joined(
-        each_piece(merged.held, lambda shard: {n: keep(f) for n, f in make(shard).items()})
+        map_shards(
+            merged.held, lambda shard: {n: make_spillable(f) for n, f in make(shard).items()}
+        )
     )
 
 
@@ -126,7 +139,7 @@ class JoinGroupby(_ByKey):
     def partial(self, frame: Frame) -> Frame:
         keys, values = _parts(frame)
         wanted = {name: (column, self._of_values) for name, column in values.items()}
-        return summaries.summarize(vocabulary.key_frame(keys), wanted)
+        return partial_aggregates.summarize(vocabulary.key_frame(keys), wanted)
 
     def finish(
         self, backend: Backend, columns: Sequence[ColumnSchema], merged: Frame | Shards
@@ -136,10 +149,10 @@ class JoinGroupby(_ByKey):
 
         def tables_of(shard: Frame) -> dict[str, Frame]:
             keys, summary = _in_key_order(shard)
-            found = [summary[summaries.SIZE]] if "count" in self.stats else []
+            found = [summary[partial_aggregates.SIZE]] if "count" in self.stats else []
             for column in values:
                 for which in self._of_values:
-                    result = summaries.statistic(summary, column.name, which)
+                    result = partial_aggregates.statistic(summary, column.name, which)
                     found.append(result.fill_null(0) if which == "sum" else result)
             pairs = zip(outputs, found, strict=True)
             table = Frame(backend, {output.name: each.cast(output.type) for output, each in pairs})
@@ -206,7 +219,7 @@ class TargetEncoding(_ByKey):
         return self.kfold or 3
 
     def groups(self, selection: Selection) -> list[Group]:
-        groups = grouped(selection)
+        groups = selection_groups(selection)
         if self.out_col and len(groups) > 1:
             raise ConfigError("Needs a single key. Use one step for each.", ("out_col",))
         return groups if self.drop_folds or self._folds == 1 else [*groups, ()]
@@ -227,7 +240,7 @@ class TargetEncoding(_ByKey):
         return [ColumnSchema(name, kind).tagged("continuous") for name in names]
 
     def _fold(self, rows: Column) -> Column:
-        numbers = rows if self.fold_seed is None else draw(rows, self.fold_seed, "fold")
+        numbers = rows if self.fold_seed is None else seeded_random(rows, self.fold_seed, "fold")
         return numbers.arithmetic("%", self._folds).cast_unchecked(POSITION)
 
     def partial(self, frame: Frame) -> Frame | None:
@@ -235,7 +248,7 @@ class TargetEncoding(_ByKey):
         if not keys:
             return None
         by_fold = vocabulary.key_frame(keys).assign({_FOLD: self._fold(frame[ROW])})
-        return summaries.summarize(by_fold, {n: (c, ["mean"]) for n, c in targets.items()})
+        return partial_aggregates.summarize(by_fold, {n: (c, ["mean"]) for n, c in targets.items()})
 
     def finish(
         self, backend: Backend, columns: Sequence[ColumnSchema], merged: Frame | Shards | None
@@ -247,7 +260,9 @@ class TargetEncoding(_ByKey):
         means = {output.name: self._mean(target.name, merged) for target, output in pairs}
 
         def tables_of(shard: Frame) -> dict[str, Frame]:
-            keys, whole = _in_key_order(summaries.merge([shard.select(_but(shard, _FOLD))]))
+            keys, whole = _in_key_order(
+                partial_aggregates.merge([shard.select(_but(shard, _FOLD))])
+            )
             whole_by_fold, own = self._by_fold(keys, whole, shard)
             values, folds = {}, {}
             for target, output in pairs:
@@ -286,7 +301,7 @@ class TargetEncoding(_ByKey):
         def sums(shard: Frame) -> list[float]:
             return [shard[label].cast(_FLOAT).fill_null(0).sum() for label in _labels(target)]
 
-        total, count = map(sum, zip(*each_piece(pieces_of(merged), sums), strict=True))
+        total, count = map(sum, zip(*map_shards(shards_of(merged), sums), strict=True))
         if not count:
             raise InputError(f"The target `{target}` has no values to take a mean of.")
         return float(total / count)

@@ -15,7 +15,7 @@ from spillflow.engine.shards import Shards, merge_sharded
 from spillflow.engine.state import State, Tables
 from spillflow.engine.statistics import COUNT, count_values
 from spillflow.ops import vocabulary
-from spillflow.ops.base import FittedOperator, Group, Selection, grouped, register
+from spillflow.ops.base import FittedOperator, Group, Selection, register, selection_groups
 from spillflow.ops.options import IntegerName
 from spillflow.ops.schema import ColumnSchema
 
@@ -65,7 +65,7 @@ class Categorify(FittedOperator):
         return [path for path in (self.vocabs or {}).values() if isinstance(path, str)]
 
     def groups(self, selection: Selection) -> list[Group]:
-        groups = grouped(selection)
+        groups = selection_groups(selection)
         names = [self.name_sep.join(group) for group in groups]
         for option in ("freq_threshold", "max_size", "num_buckets", "vocabs"):
             if isinstance(mapping := getattr(self, option), dict):
@@ -143,7 +143,7 @@ class Categorify(FittedOperator):
         name = self.name_sep.join(column.name for column in columns)
         if merged is None:
             kind = vocabulary.common_type([column.leaf_type for column in columns])
-            kept = vocabulary.given(backend, name, (self.vocabs or {})[name], kind)
+            kept = vocabulary.load_vocabulary(backend, name, (self.vocabs or {})[name], kind)
             tables, size = Tables({vocabulary.VOCABULARY: kept}), kept.rows
         else:
             least = _for_column(self.freq_threshold, name)

@@ -9,19 +9,19 @@ from pydantic import Field, JsonValue, model_validator
 from spillflow import expr
 from spillflow.backend import Column, Frame, get_backend
 from spillflow.config.source_types import parse_type
-from spillflow.core.errors import ConfigError, InputError, at
+from spillflow.core.errors import ConfigError, InputError, under_config_key
 from spillflow.core.types import leaf_type, with_leaf_type
 from spillflow.engine.state import State
-from spillflow.expr.casts import first_lost, try_convert
+from spillflow.expr.casts import first_failed_value, try_convert
 from spillflow.ops.base import (
     BaseOperator,
     Group,
     Operator,
     SchemaOperator,
     Selection,
-    flat,
-    only,
+    flatten_selection,
     register,
+    single_column,
 )
 from spillflow.ops.options import Function, Names, Sql, TypeName
 from spillflow.ops.schema import ColumnSchema, Schema
@@ -81,7 +81,7 @@ class Rename(SchemaOperator):
                 raise ConfigError(f"Needs a single column, and has {len(old)}.", ("name",))
             new = [self.name]
         else:
-            with at("names"):
+            with under_config_key("names"):
                 columns.select_by_name(self.names or ())
             new = [(self.names or {}).get(name, name) for name in old]
         return {name: columns[name].named(other) for name, other in zip(old, new, strict=True)}
@@ -218,12 +218,13 @@ class Cast(Operator):
         return [column.holding(leaf_type(kind))]
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        result = self._converted(only(frame))
-        before, after = only(frame).leaves(), result.leaves()
+        result = self._converted(single_column(frame))
+        before, after = single_column(frame).leaves(), result.leaves()
         if self.strict and after.null_count > before.null_count:
             raise InputError(
-                f"Column `{frame.names[0]}` holds {first_lost(before, after)!r}, which cannot be "
-                f"converted to {self.dtype}. With `strict: false` such values become null."
+                f"Column `{frame.names[0]}` holds {first_failed_value(before, after)!r}, which "
+                f"cannot be converted to {self.dtype}. With `strict: false` such values become "
+                "null."
             )
         return [result]
 
@@ -254,12 +255,12 @@ class Derive(Operator):
 
     def groups(self, selection: Selection) -> list[Group]:
         name, expression = self._only
-        with at("expressions", name):
-            return [tuple(expression.columns(flat(selection)))]
+        with under_config_key("expressions", name):
+            return [tuple(expression.columns(flatten_selection(selection)))]
 
     def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
         name, expression = self._only
-        with at("expressions", name):
+        with under_config_key("expressions", name):
             return [ColumnSchema(name, expression.type(Schema(columns).to_arrow()))]
 
     def apply(self, frame: Frame, state: State) -> list[Column]:

@@ -9,11 +9,11 @@ from pydantic import PrivateAttr
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.core.types import is_number, type_name
-from spillflow.engine.shards import Shards, each_piece, merge_sharded, pieces_of
+from spillflow.engine.shards import Shards, map_shards, merge_sharded, shards_of
 from spillflow.engine.state import State, Tables
 from spillflow.engine.statistics import Moments, count_values
 from spillflow.ops import vocabulary
-from spillflow.ops.base import FittedOperator, only, register
+from spillflow.ops.base import FittedOperator, register, single_column
 from spillflow.ops.ranges import Range, merge_ranges
 from spillflow.ops.schema import ColumnSchema
 
@@ -25,7 +25,7 @@ class _Observer(FittedOperator):
         return list(columns)
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        return [only(frame)]
+        return [single_column(frame)]
 
 
 @register
@@ -35,7 +35,7 @@ class ValueCount(_Observer):
     op = "value_count"
 
     def partial(self, frame: Frame) -> Range:
-        column = only(frame)
+        column = single_column(frame)
         return column.lengths().min_max() if pa.types.is_list(column.type) else (None, None)
 
     def merge(self, partials: Sequence[Range]) -> Range:
@@ -71,7 +71,7 @@ class DataStats(_Observer):
         return list(columns)
 
     def partial(self, frame: Frame) -> State:
-        values = vocabulary.as_key(only(frame).leaves())
+        values = vocabulary.as_key(single_column(frame).leaves())
         tables = {}
         if not pa.types.is_floating(values.type):
             present = values.filter(values.is_valid())
@@ -99,7 +99,7 @@ class DataStats(_Observer):
         if not partials[0].tables.by_name:
             return State(params)
         counts = merge_sharded([Shards(part.tables.by_name.values()) for part in partials])
-        return State(params, Tables.in_pieces("counts", pieces_of(counts)))
+        return State(params, Tables.in_pieces("counts", shards_of(counts)))
 
     def finish(self, backend: Backend, columns: Sequence[ColumnSchema], merged: State) -> State:
         found, moments = merged.params, merged.params["moments"]
@@ -116,5 +116,5 @@ class DataStats(_Observer):
         }
         if merged.tables.by_name:
             pieces = merged.tables.by_name.values()
-            figures["cardinality"] = sum(each_piece(pieces, lambda counts: counts.rows))
+            figures["cardinality"] = sum(map_shards(pieces, lambda counts: counts.rows))
         return State({"figures": figures})

@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue, PrivateAttr
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.config.source_types import parse_type
-from spillflow.core.errors import ConfigError, InputError, at
+from spillflow.core.errors import ConfigError, InputError, under_config_key
 from spillflow.core.formats import schema_from_json, schema_to_json
 from spillflow.core.types import type_name
 from spillflow.engine.state import State
@@ -19,14 +19,14 @@ from spillflow.ops.base import (
     Group,
     Operator,
     Selection,
-    flat,
+    flatten_selection,
     register,
     split_extra,
 )
 from spillflow.ops.modules import current_function, module_file
-from spillflow.ops.native import call, column_from, lend
 from spillflow.ops.options import Function, Names, TypeName
 from spillflow.ops.schema import PROVISIONAL, ColumnSchema
+from spillflow.ops.udf import call_udf, to_udf_frame, udf_result_column
 from spillflow.sources.types import widen
 
 
@@ -81,7 +81,11 @@ class LambdaOp(FittedOperator):
         )
 
     def groups(self, selection: Selection) -> list[Group]:
-        return [tuple(flat(selection))] if self._takes_frame else super().groups(selection)
+        return (
+            [tuple(flatten_selection(selection))]
+            if self._takes_frame
+            else super().groups(selection)
+        )
 
     def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
         own = set(split_extra([column.name for column in columns])[0])
@@ -101,9 +105,9 @@ class LambdaOp(FittedOperator):
         visible = {name: frame[alias] for name, alias in extra.items()} | frame.select(own).columns
         results = {}
         for name in own:
-            lent = lend(Frame(frame.backend, visible))
-            result = call(self.f, lent[name], *[lent] * self._takes_frame)
-            results[name] = column_from(frame.backend, self.f, result, lent)
+            lent = to_udf_frame(Frame(frame.backend, visible))
+            result = call_udf(self.f, lent[name], *[lent] * self._takes_frame)
+            results[name] = udf_result_column(frame.backend, self.f, result, lent)
         return results
 
     def partial(self, frame: Frame) -> dict[str, pa.DataType]:
@@ -168,9 +172,9 @@ class Python(Operator):
             return []
 
     def groups(self, selection: Selection) -> list[Group]:
-        with at("function"):
+        with under_config_key("function"):
             module_file(self.function, self._folder)
-        return [tuple(flat(selection))]
+        return [tuple(flatten_selection(selection))]
 
     def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
         if self.outputs is None:
@@ -181,14 +185,14 @@ class Python(Operator):
         outputs = self.output_columns([ColumnSchema(f.name, f.type) for f in frame.schema])
         if not frame.rows:
             return [frame.backend.full(None, 0, output.type) for output in outputs]
-        function, lent = current_function(self.function, self._folder), lend(frame)
-        result = call(function, lent, **self.kwargs)
+        function, lent = current_function(self.function, self._folder), to_udf_frame(frame)
+        result = call_udf(function, lent, **self.kwargs)
         is_frame = hasattr(result, "columns")
         columns = []
         for output in outputs:
             if output.name not in (result.columns if is_frame else [outputs[0].name]):
                 raise InputError(f"`{self.function}` did not return the column `{output.name}`.")
             values = result[output.name] if is_frame else result
-            column = column_from(frame.backend, function, values, lent)
+            column = udf_result_column(frame.backend, function, values, lent)
             columns.append(_as_type(output.name, column, output.type))
         return columns

@@ -12,14 +12,14 @@ from spillflow.backend.rows import (
     exact_keys,
     from_exact_keys,
     run_numbers,
+    run_offsets,
     run_starts,
-    starts_of,
 )
 from spillflow.engine import Table
-from spillflow.engine.derived import collect, hold
-from spillflow.engine.ordering import Order, by_range, sort_order
+from spillflow.engine.derived import collect, persist
+from spillflow.engine.ordering import Order, range_partition, sort_order
 from spillflow.expr.casts import convert
-from spillflow.ops import summaries
+from spillflow.ops import partial_aggregates
 from spillflow.ops.base import Job
 from spillflow.ops.schema import ColumnSchema
 
@@ -28,7 +28,7 @@ _GROUP = "group"
 
 
 @dataclass(frozen=True)
-class Grouping:
+class GroupAggregation:
     """How rows become groups.
 
     `prepare` turns a partition into the columns that `keys`, `within` and `results` name. Each
@@ -53,7 +53,7 @@ class Grouping:
         columns = pa.schema([table.schema.field(name) for name in job.reads])
         empty = get_backend("cpu").frame(columns.empty_table())
         schema = self._reduce(empty).schema
-        pieces = hold(
+        pieces = persist(
             executor, schema, table.map(executor, "group", self._reduce, job.reads), "Grouping"
         )
         size = pieces.nbytes
@@ -63,12 +63,12 @@ class Grouping:
         if count == 1:
             groups = [collect(executor, "merge", pieces, finish)]
         else:
-            groups = by_range(executor, pieces, schema.names, order, count, finish)
-        return hold(executor, job.adds, groups, "Merging groups")
+            groups = range_partition(executor, pieces, schema.names, order, count, finish)
+        return persist(executor, job.adds, groups, "Merging groups")
 
     @property
     def _is_mergeable(self) -> bool:
-        return all(which in summaries.MERGEABLE for which, _ in self.results.values())
+        return all(which in partial_aggregates.MERGEABLE for which, _ in self.results.values())
 
     def _key_types(self, empty: Frame) -> list[pa.DataType]:
         prepared = self.prepare(empty)
@@ -89,16 +89,20 @@ class Grouping:
     def _summarize(self, keys: Frame, values: Frame) -> Frame:
         wanted: dict[str, list[str]] = {}
         for which, name in self.results.values():
-            if which in summaries.MERGEABLE:
+            if which in partial_aggregates.MERGEABLE:
                 wanted.setdefault(name, []).append(which)
-        return summaries.summarize(keys, {name: (values[name], wanted[name]) for name in wanted})
+        return partial_aggregates.summarize(
+            keys, {name: (values[name], wanted[name]) for name in wanted}
+        )
 
     def _finish(self, kinds: list[pa.DataType], frame: Frame, fill: bool = True) -> Frame:
         order = {name: False for name in frame.names if name.startswith("key ")}
         if self._is_mergeable:
-            groups = summaries.merge([frame])
+            groups = partial_aggregates.merge([frame])
             groups = groups.take(sort_order(groups, order))
-            results = {k: summaries.statistic(groups, n, w) for k, (w, n) in self.results.items()}
+            results = {
+                k: partial_aggregates.statistic(groups, n, w) for k, (w, n) in self.results.items()
+            }
         else:
             within = {f"value {name}": down for name, down in self.within.items()}
             groups, results = self._of_rows(
@@ -133,10 +137,10 @@ class Grouping:
         )
         summary = self._summarize(Frame(rows.backend, {_GROUP: group}), values)
         summary = summary.take(rows.backend.sort_order([summary[_GROUP]]))
-        sizes = summary[summaries.SIZE].cast(POSITION)
+        sizes = summary[partial_aggregates.SIZE].cast(POSITION)
         results = {
-            label: summaries.statistic(summary, name, which)
-            if which in summaries.MERGEABLE
+            label: partial_aggregates.statistic(summary, name, which)
+            if which in partial_aggregates.MERGEABLE
             else _of_sorted(which, values[name], group, sizes)
             for label, (which, name) in self.results.items()
         }
@@ -144,7 +148,7 @@ class Grouping:
 
 
 def _of_sorted(which: str, values: Column, group: Column, sizes: Column) -> Column:
-    backend, starts = values.backend, starts_of(sizes)
+    backend, starts = values.backend, run_offsets(sizes)
     if which == "list":
         return backend.lists(sizes, values)
     lasts = starts.arithmetic("+", sizes).arithmetic("-", 1)

@@ -10,7 +10,7 @@ from spillflow.backend import Column, Frame
 from spillflow.core.errors import ConfigError
 from spillflow.engine.state import State
 from spillflow.ops import vocabulary
-from spillflow.ops.base import Group, Operator, Selection, only, register
+from spillflow.ops.base import Group, Operator, Selection, register, single_column
 from spillflow.ops.schema import ColumnSchema
 
 _Buckets = Annotated[int, Field(gt=0, le=2**31)]
@@ -50,7 +50,7 @@ class HashBucket(Operator):
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
         count = _count(self.num_buckets, frame.names[0])
-        return [only(frame).map_leaves(lambda values: _bucket([values], count))]
+        return [single_column(frame).map_leaves(lambda values: _bucket([values], count))]
 
 
 @register

@@ -8,13 +8,13 @@ from pydantic import Field
 
 from spillflow import expr
 from spillflow.config.base import Size, expand_columns
-from spillflow.core.errors import ConfigError, at
+from spillflow.core.errors import ConfigError, under_config_key
 from spillflow.core.types import type_name
 from spillflow.engine import Executor, Table
-from spillflow.engine.derived import Holding
+from spillflow.engine.derived import PersistedTable
 from spillflow.expr.types import common_type
 from spillflow.ops.base import Job, Selection, Shape, TableOperator, register
-from spillflow.ops.matching import Matching, candidates
+from spillflow.ops.hash_join import HashJoin, prefetch_build_side
 from spillflow.ops.options import Names, Source, Sql
 from spillflow.ops.schema import Schema
 
@@ -28,9 +28,9 @@ def _key_types(
         raise ConfigError("Should have as many columns as `on`.", (option,))
     kinds = []
     for one, other in zip(left_on, right_on, strict=True):
-        with at("on"):
+        with under_config_key("on"):
             left[one].require_flat()
-        with at(option):
+        with under_config_key(option):
             right[other].require_flat()
         kinds.append(common_type(left[one].type, right[other].type))
         if kinds[-1] is None:
@@ -95,7 +95,7 @@ class Join(TableOperator):
                 raise ConfigError(f"A {self.how} join adds no columns.", ("select",))
             return {}
         names = right.excluding_by_name(self.right_on or self.on).column_names
-        with at("select"):
+        with under_config_key("select"):
             names = (
                 names if self.select is None else expand_columns(self.select, right.column_names)
             )
@@ -111,7 +111,7 @@ class Join(TableOperator):
         right = side_sources[self.source]
         self._types(columns, right)
         if self.where:
-            with at("where"):
+            with under_config_key("where"):
                 expr.parse(self.where).condition_columns(right.to_arrow())
         return Shape(
             self.on, [right[old].named(new) for new, old in self.joined_columns(right).items()]
@@ -119,12 +119,12 @@ class Join(TableOperator):
 
     def prefetch(
         self, executor: Executor, side_sources: Mapping[str, Table], adds: Collection[str]
-    ) -> Holding:
+    ) -> PersistedTable:
         right, keys = side_sources[self.source], self.right_on or self.on
         added = (
             old for new, old in self.joined_columns(Schema(right.schema)).items() if new in adds
         )
-        return candidates(executor, right, [*keys, *added], keys, self.where)
+        return prefetch_build_side(executor, right, [*keys, *added], keys, self.where)
 
     def run(self, table: Table, job: Job) -> Table:
         schema = Schema(job.side_sources[self.source].schema)
@@ -132,7 +132,7 @@ class Join(TableOperator):
             new: old for new, old in self.joined_columns(schema).items() if new in job.adds.names
         }
         kinds = self._types(Schema(table.schema), schema)
-        matching = Matching(
+        matching = HashJoin(
             self.how, self.on, self.right_on or self.on, kinds, adds, one_to_one=job.one_to_one
         )
         chosen = job.prefetched or self.prefetch(job.executor, job.side_sources, adds)
@@ -180,19 +180,19 @@ class JoinExternal(TableOperator):
         return {name: name for name in self._adds(right)}
 
     def _adds(self, right: Schema) -> list[str]:
-        with at("columns_ext"):
+        with under_config_key("columns_ext"):
             used = right.select_by_name(self.columns_ext or right.column_names)
             for column in used if self.drop_duplicates_ext else ():
                 column.require_flat()
         pairs = zip(self.on, self.on_ext or self.on, strict=True)
         return used.excluding_by_name([one for one, other in pairs if one == other]).column_names
 
-    def _matching(self, left: Schema, right: Schema, one_to_one: bool = False) -> Matching:
+    def _matching(self, left: Schema, right: Schema, one_to_one: bool = False) -> HashJoin:
         right_on = self.on_ext or self.on
         kinds = _key_types(left, self.on, right, right_on, "on_ext" if self.on_ext else "on")
         adds = self.joined_columns(right)
         distinct_by = [*right_on, *adds] if self.drop_duplicates_ext else []
-        return Matching(self.how, self.on, right_on, kinds, adds, False, distinct_by, one_to_one)
+        return HashJoin(self.how, self.on, right_on, kinds, adds, False, distinct_by, one_to_one)
 
     def shape(
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
@@ -202,9 +202,9 @@ class JoinExternal(TableOperator):
 
     def prefetch(
         self, executor: Executor, side_sources: Mapping[str, Table], adds: Collection[str]
-    ) -> Holding:
+    ) -> PersistedTable:
         right, keys = side_sources[self.df_ext], self.on_ext or self.on
-        return candidates(executor, right, [*keys, *self._adds(Schema(right.schema))])
+        return prefetch_build_side(executor, right, [*keys, *self._adds(Schema(right.schema))])
 
     def run(self, table: Table, job: Job) -> Table:
         right = job.side_sources[self.df_ext]

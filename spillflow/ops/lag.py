@@ -9,14 +9,14 @@ from pydantic import BeforeValidator, Field
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.rows import shifted
-from spillflow.core.errors import at
+from spillflow.core.errors import under_config_key
 from spillflow.engine import Table
-from spillflow.engine.derived import Mapped
-from spillflow.engine.reduce import Partials
+from spillflow.engine.derived import MappedTable
+from spillflow.engine.reduce import PartialResults
 from spillflow.expr.calendar import DAY, ticks_per_day, to_ticks
 from spillflow.expr.casts import convert
 from spillflow.expr.types import is_instant
-from spillflow.ops.base import Job, Selection, Shape, TableOperator, flat, register
+from spillflow.ops.base import Job, Selection, Shape, TableOperator, flatten_selection, register
 from spillflow.ops.options import Names, one_or_more
 from spillflow.ops.schema import ColumnSchema, Schema
 from spillflow.ops.vocabulary import as_key
@@ -44,22 +44,28 @@ class DifferenceLag(TableOperator):
         return True
 
     def _outputs(self, selection: Selection) -> dict[str, tuple[str, int]]:
-        return {f"{n}_difference_lag_{s}": (n, s) for n in flat(selection) for s in self.shift}
+        return {
+            f"{n}_difference_lag_{s}": (n, s)
+            for n in flatten_selection(selection)
+            for s in self.shift
+        }
 
     def shape(
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
     ) -> Shape:
-        with at("partition_cols"):
+        with under_config_key("partition_cols"):
             for name in self.partition_cols:
                 columns[name].require_flat()
-        for column in columns.select_by_name(flat(selection)):
+        for column in columns.select_by_name(flatten_selection(selection)):
             column.require_flat()
             if not is_instant(column.type):
                 column.require_numbers()
         adds = [
             ColumnSchema(n, pa.float32()).tagged("continuous") for n in self._outputs(selection)
         ]
-        return Shape(list(dict.fromkeys([*flat(selection), *self.partition_cols])), adds)
+        return Shape(
+            list(dict.fromkeys([*flatten_selection(selection), *self.partition_cols])), adds
+        )
 
     def run(self, table: Table, job: Job) -> Table:
         executor, reach = job.executor, max(map(abs, self.shift))
@@ -69,7 +75,7 @@ class DifferenceLag(TableOperator):
         held = executor.persist(picks, "Reading the ends of partitions", watch=ends)
         by_part = {(p.first_row, p.rows): task for p, task in zip(table.parts, held, strict=True)}
         outputs = self._outputs(job.selection)
-        return Mapped(
+        return MappedTable(
             job.schema,
             table.parts,
             table,
@@ -84,7 +90,7 @@ class DifferenceLag(TableOperator):
         outputs: Mapping[str, tuple[str, int]],
         frame: Frame,
         columns: Sequence[str],
-        neighbours: Partials,
+        neighbours: PartialResults,
     ) -> Frame:
         before, after = neighbours[0], neighbours[1]
         rows = frame.backend.concat([before, frame.select(before.names), after])
@@ -118,20 +124,22 @@ def _tail(frame: Frame, rows: int) -> Frame:
     return frame.slice(max(0, frame.rows - rows), frame.rows)
 
 
-def _ends(reach: int, frame: Frame) -> Partials:
-    return Partials([frame.slice(0, reach), _tail(frame, reach)])
+def _ends(reach: int, frame: Frame) -> PartialResults:
+    return PartialResults([frame.slice(0, reach), _tail(frame, reach)])
 
 
-def _neighbours(reach: int, backend: Backend, *ends: Partials) -> Partials:
+def _neighbours(reach: int, backend: Backend, *ends: PartialResults) -> PartialResults:
     """For each partition, the rows before and after it, which may lie several partitions away."""
     heads, tails = zip(*((each[0], each[1]) for each in ends), strict=True)
     before, after = [heads[0].slice(0, 0)], [heads[0].slice(0, 0)]
     for tail, head in zip(tails[:-1], heads[:0:-1], strict=True):
         before.append(_tail(backend.concat([before[-1], tail]), reach))
         after.append(backend.concat([head, after[-1]]).slice(0, reach))
-    return Partials(Partials(pair) for pair in zip(before, reversed(after), strict=True))
+    return PartialResults(
+        PartialResults(pair) for pair in zip(before, reversed(after), strict=True)
+    )
 
 
-def _pick(index: int, _: Backend, neighbours: Partials) -> Partials:
-    picked: Partials = neighbours[index]
+def _pick(index: int, _: Backend, neighbours: PartialResults) -> PartialResults:
+    picked: PartialResults = neighbours[index]
     return picked

@@ -8,13 +8,22 @@ import pyarrow as pa
 from pydantic import Field, model_validator
 
 from spillflow.backend import Column, Frame
-from spillflow.backend.rows import spread, starts_of
+from spillflow.backend.rows import repeat_rows, run_offsets
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import type_name
 from spillflow.engine import Table
-from spillflow.engine.derived import Mapped
+from spillflow.engine.derived import MappedTable
 from spillflow.engine.state import State
-from spillflow.ops.base import Job, Operator, Selection, Shape, TableOperator, flat, only, register
+from spillflow.ops.base import (
+    Job,
+    Operator,
+    Selection,
+    Shape,
+    TableOperator,
+    flatten_selection,
+    register,
+    single_column,
+)
 from spillflow.ops.numeric import require_fit
 from spillflow.ops.schema import ColumnSchema, Schema
 
@@ -65,7 +74,7 @@ class ListSlice(Operator):
         return [column.tagged("list").with_properties({"value_count": counts})]
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        lists, backend = only(frame), frame.backend
+        lists, backend = single_column(frame), frame.backend
         if pa.types.is_null(lists.type):
             return [lists]
         sizes = lists.lengths().fill_null(0)
@@ -79,8 +88,8 @@ class ListSlice(Operator):
         kept = end.arithmetic("-", start).clip(0, None)
         made = backend.full(self._longest, len(lists), sizes.type) if self.pad else kept
         made = made.with_nulls_of(lists)
-        owners, offsets = spread(made.fill_null(0))
-        sources = starts_of(sizes).arithmetic("+", start).take(owners).arithmetic("+", offsets)
+        owners, offsets = repeat_rows(made.fill_null(0))
+        sources = run_offsets(sizes).arithmetic("+", start).take(owners).arithmetic("+", offsets)
         if not self.pad:
             return [backend.lists(made, lists.elements().take(sources))]
         real = offsets.compare("<", kept.take(owners))
@@ -105,7 +114,7 @@ class Split(Operator):
         return [ColumnSchema(column.name, pa.list_(pa.string()), column.tags).tagged("list")]
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        return [frame.backend.text.split(only(frame).cast(pa.string()), self.separator)]
+        return [frame.backend.text.split(single_column(frame).cast(pa.string()), self.separator)]
 
 
 @register
@@ -127,16 +136,16 @@ class Explode(TableOperator):
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
     ) -> Shape:
         adds = []
-        for column in columns.select_by_name(flat(selection)):
+        for column in columns.select_by_name(flatten_selection(selection)):
             column.require_list()
             properties = {k: v for k, v in column.properties.items() if k != "value_count"}
             kind = column.type.value_type if column.is_list else column.type
             adds.append(ColumnSchema(column.name, kind, column.tags - {"list"}, properties))
-        return Shape(flat(selection), adds)
+        return Shape(flatten_selection(selection), adds)
 
     def run(self, table: Table, job: Job) -> Table:
         unfold = partial(self._unfold, job.reads)
-        return Mapped(job.schema, table.parts, table, unfold, job.reads, job.reads)
+        return MappedTable(job.schema, table.parts, table, unfold, job.reads, job.reads)
 
     def _unfold(self, names: Sequence[str], frame: Frame, columns: Sequence[str]) -> Frame:
         lists = {
@@ -149,10 +158,10 @@ class Explode(TableOperator):
         for name, other in zip(names[1:], others, strict=True):
             if other.compare("!=", sizes).sum():
                 raise InputError(f"`{names[0]}` and `{name}` have lists of different lengths.")
-        owners, offsets = spread(sizes.clip(1, None) if self.keep_empty else sizes)
+        owners, offsets = repeat_rows(sizes.clip(1, None) if self.keep_empty else sizes)
         elements = {name: column.elements() for name, column in lists.items() if name in columns}
         if self.keep_empty:
-            sources = starts_of(sizes).where(sizes.compare(">", 0)).take(owners)
+            sources = run_offsets(sizes).where(sizes.compare(">", 0)).take(owners)
             sources = sources.arithmetic("+", offsets)
             elements = {name: column.take(sources) for name, column in elements.items()}
         return frame.select(n for n in columns if n not in names).take(owners).assign(elements)

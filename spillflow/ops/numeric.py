@@ -13,7 +13,7 @@ from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import integer_range, scalar, type_name
 from spillflow.engine.state import State
 from spillflow.engine.statistics import Moments
-from spillflow.ops.base import FittedOperator, Operator, only, register
+from spillflow.ops.base import FittedOperator, Operator, register, single_column
 from spillflow.ops.options import FloatName
 from spillflow.ops.schema import ColumnSchema
 
@@ -48,7 +48,7 @@ class FillMissing(Operator):
         return filled_columns(columns[0], self.add_binary_cols)
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        return fill(only(frame), self.fill_val, self.add_binary_cols)
+        return fill(single_column(frame), self.fill_val, self.add_binary_cols)
 
 
 def filled_columns(column: ColumnSchema, flagged: bool) -> list[ColumnSchema]:
@@ -102,7 +102,9 @@ class Clip(Operator):
         return [column]
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        return [only(frame).map_leaves(lambda values: values.clip(*self._bounds(values.type)))]
+        return [
+            single_column(frame).map_leaves(lambda values: values.clip(*self._bounds(values.type)))
+        ]
 
 
 @register
@@ -116,7 +118,7 @@ class LogOp(Operator):
         return [columns[0].holding(pa.float32(), "continuous")]
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        return [only(frame).map_leaves(_log1p)]
+        return [single_column(frame).map_leaves(_log1p)]
 
 
 def _log1p(values: Column) -> Column:
@@ -148,10 +150,10 @@ class Normalize(FittedOperator):
         return [columns[0].holding(self._type, "continuous")]
 
     def partial(self, frame: Frame) -> Moments:
-        return Moments.of(only(frame).leaves())
+        return Moments.of(single_column(frame).leaves())
 
     def partials(self, frames: Sequence[Frame]) -> list[Moments]:
-        return Moments.of_each([only(frame).leaves() for frame in frames])
+        return Moments.of_each([single_column(frame).leaves() for frame in frames])
 
     def merge(self, partials: Sequence[Moments]) -> Moments:
         return Moments.merge(partials)
@@ -171,4 +173,4 @@ class Normalize(FittedOperator):
                 result = result.arithmetic("/", state.params["std"])
             return result.cast(self._type)
 
-        return [only(frame).map_leaves(scale)]
+        return [single_column(frame).map_leaves(scale)]

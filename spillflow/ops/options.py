@@ -24,14 +24,17 @@ from spillflow.core.types import type_name
 from spillflow.core.user_code import describe
 
 
-def plain(value: Any) -> Any:
+def to_plain_value(value: Any) -> Any:
     """An argument from Python as YAML would give it: lists, dicts, text and numbers."""
     if isinstance(value, str):
         return str(value)
     if isinstance(value, dict):
-        return {plain(k) if isinstance(k, str) else k: plain(v) for k, v in value.items()}
+        return {
+            to_plain_value(k) if isinstance(k, str) else k: to_plain_value(v)
+            for k, v in value.items()
+        }
     if isinstance(value, list | tuple | range):
-        return [plain(item) for item in value]
+        return [to_plain_value(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, np.generic | np.ndarray):

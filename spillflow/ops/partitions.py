@@ -10,8 +10,8 @@ from spillflow.backend.rows import exact_keys
 from spillflow.core.errors import ConfigError
 from spillflow.core.user_code import user_code
 from spillflow.engine import Table
-from spillflow.engine.derived import Mapped, with_rows
-from spillflow.engine.ordering import restore, scatter
+from spillflow.engine.derived import MappedTable, with_row_numbers
+from spillflow.engine.ordering import hash_partition, restore_order
 from spillflow.ops.base import Job
 
 FrameFunction = Callable[[Frame], Frame]
@@ -20,20 +20,20 @@ FrameFunction = Callable[[Frame], Frame]
 def map_partitions(table: Table, job: Job, function: FrameFunction) -> Table:
     """The rows that `function` makes of each partition, with `filter`, `take` and `assign`."""
     make = partial(_map_partition, function, job.adds)
-    return Mapped(job.schema, table.parts, table, make, job.reads, job.adds.names)
+    return MappedTable(job.schema, table.parts, table, make, job.reads, job.adds.names)
 
 
 def map_by_key(table: Table, job: Job, keys: Sequence[str], function: FrameFunction) -> Table:
     """`map_partitions`, on frames that hold all rows of their keys. The rows keep their order."""
     if not keys or not set(keys) <= set(job.reads):
         raise ConfigError("The keys of `map_by_key` should be one or more of `Shape.reads`.")
-    schema, count, executor = with_rows(job.schema), len(table.parts), job.executor
+    schema, count, executor = with_row_numbers(job.schema), len(table.parts), job.executor
     carried = [name for name in schema.names if name not in job.adds.names]
     columns = list(dict.fromkeys([*job.reads, *carried]))
-    groups = scatter(executor, table, columns, partial(_keys, keys), count)
+    groups = hash_partition(executor, table, columns, partial(_keys, keys), count)
     apply = partial(_map_group, function, job.adds)
     results = [executor.task("map-by-key", apply, group) for group in groups]
-    return restore(executor, results, count, schema, "Grouping by key")
+    return restore_order(executor, results, count, schema, "Grouping by key")
 
 
 def _keys(names: Sequence[str], frame: Frame) -> list[Column]:

@@ -14,13 +14,13 @@ from pydantic import field_serializer
 from spillflow.backend import Backend, Column, Frame
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import integer_range, leaf_type, with_leaf_type
-from spillflow.engine.shards import Shards, each_piece, merge_sharded, sorted_pieces
+from spillflow.engine.shards import Shards, map_shards, merge_sharded, sort_shards
 from spillflow.engine.state import State
 from spillflow.engine.statistics import COUNT, count_values
-from spillflow.expr.casts import convert, first_lost, try_convert
-from spillflow.memory.kept import use
+from spillflow.expr.casts import convert, first_failed_value, try_convert
+from spillflow.memory.spillable import unspill
 from spillflow.ops import vocabulary
-from spillflow.ops.base import FittedOperator, Operator, only, register
+from spillflow.ops.base import FittedOperator, Operator, register, single_column
 from spillflow.ops.numeric import fill, filled_columns
 from spillflow.ops.options import FloatName, Function, dump_function
 from spillflow.ops.schema import ColumnSchema
@@ -61,7 +61,7 @@ class NormalizeMinMax(FittedOperator):
         return [columns[0].holding(self._type, "continuous")]
 
     def partial(self, frame: Frame) -> Range:
-        return _floats(only(frame).leaves()).nan_to_null().min_max()
+        return _floats(single_column(frame).leaves()).nan_to_null().min_max()
 
     def merge(self, partials: Sequence[Range]) -> Range:
         return merge_ranges(partials)
@@ -79,7 +79,7 @@ class NormalizeMinMax(FittedOperator):
             above = _floats(values).arithmetic("-", lowest)
             return above.arithmetic("/", highest - lowest or 1).cast(self._type)
 
-        return [only(frame).map_leaves(scale)]
+        return [single_column(frame).map_leaves(scale)]
 
 
 @register
@@ -100,7 +100,7 @@ class FillMedian(FittedOperator):
         return filled_columns(columns[0], self.add_binary_cols)
 
     def partial(self, frame: Frame) -> Frame:
-        values = vocabulary.as_key(only(frame).leaves())
+        values = vocabulary.as_key(single_column(frame).leaves())
         return count_values(vocabulary.key_frame([values.filter(values.is_valid())]))
 
     def merge(self, partials: Sequence[Frame | Shards]) -> Frame | Shards:
@@ -110,10 +110,10 @@ class FillMedian(FittedOperator):
         self, backend: Backend, columns: Sequence[ColumnSchema], merged: Frame | Shards
     ) -> State:
         if isinstance(merged, Shards):
-            pieces = sorted_pieces(merged.held, lambda frame: frame, {"value": False})
+            pieces = sort_shards(merged.held, lambda frame: frame, {"value": False})
         else:
             pieces = [merged.take(backend.sort_order([merged["value"]])) if merged.rows else merged]
-        sizes = each_piece(pieces, lambda counts: counts[COUNT].sum() if counts.rows else 0)
+        sizes = map_shards(pieces, lambda counts: counts[COUNT].sum() if counts.rows else 0)
         if not (total := sum(sizes)):
             return State({"median": None})
         middle = [_at_rank(pieces, sizes, rank) for rank in ((total - 1) // 2, total // 2)]
@@ -126,7 +126,7 @@ class FillMedian(FittedOperator):
         return State({"median": (low + high) // 2})
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        median, column = state.params["median"], only(frame)
+        median, column = state.params["median"], single_column(frame)
         kind = leaf_type(column.type)
         if pa.types.is_null(kind):
             median = None
@@ -141,7 +141,7 @@ def _at_rank(pieces: Sequence[Any], sizes: Sequence[int], rank: int) -> Column:
     """The one value at that rank, from 0, given sorted counts and the total of each piece."""
     starts = [0, *itertools.accumulate(sizes)]
     index = bisect.bisect_right(starts, rank) - 1
-    counts: Frame = use(pieces[index])
+    counts: Frame = unspill(pieces[index])
     backend = counts.backend
     within = backend.column(pa.array([rank - starts[index]]))
     return counts["value"].take(backend.numbers.count_up_to(counts[COUNT].cumulative_sum(), within))
@@ -191,7 +191,7 @@ class Bucketize(Operator):
                 ascending = backend.column(pa.array(map(float, edges), pa.float64()))
             return backend.numbers.count_up_to(ascending, values).fill_null(len(edges))
 
-        return [only(frame).map_leaves(bucket)]
+        return [single_column(frame).map_leaves(bucket)]
 
 
 @register
@@ -213,7 +213,7 @@ class ReduceDtypeSize(FittedOperator):
         return [_retyped(column, self.float_dtype) if is_float else column]
 
     def partial(self, frame: Frame) -> Range:
-        values = only(frame).leaves()
+        values = single_column(frame).leaves()
         return values.min_max() if pa.types.is_signed_integer(values.type) else (None, None)
 
     def merge(self, partials: Sequence[Range]) -> Range:
@@ -234,12 +234,17 @@ class ReduceDtypeSize(FittedOperator):
             result = try_convert(values, pa.type_for_alias(state.params["dtype"]))
             if result.null_count > values.null_count:
                 raise InputError(
-                    f"Column `{frame.names[0]}` holds {first_lost(values, result)}, which does not "
-                    f"fit in {state.params['dtype']}, the type chosen for it. Refit, or clip it."
+                    f"Column `{frame.names[0]}` holds {first_failed_value(values, result)}, which "
+                    f"does not fit in {state.params['dtype']}, the type chosen for it. Refit, or "
+                    "clip it."
                 )
             return result
 
-        return [only(frame).map_leaves(narrow) if state.params["dtype"] else only(frame)]
+        return [
+            single_column(frame).map_leaves(narrow)
+            if state.params["dtype"]
+            else single_column(frame)
+        ]
 
 
 def _retyped(column: ColumnSchema, leaf: str) -> ColumnSchema:

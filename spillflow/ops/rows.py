@@ -13,25 +13,31 @@ from pydantic import Field, PositiveInt, ValidationInfo, model_validator
 from spillflow import expr
 from spillflow.backend import Backend, Column, Frame, get_backend
 from spillflow.backend.rows import POSITION, exact_keys, positions
-from spillflow.core.errors import ConfigError, InputError, at
+from spillflow.core.errors import ConfigError, InputError, under_config_key
 from spillflow.core.types import scalar, type_name
 from spillflow.engine import ROW, Table
-from spillflow.engine.derived import Mapped, hold, with_rows
+from spillflow.engine.derived import MappedTable, persist, with_row_numbers
 from spillflow.engine.exchange import exchange
-from spillflow.engine.ordering import Order, by_range, restore, scatter, sort_order
-from spillflow.engine.shuffle import draw
+from spillflow.engine.ordering import (
+    Order,
+    hash_partition,
+    range_partition,
+    restore_order,
+    sort_order,
+)
+from spillflow.engine.shuffle import seeded_random
 from spillflow.expr.casts import convert
 from spillflow.expr.types import is_instant
-from spillflow.ops.base import Job, Selection, Shape, TableOperator, flat, register
-from spillflow.ops.native import rows_kept_by
+from spillflow.ops.base import Job, Selection, Shape, TableOperator, flatten_selection, register
 from spillflow.ops.options import Function, Names, Sql
 from spillflow.ops.schema import ColumnSchema, Schema
+from spillflow.ops.udf import rows_kept_by
 
 TRAIN, VALID = "train", "valid"
 
 
 def _filtered(table: Table, job: Job, mask: Callable[[Frame], Column]) -> Table:
-    return Mapped(job.schema, table.parts, table, partial(_keep, mask, job.reads), job.reads)
+    return MappedTable(job.schema, table.parts, table, partial(_keep, mask, job.reads), job.reads)
 
 
 def _keep(
@@ -80,8 +86,8 @@ class Filter(TableOperator):
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
     ) -> Shape:
         if self.where is None:
-            return Shape(flat(selection))
-        with at("where"):
+            return Shape(flatten_selection(selection))
+        with under_config_key("where"):
             return Shape(expr.parse(self.where).condition_columns(columns.to_arrow()))
 
     def run(self, table: Table, job: Job) -> Table:
@@ -102,7 +108,7 @@ class Dropna(TableOperator):
     def shape(
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
     ) -> Shape:
-        return Shape(flat(selection))
+        return Shape(flatten_selection(selection))
 
     def run(self, table: Table, job: Job) -> Table:
         return _filtered(table, job, _complete)
@@ -143,7 +149,7 @@ class Sort(TableOperator):
     def shape(
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
     ) -> Shape:
-        with at("by"):
+        with under_config_key("by"):
             for name in self.by:
                 columns[name].require_flat()
         return Shape(self.by)
@@ -161,11 +167,11 @@ class Sort(TableOperator):
             best = table.map(
                 job.executor, "top", partial(_sorted, order, self.limit, columns), columns
             )
-            return hold(
+            return persist(
                 job.executor, job.schema, exchange(job.executor, best, 1, finish), "Sorting"
             )
-        ranges = by_range(job.executor, table, columns, spread, len(table.parts), finish)
-        return hold(job.executor, job.schema, ranges, "Sorting")
+        ranges = range_partition(job.executor, table, columns, spread, len(table.parts), finish)
+        return persist(job.executor, job.schema, ranges, "Sorting")
 
 
 def _sorted(order: Order, limit: int | None, columns: Sequence[str], frame: Frame) -> Frame:
@@ -189,17 +195,17 @@ class Deduplicate(TableOperator):
     def shape(
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
     ) -> Shape:
-        for name in flat(selection):
+        for name in flatten_selection(selection):
             columns[name].require_flat()
-        return Shape(flat(selection))
+        return Shape(flatten_selection(selection))
 
     def run(self, table: Table, job: Job) -> Table:
-        schema, count, executor = with_rows(job.schema), len(table.parts), job.executor
+        schema, count, executor = with_row_numbers(job.schema), len(table.parts), job.executor
         columns = list(dict.fromkeys([*job.reads, *schema.names]))
-        groups = scatter(executor, table, columns, partial(_keys, job.reads), count)
+        groups = hash_partition(executor, table, columns, partial(_keys, job.reads), count)
         keep = partial(_one_of_each, job.reads, self.keep)
         kept = [executor.task("deduplicate", keep, group) for group in groups]
-        return restore(executor, kept, count, schema, "Deduplicating")
+        return restore_order(executor, kept, count, schema, "Deduplicating")
 
 
 def _keys(names: Sequence[str], frame: Frame) -> list[Column]:
@@ -275,7 +281,7 @@ class TrainValidSplit(TableOperator):
 
     def run(self, table: Table, job: Job) -> Table:
         reads = job.reads or [ROW]
-        return Mapped(
+        return MappedTable(
             job.schema, table.parts, table, partial(self._mark, reads), reads, [self.name]
         )
 
@@ -284,7 +290,7 @@ class TrainValidSplit(TableOperator):
             return frame
         if self.valid_fraction is not None:
             hashes = frame.backend.hash_rows(_keys(reads, frame))
-            is_valid = draw(hashes, self.seed, "split").compare(
+            is_valid = seeded_random(hashes, self.seed, "split").compare(
                 "<", int(self.valid_fraction * 2**64)
             )
         else:

@@ -7,12 +7,20 @@ from typing import Literal
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
-from spillflow.backend.rows import POSITION, positions, spread
-from spillflow.core.errors import ConfigError, InputError, at
+from spillflow.backend.rows import POSITION, positions, repeat_rows
+from spillflow.core.errors import ConfigError, InputError, under_config_key
 from spillflow.engine import Table
-from spillflow.engine.derived import Mapped, gather
+from spillflow.engine.derived import MappedTable, gather
 from spillflow.engine.state import State, Tables
-from spillflow.ops.base import Job, Selection, Shape, TableOperator, flat, grouped, register
+from spillflow.ops.base import (
+    Job,
+    Selection,
+    Shape,
+    TableOperator,
+    flatten_selection,
+    register,
+    selection_groups,
+)
 from spillflow.ops.options import Source
 from spillflow.ops.schema import ColumnSchema, Schema
 
@@ -51,17 +59,19 @@ class ColumnSimilarity(TableOperator):
     def shape(
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
     ) -> Shape:
-        if any(len(pair) != 2 for pair in grouped(selection)):
+        if any(len(pair) != 2 for pair in selection_groups(selection)):
             raise ConfigError("Should be pairs of columns, as in `[[a, b]]`.", ("columns",))
-        checked = list(columns.select_by_name(flat(selection)))
+        checked = list(columns.select_by_name(flatten_selection(selection)))
         for name in self._matrices:
-            with at("left_features" if name == self.left_features else "right_features"):
+            with under_config_key(
+                "left_features" if name == self.left_features else "right_features"
+            ):
                 checked += side_sources[name].select_by_name(ENTRY_COLUMNS)
         for column in checked:
             column.require_flat()
             column.require_numbers()
         adds = [ColumnSchema(name, _FLOAT).tagged("continuous") for name in _outputs(selection)]
-        return Shape(flat(selection), adds)
+        return Shape(flatten_selection(selection), adds)
 
     def run(self, table: Table, job: Job) -> Table:
         executor, outputs = job.executor, _outputs(job.selection)
@@ -71,7 +81,9 @@ class ColumnSimilarity(TableOperator):
         weighted = [executor.task("matrix", self._weighted, each) for each in entries]
         held = executor.persist(weighted, "Reading the features")
         add = partial(_add_similarities, outputs)
-        return Mapped(job.schema, table.parts, table, add, job.reads, list(outputs), lambda _: held)
+        return MappedTable(
+            job.schema, table.parts, table, add, job.reads, list(outputs), lambda _: held
+        )
 
     def _weighted(self, backend: Backend, given: Frame) -> State:
         """The entries in row order, with their final weights."""
@@ -99,7 +111,7 @@ class ColumnSimilarity(TableOperator):
 
 
 def _outputs(selection: Selection) -> dict[str, Sequence[str]]:
-    return {f"{'_'.join(pair)}_sim": pair for pair in grouped(selection)}
+    return {f"{'_'.join(pair)}_sim": pair for pair in selection_groups(selection)}
 
 
 def _total_by(keys: Column, values: Column, wanted: Column) -> Column:
@@ -131,7 +143,7 @@ def _add_similarities(
         other = _row_numbers(frame, outputs[label][1], matrices[-1])
         starts = backend.numbers.count_up_to(left["row"], one.arithmetic("-", 1))
         counts = backend.numbers.count_up_to(left["row"], one).arithmetic("-", starts)
-        owners, offsets = spread(counts.fill_null(0))
+        owners, offsets = repeat_rows(counts.fill_null(0))
         own = left.take(starts.take(owners).arithmetic("+", offsets))
         found = backend.full(-1, own.rows, POSITION)
         if right.rows:

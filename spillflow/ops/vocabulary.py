@@ -12,10 +12,10 @@ from spillflow.backend import Backend, Column, Frame
 from spillflow.core.errors import InputError
 from spillflow.core.types import integer_range, type_name
 from spillflow.engine.ordering import sort_order
-from spillflow.engine.shards import Shards, sorted_pieces
+from spillflow.engine.shards import Shards, sort_shards
 from spillflow.engine.state import Tables
 from spillflow.engine.statistics import COUNT
-from spillflow.memory.kept import briefly, keep, use
+from spillflow.memory.spillable import make_spillable, nested_pin_scope, unspill
 
 VOCABULARY = "vocabulary"
 STORAGE_ARGUMENTS = ("out_path", "split_out", "split_every", "tree_width", "on_host", "cat_cache")
@@ -74,11 +74,11 @@ def rank(counts: Frame | Shards, least_count: int, most_kept: int | None) -> tup
         return Tables({VOCABULARY: ranked}), ranked.rows
     pieces: list[Any] = []
     size = 0
-    for piece in sorted_pieces(counts.held, wanted, _ranking(counts[0])):
-        with briefly():
-            frame = use(piece)
+    for piece in sort_shards(counts.held, wanted, _ranking(counts[0])):
+        with nested_pin_scope():
+            frame = unspill(piece)
             if most_kept is not None and size + frame.rows > most_kept:
-                piece = keep(frame := frame.slice(0, most_kept - size))
+                piece = make_spillable(frame := frame.slice(0, most_kept - size))
         pieces += [piece] * (bool(frame.rows) or not pieces)
         size += frame.rows
     return Tables.in_pieces(VOCABULARY, pieces), size
@@ -88,7 +88,9 @@ def _ranking(counts: Frame) -> dict[str, bool]:
     return {COUNT: True} | {name: False for name in counts.names if name != COUNT}
 
 
-def given(backend: Backend, name: str, values: str | Sequence[Any], kind: pa.DataType) -> Frame:
+def load_vocabulary(
+    backend: Backend, name: str, values: str | Sequence[Any], kind: pa.DataType
+) -> Frame:
     """A vocabulary from a list, or from the first column of a Parquet file, less its nulls."""
     try:
         if isinstance(values, str):
@@ -119,7 +121,7 @@ def find(tables: Tables, name: str, keys: Sequence[Column]) -> Column:
         return _find_in(keys_of(tables[VOCABULARY]), tables, name, keys)
     found, start = keys[0].backend.full(-1, len(keys[0]), pa.int32()), 0
     for piece in pieces:
-        with briefly():
+        with nested_pin_scope():
             rows = _find_in(keys_of(tables[piece]), tables.piece(piece), name, keys)
             found = rows.arithmetic("+", start).where(rows.compare(">=", 0), found)
             start += tables[piece].rows

@@ -5,12 +5,12 @@ import itertools
 
 from pydantic import BaseModel
 
-from spillflow.cluster.spec import foresee_cluster
+from spillflow.cluster.spec import estimate_cluster
 from spillflow.config.dates import has_date, parse_step, shift
 from spillflow.config.load import Pipeline
 from spillflow.config.parameters import parse_date
 from spillflow.core.errors import ConfigError
-from spillflow.report.summary import Summary
+from spillflow.report.summary import RunSummary
 
 
 def is_dated(pipeline: Pipeline, section: str) -> bool:
@@ -22,7 +22,7 @@ def is_dated(pipeline: Pipeline, section: str) -> bool:
 def backfill_dates(pipeline: Pipeline, start: str, end: str, every: str) -> list[dt.datetime]:
     """From `start` to `end`, both included. Raises if the pipeline cannot be backfilled."""
     with pipeline.located():
-        foresee_cluster(pipeline.config.cluster)
+        estimate_cluster(pipeline.config.cluster)
         if not is_dated(pipeline, "source"):
             problem = "Has no {{ date }}, so every day of a backfill would read the same files."
             raise ConfigError(problem, ("source", "path"))
@@ -55,7 +55,7 @@ class BackfillSummary(BaseModel):
     """Each date's summary. A failed date has the status `failed`, and its error as `reason`."""
 
     name: str
-    dates: dict[str, Summary] = {}
+    dates: dict[str, RunSummary] = {}
 
     @property
     def failed(self) -> list[str]:
@@ -71,7 +71,7 @@ class BackfillSummary(BaseModel):
         return "\n".join([f"{self.name}: {done}", *(f"  {d}  {text}" for d, text in self.facts())])
 
 
-def _outcome(summary: Summary) -> str:
+def _outcome(summary: RunSummary) -> str:
     if summary.status == "published":
         return f"published, {summary.rows.written:,} rows, {summary.rows.quarantined:,} quarantined"
     return (

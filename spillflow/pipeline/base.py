@@ -12,9 +12,9 @@ from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.load import Pipeline
 from spillflow.core.errors import ConfigError
 from spillflow.core.formats import digest
-from spillflow.core.urls import is_url, shown
+from spillflow.core.urls import display_path, is_url
 from spillflow.pipeline.increment import Increment
-from spillflow.report.summary import Summary
+from spillflow.report.summary import RunSummary
 from spillflow.sinks.base import Sink
 from spillflow.sinks.filesystem import PATH_KEY
 from spillflow.sinks.manifest import Manifest
@@ -39,10 +39,10 @@ class Idle:
         reason = f"Version {current.number} has these inputs already; --force runs again."
         return cls(pipeline, destination, "up to date", reason, increment.warnings)
 
-    def summary(self) -> Summary:
+    def summary(self) -> RunSummary:
         """How the run ended."""
         name, output = self.pipeline.config.name, self.destination.path
-        return Summary(
+        return RunSummary(
             name=name,
             output=output,
             status=self.status,
@@ -89,8 +89,8 @@ def refuse_overlap(patterns: Sequence[str], destination: Sink) -> None:
             output.startswith(root) and _reaches(below, output[len(root) :])
         ):
             raise ConfigError(
-                f"{destination.path} overlaps the source {shown(pattern)}, so the pipeline would "
-                "read or replace its own files. Choose a path outside the source.",
+                f"{destination.path} overlaps the source {display_path(pattern)}, so the pipeline "
+                "would read or replace its own files. Choose a path outside the source.",
                 PATH_KEY,
             )
 

@@ -39,7 +39,7 @@ _CREDENTIAL_FILE_VARIABLES = (
 )
 
 
-def of_settings(trusted: Values, values: Values) -> list[ConfigError]:
+def unsafe_setting_changes(trusted: Values, values: Values) -> list[ConfigError]:
     """What shows before validation: storage options, the notification block, and code."""
     before, after = _sensitive_options(trusted), _sensitive_options(values)
     in_use = set(map(_options_of, after))  # a section may go without any
@@ -57,7 +57,7 @@ def of_settings(trusted: Values, values: Values) -> list[ConfigError]:
     return _problems(reasons)
 
 
-def of_addresses(trusted: Values, base: str, run: Pipeline) -> list[ConfigError]:
+def unsafe_address_changes(trusted: Values, base: str, run: Pipeline) -> list[ConfigError]:
     """The run's paths and its cluster. Relative paths in `trusted` start at `base`."""
     values, known = run.layers.values, set()
     for key, text in leaves(trusted):

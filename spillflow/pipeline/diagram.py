@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.matrix.program import Program
 from spillflow.pipeline.matrix_plan import MatrixPlan
 from spillflow.pipeline.plan import TableRunPlan
@@ -17,7 +17,7 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _last_names(paths: Sequence[str]) -> str:
-    return ", ".join(shown(path).rstrip("/").rpartition("/")[2] for path in paths)
+    return ", ".join(display_path(path).rstrip("/").rpartition("/")[2] for path in paths)
 
 
 def _source_checks(gate: GateReport, mode: str) -> Node:

@@ -9,12 +9,12 @@ import xxhash
 
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import MissingInputError
-from spillflow.core.threads import in_parallel
-from spillflow.core.urls import is_url, shown
+from spillflow.core.threads import thread_map
+from spillflow.core.urls import display_path, is_url
 from spillflow.sinks.base import Sink
 from spillflow.sinks.manifest import InputRecord, version_of
 from spillflow.sources import SourceFile, list_files
-from spillflow.sources.files import local_file, reading, root_of
+from spillflow.sources.files import local_file, root_of, wrap_read_errors
 
 _HEAD_BYTES = 2**10
 _END_BYTES = 2**16
@@ -23,7 +23,7 @@ _MOST_NAMED = 3
 
 
 @dataclass(eq=False)
-class Published:
+class PublishedInput:
     """A published input, and the file that it is now, if there is one.
 
     `listed` says whether `source.path` matches that file. `gone` is false if it was not looked for.
@@ -58,31 +58,33 @@ class Rewrite:
     With `same_rows` they hold just those rows. With `covers` they hold at least those.
     """
 
-    old: Sequence[Published]
+    old: Sequence[PublishedInput]
     new: Sequence[SourceFile]
     same_rows: bool = False
     covers: bool = True
 
 
 @dataclass
-class Inputs:
+class MatchedInputs:
     """The published inputs in their order, and the listed files that are none of them."""
 
-    published: list[Published]
+    published: list[PublishedInput]
     new: list[SourceFile]
     rewrites: list[Rewrite] = field(default_factory=list)
 
 
-def some(paths: Iterable[str]) -> str:
+def abbreviate_paths(paths: Iterable[str]) -> str:
     """A few of these paths, for a message."""
-    names = [shown(path) for path in paths]
+    names = [display_path(path) for path in paths]
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def hive_folders(path: str) -> dict[str, str]:
     """The `key=value` folders in a path, as they are spelled."""
-    pairs = (folder.partition("=") for folder in shown(path).split("/")[:-1] if "=" in folder)
+    pairs = (
+        folder.partition("=") for folder in display_path(path).split("/")[:-1] if "=" in folder
+    )
     return {key: value for key, _, value in pairs}
 
 
@@ -107,17 +109,19 @@ def without_links(files: Sequence[SourceFile]) -> tuple[list[SourceFile], list[s
                 others.append(file.path)
             else:
                 repeats.add(file.path)
-    warning = f"Links to other inputs, whose rows are read once: {some(sorted(repeats))}."
+    warning = (
+        f"Links to other inputs, whose rows are read once: {abbreviate_paths(sorted(repeats))}."
+    )
     return [file for file in files if file.path not in repeats], [warning] * bool(repeats)
 
 
 def describe_input(file: SourceFile, roots: Sequence[str], destination: Sink) -> InputRecord:
     """What identifies a file, whose Hive folders start at one of `roots`. It has no rows yet."""
-    path, local = shown(file.path), not is_url(file.path)
-    roots = [*roots, shown(file.hive_root).rstrip("/")] if file.hive_root else roots
+    path, local = display_path(file.path), not is_url(file.path)
+    roots = [*roots, display_path(file.hive_root).rstrip("/")] if file.hive_root else roots
     root = min((root for root in roots if path.startswith(f"{root}/")), key=len, default=None)
     real = os.path.realpath(path) if local else path
-    with reading(path):
+    with wrap_read_errors(path):
         sample = _sample(path, file.size) if local and os.path.isfile(path) else None
     return InputRecord(
         path=path,
@@ -135,29 +139,29 @@ def describe_input(file: SourceFile, roots: Sequence[str], destination: Sink) ->
 
 def source_roots(paths: Iterable[str]) -> list[str]:
     """The folders below which these paths or globs find Hive columns."""
-    return [shown(root_of(path)) for path in paths]
+    return [display_path(root_of(path)) for path in paths]
 
 
 def pair_by_path(
     records: Sequence[InputRecord], listed: Sequence[SourceFile], destination: Sink
-) -> Inputs:
+) -> MatchedInputs:
     """Knows a file by its path, or by its path from the output."""
-    files = {shown(file.path): file for file in listed}
+    files = {display_path(file.path): file for file in listed}
     published = []
     for record in records:
         file = next(filter(None, map(files.get, _paths(record, destination))), None)
-        published.append(Published(record, file, listed=file is not None))
+        published.append(PublishedInput(record, file, listed=file is not None))
     known = {each.file for each in published}
-    return Inputs(published, [file for file in listed if file not in known])
+    return MatchedInputs(published, [file for file in listed if file not in known])
 
 
-class Matcher:
+class InputMatcher:
     """Also knows a file by the inode that a link leads to, and by its content once it has moved."""
 
     def __init__(self, source: SourceConfig, destination: Sink) -> None:
         self._source, self._destination = source, destination
 
-    def match(self, records: Sequence[InputRecord], listed: Sequence[SourceFile]) -> Inputs:
+    def match(self, records: Sequence[InputRecord], listed: Sequence[SourceFile]) -> MatchedInputs:
         """Pairs each record with the file that it is now."""
         inputs = pair_by_path(records, listed, self._destination)
         unlisted = [each for each in inputs.published if each.file is None]
@@ -178,15 +182,15 @@ class Matcher:
         inputs.new = _unclaimed(inputs, listed)
         return inputs
 
-    def locate(self, published: Sequence[Published]) -> None:
+    def locate(self, published: Sequence[PublishedInput]) -> None:
         """Looks for the files of inputs that `source.path` does not match."""
         pending = [each for each in published if each.file is None and not each.gone]
         for each in pending:
             if not is_url(each.record.path):
                 self._locate(each)
-        in_parallel(self._locate, [each for each in pending if is_url(each.record.path)])
+        thread_map(self._locate, [each for each in pending if is_url(each.record.path)])
 
-    def _locate(self, published: Published) -> None:
+    def _locate(self, published: PublishedInput) -> None:
         record = published.record
         for path in [*_paths(record, self._destination), *filter(None, [record.target])]:
             if is_url(path):
@@ -204,14 +208,14 @@ class Matcher:
         except MissingInputError:
             return None
 
-    def _follow_old_target(self, published: Published, now: SourceFile, target: str) -> None:
+    def _follow_old_target(self, published: PublishedInput, now: SourceFile, target: str) -> None:
         """A link that has been pointed at another file is a new input."""
         if os.path.isfile(target) and not _starts_with(now, published.record):
             old = local_file(target)
             if _same_stamp(old, published.record):
                 self._move(published, old, listed=False)
 
-    def _follow_links(self, inputs: Inputs, unclaimed: Sequence[SourceFile]) -> None:
+    def _follow_links(self, inputs: MatchedInputs, unclaimed: Sequence[SourceFile]) -> None:
         """Finds links to unlisted inputs, and copies of other outputs' uniquely named files."""
         names = defaultdict(list)
         for each in inputs.published:
@@ -227,7 +231,7 @@ class Matcher:
                     each.file, each.listed = file, True
                     break
 
-    def _follow_content(self, inputs: Inputs, listed: Sequence[SourceFile]) -> None:
+    def _follow_content(self, inputs: MatchedInputs, listed: Sequence[SourceFile]) -> None:
         """Finds the content of inputs that are gone, or whose path holds something else now."""
         displaced = [
             each
@@ -263,19 +267,19 @@ class Matcher:
                     each.file, each.listed, each.gone = None, False, True
                 inputs.rewrites.append(Rewrite(alike, [file]))
 
-    def _move(self, published: Published, file: SourceFile, listed: bool = True) -> None:
+    def _move(self, published: PublishedInput, file: SourceFile, listed: bool = True) -> None:
         now = describe_input(file, source_roots(self._source.paths), self._destination)
         place = now.model_dump(include={"path", "relative", "target", "depth"})
         published.record = published.record.model_copy(update=place)
         published.file, published.listed, published.gone = file, listed, False
 
 
-def was_only_extended(published: Published) -> bool:
+def was_only_extended(published: PublishedInput) -> bool:
     """Whether the file is known to start with what was read from it."""
     return published.file is not None and _starts_with(published.file, published.record)
 
 
-def _unclaimed(inputs: Inputs, listed: Sequence[SourceFile]) -> list[SourceFile]:
+def _unclaimed(inputs: MatchedInputs, listed: Sequence[SourceFile]) -> list[SourceFile]:
     claimed = {each.file for each in inputs.published if each.listed}
     return [file for file in listed if file not in claimed]
 
@@ -327,7 +331,7 @@ def _heads(file: SourceFile, lengths: Iterable[int]) -> set[str]:
         return {file.stamp} - {""}
     if not file.size:
         return set()
-    with reading(file.path), open(file.path, "rb") as opened:
+    with wrap_read_errors(file.path), open(file.path, "rb") as opened:
         start = opened.read(_HEAD_BYTES)
     return {xxhash.xxh3_64_hexdigest(start[:length]) for length in lengths}
 
@@ -337,5 +341,5 @@ def _starts_with(file: SourceFile, record: InputRecord) -> bool:
         return _same_stamp(file, record)
     if record.sample is None or file.size < record.size:
         return False
-    with reading(file.path):
+    with wrap_read_errors(file.path):
         return _sample(file.path, record.size) == record.sample

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 
 from spillflow.config.pipeline import PipelineConfig
 from spillflow.core.errors import InputError
-from spillflow.core.threads import in_parallel
-from spillflow.core.urls import shown
+from spillflow.core.threads import thread_map
+from spillflow.core.urls import display_path
 from spillflow.pipeline.identity import (
-    Inputs,
-    Matcher,
-    Published,
+    InputMatcher,
+    MatchedInputs,
+    PublishedInput,
     Rewrite,
+    abbreviate_paths,
     hive_folders,
     pair_by_path,
-    some,
     was_only_extended,
     without_links,
 )
@@ -98,8 +98,8 @@ def plan_increment(
         found = plan_overwrite(listed, destination, current, recipe, force or refit)
     elif not refit and (lost := destination.missing_files(current)):
         raise InputError(
-            f"{destination.path} has lost {some(lost)}. Restore an earlier version with "
-            "`spillflow rollback`, or rebuild from all inputs with --refit."
+            f"{destination.path} has lost {abbreviate_paths(lost)}. Restore an earlier version "
+            "with `spillflow rollback`, or rebuild from all inputs with --refit."
         )
     else:
         planner = _Planner(config, listed, destination, current, lineage)
@@ -114,7 +114,7 @@ def plan_increment(
     )
 
 
-def _holds(inputs: Inputs, recipe: str) -> bool:
+def _holds(inputs: MatchedInputs, recipe: str) -> bool:
     """Whether running `recipe` on the listed files would give what is published already."""
     listed = (each for each in inputs.published if each.listed)
     return not inputs.new and not any(
@@ -135,7 +135,7 @@ class _Planner:
     ) -> None:
         self._listed, self._current, self._mode = listed, current, config.export.mode
         self._partitioned = bool(config.export.partition_by)
-        self._matcher = Matcher(config.source, destination)
+        self._matcher = InputMatcher(config.source, destination)
         self._inputs = inputs = self._matcher.match(current.inputs, listed)
         lineage.add_rewrites(inputs)
         if config.export.on_rewritten == "append":
@@ -162,7 +162,7 @@ class _Planner:
         new = [file for file in inputs.new if file not in repeats]
         return self._redo(redone, new, self._differences(grown))
 
-    def _runs_of(self, wanted: Sequence[Published]) -> list[Published]:
+    def _runs_of(self, wanted: Sequence[PublishedInput]) -> list[PublishedInput]:
         """Those inputs, and all whose rows share an output file with theirs."""
         versions = {each.record.version for each in wanted}
         mixed = {tuple(file.compacted_from) for file in self._current.files}
@@ -173,7 +173,7 @@ class _Planner:
         return [each for each in self._inputs.published if each.record.version in versions]
 
     def _redo(
-        self, redone: Sequence[Published], new: Sequence[SourceFile], warnings: Sequence[str]
+        self, redone: Sequence[PublishedInput], new: Sequence[SourceFile], warnings: Sequence[str]
     ) -> Increment:
         versions = {each.record.version for each in redone}
         if mixed := [each.record.path for each in redone if each.record.contested]:
@@ -222,33 +222,33 @@ class _Planner:
             raise InputError(_would_return([e.record.path for e in earlier if e.record.contested]))
         return Increment(files, roots=self._roots(earlier), boundaries=inside)
 
-    def _files_of(self, published: Sequence[Published]) -> list[SourceFile]:
+    def _files_of(self, published: Sequence[PublishedInput]) -> list[SourceFile]:
         """The files to read again, less those whose rows are in new files now."""
         wanted = [each for each in published if each not in self._replaced]
         self._matcher.locate(wanted)
 
-        def relist(each: Published) -> SourceFile | None:
+        def relist(each: PublishedInput) -> SourceFile | None:
             if each.listed or each.file is None:
                 return each.file
             return self._matcher.list_again(each.file.path)
 
-        files = in_parallel(relist, wanted)
+        files = thread_map(relist, wanted)
         pairs = zip(wanted, files, strict=True)
         if gone := [each.record.path for each, file in pairs if file is None and each.record.rows]:
             raise InputError(
-                f"Rebuilding needs the published input {some(gone)}, which is gone, and its rows "
-                f"would be lost. Put it back. {_ELSEWHERE}"
+                f"Rebuilding needs the published input {abbreviate_paths(gone)}, which is gone, "
+                f"and its rows would be lost. Put it back. {_ELSEWHERE}"
             )
         if mixed := [each.record.path for each in wanted if each.record.superseded]:
             raise InputError(_would_return(mixed))
         return [file for file in files if file is not None]
 
-    def _roots(self, published: Sequence[Published]) -> list[str]:
+    def _roots(self, published: Sequence[PublishedInput]) -> list[str]:
         columns = {column["name"] for column in self._current.source_schema["columns"]}
         roots = {}
         for each in published:
             if each.file is not None and not each.listed:
-                path, depth = shown(each.file.path), each.record.depth
+                path, depth = display_path(each.file.path), each.record.depth
                 if depth is None:  # The first release did not record it.
                     keys = [part.partition("=")[0] for part in path.split("/")]
                     ours = columns.intersection(hive_folders(path))
@@ -256,7 +256,7 @@ class _Planner:
                 roots[path.rsplit("/", depth)[0]] = depth
         return [root for root, depth in roots.items() if depth > 1]
 
-    def _differences(self, grown: Sequence[Published]) -> list[str]:
+    def _differences(self, grown: Sequence[PublishedInput]) -> list[str]:
         """Warnings for the published inputs that have changed or gone."""
         published = self._inputs.published
         rewritten = {old for each in self._inputs.rewrites for old in each.old}
@@ -272,18 +272,18 @@ class _Planner:
         return [text.format(_names(inputs)) for text, inputs in warnings.items() if inputs]
 
 
-def _names(published: Sequence[Published]) -> str:
-    return some(each.record.path for each in published)
+def _names(published: Sequence[PublishedInput]) -> str:
+    return abbreviate_paths(each.record.path for each in published)
 
 
 def _would_return(paths: Sequence[str]) -> str:
     return (
-        f"Other inputs have replaced some partitions of {some(paths)}, so reading all of them "
-        f"again would bring old rows back. {_ELSEWHERE}"
+        f"Other inputs have replaced some partitions of {abbreviate_paths(paths)}, so reading all "
+        f"of them again would bring old rows back. {_ELSEWHERE}"
     )
 
 
-def _cannot_complete(grown: Sequence[Published], unsure: Sequence[Published]) -> str:
+def _cannot_complete(grown: Sequence[PublishedInput], unsure: Sequence[PublishedInput]) -> str:
     start = f"{_names(grown)} grew after it was appended, so the output lacks some of its rows."
     if gone := [each for each in unsure if each.gone]:
         return (
@@ -300,7 +300,8 @@ def _may_repeat(rewrite: Rewrite) -> str:
     rows = sum(each.record.rows for each in rewrite.old)
     replace = f" If they take the place of those {rows:,} rows, --force replaces them."
     return (
-        f"The new files {some(file.path for file in rewrite.new)} may repeat rows that were "
-        f"published from {_names(rewrite.old)}, which is gone.{replace if rewrite.covers else ''} "
-        "If they hold only new rows, set `export.on_rewritten: append`."
+        f"The new files {abbreviate_paths(file.path for file in rewrite.new)} may repeat rows that "
+        f"were published from {_names(rewrite.old)}, which is "
+        f"gone.{replace if rewrite.covers else ''} If they hold only new rows, set "
+        "`export.on_rewritten: append`."
     )

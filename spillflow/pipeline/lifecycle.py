@@ -12,22 +12,22 @@ from typing import Any, TypeVar
 
 from spillflow.config.secrets import redact
 from spillflow.core.errors import InputError
-from spillflow.core.threads import in_parallel
-from spillflow.core.urls import shown
+from spillflow.core.threads import thread_map
+from spillflow.core.urls import display_path
 from spillflow.core.version import __version__
 from spillflow.pipeline.base import RunPlan
 from spillflow.pipeline.checkpoints import Checkpoints
 from spillflow.pipeline.identity import describe_input, source_roots
-from spillflow.pipeline.shared import require_shared
+from spillflow.pipeline.shared_storage import require_shared_storage
 from spillflow.quality.gate import SIDE, GateReport
 from spillflow.report.page import Node
 from spillflow.report.progress import Reporter
-from spillflow.report.record import Record
-from spillflow.report.summary import Summary
+from spillflow.report.record import RunRecorder
+from spillflow.report.summary import RunSummary
 from spillflow.runtime import Runtime
 from spillflow.sinks.filesystem import files_under
 from spillflow.sinks.manifest import InputRecord, Manifest, new_version
-from spillflow.sinks.write import Written
+from spillflow.sinks.write import WriteResult
 from spillflow.sources import SourceFile
 
 _T = TypeVar("_T")
@@ -63,7 +63,7 @@ class BaseRun(ABC):
         self._checkpoints = Checkpoints(plan.destination.checkpoints, plan.fingerprint)
         self._offers: list[Manifest] = []
         self._published: Manifest | None = None
-        self.record = Record(plan.pipeline.config.name, runtime, reporter, self.diagram)
+        self.record = RunRecorder(plan.pipeline.config.name, runtime, reporter, self.diagram)
         self.executor.spill_usage()
 
     @contextmanager
@@ -120,7 +120,7 @@ class BaseRun(ABC):
         self.record.warn(destination.remarks)
         return manifest
 
-    def finish(self) -> Summary:
+    def finish(self) -> RunSummary:
         """After publishing: frees the workers, reports, and deletes what is no longer needed."""
         assert self._published is not None
         self.record.stop()
@@ -133,18 +133,18 @@ class BaseRun(ABC):
             self.record.warn(
                 [redact(f"Old versions could not be deleted, and stay for now: {error}")]
             )
-        return Summary.of_run(self.record, self._published, self.plan.destination.path)
+        return RunSummary.of_run(self.record, self._published, self.plan.destination.path)
 
     @abstractmethod
     def diagram(self) -> Iterator[Node]:
         """The boxes of the pipeline's graph in the report."""
 
     @abstractmethod
-    def _write(self, version: str) -> Written:
+    def _write(self, version: str) -> WriteResult:
         """Has the workers write that version's files, where no reader sees them yet."""
 
     @abstractmethod
-    def _manifest(self, version: str, written: Written) -> Manifest: ...
+    def _manifest(self, version: str, written: WriteResult) -> Manifest: ...
 
     @abstractmethod
     def drop_data(self) -> None:
@@ -162,7 +162,7 @@ class BaseRun(ABC):
         folder = self._checkpoints.begin("ingest")
         if self.plan.cluster is None:
             with self.plan.pipeline.located():
-                require_shared(folder, self.executor)
+                require_shared_storage(folder, self.executor)
         return folder
 
     def _resume(self, stage: str) -> dict[str, object] | None:
@@ -189,7 +189,7 @@ class BaseRun(ABC):
         describe = functools.partial(
             describe_input, roots=source_roots(paths), destination=plan.destination
         )
-        records = in_parallel(describe, plan.increment.files)
+        records = thread_map(describe, plan.increment.files)
         return [
             record.model_copy(update={"rows": rows, "version": version, "recipe": plan.recipe})
             for record, rows in zip(records, file_rows, strict=True)
@@ -229,4 +229,4 @@ def require_unchanged(files: Iterable[SourceFile], listed_now: Iterable[SourceFi
     now = {file.path: file for file in listed_now}
     for file in files:
         if now.get(file.path, file) != file:
-            raise InputError(f"{shown(file.path)} changed during the run. Run it again.")
+            raise InputError(f"{display_path(file.path)} changed during the run. Run it again.")

@@ -12,16 +12,16 @@ from typing import Any
 
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.formats import digest
-from spillflow.core.urls import is_url, shown
+from spillflow.core.urls import display_path, is_url
 from spillflow.pipeline.identity import (
-    Inputs,
-    Published,
+    MatchedInputs,
+    PublishedInput,
     Rewrite,
     hive_folders,
     in_other_partitions,
 )
 from spillflow.sinks.choose import existing_output
-from spillflow.sinks.filesystem import files_at
+from spillflow.sinks.filesystem import filesystem_for
 from spillflow.sinks.manifest import SIDE_FOLDER, FileRecord, InputRecord, Manifest, version_of
 from spillflow.sources import SourceFile
 from spillflow.sources.delta.log import read_log
@@ -34,7 +34,7 @@ def origin_key(path: str) -> str:
     return version_of(path) or os.path.basename(path)
 
 
-class Upstream:
+class UpstreamTable:
     """A Spillflow output, or any Delta table, that some of the listed files are in."""
 
     def __init__(self, root: str, storage_options: dict[str, Any]) -> None:
@@ -51,8 +51,9 @@ class Upstream:
         for file in self.files if self.manifest else ():
             if file.delta is None and self._record(file) is None:
                 raise InputError(
-                    f"{shown(file.path)} is not in the manifest of {shown(self.root)}, which is "
-                    "being published or whose last run was cut short. Let that pipeline finish."
+                    f"{display_path(file.path)} is not in the manifest of "
+                    f"{display_path(self.root)}, which is being published or whose last run was "
+                    "cut short. Let that pipeline finish."
                 )
 
     @functools.cached_property
@@ -63,7 +64,7 @@ class Upstream:
         inside = file.delta.path if file.delta else _real(file.path)[len(self.root) + 1 :]
         return self._records.get(inside or "")
 
-    def has_dropped(self, published: Published) -> bool:
+    def has_dropped(self, published: PublishedInput) -> bool:
         """Whether that input was in this table, and is no longer, though it may be on the disk."""
         path = _real(published.file.path) if published.file else _place(published.record)
         if not path.startswith(f"{self.root}/"):
@@ -106,12 +107,12 @@ class Lineage:
         storage_options: dict[str, Any],
     ) -> None:
         self._options = storage_options
-        self._tables: dict[str, Upstream] = {}
+        self._tables: dict[str, UpstreamTable] = {}
         self._is_output = functools.cache(self._has_manifest)
         for file in listed:
             if root := file.delta.snapshot.root if file.delta else self._output_of(file.path):
                 if root not in self._tables:
-                    self._tables[root] = Upstream(root, storage_options)
+                    self._tables[root] = UpstreamTable(root, storage_options)
                 self._tables[root].files.append(file)
         self.origins = dict(current.origins) if current else {}
         records = (
@@ -133,11 +134,11 @@ class Lineage:
 
     def _has_manifest(self, folder: str) -> bool:
         try:
-            return bool(files_at(folder, self._options).children(f"{folder}/{SIDE_FOLDER}"))
+            return bool(filesystem_for(folder, self._options).children(f"{folder}/{SIDE_FOLDER}"))
         except ConfigError:
             return False  # Credentials may be scoped to a prefix below this folder.
 
-    def add_rewrites(self, inputs: Inputs) -> None:
+    def add_rewrites(self, inputs: MatchedInputs) -> None:
         """Finds the new files that may repeat the rows of inputs that their table has dropped."""
         in_tables = {file for table in self._tables.values() for file in table.files}
         inputs.rewrites = [each for each in inputs.rewrites if in_tables.isdisjoint(each.new)]
@@ -150,7 +151,7 @@ class Lineage:
             inputs.rewrites += self._rewrites(table, [e for e in old if e.record.rows], new)
 
     def _rewrites(
-        self, table: Upstream, old: list[Published], new: list[SourceFile]
+        self, table: UpstreamTable, old: list[PublishedInput], new: list[SourceFile]
     ) -> Iterable[Rewrite]:
         same_old, same_new = self._related(old, new, lambda a, b: bool(a & b))
         rows = sum(each.record.rows for each in same_old)
@@ -185,10 +186,10 @@ class Lineage:
 
     def _related(
         self,
-        old: Sequence[Published],
+        old: Sequence[PublishedInput],
         new: Sequence[SourceFile],
         test: Callable[[frozenset[str], frozenset[str]], bool],
-    ) -> tuple[list[Published], list[SourceFile]]:
+    ) -> tuple[list[PublishedInput], list[SourceFile]]:
         """Those that pass `test` with one on the other side, perhaps in the same partition."""
         sides = [self._groups(each.record.path for each in old), self._groups(f.path for f in new)]
         related = set()

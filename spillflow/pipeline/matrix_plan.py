@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from spillflow.cluster.spec import foresee_cluster
+from spillflow.cluster.spec import estimate_cluster
 from spillflow.config.load import Pipeline
 from spillflow.config.matrix import MatrixConfig
-from spillflow.core.errors import MissingInputError, at
+from spillflow.core.errors import MissingInputError, under_config_key
 from spillflow.core.formats import digest
 from spillflow.core.version import __version__
 from spillflow.matrix.program import Program, compile_program
@@ -62,9 +62,9 @@ def inputs_of(config: MatrixConfig) -> dict[str, Sequence[SourceFile]]:
 def plan_matrices(pipeline: Pipeline, config: MatrixConfig, again: bool) -> MatrixPlan | Idle:
     """Reads config and headers. With `again`, an output that is up to date is made anew."""
     arrays = config.source.arrays
-    cluster = foresee_cluster(config.cluster)
+    cluster = estimate_cluster(config.cluster)
     destination = sink_for(config.export)
-    with at("export", "format"):
+    with under_config_key("export", "format"):
         ENCODERS[config.export.format].require_library()
     refuse_overlap([path for each in arrays.values() for path in each.paths], destination)
     try:
@@ -84,6 +84,6 @@ def plan_matrices(pipeline: Pipeline, config: MatrixConfig, again: bool) -> Matr
         return Idle.up_to_date(pipeline, destination, current, increment)
     sources = {}
     for name, each in arrays.items():
-        with at("source", "arrays", name):
+        with under_config_key("source", "arrays", name):
             sources[name] = scan_array(each, inputs[name], config.source.storage_options)
     return MatrixPlan(pipeline, destination, current, increment, recipe, cluster, config, sources)

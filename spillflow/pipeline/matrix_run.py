@@ -8,10 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from spillflow.config.matrix import ArrayCheck
-from spillflow.core.errors import at
+from spillflow.core.errors import under_config_key
 from spillflow.core.formats import schema_to_json
-from spillflow.core.urls import shown
-from spillflow.matrix.blocks import Blocks, held
+from spillflow.core.urls import display_path
+from spillflow.matrix.blocks import BlockedArray, persist_arrays
 from spillflow.matrix.checks import run_checks
 from spillflow.matrix.schedule import assign_all
 from spillflow.matrix.write import write_arrays
@@ -22,7 +22,7 @@ from spillflow.report.page import Node
 from spillflow.report.progress import Reporter
 from spillflow.runtime import Runtime
 from spillflow.sinks.manifest import Manifest, RowCounts
-from spillflow.sinks.write import Written
+from spillflow.sinks.write import WriteResult
 
 
 class MatrixRun(BaseRun):
@@ -35,8 +35,8 @@ class MatrixRun(BaseRun):
         super().__init__(plan, runtime, reporter)
         self._file_rows: list[int] = []
         self._heights: dict[int, int] = {}
-        self._sources: dict[str, Blocks] = {}
-        self._exported: dict[str, Blocks] = {}
+        self._sources: dict[str, BlockedArray] = {}
+        self._exported: dict[str, BlockedArray] = {}
         self.record.warn(list(filter(None, [plan.destination.caveat()])))
 
     @recovering
@@ -46,7 +46,7 @@ class MatrixRun(BaseRun):
             self._begin_ingest()
             self._file_rows = []
             for name, source in self.plan.sources.items():
-                with self.plan.pipeline.located(), at("source", "arrays", name):
+                with self.plan.pipeline.located(), under_config_key("source", "arrays", name):
                     self._file_rows += source.open(self.executor)
             self.program = program = self.plan.bind()
             self.record.rows_in = max(spec.rows for spec in program.sources.values())
@@ -60,7 +60,7 @@ class MatrixRun(BaseRun):
             for name in sorted(filter(program.is_reread, sources), key=self._size_of):
                 if self._size_of(name) <= room:
                     room, kept[name] = room - self._size_of(name), sources[name]
-            self._sources = sources | held(self.executor, kept, "Reading")
+            self._sources = sources | persist_arrays(self.executor, kept, "Reading")
 
     def _size_of(self, name: str) -> int:
         return self.program.sources[name].nbytes
@@ -83,19 +83,23 @@ class MatrixRun(BaseRun):
             self._exported = {name: arrays[name] for name in self.program.exported}
 
     def _check(
-        self, stage: str, checks: Sequence[ArrayCheck], arrays: Mapping[str, Blocks], mode: str
+        self,
+        stage: str,
+        checks: Sequence[ArrayCheck],
+        arrays: Mapping[str, BlockedArray],
+        mode: str,
     ) -> None:
         options = {"blocking": mode == "fail", "of_output": stage != "validate"}
         if checks:
             self._pass_gate(stage, lambda _: run_checks(checks, arrays, self.executor, **options))
 
-    def _write(self, version: str) -> Written:
+    def _write(self, version: str) -> WriteResult:
         plan = self.plan
         folder = Path(plan.destination.data_folder(version))
         files = write_arrays(self._exported, self.executor, folder, plan.config.export.format)
         now = inputs_of(plan.config).values()
         require_unchanged(plan.increment.files, (file for files in now for file in files))
-        return Written(files, Counter())
+        return WriteResult(files, Counter())
 
     def diagram(self) -> Iterator[Node]:
         return matrix_nodes(self.plan, self.program, self.record.gate)
@@ -103,14 +107,14 @@ class MatrixRun(BaseRun):
     def drop_data(self) -> None:
         self._sources, self._exported = {}, {}
 
-    def _manifest(self, version: str, written: Written) -> Manifest:
+    def _manifest(self, version: str, written: WriteResult) -> Manifest:
         config = self.plan.config.model_dump(mode="json", by_alias=True)
         for name, each in self.plan.config.source.arrays.items():
             stored = config["source"]["arrays"][name]
             if each.table is not None:
-                stored["table"]["path"] = [shown(path) for path in each.paths]
+                stored["table"]["path"] = [display_path(path) for path in each.paths]
             elif each.path is not None:
-                stored["path"] = shown(each.path)
+                stored["path"] = display_path(each.path)
         specs = {name: self.program.results[name] for name in self.program.exported}
         read, no_columns = self.record.rows_in or 0, schema_to_json(pa.schema([]))
         return Manifest(

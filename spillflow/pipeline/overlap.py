@@ -29,11 +29,11 @@ def require_separate_partitions(
 def _between(start: int, stop: int | None, table: Table) -> Table:
     """The rows with these numbers."""
     parts = [
-        dataclasses.replace(part, keep=partial(_in_range, start, stop, part.keep))
+        dataclasses.replace(part, row_filter=partial(_in_range, start, stop, part.row_filter))
         for part in table.parts
         if start < part.first_row + part.rows and (stop is None or part.first_row < stop)
     ]
-    nothing = dataclasses.replace(table.parts[0], keep=partial(_in_range, 0, 0, None))
+    nothing = dataclasses.replace(table.parts[0], row_filter=partial(_in_range, 0, 0, None))
     return Table(table.schema, parts or [nothing])
 
 

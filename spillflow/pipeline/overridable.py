@@ -14,7 +14,7 @@ from spillflow.config.layers import Layers, merge_layers
 from spillflow.config.load import load_section
 from spillflow.config.operations import RunConfig
 from spillflow.config.parameters import with_gpus
-from spillflow.core.errors import ConfigError, Key, dotted
+from spillflow.core.errors import ConfigError, Key, dotted_key
 from spillflow.pipeline import credential_guard
 from spillflow.pipeline.load import load_pipeline
 
@@ -72,12 +72,17 @@ def check_deployment_run(
 
     # A run's `overrides` replace the deployment's, which may leave the file as it is written.
     baselines = [trusted.values, trusted.files[-1].values]
-    _refuse(min((credential_guard.of_settings(each, layers.values) for each in baselines), key=len))
+    _refuse(
+        min(
+            (credential_guard.unsafe_setting_changes(each, layers.values) for each in baselines),
+            key=len,
+        )
+    )
     loaded = load_pipeline(
         run.config, profile=run.profile, overrides=run.overrides, date=date, credentials=False
     )
     base = str(trusted.files[-1].path.absolute().parent)
-    found = (credential_guard.of_addresses(each, base, loaded) for each in baselines)
+    found = (credential_guard.unsafe_address_changes(each, base, loaded) for each in baselines)
     _refuse(min(found, key=len))
 
 
@@ -120,7 +125,7 @@ def _unlisted(
         elif globs is not None and not _covers(globs, key):
             listed = ", ".join(f"`{each}`" for each in globs) or "nothing"
             problem = f"Is not in `run.overridable`, which lists {listed}."
-            if any(f"{dotted(key)}.".startswith(f"{name}.") for name in dropped):
+            if any(f"{dotted_key(key)}.".startswith(f"{name}.") for name in dropped):
                 problem += " The deployment sets it, so repeat it in this run's `overrides`."
             problems.append(ConfigError(problem, key))
     return problems
@@ -128,5 +133,5 @@ def _unlisted(
 
 def _covers(globs: Sequence[str], key: Key) -> bool:
     """A glob that matches a section covers every key in it."""
-    names = [dotted(key[: depth + 1]) for depth in range(len(key))]
+    names = [dotted_key(key[: depth + 1]) for depth in range(len(key))]
     return any(fnmatchcase(name, glob) for name in names for glob in globs)

@@ -8,14 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from spillflow.cluster.spec import foresee_cluster
+from spillflow.cluster.spec import estimate_cluster
 from spillflow.config.export import ExportConfig
 from spillflow.config.load import Pipeline
 from spillflow.config.matrix import MatrixConfig
 from spillflow.config.pipeline import PipelineConfig
-from spillflow.core.errors import ConfigError, MissingInputError, at
+from spillflow.core.errors import ConfigError, MissingInputError, under_config_key
 from spillflow.core.formats import digest, schema_from_json
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.core.version import __version__
 from spillflow.pipeline.base import Idle, RunPlan, refuse_overlap
 from spillflow.pipeline.increment import plan_increment
@@ -24,8 +24,8 @@ from spillflow.plan.nodes import MAIN, Gate, Node, Project, Scan, SourceInfo, Wr
 from spillflow.plan.plan import Plan
 from spillflow.plan.steps import Steps
 from spillflow.quality.drift import compile_drift
-from spillflow.quality.sources import named_texts, require_modules_from_file
-from spillflow.quality.suite import compile_rules
+from spillflow.quality.suite import compile_expectations
+from spillflow.quality.suite_loader import named_texts, require_modules_from_file
 from spillflow.runtime.saved import SavedState
 from spillflow.sinks.base import Sink
 from spillflow.sinks.choose import existing_output, sink_for
@@ -90,7 +90,7 @@ class TableRunPlan(RunPlan):
                 self.destination.require_replaceable()
             self.destination.layout(plan.schema)
             drifts = tuple(compile_drift(checks, schemas[MAIN]))
-            rules = compile_rules(checks, schemas[MAIN], plan.schema)
+            rules = compile_expectations(checks, schemas[MAIN], plan.schema)
 
         def gated(node: Node, inputs: tuple[Node, ...]) -> Node:
             if isinstance(node, Scan) and node.name == MAIN:
@@ -135,10 +135,10 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
             return plan_matrices(pipeline, config, force or refit)
     with pipeline.located():
         require_modules_from_file(pipeline.layers)
-        cluster = foresee_cluster(config.cluster)
+        cluster = estimate_cluster(config.cluster)
         for index, step in enumerate(config.transform):
             if cluster is not None:
-                with at("transform", index):
+                with under_config_key("transform", index):
                     step.operator.require_installed(cluster.backend)
         destination = sink_for(config.export)
         refuse_overlap(config.source.paths, destination)
@@ -214,7 +214,7 @@ def _recipe(
     config: PipelineConfig, donor_version: str | None, sides: Mapping[str, FileSource]
 ) -> str:
     named = [path for step in config.transform for path in step.operator.files()]
-    with at("transform"):
+    with under_config_key("transform"):
         stamps = [
             (file.size, file.stamp)
             for path in named
@@ -224,7 +224,7 @@ def _recipe(
     text = named_texts(config.validation)
     settings = config.model_dump(mode="json", exclude=_NOT_IN_THE_RECIPE, exclude_defaults=True)
     recipe = digest([__version__, settings, stamps, text, donor_version])
-    paths = {name: [shown(file.path) for file in each.files] for name, each in sides.items()}
+    paths = {name: [display_path(file.path) for file in each.files] for name, each in sides.items()}
     return recipe + further_suffix(paths, config.export.path)
 
 

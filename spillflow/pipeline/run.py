@@ -9,7 +9,7 @@ from pathlib import Path
 
 from spillflow.config.source import SourceConfig
 from spillflow.core.formats import schema_to_json
-from spillflow.core.urls import is_url, shown
+from spillflow.core.urls import display_path, is_url
 from spillflow.pipeline.diagram import table_nodes
 from spillflow.pipeline.lifecycle import BaseRun, recovering, require_unchanged
 from spillflow.pipeline.lineage import origin_key
@@ -18,7 +18,7 @@ from spillflow.pipeline.plan import TableRunPlan
 from spillflow.pipeline.shrinkage import shrinkage_warnings
 from spillflow.plan.nodes import MAIN, side
 from spillflow.quality.gate import NUMBERS, QUARANTINE_FOLDER, GateReport
-from spillflow.quality.quarantine import Origins, without
+from spillflow.quality.quarantine import RowProvenance, drop_quarantined
 from spillflow.report.page import Node
 from spillflow.report.progress import Reporter
 from spillflow.runtime import Execution, FittedState, Runtime
@@ -30,8 +30,8 @@ from spillflow.sinks.manifest import (
     Manifest,
     RowCounts,
 )
-from spillflow.sinks.write import Written
-from spillflow.sources import Opened, SourceFile, list_files
+from spillflow.sinks.write import WriteResult
+from spillflow.sources import OpenedSource, SourceFile, list_files
 from spillflow.sources.files import local_file
 
 
@@ -47,7 +47,7 @@ class TableRun(BaseRun):
         self.record.warn(plan.warnings())
 
     @property
-    def _opened(self) -> Opened:
+    def _opened(self) -> OpenedSource:
         return self._execution.opened[MAIN]
 
     @recovering
@@ -69,17 +69,19 @@ class TableRun(BaseRun):
             self._pass_gate("validate", self._check_source)
             if self.record.gate.quarantined:
                 numbers = self._checkpoints.folder("validate") / NUMBERS
-                self._execution.restrict(functools.partial(without, numbers_folder=numbers))
+                self._execution.restrict(
+                    functools.partial(drop_quarantined, numbers_folder=numbers)
+                )
 
     def _check_source(self, folder: Path) -> GateReport:
         plan, execution, opened = self.plan, self._execution, self._opened
         gate = execution.plan.gate(of_output=False)
         assert gate is not None
-        paths = [shown(file.path) for file in plan.increment.files]
+        paths = [display_path(file.path) for file in plan.increment.files]
         last = plan.destination.side_folder(plan.current) if gate.drifts and plan.current else None
         return execution.runner(gate, plan.config.name).check_source(
             execution.table(gate),
-            Origins.of(paths, opened.file_rows),
+            RowProvenance.of(paths, opened.file_rows),
             opened.malformed_rows,
             last,
             folder,
@@ -117,7 +119,7 @@ class TableRun(BaseRun):
             save_state(execution.plan, execution.state, self.executor, folder)
             self._checkpoints.finish("transform", {})
 
-    def _write(self, version: str) -> Written:
+    def _write(self, version: str) -> WriteResult:
         destination, execution = self.plan.destination, self._execution
         layout = destination.layout(execution.output.schema)
         written = execution.write(destination.data_folder(version), f"part-{version}", layout)
@@ -137,7 +139,7 @@ class TableRun(BaseRun):
         for source, scan in scans:
             require_unchanged(scan.files, _as_they_are_now(source, scan.files))
 
-    def _manifest(self, version: str, written: Written) -> Manifest:
+    def _manifest(self, version: str, written: WriteResult) -> Manifest:
         plan, opened = self.plan, self._opened
         inputs = self._input_records(version, opened.file_rows, plan.source.source.paths)
         files = [file.model_copy(update={"version": version}) for file in written.files]
@@ -148,13 +150,18 @@ class TableRun(BaseRun):
         known, keys = plan.increment.origins, (origin_key(each.path) for each in all_inputs)
         numbered = sum(opened.file_rows)
         config = plan.config.model_dump(mode="json", by_alias=True)
-        config["source"]["path"] = [shown(path) for path in plan.config.source.paths]
+        config["source"]["path"] = [display_path(path) for path in plan.config.source.paths]
         sides = {}
         for name, each in plan.side_sources.items():
             read = self._execution.opened.get(side(name))
-            config["sources"][name]["path"] = [shown(path) for path in each.source.paths]
+            config["sources"][name]["path"] = [display_path(path) for path in each.source.paths]
             sides[name] = [
-                {"path": shown(file.path), "size": file.size, "stamp": file.stamp, "rows": rows}
+                {
+                    "path": display_path(file.path),
+                    "size": file.size,
+                    "stamp": file.stamp,
+                    "rows": rows,
+                }
                 for file, rows in zip_longest(each.files, read.file_rows if read else ())
             ]
         return Manifest(

@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from functools import partial
 
 from spillflow.config.load import Pipeline
-from spillflow.core.errors import SpillflowError, causes
+from spillflow.core.errors import SpillflowError, exception_chain
 from spillflow.pipeline.lifecycle import STAGES, BaseRun
 from spillflow.pipeline.matrix_run import MatrixRun
 from spillflow.pipeline.plan import AnyPlan, Idle, TableRunPlan, make_plan
+from spillflow.pipeline.retries import retrying
 from spillflow.pipeline.run import TableRun
-from spillflow.pipeline.transient import retrying
 from spillflow.report.progress import Reporter
-from spillflow.report.summary import Summary
+from spillflow.report.summary import RunSummary
 from spillflow.runtime import Runtime
 from spillflow.sinks.base import CommitError
 
@@ -27,7 +27,7 @@ def plan_with_retries(
     return retrying(attempt, pipeline.config.run, reporter.warn)
 
 
-def finish_idle_run(idle: Idle, reporter: Reporter) -> Summary:
+def finish_idle_run(idle: Idle, reporter: Reporter) -> RunSummary:
     """Reports a run that has nothing to do, and clears what an interrupted one left."""
     for warning in idle.warnings:
         reporter.warn(warning)
@@ -69,7 +69,7 @@ def _full_disk_explained() -> Iterator[None]:
     except CommitError:
         raise
     except Exception as error:
-        for cause in causes(error):
+        for cause in exception_chain(error):
             if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise SpillflowError(
                     f"The disk is full ({cause}), so nothing was published and the output is as "
@@ -86,7 +86,7 @@ def run_pipeline(
     force: bool = False,
     refit: bool = False,
     stages: Callable[[BaseRun], None] | None = None,
-) -> Summary:
+) -> RunSummary:
     """Takes the output's lock, and goes from ingest to export. A flow's `stages` are tasks."""
     reporter, started = reporter or Reporter(), time.perf_counter()
     if isinstance(plan, Idle):

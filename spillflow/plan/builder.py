@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import pyarrow as pa
 
 from spillflow.config.base import expand_columns
-from spillflow.core.errors import ConfigError, at, suggest
+from spillflow.core.errors import ConfigError, suggest, under_config_key
 from spillflow.ops.base import (
     EXTRA,
     BaseOperator,
@@ -18,7 +18,7 @@ from spillflow.ops.base import (
     SchemaOperator,
     Selection,
     TableOperator,
-    flat,
+    flatten_selection,
 )
 from spillflow.ops.rows import TrainValidSplit
 from spillflow.ops.schema import ColumnSchema, Schema
@@ -109,7 +109,7 @@ class Builder:
         refs = []
         for pattern in getattr(operator, operator.dependency_option) or ():
             try:
-                with at(operator.dependency_option):
+                with under_config_key(operator.dependency_option):
                     refs += [scope[name] for name in expand_columns([pattern], scope)]
             except ConfigError:
                 if self.fitting or not _only_fits_on_dependencies(operator):
@@ -121,9 +121,9 @@ class Builder:
         self, step: int, operator: SchemaOperator, selection: Selection, scope: Scope
     ) -> dict[str, ColumnRef]:
         """The selected columns that stay, by their old names."""
-        kept = operator.relabel(Schema(scope[name].column for name in flat(selection)))
+        kept = operator.relabel(Schema(scope[name].column for name in flatten_selection(selection)))
         changed = [c.name for name, c in kept.items() if c is not scope[name].column]
-        dropped = [name for name in flat(selection) if name not in kept]
+        dropped = [name for name in flatten_selection(selection) if name not in kept]
         self._describe(step, operator, changed or dropped or list(kept))
         return {name: dataclasses.replace(scope[name], column=c) for name, c in kept.items()}
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from spillflow.config.base import expand_columns
-from spillflow.core.errors import ConfigError, at
+from spillflow.core.errors import ConfigError, under_config_key
 from spillflow.ops.base import (
     BaseOperator,
     Group,
@@ -16,8 +16,8 @@ from spillflow.ops.base import (
     SchemaOperator,
     TableOperator,
     find_operator,
-    flat,
-    running,
+    flatten_selection,
+    operator_errors,
 )
 from spillflow.ops.graph import Node
 from spillflow.plan.builder import Builder, Scope, by_name, refuse_overwriting
@@ -198,7 +198,7 @@ class _Walk:
             self._align(each.behind & ~columns.behind)
             columns = dataclasses.replace(columns, behind=columns.behind | each.behind)
         outputs = (yield node.parents[0].parents[0]).values if _is_subset(node.parents[0]) else {}
-        with at(type(node.operator).__name__), running(node.operator):
+        with under_config_key(type(node.operator).__name__), operator_errors(node.operator):
             for operator in node.operator.in_sequence():
                 columns = self._operate(self._places[node], operator, columns, needed, outputs)
         return columns
@@ -232,7 +232,9 @@ class _Walk:
             extra += [value for each in needed for value in each.values.values()]
             depth = behind.bit_length()
             made = builder.add_row_wise(step, operator, selection, columns.values, extra, depth)
-        passed = {name: columns.values[name] for name in flat(selection)} if extends else {}
+        passed = (
+            {name: columns.values[name] for name in flatten_selection(selection)} if extends else {}
+        )
         return _Columns.of({**passed, **made}, behind)
 
 

@@ -14,7 +14,7 @@ from spillflow.expr import Expression
 from spillflow.ops.base import Operator, Selection, TableOperator
 from spillflow.ops.schema import ColumnSchema, Schema
 from spillflow.quality.drift import Drift
-from spillflow.quality.suite import Rule
+from spillflow.quality.suite import CompiledExpectation
 from spillflow.sources import Predicate, Source
 
 MAIN = "source"
@@ -181,7 +181,7 @@ class Gate(Node):
     """
 
     config: ValidateConfig
-    rules: tuple[Rule, ...]
+    rules: tuple[CompiledExpectation, ...]
     drifts: tuple[Drift, ...] = ()
     of_output: bool = False
     preparing: tuple[Call, ...] = ()

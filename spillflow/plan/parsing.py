@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo
 
-from spillflow.config.base import Model
+from spillflow.config.base import StrictModel
 from spillflow.config.pipeline import StepParser
 from spillflow.ops import BaseOperator, find_operator
 
 
-class StepKeys(Model):
+class StepKeys(StrictModel):
     """The keys that every step has, beside its operator's options."""
 
     op: str

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from spillflow.backend.column import Comparison
 from spillflow.expr import Expression
-from spillflow.expr.scope import Node, resolve
+from spillflow.expr.evaluator import Node, resolve
 from spillflow.sources import Predicate
 
 # Each comparison, and the same with its sides exchanged.

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from spillflow.config.base import expand_columns
-from spillflow.core.errors import at
+from spillflow.core.errors import under_config_key
 from spillflow.ops.base import (
     BaseOperator,
     Group,
     Operator,
     SchemaOperator,
     TableOperator,
-    flat,
-    running,
+    flatten_selection,
+    operator_errors,
 )
 from spillflow.plan.builder import Builder, Scope, by_name, refuse_overwriting
 from spillflow.plan.nodes import ColumnRef
@@ -33,11 +33,11 @@ class Steps:
         scope = dict(builder.source_columns)
         for index, step in enumerate(self.steps):
             for operator in step.operator.in_sequence():
-                with at("transform", index), running(operator):
-                    with at("columns"):
+                with under_config_key("transform", index), operator_errors(operator):
+                    with under_config_key("columns"):
                         selection = _select(step, scope)
                     scope = _apply(builder, index, operator, selection, scope)
-        with at("transform"):
+        with under_config_key("transform"):
             return builder.plan(self, scope)
 
     def to_json(self) -> dict[str, Any]:
@@ -54,7 +54,10 @@ def _apply(
 ) -> dict[str, ColumnRef]:
     """The scope after the step, which may be the same one, changed."""
     if isinstance(operator, SchemaOperator):
-        kept, selected = builder.relabel(index, operator, selection, scope), set(flat(selection))
+        kept, selected = (
+            builder.relabel(index, operator, selection, scope),
+            set(flatten_selection(selection)),
+        )
         if operator.replaces_all:
             return by_name(kept.values())
         return by_name(kept.get(n, v) for n, v in scope.items() if n in kept or n not in selected)

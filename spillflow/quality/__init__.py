@@ -1,5 +1,5 @@
 """The quality gate.
 
-Checks ask `Question`s, which the workers answer for every row. Great Expectations is imported
+Checks request `Metric`s, which the workers compute over all rows. Great Expectations is imported
 only inside functions, and on a worker only for a custom expectation.
 """

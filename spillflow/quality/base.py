@@ -1,4 +1,4 @@
-"""Checks, and the questions that they ask of the rows."""
+"""Checks, and the metrics that they request of the rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -11,10 +11,10 @@ from spillflow.backend import Frame
 from spillflow.core.errors import ConfigError
 from spillflow.core.types import type_name
 from spillflow.engine.reduce import Reduction
+from spillflow.quality.condition_parser import parse_condition
 from spillflow.quality.conditions import Condition, type_of
-from spillflow.quality.query import parse_condition
-from spillflow.quality.values import is_single
-from spillflow.quality.view import View
+from spillflow.quality.values import is_comparable
+from spillflow.quality.view import PartitionView
 
 if TYPE_CHECKING:
     from spillflow.quality.rows import RowCheck
@@ -25,7 +25,7 @@ EXAMPLES = 20
 _T = TypeVar("_T")
 
 
-class Scope(NamedTuple):
+class MetricDomain(NamedTuple):
     """Some columns, of the rows that meet a condition."""
 
     columns: tuple[str, ...]
@@ -33,10 +33,10 @@ class Scope(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Question(Reduction):
-    """Something to learn in one pass. It is pickled to workers, and equal ones are asked once."""
+class Metric(Reduction):
+    """A value computed in one pass. It is pickled to workers, and equal ones are computed once."""
 
-    scope: Scope
+    scope: MetricDomain
 
     @property
     def column(self) -> str:
@@ -45,57 +45,57 @@ class Question(Reduction):
 
 
 @dataclass(frozen=True)
-class RowsQuestion(Question):
-    """A question that each partition's rows contribute to."""
+class RowMetric(Metric):
+    """A metric that each partition's rows contribute to."""
 
     @abstractmethod
-    def partial(self, view: View) -> Any:
+    def partial(self, view: PartitionView) -> Any:
         """What one partition contributes, as a small host value."""
 
-    def summarized(self) -> Sequence[str]:
+    def summary_columns(self) -> Sequence[str]:
         """The columns whose summary it may want."""
         return ()
 
-    def concerns(self, index: int) -> bool:
+    def needs_partition(self, index: int) -> bool:
         """Whether that partition must be read for it."""
         return True
 
 
 @dataclass(frozen=True)
-class CountsQuestion(Question):
-    """A question about the distinct values of some columns, and how often each occurs."""
+class ValueCountsMetric(Metric):
+    """A metric of the distinct values of some columns, and how often each occurs."""
 
-    stays: ClassVar[bool] = False
-    """Whether the answer is a `State` that stays on the workers, for which a `Held` stands."""
+    is_persisted: ClassVar[bool] = False
+    """Whether its value is a `State` that stays on the workers, behind a `PersistedMetric`."""
 
     @abstractmethod
     def partial(self, counts: Frame, index: int) -> Any:
         """What one bucket of values contributes. No value is in two buckets."""
 
 
-class Held(NamedTuple):
-    """The key in `View.held` of an answer that stayed on the workers, and its `State.params`."""
+class PersistedMetric(NamedTuple):
+    """A metric's key in `PartitionView.persisted`, and the `params` of its `State`."""
 
     key: str
     params: Mapping[str, Any]
 
 
-Steps = Generator[Sequence[Question], Sequence[Any], _T]
-"""Work that yields the questions for one pass at a time, and is sent their answers."""
+Steps = Generator[Sequence[Metric], Sequence[Any], _T]
+"""Work that yields the metrics for one pass at a time, and is sent their values."""
 
 
-def ask(question: Question) -> Steps[Any]:
-    """The answer to one question."""
-    (answer,) = yield [question]
+def request_metric(metric: Metric) -> Steps[Any]:
+    """The value of one metric."""
+    (answer,) = yield [metric]
     return answer
 
 
-class Verdict(NamedTuple):
-    """`result` is in Great Expectations' form. `marker` finds the unexpected rows, if any."""
+class CheckResult(NamedTuple):
+    """`result` is in Great Expectations' form. `row_check` finds the unexpected rows, if any."""
 
     success: bool
     result: dict[str, Any]
-    marker: "RowCheck | None" = None
+    row_check: "RowCheck | None" = None
 
 
 class Check(ABC):
@@ -118,7 +118,7 @@ class Check(ABC):
             where = parse_condition(condition, schema) if condition else None
         except ConfigError as error:
             raise type(error)(error.problem, ("kwargs", "row_condition")) from None
-        self.scope = Scope(tuple(columns), where)
+        self.scope = MetricDomain(tuple(columns), where)
         self.bind(schema)
 
     @staticmethod
@@ -130,8 +130,8 @@ class Check(ABC):
         """Prepares, and refuses, what depends on the arguments and the columns' types."""
 
     @abstractmethod
-    def evaluate(self) -> Steps[Verdict]:
-        """Asks, and judges. This runs in the flow's process."""
+    def evaluate(self) -> Steps[CheckResult]:
+        """Requests metrics, and judges them. This runs in the flow's process."""
 
     @property
     def column(self) -> str:
@@ -154,7 +154,7 @@ class Check(ABC):
 
     def require_flat(self) -> None:
         """Raises `ConfigError` for lists, structs and maps."""
-        self.require(is_single, "single values, of up to 38 digits")
+        self.require(is_comparable, "single values, of up to 38 digits")
 
 
 CHECKS: dict[str, type[Check]] = {}

@@ -17,12 +17,12 @@ from spillflow.quality.values import (
     compare,
     float_type,
     in_precision_of,
-    is_single,
+    is_comparable,
     key_of,
     members,
-    plain_type,
+    physical_type,
 )
-from spillflow.quality.view import View
+from spillflow.quality.view import PartitionView
 
 
 class MissingColumnError(ConfigError):
@@ -74,7 +74,7 @@ def _names(*operands: Operand | float) -> list[str]:
     return names
 
 
-def _values(operand: Operand | float, view: View) -> Column:
+def _values(operand: Operand | float, view: PartitionView) -> Column:
     if isinstance(operand, str):
         return view[operand]
     if not isinstance(operand, Formula):
@@ -94,7 +94,7 @@ class Condition(ABC):
         """The columns that it reads."""
 
     @abstractmethod
-    def mask(self, view: View) -> Column:
+    def mask(self, view: PartitionView) -> Column:
         """Where it holds, without nulls."""
 
 
@@ -108,7 +108,7 @@ class _OfOne(Condition):
 
 
 @dataclass(frozen=True)
-class Compared(_OfOne):
+class ComparisonCondition(_OfOne):
     """A comparison with a value, or with another operand."""
 
     other: Threshold | tuple[Comparison, Operand]
@@ -118,7 +118,7 @@ class Compared(_OfOne):
         others = () if isinstance(self.other, Threshold) else self.other[1:]
         return _names(self.operand, *others)
 
-    def mask(self, view: View) -> Column:
+    def mask(self, view: PartitionView) -> Column:
         values = _values(self.operand, view)
         if isinstance(self.other, Threshold):
             return self.other.mask(values).fill_null(False)
@@ -126,14 +126,14 @@ class Compared(_OfOne):
 
 
 @dataclass(frozen=True)
-class Among(_OfOne):
+class IsIn(_OfOne):
     """The value is one of these `members`."""
 
     members: tuple[Any, ...]
 
-    def mask(self, view: View) -> Column:
+    def mask(self, view: PartitionView) -> Column:
         values = _values(self.operand, view)
-        wanted = pa.array(self.members, plain_type(values.type))
+        wanted = pa.array(self.members, physical_type(values.type))
         return key_of(values).is_in(wanted).fill_null(False)
 
 
@@ -143,15 +143,15 @@ class Matches(_OfOne):
 
     pattern: str
 
-    def mask(self, view: View) -> Column:
+    def mask(self, view: PartitionView) -> Column:
         return _values(self.operand, view).cast(pa.string()).search(self.pattern).fill_null(False)
 
 
 @dataclass(frozen=True)
-class Present(_OfOne):
+class IsNotNull(_OfOne):
     """The value is neither null nor NaN."""
 
-    def mask(self, view: View) -> Column:
+    def mask(self, view: PartitionView) -> Column:
         return _values(self.operand, view).is_valid()
 
 
@@ -165,12 +165,12 @@ class Not(Condition):
     def columns(self) -> list[str]:
         return self.inner.columns
 
-    def mask(self, view: View) -> Column:
+    def mask(self, view: PartitionView) -> Column:
         return ~self.inner.mask(view)
 
 
 @dataclass(frozen=True)
-class Joined(Condition):
+class BooleanCombination(Condition):
     """`every` one of some conditions holds, or else any of them."""
 
     parts: tuple[Condition, ...]
@@ -180,7 +180,7 @@ class Joined(Condition):
     def columns(self) -> list[str]:
         return [name for part in self.parts for name in part.columns]
 
-    def mask(self, view: View) -> Column:
+    def mask(self, view: PartitionView) -> Column:
         masks = (part.mask(view) for part in self.parts)
         return functools.reduce(self._join, masks)
 
@@ -198,12 +198,12 @@ def against_value(operand: Operand, op: Comparison, value: Any, schema: pa.Schem
     if op == "!=":
         return Not(against_value(operand, "==", value, schema))
     kind = operand_type(operand, schema)
-    return Compared(operand, Threshold.of(op, in_precision_of(value, kind), kind))
+    return ComparisonCondition(operand, Threshold.of(op, in_precision_of(value, kind), kind))
 
 
 def among(operand: Operand, values: Iterable[Any], schema: pa.Schema) -> Condition:
     """`operand in values`."""
     kind = operand_type(operand, schema)
-    if not is_single(kind):
+    if not is_comparable(kind):
         raise ConfigError(f"`{operand}` is {type_name(kind)}, for which there is no `in`.")
-    return Among(operand, tuple(members(values, kind).to_pylist()))
+    return IsIn(operand, tuple(members(values, kind).to_pylist()))

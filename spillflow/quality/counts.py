@@ -1,4 +1,4 @@
-"""Questions about distinct values. Values come and go in their `key_of` form."""
+"""Metrics of distinct values. Values come and go in their `key_of` form."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
-from spillflow.engine.shards import Shards, each_piece, gathered, pieces_of
+from spillflow.engine.shards import Shards, concat_shards, map_shards, shards_of
 from spillflow.engine.state import State, Tables
 from spillflow.engine.statistics import COUNT
-from spillflow.quality.base import EXAMPLES, CountsQuestion
+from spillflow.quality.base import EXAMPLES, ValueCountsMetric
 from spillflow.quality.values import key_of
-from spillflow.quality.view import View
+from spillflow.quality.view import PartitionView
 
 KEY = "key0"
 """The first key column of a frame of counts."""
@@ -20,7 +20,7 @@ KEY = "key0"
 MOST_TIES_SHOWN = 1000
 
 
-def key_frame(view: View, names: Sequence[str]) -> Frame:
+def key_frame(view: PartitionView, names: Sequence[str]) -> Frame:
     """Those columns, as they are counted."""
     return Frame(view.backend, {f"key{i}": key_of(view.frame[n]) for i, n in enumerate(names)})
 
@@ -45,7 +45,7 @@ def _among(keys: Column, members: Sequence[Any]) -> Column:
 
 
 @dataclass(frozen=True)
-class Distinct(CountsQuestion):
+class Distinct(ValueCountsMetric):
     """How many distinct values there are, and how many values."""
 
     def partial(self, counts: Frame, index: int) -> tuple[int, int]:
@@ -65,7 +65,7 @@ class Overlap(NamedTuple):
 
 
 @dataclass(frozen=True)
-class AgainstSet(CountsQuestion):
+class SetOverlap(ValueCountsMetric):
     """The `Overlap` of the distinct values with a set."""
 
     members: tuple[Any, ...]
@@ -93,7 +93,7 @@ class Modes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MostCommon(CountsQuestion):
+class MostCommon(ValueCountsMetric):
     """The `Modes`."""
 
     members: tuple[Any, ...]
@@ -114,7 +114,7 @@ class MostCommon(CountsQuestion):
 
 
 @dataclass(frozen=True)
-class Frequencies(CountsQuestion):
+class Frequencies(ValueCountsMetric):
     """Each value's count, or `None` if there are more distinct values than `limit`."""
 
     limit: int
@@ -132,10 +132,10 @@ class Frequencies(CountsQuestion):
 
 
 @dataclass(frozen=True)
-class Repeated(CountsQuestion):
+class DuplicateKeys(ValueCountsMetric):
     """The keys that occur more than once, as the table `keys`, and their `size`."""
 
-    stays = True
+    is_persisted = True
 
     def partial(self, counts: Frame, index: int) -> Frame:
         counts = without_null(counts) if len(self.scope.columns) == 1 else counts
@@ -143,9 +143,9 @@ class Repeated(CountsQuestion):
         return keys.filter(counts[COUNT].compare(">", 1))
 
     def merge(self, partials: Sequence[Frame | Shards]) -> Frame | Shards:
-        return gathered(partials)
+        return concat_shards(partials)
 
     def finish(self, backend: Backend, merged: Frame | Shards) -> State:
-        pieces = pieces_of(merged)
-        size = sum(each_piece(pieces, lambda keys: keys.rows))
+        pieces = shards_of(merged)
+        size = sum(map_shards(pieces, lambda keys: keys.rows))
         return State({"size": size}, Tables.in_pieces("keys", pieces))

@@ -10,9 +10,9 @@ from typing import Any
 
 from spillflow.config.secrets import redact
 from spillflow.core import telemetry
-from spillflow.quality.base import Verdict
-from spillflow.quality.findings import finding
-from spillflow.quality.gate import GateReport, Outcome
+from spillflow.quality.base import CheckResult
+from spillflow.quality.findings import describe_result
+from spillflow.quality.gate import ExpectationOutcome, GateReport
 from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE, load_results
 
 DATA_DOCS_FOLDER = "data_docs"
@@ -43,7 +43,7 @@ def build_data_docs(name: str, files: Mapping[str, Path], gate: GateReport, site
 
     `files` has the run's files of results, by name.
     """
-    telemetry.turn_off()
+    telemetry.disable_telemetry()
     import great_expectations as gx
     from great_expectations.core.run_identifier import RunIdentifier
     from great_expectations.data_context.types import base
@@ -103,7 +103,7 @@ def _suite_result(files: Mapping[str, Path], gate: GateReport) -> Any:
     return suite
 
 
-def _result_of_limit(outcome: Outcome) -> Any:
+def _result_of_limit(outcome: ExpectationOutcome) -> Any:
     """`max_quarantined` is the gate's own check, so no file has its result."""
     from great_expectations.core import ExpectationValidationResult
     from great_expectations.expectations.core.expect_table_row_count_to_be_between import (
@@ -118,7 +118,7 @@ def _result_of_limit(outcome: Outcome) -> Any:
     )
 
 
-def _shown(result: Any, outcome: Outcome) -> Any:
+def _shown(result: Any, outcome: ExpectationOutcome) -> Any:
     result.success = outcome.status == "passed"
     result.meta = {"status": outcome.status + " (output)" * outcome.of_output}
     result.result = _hidden(_renderable(result.result), _HIDE_IN_VALUES)
@@ -145,5 +145,5 @@ def _renderable(result: dict[str, Any]) -> dict[str, Any]:
     """The pages can show neither counts of distinct values nor an absent column, except so."""
     counts = "unexpected_count" in result or "missing_count" in result
     if (counts and "element_count" not in result) or "error" in result.get("details", {}):
-        return {"observed_value": finding(Verdict(False, result))}
+        return {"observed_value": describe_result(CheckResult(False, result))}
     return result

@@ -14,18 +14,26 @@ import pyarrow.parquet as pq
 from spillflow.backend import Frame
 from spillflow.config.base import expand_columns
 from spillflow.config.validate import DriftConfig, ExpectationConfig, ValidateConfig
-from spillflow.core.errors import ConfigError, at
+from spillflow.core.errors import ConfigError, under_config_key
 from spillflow.core.formats import SIDE_SUFFIX
 from spillflow.core.types import type_name
 from spillflow.engine.statistics import COUNT, count_values
-from spillflow.quality.base import EXAMPLES, Check, CountsQuestion, Scope, Steps, Verdict, ask
+from spillflow.quality.base import (
+    EXAMPLES,
+    Check,
+    CheckResult,
+    MetricDomain,
+    Steps,
+    ValueCountsMetric,
+    request_metric,
+)
 from spillflow.quality.checks.distinct import from_keys
 from spillflow.quality.counts import KEY, lowest, without_null
-from spillflow.quality.findings import finding
-from spillflow.quality.host import expectation_of
+from spillflow.quality.findings import describe_result
+from spillflow.quality.gx import expectation_of
 from spillflow.quality.profile import ColumnProfile, Profile, figure
-from spillflow.quality.suite import Rule, rule_of
-from spillflow.quality.values import common_type, is_numeric, is_single
+from spillflow.quality.suite import CompiledExpectation, compile_expectation
+from spillflow.quality.values import common_type, is_comparable, is_numeric
 
 CATEGORIES_FOLDER = "categories"
 
@@ -47,9 +55,15 @@ class Drift:
         if self.config.check != "unseen" or self.column is None:
             return []
         target = _categories(folder, self.column)
-        return [ask(_Save(Scope((self.column,)), schema.field(self.column).type, target))]
+        return [
+            request_metric(
+                _Save(MetricDomain((self.column,)), schema.field(self.column).type, target)
+            )
+        ]
 
-    def against(self, schema: pa.Schema, last: Profile | None, folder: Path) -> Rule | None:
+    def against(
+        self, schema: pa.Schema, last: Profile | None, folder: Path
+    ) -> CompiledExpectation | None:
         """The rule, unless the run that left `last` and `folder` has nothing to compare with."""
         if last is None:
             return None
@@ -70,7 +84,7 @@ class Drift:
         name = "column_proportion_of_non_null_values"
         return self._between(name, bounds, share, schema, lambda present: 1 - present)
 
-    def _mean(self, before: ColumnProfile, schema: pa.Schema) -> Rule | None:
+    def _mean(self, before: ColumnProfile, schema: pa.Schema) -> CompiledExpectation | None:
         unit = before.std if self.config.in_stds else before.mean
         if before.mean is None or unit is None:
             return None
@@ -85,7 +99,7 @@ class Drift:
         before: float,
         schema: pa.Schema,
         shown: Callable[[float], float] = lambda observed: observed,
-    ) -> Rule:
+    ) -> CompiledExpectation:
         kwargs: dict[str, Any] = {"min_value": bounds[0], "max_value": bounds[1]}
         entry = ExpectationConfig(
             type=f"expect_{name}_to_be_between",
@@ -94,14 +108,16 @@ class Drift:
             meta={"drift": self.config.check, "last_run": before},
         )
 
-        def explain(verdict: Verdict) -> str:
+        def explain(verdict: CheckResult) -> str:
             observed = verdict.result["observed_value"]
             now = "no value" if observed is None else figure(shown(observed))
             return f"{now} now, and {figure(before)} in the last published run"
 
-        return dataclasses.replace(rule_of(entry, schema), label=self.label, explain=explain)
+        return dataclasses.replace(
+            compile_expectation(entry, schema), label=self.label, explain=explain
+        )
 
-    def _unseen(self, schema: pa.Schema, folder: Path) -> Rule | None:
+    def _unseen(self, schema: pa.Schema, folder: Path) -> CompiledExpectation | None:
         if not (files := tuple(sorted(folder.glob(f"*{SIDE_SUFFIX}")))):
             return None
         kwargs = {"column": self.column, "mostly": max(0.0, 1 - self.config.max_change)}
@@ -115,18 +131,18 @@ class Drift:
         check = _Seen(
             {"column": self.column, "files": files, "most": self.config.max_change}, schema
         )
-        return Rule(expectation, check, self.label, explain=_explain_unseen)
+        return CompiledExpectation(expectation, check, self.label, explain=_explain_unseen)
 
 
 def compile_drift(config: ValidateConfig, schema: pa.Schema) -> list[Drift]:
     """Raises `ConfigError` for a column that is absent, or whose type does not fit the check."""
     drifts = []
     for index, each in enumerate(config.drift):
-        with at("validate", "drift", index, "columns"):
+        with under_config_key("validate", "drift", index, "columns"):
             columns = expand_columns(each.columns, schema.names)
             for name in columns:
                 kind = schema.field(name).type
-                unfit = {"mean": not is_numeric(kind), "unseen": not is_single(kind)}
+                unfit = {"mean": not is_numeric(kind), "unseen": not is_comparable(kind)}
                 if unfit.get(each.check):
                     problem = f"`{name}` is {type_name(kind)}, which has no `{each.check}` check."
                     raise ConfigError(f"{problem} Leave it out.")
@@ -146,7 +162,7 @@ def _typed(counts: Frame, kind: pa.DataType) -> Frame:
 
 
 @dataclass(frozen=True)
-class _Save(CountsQuestion):
+class _Save(ValueCountsMetric):
     """Writes the distinct values to `folder`."""
 
     kind: pa.DataType
@@ -162,7 +178,7 @@ class _Save(CountsQuestion):
 
 
 @dataclass(frozen=True)
-class _Unseen(CountsQuestion):
+class _Unseen(ValueCountsMetric):
     """How many rows and values there are, how many values are not in `files`, and the lowest."""
 
     kind: pa.DataType
@@ -192,9 +208,9 @@ class _Unseen(CountsQuestion):
 
 
 class _Seen(Check):
-    def evaluate(self) -> Steps[Verdict]:
-        question = _Unseen(self.scope, self.type, self.kwargs["files"])
-        rows, values, unseen, examples = yield from ask(question)
+    def evaluate(self) -> Steps[CheckResult]:
+        metric = _Unseen(self.scope, self.type, self.kwargs["files"])
+        rows, values, unseen, examples = yield from request_metric(metric)
         share = unseen / values if values else 0.0
         result = {
             "element_count": rows,
@@ -203,8 +219,9 @@ class _Seen(Check):
             "unexpected_percent": share * 100,
             "partial_unexpected_list": from_keys(examples, self.type),
         }
-        return Verdict(share <= self.kwargs["most"], result)
+        return CheckResult(share <= self.kwargs["most"], result)
 
 
-def _explain_unseen(verdict: Verdict) -> str:
-    return f"{verdict.result['unexpected_percent'] / 100:.2%} of values are new: {finding(verdict)}"
+def _explain_unseen(verdict: CheckResult) -> str:
+    share = verdict.result["unexpected_percent"] / 100
+    return f"{share:.2%} of values are new: {describe_result(verdict)}"

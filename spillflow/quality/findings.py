@@ -1,15 +1,15 @@
-"""Verdicts in words."""
+"""Checks' results in words."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from spillflow.quality.base import Verdict
+from spillflow.quality.base import CheckResult
 
 _EXAMPLES_IN_A_MESSAGE = 5
 _LONGEST_EXAMPLE = 60
 
 
-def finding(verdict: Verdict) -> str:
+def describe_result(verdict: CheckResult) -> str:
     """What was observed, in a few words."""
     result, details = verdict.result, verdict.result.get("details", {})
     unexpected = _such_as(result.get("partial_unexpected_list", ()))
@@ -34,16 +34,16 @@ def finding(verdict: Verdict) -> str:
     if "observed_value" in result:
         observed = result["observed_value"]
         observed = observed["values"] if isinstance(observed, dict) else observed
-        return "observed no value" if observed is None else f"observed {short(observed)}"
+        return "observed no value" if observed is None else f"observed {format_value(observed)}"
     return "found" if verdict.success else "not found"
 
 
 def _such_as(values: Iterable[Any]) -> str:
-    shown = list(dict.fromkeys(short(value) for value in values if value is not None))
+    shown = list(dict.fromkeys(format_value(value) for value in values if value is not None))
     return f", such as {', '.join(shown[:_EXAMPLES_IN_A_MESSAGE])}" if shown else ""
 
 
-def short(value: Any) -> str:
+def format_value(value: Any) -> str:
     """A value on one line. Text is quoted, so that blanks and control characters show."""
     text = _spelled(value)
     return text if len(text) <= _LONGEST_EXAMPLE else text[: _LONGEST_EXAMPLE - 3] + "..."

@@ -12,14 +12,14 @@ from pydantic import BaseModel
 from spillflow.config.validate import ValidateConfig
 from spillflow.core.errors import QualityError
 from spillflow.engine import Executor, Table
-from spillflow.quality.base import Steps, Verdict
+from spillflow.quality.base import CheckResult, Steps
 from spillflow.quality.drift import CATEGORIES_FOLDER, Drift
-from spillflow.quality.findings import short
-from spillflow.quality.measure import Examiner
+from spillflow.quality.findings import format_value
 from spillflow.quality.profile import Profile, profile
-from spillflow.quality.quarantine import Broken, Origins, quarantine
+from spillflow.quality.quarantine import FailedCheck, RowProvenance, quarantine
 from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE, save_results
-from spillflow.quality.suite import Rule
+from spillflow.quality.runner import CheckRunner
+from spillflow.quality.suite import CompiledExpectation
 from spillflow.sinks.filesystem import files_under, link_or_copy
 
 QUARANTINE_FOLDER = "quarantine"
@@ -32,7 +32,7 @@ Status = Literal["failed", "quarantined", "warning", "info", "passed"]
 _STATUSES: tuple[Status, ...] = get_args(Status)
 
 
-class Outcome(BaseModel):
+class ExpectationOutcome(BaseModel):
     """How one expectation fared. A `blocking` one keeps the run from publishing."""
 
     expectation: str
@@ -60,7 +60,7 @@ class Outcome(BaseModel):
 class GateReport(BaseModel):
     """How a whole suite fared. Every page and message takes its statuses and counts from here."""
 
-    outcomes: list[Outcome] = []
+    outcomes: list[ExpectationOutcome] = []
     quarantined: int = 0
     """The rows that expectations took out."""
     malformed: int = 0
@@ -74,14 +74,14 @@ class GateReport(BaseModel):
     @property
     def counts(self) -> dict[Status, int]:
         """How many expectations have each status that occurs, gravest first."""
-        return dict(Counter(each.status for each in self.gravest_first()))
+        return dict(Counter(each.status for each in self.by_severity()))
 
     @property
     def met(self) -> int:
         """How many expectations passed."""
         return self.counts.get("passed", 0)
 
-    def gravest_first(self) -> list[Outcome]:
+    def by_severity(self) -> list[ExpectationOutcome]:
         """The outcomes, from those that closed the gate to those that passed."""
         return sorted(self.outcomes, key=lambda each: _STATUSES.index(each.status))
 
@@ -118,14 +118,14 @@ class GateRunner:
 
     name: str
     config: ValidateConfig
-    rules: Sequence[Rule]
+    rules: Sequence[CompiledExpectation]
     drifts: Sequence[Drift]
     executor: Executor
 
     def check_source(
         self,
         table: Table,
-        origins: Origins,
+        origins: RowProvenance,
         malformed: int,
         last: Path | None,
         folder: Path,
@@ -138,8 +138,8 @@ class GateRunner:
         rules += self._drift_rules(table, last, folder / "last", report)
         others: list[Any] = [profile(table)] if self.config.profile or self.drifts else []
         others += [work for drift in self.drifts for work in drift.remember(table.schema, side)]
-        examiner = Examiner(table, self.executor)
-        answers = examiner.run([*(rule.check.evaluate() for rule in rules), *others, *sharing])
+        check_runner = CheckRunner(table, self.executor)
+        answers = check_runner.run([*(rule.check.evaluate() for rule in rules), *others, *sharing])
         shutil.rmtree(folder / "last", ignore_errors=True)
         verdicts = answers[: len(rules)]
         if others:
@@ -149,16 +149,16 @@ class GateRunner:
         judged = list(zip(rules, verdicts, strict=True))
         report.outcomes = [_outcome(*each, self.config.on_failure) for each in judged]
         broken = [
-            Broken(verdict.marker, rule.label, outcome.quarantines)
+            FailedCheck(verdict.row_check, rule.label, outcome.quarantines)
             for (rule, verdict), outcome in zip(judged, report.outcomes, strict=True)
-            if verdict.marker is not None
+            if verdict.row_check is not None
         ]
         if any(outcome.blocking for outcome in report.outcomes):
             for outcome in report.outcomes:
                 outcome.quarantines = False  # a closed gate sets nothing aside
-        elif any(each.takes_out for each in broken):
+        elif any(each.quarantines for each in broken):
             folders = side / QUARANTINE_FOLDER, folder / NUMBERS
-            report.quarantined = quarantine(broken, examiner, origins, *folders)
+            report.quarantined = quarantine(broken, check_runner, origins, *folders)
         self._limit(report, origins.rows + malformed)
         return report
 
@@ -170,7 +170,7 @@ class GateRunner:
     def check_output(self, table: Table, folder: Path) -> GateReport:
         """Transforms the columns that the output's expectations read, and writes no rows."""
         rules = [rule for rule in self.rules if rule.of_output]
-        verdicts = Examiner(table, self.executor).run([rule.check.evaluate() for rule in rules])
+        verdicts = CheckRunner(table, self.executor).run([rule.check.evaluate() for rule in rules])
         (folder / SIDE).mkdir(parents=True, exist_ok=True)
         save_results(folder / SIDE / OUTPUT_RESULTS_FILE, f"{self.name} output", rules, verdicts)
         inherited = "warn" if self.config.on_failure == "warn" else "fail"
@@ -181,7 +181,7 @@ class GateRunner:
 
     def _drift_rules(
         self, table: Table, last: Path | None, copy: Path, report: GateReport
-    ) -> list[Rule]:
+    ) -> list[CompiledExpectation]:
         before = None
         if last is not None:
             before = Profile.load(last)
@@ -204,17 +204,17 @@ class GateRunner:
             causes = [f"    {o.expectation}: {o.finding}" for o in report.outcomes if o.quarantines]
             finding = "\n".join([f"{share}, and the limit is {most * 100:g}%", *causes])
             report.outcomes.append(
-                Outcome(
+                ExpectationOutcome(
                     expectation="max_quarantined", success=False, blocking=True, finding=finding
                 )
             )
 
 
-def _outcome(rule: Rule, verdict: Verdict, mode: str) -> Outcome:
+def _outcome(rule: CompiledExpectation, verdict: CheckResult, mode: str) -> ExpectationOutcome:
     critical = rule.severity == "critical"
-    quarantines = mode == "quarantine" and rule.quarantines and verdict.marker is not None
-    examples = (short(value) for value in verdict.result.get("partial_unexpected_list", ()))
-    return Outcome(
+    quarantines = mode == "quarantine" and rule.quarantines and verdict.row_check is not None
+    examples = (format_value(value) for value in verdict.result.get("partial_unexpected_list", ()))
+    return ExpectationOutcome(
         expectation=rule.label,
         success=verdict.success,
         blocking=not verdict.success and critical and mode != "warn" and not quarantines,

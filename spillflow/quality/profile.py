@@ -12,15 +12,15 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from spillflow.backend import Backend
-from spillflow.backend.summary import Summary
+from spillflow.backend.summary import ColumnSummary
 from spillflow.core.formats import read_versioned
 from spillflow.core.types import is_number, type_name
 from spillflow.engine import Table
-from spillflow.quality.base import RowsQuestion, Scope, Steps, ask
-from spillflow.quality.findings import short
+from spillflow.quality.base import MetricDomain, RowMetric, Steps, request_metric
+from spillflow.quality.findings import format_value
 from spillflow.quality.statistics import merge_summaries, std_of
-from spillflow.quality.values import from_plain, is_numeric, plain_type, to_python
-from spillflow.quality.view import View
+from spillflow.quality.values import from_physical, is_numeric, physical_type, to_python
+from spillflow.quality.view import PartitionView
 
 FORMAT_VERSION = 1
 PROFILE_FILE = "profile.json"
@@ -69,25 +69,25 @@ class Profile(BaseModel):
 def profile(table: Table) -> Steps[Profile]:
     """It shares the checks' first pass, and their summaries."""
     spaced = np.linspace(0, len(table.parts) - 1, _PARTITIONS_SAMPLED).round().astype(int)
-    scope = Scope(tuple(table.schema.names))
-    return ask(_Profile(scope, tuple(table.schema.types), frozenset(spaced.tolist())))
+    scope = MetricDomain(tuple(table.schema.names))
+    return request_metric(_Profile(scope, tuple(table.schema.types), frozenset(spaced.tolist())))
 
 
 class _Partial(NamedTuple):
     rows: int
-    summaries: Sequence[Summary]
+    summaries: Sequence[ColumnSummary]
     samples: list[pa.Table]
 
 
 @dataclass(frozen=True)
-class _Profile(RowsQuestion):
+class _Profile(RowMetric):
     types: tuple[pa.DataType, ...]
     sampled: frozenset[int]
 
-    def summarized(self) -> Sequence[str]:
+    def summary_columns(self) -> Sequence[str]:
         return self.scope.columns
 
-    def partial(self, view: View) -> _Partial:
+    def partial(self, view: PartitionView) -> _Partial:
         samples, typed = [], zip(self.scope.columns, self.types, strict=True)
         flat = [name for name, kind in typed if not pa.types.is_nested(kind)]
         if view.index in self.sampled and view.rows and flat:
@@ -118,10 +118,10 @@ class _Profile(RowsQuestion):
         return Profile(rows=merged.rows, sampled=len(sample), columns=columns)
 
 
-def _column(name: str, kind: pa.DataType, rows: int, summary: Summary) -> ColumnProfile:
+def _column(name: str, kind: pa.DataType, rows: int, summary: ColumnSummary) -> ColumnProfile:
     column = ColumnProfile(name=name, type=type_name(kind), missing=rows - summary.size)
     if summary.lowest is not None:
-        ends = (from_plain(end, kind) for end in (summary.lowest, summary.highest))
+        ends = (from_physical(end, kind) for end in (summary.lowest, summary.highest))
         column.lowest, column.highest = map(figure, ends)
         if is_numeric(kind) and math.isfinite(summary.mean):
             std = std_of(summary)
@@ -132,7 +132,7 @@ def _column(name: str, kind: pa.DataType, rows: int, summary: Summary) -> Column
 def _add_shape(column: ColumnProfile, values: pa.Array) -> None:
     kind = values.type
     if is_number(kind) or pa.types.is_temporal(kind):
-        stored = values if is_number(kind) else values.view(plain_type(kind))
+        stored = values if is_number(kind) else values.view(physical_type(kind))
         # Halves, so that the distance between any two is finite.
         numbers = stored.cast(pa.float64(), safe=False).to_numpy() / 2
         if len(numbers := numbers[np.isfinite(numbers)]):
@@ -143,7 +143,7 @@ def _add_shape(column: ColumnProfile, values: pa.Array) -> None:
             column.histogram = np.histogram(places, bins, (0, 1))[0].tolist()
     else:
         counts = Counter(to_python(values)).most_common(_COMMON_VALUES)
-        column.common = [(short(value), count / len(values)) for value, count in counts]
+        column.common = [(format_value(value), count / len(values)) for value, count in counts]
 
 
 def figure(value: Any) -> str:

@@ -13,15 +13,15 @@ import pyarrow as pa
 
 from spillflow.backend import Column, Frame
 from spillflow.core.formats import SIDE_SUFFIX
-from spillflow.engine import ROW, Part, Table
+from spillflow.engine import ROW, Partition, Table
 from spillflow.engine.state import State
-from spillflow.quality.measure import Examiner, views
-from spillflow.quality.rows import RowCheck, any_of, spread_over
-from spillflow.quality.view import View
+from spillflow.quality.rows import RowCheck, any_of, expand_mask
+from spillflow.quality.runner import CheckRunner, views
+from spillflow.quality.view import PartitionView
 
 
 @dataclass(frozen=True)
-class Origins:
+class RowProvenance:
     """Files, the number in the whole source of each one's first row, and the rows of all."""
 
     paths: Sequence[str]
@@ -29,55 +29,60 @@ class Origins:
     rows: int
 
     @classmethod
-    def of(cls, paths: Sequence[str], file_rows: Sequence[int]) -> "Origins":
+    def of(cls, paths: Sequence[str], file_rows: Sequence[int]) -> "RowProvenance":
         """From each file's row count."""
         *first_rows, rows = itertools.accumulate(file_rows, initial=0)
         return cls(paths, first_rows, rows)
 
-    def covering(self, part: Part) -> "Origins":
+    def covering(self, part: Partition) -> "RowProvenance":
         """Only the files that `part` has rows of."""
         ends = [part.first_row, part.first_row + max(0, part.rows - 1)]
         start, last = np.searchsorted(self.first_rows, ends, side="right") - 1
-        return Origins(self.paths[start : last + 1], self.first_rows[start : last + 1], self.rows)
+        return RowProvenance(
+            self.paths[start : last + 1], self.first_rows[start : last + 1], self.rows
+        )
 
 
 @dataclass(frozen=True)
-class Broken:
+class FailedCheck:
     """A check that some row breaks. One that does not take rows out is only listed on them."""
 
     check: RowCheck
     label: str
-    takes_out: bool
+    quarantines: bool
 
 
 def quarantine(
-    broken: Sequence[Broken],
-    examiner: Examiner,
-    origins: Origins,
+    broken: Sequence[FailedCheck],
+    check_runner: CheckRunner,
+    origins: RowProvenance,
     folder: Path,
     numbers_folder: Path,
 ) -> int:
-    """Writes the offending rows to `folder`, and their numbers for `without`. Gives the count."""
+    """Writes the offending rows to `folder`, and their numbers for `drop_quarantined`.
+
+    Gives the count.
+    """
     for each in (folder, numbers_folder):
         each.mkdir(parents=True, exist_ok=True)
-    table, executor, held = examiner.table, examiner.executor, examiner.held
+    table, executor, persisted = check_runner.table, check_runner.executor, check_runner.persisted
     columns, tasks = [*table.schema.names, ROW], []
     for i, part in enumerate(table.parts):
         target = folder / f"rows-{i:06}{SIDE_SUFFIX}"
         write = partial(_write, origins.covering(part), target, numbers_folder)
-        work = partial(_set_aside, broken, i, list(held), write)
-        tasks.append(table.task(executor, "quarantine", part, work, columns, *held.values()))
+        work = partial(_set_aside, broken, i, list(persisted), write)
+        tasks.append(table.task(executor, "quarantine", part, work, columns, *persisted.values()))
     return sum(executor.compute(tasks, "Quarantining"))
 
 
-def without(table: Table, numbers_folder: Path) -> Table:
+def drop_quarantined(table: Table, numbers_folder: Path) -> Table:
     """`table` less the quarantined rows, however it was partitioned when they were found."""
     spans = {path: tuple(map(int, path.stem.split("-"))) for path in numbers_folder.glob("*.npy")}
     parts = []
     for part in table.parts:
         start, stop = part.first_row, part.first_row + part.rows
         paths = [path for path, (first, last) in spans.items() if first < stop and last >= start]
-        parts.append(dataclasses.replace(part, keep=partial(_drop, paths)) if paths else part)
+        parts.append(dataclasses.replace(part, row_filter=partial(_drop, paths)) if paths else part)
     return Table(table.schema, parts)
 
 
@@ -87,18 +92,18 @@ def _drop(paths: Sequence[Path], frame: Frame) -> Frame:
 
 
 def _set_aside(
-    broken: Sequence[Broken],
+    broken: Sequence[FailedCheck],
     index: int,
     keys: Sequence[str],
     write: Callable[[Frame, Column], None],
     frame: Frame,
     *states: State,
 ) -> int:
-    whole, masks = View(frame, index, held=dict(zip(keys, states, strict=True))), {}
+    whole, masks = PartitionView(frame, index, persisted=dict(zip(keys, states, strict=True))), {}
     for i, view, chosen in views(whole, [each.check.scope for each in broken]):
         if (mask := broken[i].check.unexpected(view)) is not None:
-            masks[i] = (mask if chosen is None else spread_over(mask, chosen)).fill_null(False)
-    reasons = [mask for i, mask in masks.items() if broken[i].takes_out]
+            masks[i] = (mask if chosen is None else expand_mask(mask, chosen)).fill_null(False)
+    reasons = [mask for i, mask in masks.items() if broken[i].quarantines]
     if not reasons or not (out := any_of(reasons)).sum():
         return 0
     order = sorted(masks)
@@ -108,7 +113,7 @@ def _set_aside(
 
 
 def _write(
-    origins: Origins, target: Path, numbers_folder: Path, rows: Frame, failed: Column
+    origins: RowProvenance, target: Path, numbers_folder: Path, rows: Frame, failed: Column
 ) -> None:
     backend = rows.backend
     numbers = rows[ROW].to_arrow().to_numpy()

@@ -1,4 +1,4 @@
-"""Verdicts as Great Expectations' own result objects, and those as files."""
+"""Checks' results as Great Expectations' own result objects, and those as files."""
 
 import datetime as dt
 import json
@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from spillflow.quality.base import Verdict
-from spillflow.quality.suite import Rule
+from spillflow.quality.base import CheckResult
+from spillflow.quality.suite import CompiledExpectation
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "validation.json"
 OUTPUT_RESULTS_FILE = "validation-output.json"
 
 
-def save_results(path: Path, name: str, rules: Sequence[Rule], verdicts: Sequence[Verdict]) -> None:
+def save_results(
+    path: Path, name: str, rules: Sequence[CompiledExpectation], verdicts: Sequence[CheckResult]
+) -> None:
     """Writes an `ExpectationSuiteValidationResult` as that class would.
 
     Its own `to_json_dict` copies every result several times, which takes longer than a GPU
@@ -60,7 +62,7 @@ def load_results(path: Path) -> Any:
     return schema.load(json.loads(path.read_bytes()))
 
 
-def _result(rule: Rule, verdict: Verdict) -> dict[str, Any]:
+def _result(rule: CompiledExpectation, verdict: CheckResult) -> dict[str, Any]:
     result = _plain(verdict.result)
     if "element_count" in result:
         counts = Counter(map(json.dumps, result["partial_unexpected_list"])).most_common()

@@ -11,9 +11,9 @@ import pyarrow as pa
 from spillflow.backend import Column, Frame
 from spillflow.backend.rows import run_numbers
 from spillflow.engine import ROW
-from spillflow.quality.base import EXAMPLES, Check, RowsQuestion, Steps, Verdict, ask
+from spillflow.quality.base import EXAMPLES, Check, CheckResult, RowMetric, Steps, request_metric
 from spillflow.quality.values import to_python
-from spillflow.quality.view import View
+from spillflow.quality.view import PartitionView
 
 Example = tuple[int, Any]
 """An unexpected value, after its row's number."""
@@ -24,12 +24,12 @@ def any_of(masks: Iterable[Column]) -> Column:
     return functools.reduce(lambda left, right: left | right, masks)
 
 
-def spread_over(mask: Column, chosen: Column) -> Column:
+def expand_mask(mask: Column, chosen: Column) -> Column:
     """A mask of the rows that `chosen` kept, as a mask of all rows."""
     return mask.take(run_numbers(chosen)) & chosen
 
 
-class Tally(NamedTuple):
+class UnexpectedCounts(NamedTuple):
     """`found` has the first partitions with unexpected rows, and how many each has."""
 
     rows: int
@@ -45,22 +45,22 @@ class RowCheck(Check):
     It is pickled to the workers, with whatever earlier passes have taught it.
     """
 
-    judges_missing: ClassVar[bool] = False
+    checks_nulls: ClassVar[bool] = False
     reads_summary: ClassVar[bool] = False
 
     @abstractmethod
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         """True for the unexpected rows, or `None` if it is plain that there are none."""
 
-    def skipped(self, view: View) -> int:
+    def skipped(self, view: PartitionView) -> int:
         """How many rows are not judged."""
-        return 0 if self.judges_missing else view.missing(self.column)
+        return 0 if self.checks_nulls else view.missing(self.column)
 
-    def unexpected(self, view: View) -> Column | None:
-        """`breaks`, without calling it where there is nothing to judge."""
-        return None if self.skipped(view) == view.rows else self.breaks(view)
+    def unexpected(self, view: PartitionView) -> Column | None:
+        """`violations`, without calling it where there is nothing to judge."""
+        return None if self.skipped(view) == view.rows else self.violations(view)
 
-    def count(self, view: View) -> int:
+    def count(self, view: PartitionView) -> int:
         """How many rows are unexpected."""
         mask = self.unexpected(view)
         return 0 if mask is None else int(mask.sum())
@@ -69,7 +69,7 @@ class RowCheck(Check):
         """An unexpected row's values, in the form that the result lists."""
         return values[0]
 
-    def examples(self, view: View) -> list[Example]:
+    def examples(self, view: PartitionView) -> list[Example]:
         """The first unexpected rows."""
         mask = self.unexpected(view)
         if mask is None:
@@ -80,10 +80,12 @@ class RowCheck(Check):
         rows = zip(*(to_python(each.to_arrow()) for each in first.columns.values()), strict=True)
         return [(number, self.show(values)) for number, *values in rows]
 
-    def evaluate(self) -> Steps[Verdict]:
-        return (yield from self.conclude((yield from ask(Count(self.scope, self)))))
+    def evaluate(self) -> Steps[CheckResult]:
+        return (
+            yield from self.conclude((yield from request_metric(CountUnexpected(self.scope, self))))
+        )
 
-    def conclude(self, tally: Tally) -> Steps[Verdict]:
+    def conclude(self, tally: UnexpectedCounts) -> Steps[CheckResult]:
         """The verdict. Only the partitions that hold the first unexpected rows give examples."""
         wanted, covered = [], 0
         for index, count in tally.found:
@@ -92,7 +94,7 @@ class RowCheck(Check):
             covered += count
         examples = list(tally.examples)
         if wanted:
-            examples += yield from ask(_Examples(self.scope, self, frozenset(wanted)))
+            examples += yield from request_metric(_Examples(self.scope, self, frozenset(wanted)))
         judged = tally.rows - tally.skipped
         result = {
             "element_count": tally.rows,
@@ -101,13 +103,13 @@ class RowCheck(Check):
             "partial_unexpected_list": [value for _, value in examples[:EXAMPLES]],
             "partial_unexpected_index_list": [number for number, _ in examples[:EXAMPLES]],
         }
-        if not self.judges_missing:
+        if not self.checks_nulls:
             result["missing_count"] = tally.skipped
             result["missing_percent"] = _percent(tally.skipped, tally.rows)
             result["unexpected_percent_total"] = _percent(tally.unexpected, tally.rows)
             result["unexpected_percent_nonmissing"] = result["unexpected_percent"]
         passed = not judged or (judged - tally.unexpected) / judged >= self.kwargs["mostly"]
-        return Verdict(passed, result, self if tally.unexpected else None)
+        return CheckResult(passed, result, self if tally.unexpected else None)
 
 
 def _percent(part: int, whole: int) -> float | None:
@@ -123,7 +125,7 @@ class ColumnsCheck(RowCheck):
             return [kwargs["column_A"], kwargs["column_B"]]
         return list(kwargs["column_list"])
 
-    def _ignored(self, view: View) -> Column | None:
+    def _ignored(self, view: PartitionView) -> Column | None:
         rule, names = self.kwargs.get("ignore_row_if", "never"), self.scope.columns
         gaps = [name for name in names if view.missing(name)]
         if rule in ("either_value_is_missing", "any_value_is_missing") and gaps:
@@ -134,12 +136,12 @@ class ColumnsCheck(RowCheck):
             )
         return None
 
-    def skipped(self, view: View) -> int:
+    def skipped(self, view: PartitionView) -> int:
         ignored = self._ignored(view)
         return 0 if ignored is None else int(ignored.sum())
 
-    def unexpected(self, view: View) -> Column | None:
-        mask, ignored = self.breaks(view) if view.rows else None, self._ignored(view)
+    def unexpected(self, view: PartitionView) -> Column | None:
+        mask, ignored = self.violations(view) if view.rows else None, self._ignored(view)
         return mask if mask is None or ignored is None else mask & ~ignored
 
     def show(self, values: Sequence[Any]) -> Any:
@@ -149,23 +151,23 @@ class ColumnsCheck(RowCheck):
 
 
 @dataclass(frozen=True)
-class Count(RowsQuestion):
-    """A check's `Tally`, with examples from the first partition."""
+class CountUnexpected(RowMetric):
+    """A check's `UnexpectedCounts`, with examples from the first partition."""
 
     check: RowCheck
 
-    def summarized(self) -> Sequence[str]:
+    def summary_columns(self) -> Sequence[str]:
         typed = zip(self.scope.columns, self.check.types, strict=True)
         return [n for n, kind in typed if self.check.reads_summary or pa.types.is_floating(kind)]
 
-    def partial(self, view: View) -> Tally:
+    def partial(self, view: PartitionView) -> UnexpectedCounts:
         count = self.check.count(view)
         examples = self.check.examples(view) if count and not view.index else []
         found = [(view.index, count)] if count else []
-        return Tally(view.rows, self.check.skipped(view), count, found, examples)
+        return UnexpectedCounts(view.rows, self.check.skipped(view), count, found, examples)
 
-    def merge(self, partials: Sequence[Tally]) -> Tally:
-        return Tally(
+    def merge(self, partials: Sequence[UnexpectedCounts]) -> UnexpectedCounts:
+        return UnexpectedCounts(
             sum(tally.rows for tally in partials),
             sum(tally.skipped for tally in partials),
             sum(tally.unexpected for tally in partials),
@@ -175,15 +177,15 @@ class Count(RowsQuestion):
 
 
 @dataclass(frozen=True)
-class _Examples(RowsQuestion):
+class _Examples(RowMetric):
     check: RowCheck
     partitions: frozenset[int]
 
-    def concerns(self, index: int) -> bool:
+    def needs_partition(self, index: int) -> bool:
         return index in self.partitions
 
-    def partial(self, view: View) -> list[Example]:
-        return self.check.examples(view) if self.concerns(view.index) else []
+    def partial(self, view: PartitionView) -> list[Example]:
+        return self.check.examples(view) if self.needs_partition(view.index) else []
 
     def merge(self, partials: Sequence[list[Example]]) -> list[Example]:
         return [example for each in partials for example in each][:EXAMPLES]

@@ -1,4 +1,4 @@
-"""Questions about a column's numbers. Quantiles are exact, and no worker holds the column."""
+"""Metrics of a column's numbers. Quantiles are exact, and no worker holds the column."""
 
 import math
 from collections.abc import Sequence
@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column
-from spillflow.backend.summary import Summary
+from spillflow.backend.summary import ColumnSummary
 from spillflow.engine.statistics import Moments
-from spillflow.quality.base import RowsQuestion, Scope, Steps, ask
-from spillflow.quality.values import plain
-from spillflow.quality.view import View
+from spillflow.quality.base import MetricDomain, RowMetric, Steps, request_metric
+from spillflow.quality.values import to_physical
+from spillflow.quality.view import PartitionView
 
 INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
 SAMPLES = 4096
@@ -22,11 +22,11 @@ SAMPLES = 4096
 _Array = np.ndarray[Any, Any]
 
 
-def merge_summaries(parts: Sequence[Summary]) -> Summary:
+def merge_summaries(parts: Sequence[ColumnSummary]) -> ColumnSummary:
     """The summary of all the parts' values together."""
     moments = Moments.merge([Moments(*part[:3]) for part in parts])
     measured = [part for part in parts if part.lowest is not None]
-    return Summary(
+    return ColumnSummary(
         *moments,
         sum(part.total for part in parts),
         min((part.lowest for part in measured), default=None),
@@ -34,17 +34,17 @@ def merge_summaries(parts: Sequence[Summary]) -> Summary:
     )
 
 
-def std_of(summary: Summary) -> float | None:
+def std_of(summary: ColumnSummary) -> float | None:
     """The sample standard deviation, if there is one."""
     std = Moments(*summary[:3]).std
     return None if std is None or math.isnan(std) else std
 
 
 @dataclass(frozen=True)
-class Rows(RowsQuestion):
+class RowCount(RowMetric):
     """How many rows there are."""
 
-    def partial(self, view: View) -> int:
+    def partial(self, view: PartitionView) -> int:
         return view.rows
 
     def merge(self, partials: Sequence[int]) -> int:
@@ -52,24 +52,24 @@ class Rows(RowsQuestion):
 
 
 @dataclass(frozen=True)
-class Summarize(RowsQuestion):
-    """The column's `Summary`."""
+class Summarize(RowMetric):
+    """The column's `ColumnSummary`."""
 
-    def summarized(self) -> Sequence[str]:
+    def summary_columns(self) -> Sequence[str]:
         return self.scope.columns
 
-    def partial(self, view: View) -> Summary:
+    def partial(self, view: PartitionView) -> ColumnSummary:
         return view.summary(self.column)
 
-    def merge(self, partials: Sequence[Summary]) -> Summary:
+    def merge(self, partials: Sequence[ColumnSummary]) -> ColumnSummary:
         return merge_summaries(partials)
 
 
 @dataclass(frozen=True)
-class Extremes(RowsQuestion):
+class MinMax(RowMetric):
     """The lowest and highest text or decimal, which a summary does not give exactly; or nothing."""
 
-    def partial(self, view: View) -> list[Any]:
+    def partial(self, view: PartitionView) -> list[Any]:
         return [value for value in view[self.column].min_max() if value is not None]
 
     def merge(self, partials: Sequence[list[Any]]) -> list[Any]:
@@ -77,19 +77,19 @@ class Extremes(RowsQuestion):
         return [ends[0], ends[-1]] if ends else []
 
 
-def numbers(view: View, name: str) -> Column:
-    """The column's `plain` values without the missing ones, and decimals as float64."""
-    values = plain(view.present(name))
+def numbers(view: PartitionView, name: str) -> Column:
+    """The column's physical values without the missing ones, and decimals as float64."""
+    values = to_physical(view.present(name))
     return values.cast(pa.float64()) if pa.types.is_decimal(values.type) else values
 
 
-def quantiles(scope: Scope, shares: Sequence[float], how: str) -> Steps[list[Any]]:
-    """pandas' quantiles of the `plain` values; `None`s if there are no values.
+def quantiles(scope: MetricDomain, shares: Sequence[float], how: str) -> Steps[list[Any]]:
+    """pandas' quantiles of the physical values; `None`s if there are no values.
 
     One pass brackets each wanted rank between two sampled values. Unless those are equal, a
     second collects the few values between them.
     """
-    size, brackets = yield from ask(_Bracket(scope, tuple(shares)))
+    size, brackets = yield from request_metric(_Bracket(scope, tuple(shares)))
     if not size:
         return [None] * len(shares)
     ranked = {rank: low for rank, (low, _) in brackets.items()}
@@ -110,12 +110,12 @@ def _interpolate(ranked: dict[int, Any], position: float, how: str) -> Any:
 
 
 @dataclass(frozen=True)
-class _Bracket(RowsQuestion):
+class _Bracket(RowMetric):
     """The number of values, and for each rank that is needed two values that enclose it."""
 
     shares: tuple[float, ...]
 
-    def partial(self, view: View) -> list[tuple[_Array, _Array]]:
+    def partial(self, view: PartitionView) -> list[tuple[_Array, _Array]]:
         return view.shared(("samples", self.column), lambda: _sample(numbers(view, self.column)))
 
     def merge(self, partials: Sequence[list[Any]]) -> list[Any]:
@@ -146,14 +146,14 @@ def _sample(values: Column) -> list[tuple[_Array, _Array]]:
 
 
 @dataclass(frozen=True)
-class _Rank(RowsQuestion):
+class _Rank(RowMetric):
     """The value at `rank`, from 0, which is known to lie from `low` to `high`."""
 
     rank: int
     low: Any
     high: Any
 
-    def partial(self, view: View) -> tuple[int, _Array]:
+    def partial(self, view: PartitionView) -> tuple[int, _Array]:
         values = view.shared(("numbers", self.column), lambda: numbers(view, self.column))
         above = values.compare(">", self.low)
         between = values.filter(above & values.compare("<", self.high))

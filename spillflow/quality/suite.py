@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from spillflow.config.base import expand_columns, is_glob
 from spillflow.config.validate import ExpectationConfig, SuiteConfig, ValidateConfig
-from spillflow.core.errors import ConfigError, at, suggest
-from spillflow.quality import sources
-from spillflow.quality.base import CHECKS, Check, Verdict
+from spillflow.core.errors import ConfigError, suggest, under_config_key
+from spillflow.quality import suite_loader
+from spillflow.quality.base import CHECKS, Check, CheckResult
 from spillflow.quality.checks.custom import custom_check
 from spillflow.quality.checks.table import Unevaluable
 from spillflow.quality.conditions import MissingColumnError, type_of
-from spillflow.quality.findings import finding
-from spillflow.quality.host import Module, expectation_classes, expectation_of
+from spillflow.quality.findings import describe_result
+from spillflow.quality.gx import ExpectationModule, expectation_classes, expectation_of
 from spillflow.quality.rows import RowCheck
 
 # Some of these hold Great Expectations' own types, which would make the workers import it.
@@ -41,14 +41,14 @@ NEEDS_A_DATABASE = {
 
 
 @dataclass(frozen=True)
-class Rule:
+class CompiledExpectation:
     """An expectation, its check, and the name that it has in messages and in quarantine."""
 
     expectation: Any
     check: Check
     label: str
     of_output: bool = False
-    explain: Callable[[Verdict], str] = finding
+    explain: Callable[[CheckResult], str] = describe_result
 
     @property
     def severity(self) -> str:
@@ -75,14 +75,14 @@ class Rule:
         return f"{self.label} [{', '.join(remarks)}]" if remarks else self.label
 
 
-def compile_rules(
+def compile_expectations(
     config: ValidateConfig, schema: pa.Schema, output_schema: pa.Schema | None = None
-) -> list[Rule]:
+) -> list[CompiledExpectation]:
     """Raises `ConfigError` for any expectation that cannot be evaluated: none is skipped."""
-    with at("validate"):
+    with under_config_key("validate"):
         rules = _compile(config, config, schema)
         if output_schema is not None:
-            with at("output"):
+            with under_config_key("output"):
                 rules += [
                     dataclasses.replace(rule, label=f"output: {rule.label}", of_output=True)
                     for rule in _compile(config.output, config, output_schema)
@@ -90,23 +90,25 @@ def compile_rules(
     return rules
 
 
-def _compile(section: SuiteConfig, config: ValidateConfig, schema: pa.Schema) -> list[Rule]:
+def _compile(
+    section: SuiteConfig, config: ValidateConfig, schema: pa.Schema
+) -> list[CompiledExpectation]:
     # Names are checked first, since Great Expectations takes seconds to import.
     expanded = []
-    for entry in sources.entries(section):
-        with at(*entry.key):
+    for entry in suite_loader.entries(section):
+        with under_config_key(*entry.key):
             given = _filled(entry.config, {**entry.parameters, **config.parameters})
             if not config.modules:
                 _require_known(given.type, CHECKS)
             expanded += [(entry, each) for each in _expand(given, schema.names, entry.is_inline)]
-    modules = sources.modules(config)
-    with at("modules"):
+    modules = suite_loader.modules(config)
+    with under_config_key("modules"):
         for module in modules:
             module.load()
     rules, seen = [], Counter[str]()
     for entry, given in expanded:
-        with at(*entry.key):
-            rule = rule_of(given, schema, modules, missing_fails=not entry.is_inline)
+        with under_config_key(*entry.key):
+            rule = compile_expectation(given, schema, modules, missing_fails=not entry.is_inline)
         seen[rule.label] += 1
         repeat = f" #{seen[rule.label]}" if seen[rule.label] > 1 else ""
         rules.append(dataclasses.replace(rule, label=rule.label + repeat))
@@ -143,7 +145,7 @@ def _expand(entry: ExpectationConfig, names: list[str], inline: bool) -> list[Ex
     if not isinstance(column, str):
         return [entry]
     try:
-        with at("kwargs", "column"):
+        with under_config_key("kwargs", "column"):
             columns = expand_columns([column], names)
     except ConfigError:
         if inline and (entry.type != _NEEDS_NO_COLUMN or is_glob(column)):
@@ -152,12 +154,12 @@ def _expand(entry: ExpectationConfig, names: list[str], inline: bool) -> list[Ex
     return [entry.model_copy(update={"kwargs": {**entry.kwargs, "column": c}}) for c in columns]
 
 
-def rule_of(
+def compile_expectation(
     entry: ExpectationConfig,
     schema: pa.Schema,
-    modules: Sequence[Module] = (),
+    modules: Sequence[ExpectationModule] = (),
     missing_fails: bool = False,
-) -> Rule:
+) -> CompiledExpectation:
     """With `missing_fails`, an absent column fails the expectation, as in Great Expectations."""
     expectation = _expectation(entry)
     if expectation.windows:
@@ -182,7 +184,9 @@ def rule_of(
         if not missing_fails:
             raise
         check = Unevaluable(error.problem)
-    return Rule(expectation, check, f"{entry.type}({', '.join(named)})" if named else entry.type)
+    return CompiledExpectation(
+        expectation, check, f"{entry.type}({', '.join(named)})" if named else entry.type
+    )
 
 
 def _expectation(entry: ExpectationConfig) -> Any:

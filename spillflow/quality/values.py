@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from spillflow.backend import Column
 from spillflow.backend.column import Comparison
-from spillflow.backend.summary import Summary
+from spillflow.backend.summary import ColumnSummary
 from spillflow.core.errors import ConfigError
 from spillflow.core.types import integer_range, is_number, type_name
 
@@ -35,21 +35,21 @@ _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 def is_numeric(kind: pa.DataType) -> bool:
     """Whether values of this type can be added up. A column of only nulls can."""
-    return is_single(kind) and (is_number(kind) or kind in (pa.bool_(), pa.null()))
+    return is_comparable(kind) and (is_number(kind) or kind in (pa.bool_(), pa.null()))
 
 
-def is_single(kind: pa.DataType) -> bool:
+def is_comparable(kind: pa.DataType) -> bool:
     """Whether values of this type can be compared. A GPU only carries decimals past 38 digits."""
     return not (pa.types.is_nested(kind) or pa.types.is_decimal256(kind))
 
 
-def is_moment(kind: pa.DataType) -> bool:
+def is_date_or_timestamp(kind: pa.DataType) -> bool:
     """Whether this is a date or a timestamp."""
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
-def plain_type(kind: pa.DataType) -> pa.DataType:
-    """The type of `plain`."""
+def physical_type(kind: pa.DataType) -> pa.DataType:
+    """The type of `to_physical`."""
     if pa.types.is_temporal(kind):
         return pa.int32() if kind.bit_width == 32 else pa.int64()
     if pa.types.is_floating(kind):
@@ -57,18 +57,18 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     return pa.int8() if kind in (pa.bool_(), pa.null()) else kind
 
 
-def plain(column: Column) -> Column:
+def to_physical(column: Column) -> Column:
     """Booleans, dates and times as the integers that store them, and floats as float64."""
     if pa.types.is_temporal(column.type):
-        return column.backend.numbers.reinterpret(column, plain_type(column.type))
-    return column.cast(plain_type(column.type))
+        return column.backend.numbers.reinterpret(column, physical_type(column.type))
+    return column.cast(physical_type(column.type))
 
 
-def from_plain(value: Any, kind: pa.DataType) -> Any:
-    """A `plain` value, or a mean of some, as a value to show."""
+def from_physical(value: Any, kind: pa.DataType) -> Any:
+    """A physical value, or a mean of some, as a value to show."""
     if value is None or not pa.types.is_temporal(kind):
         return value
-    return to_python(pa.array([int(value)], plain_type(kind)).view(kind))[0]
+    return to_python(pa.array([int(value)], physical_type(kind)).view(kind))[0]
 
 
 def to_python(values: pa.Array | pa.ChunkedArray) -> list[Any]:
@@ -82,7 +82,7 @@ def to_python(values: pa.Array | pa.ChunkedArray) -> list[Any]:
 
 
 def literal(value: Any, kind: pa.DataType) -> Any:
-    """Where `value` lies among the `plain` values of a type, even if between two of them.
+    """Where `value` lies among the physical values of a type, even if between two of them.
 
     Raises `ConfigError` if they cannot be compared.
     """
@@ -97,7 +97,7 @@ def literal(value: Any, kind: pa.DataType) -> Any:
             return _seconds(value, kind) * _ticks_a_second(kind)
         if isinstance(value, str) and pa.types.is_string(kind):
             return value
-    zoned = is_moment(kind) and getattr(value, "tzinfo", None)
+    zoned = is_date_or_timestamp(kind) and getattr(value, "tzinfo", None)
     hint = " It has a time zone, and the column has none." if zoned else ""
     shown = repr(value) if isinstance(value, str) else value
     raise ConfigError(f"{shown} cannot be compared with {type_name(kind)} values.{hint}")
@@ -126,7 +126,7 @@ def _ticks_a_second(kind: pa.DataType) -> Fraction:
 
 def _seconds(value: Any, kind: pa.DataType) -> Fraction:
     """A date is its midnight, and a time without a zone is in the column's zone."""
-    if is_moment(kind):
+    if is_date_or_timestamp(kind):
         moment, zone = pd.Timestamp(value), getattr(kind, "tz", None)
         if moment.tz is None and zone:
             moment = moment.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
@@ -164,16 +164,16 @@ class Threshold:
     @classmethod
     def of(cls, op: Comparison, value: Any, kind: pa.DataType) -> "Threshold":
         """`column op value`, for a column of that type."""
-        position, stored = literal(value, kind), plain_type(kind)
+        position, stored = literal(value, kind), physical_type(kind)
         if pa.types.is_integer(stored) or pa.types.is_decimal(stored):
             return cls(*_on_grid(op, position, stored))
         return cls(op, position)
 
     def mask(self, column: Column) -> Column:
         """Where it holds; null where the value is."""
-        return plain(column).compare(self.op, self.bound)
+        return to_physical(column).compare(self.op, self.bound)
 
-    def excluded_by(self, summary: Summary) -> bool:
+    def excluded_by(self, summary: ColumnSummary) -> bool:
         """Whether a column's extremes show that it holds nowhere."""
         if self.op == "==" or not isinstance(self.bound, int | float):
             return False
@@ -182,7 +182,7 @@ class Threshold:
 
 
 def member(value: Any, kind: pa.DataType) -> Any:
-    """`value` as a `plain` value of the type, or `None` if no value of the type equals it."""
+    """`value` as a physical value of the type, or `None` if no value of the type equals it."""
     try:
         equals = Threshold.of("==", value, kind)
     except ConfigError:
@@ -192,18 +192,18 @@ def member(value: Any, kind: pa.DataType) -> Any:
 
 def members(values: Iterable[Any], kind: pa.DataType) -> pa.Array:
     """The distinct `member`s among `values`, in rising order."""
-    return pa.array(sorted({member(value, kind) for value in values} - {None}), plain_type(kind))
+    return pa.array(sorted({member(value, kind) for value in values} - {None}), physical_type(kind))
 
 
 def key_of(column: Column) -> Column:
     """A column in the form in which it is matched with `members`, and counted."""
-    return plain(column).as_key()
+    return to_physical(column).as_key()
 
 
 def common_type(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
     """A type in which values of both can be compared, if there is one."""
     kinds = {pa.int8() if kind == pa.bool_() else kind for kind in (left, right)} - {pa.null()}
-    if not all(map(is_single, kinds)):
+    if not all(map(is_comparable, kinds)):
         return None
     if len(kinds) <= 1:
         return next(iter(kinds), pa.int8())
@@ -217,7 +217,7 @@ def common_type(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
     if all(map(pa.types.is_duration, kinds)):
         return pa.duration(unit)
     zoned = {bool(getattr(kind, "tz", None)) for kind in kinds}
-    if all(map(is_moment, kinds)) and len(zoned) == 1:
+    if all(map(is_date_or_timestamp, kinds)) and len(zoned) == 1:
         return pa.timestamp(unit, "UTC" if zoned.pop() else None)
     return None
 
@@ -228,7 +228,7 @@ def compare(left: Column, op: Comparison, right: Column) -> Column:
     if kind is None:
         unequal = left.backend.full(op == "!=", len(left), pa.bool_())
         return unequal.with_nulls_of(left).with_nulls_of(right)
-    left, right = (plain(c) if c.type == pa.bool_() else c for c in (left, right))
+    left, right = (to_physical(c) if c.type == pa.bool_() else c for c in (left, right))
     return left.cast(kind).compare(op, right.cast(kind))
 
 

@@ -6,30 +6,30 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from spillflow.backend import Column, Frame
-from spillflow.backend.summary import Summary
+from spillflow.backend.summary import ColumnSummary
 from spillflow.engine.state import State
 
 _T = TypeVar("_T")
 
 
-class View:
+class PartitionView:
     """Some rows of partition `index`, in which NaN is null. What checks share is computed once.
 
-    The columns in `summarized` are summarized together, when the first is needed. `held` has
-    the answers that earlier passes left on the workers.
+    The columns in `summary_columns` are summarized together, when the first is needed. `persisted`
+    has the answers that earlier passes left on the workers.
     """
 
     def __init__(
         self,
         frame: Frame,
         index: int = 0,
-        summarized: Iterable[str] = (),
-        held: Mapping[str, State] | None = None,
+        summary_columns: Iterable[str] = (),
+        persisted: Mapping[str, State] | None = None,
     ) -> None:
-        self.frame, self.index, self.held = frame, index, held or {}
+        self.frame, self.index, self.persisted = frame, index, persisted or {}
         self.backend, self.rows = frame.backend, frame.rows
-        self._summarized = list(summarized)
-        self._summaries: dict[str, Summary] = {}
+        self._summarized = list(summary_columns)
+        self._summaries: dict[str, ColumnSummary] = {}
         self._shared: dict[Hashable, Any] = {}
 
     def __getitem__(self, name: str) -> Column:
@@ -42,7 +42,7 @@ class View:
         made: _T = self._shared[key]
         return made
 
-    def summary(self, name: str) -> Summary:
+    def summary(self, name: str) -> ColumnSummary:
         """The column's summary."""
         if name not in self._summaries:
             names = list(dict.fromkeys([name, *self._summarized]))

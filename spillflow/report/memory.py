@@ -16,7 +16,7 @@ from spillflow.core import private_api
 from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor
 from spillflow.engine.watchdog import SECONDS_TO_ANSWER
-from spillflow.memory.kept import installed
+from spillflow.memory.spillable import current_store
 
 GPU_RESERVED = "GPU memory, pool included"
 GPU_DATA = "Data on the GPU"
@@ -76,7 +76,7 @@ def store_usage(store: Any) -> dict[str, int]:
 
 def tier_usage() -> dict[str, int]:
     """The same for the tiered store, if this process has one."""
-    store = installed()
+    store = current_store()
     if store is None:
         return {}
     used = store.placement.used()
@@ -112,7 +112,7 @@ def _stop(token: str) -> Samples:
     return _samplers.pop(token).stop() if token in _samplers else []
 
 
-class MemoryWatch:
+class MemoryMonitor:
     """Samples on every worker, from when it is made until `stop`."""
 
     def __init__(self, executor: Executor) -> None:

@@ -12,7 +12,7 @@ from dask.utils import format_bytes
 
 from spillflow.config.secrets import redact
 from spillflow.core.version import __version__
-from spillflow.memory.ledger import Usage
+from spillflow.memory.metrics import Usage
 from spillflow.quality.gate import GateReport
 from spillflow.quality.profile import Profile, figure
 from spillflow.report import charts
@@ -89,7 +89,7 @@ def _template() -> jinja2.Template:
 def render_report(run: RunFacts) -> str:
     """Names and values from the data are escaped wherever they appear."""
     seconds = max([0.01, *(span.end for span in run.spans)])
-    outcomes = run.gate.gravest_first()
+    outcomes = run.gate.by_severity()
     return _template().render(
         run=run,
         release=__version__,

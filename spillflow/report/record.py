@@ -12,12 +12,12 @@ from pathlib import Path
 from spillflow.config.secrets import redact
 from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.engine import Executor
-from spillflow.memory.ledger import Usage
+from spillflow.memory.metrics import Usage
 from spillflow.quality.data_docs import DATA_DOCS_FOLDER, build_data_docs
 from spillflow.quality.gate import QUARANTINE_FOLDER, GateReport
 from spillflow.quality.profile import PROFILE_FILE, Profile
 from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE
-from spillflow.report.memory import MemoryWatch
+from spillflow.report.memory import MemoryMonitor
 from spillflow.report.page import Node, RunFacts, Span, render_report
 from spillflow.report.progress import Reporter
 from spillflow.report.traffic import Traffic, TrafficMeter
@@ -32,7 +32,7 @@ FAILURES_FOLDER = "failures"
 MOST_FAILURES_KEPT = 20
 
 
-class Record:
+class RunRecorder:
     """What a run has done so far. Nothing is rendered until it has published or failed.
 
     `diagram` gives the boxes of the pipeline's graph.
@@ -50,7 +50,7 @@ class Record:
         self._spans: list[Span] = []
         self._started, self._origin = dt.datetime.now(dt.UTC), time.perf_counter()
         self._meter = TrafficMeter(runtime.executor)
-        self._memory = MemoryWatch(runtime.executor)
+        self._memory = MemoryMonitor(runtime.executor)
         self._timed: Executor | None = runtime.executor
         runtime.executor.start_timing()
         self.timings: dict[str, float] = {}

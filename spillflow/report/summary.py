@@ -5,14 +5,14 @@ from __future__ import annotations
 from pydantic import BaseModel
 
 from spillflow.quality.gate import Status, describe_counts
-from spillflow.report.record import Record
+from spillflow.report.record import RunRecorder
 from spillflow.report.traffic import Traffic
 from spillflow.sinks.manifest import SIDE_FOLDER, Manifest, RowCounts
 
 _MOST_UNSEEN_SHOWN = 5
 
 
-class Summary(BaseModel):
+class RunSummary(BaseModel):
     """What a flow returns, and `--json` prints. `status`: published, up to date or skipped."""
 
     name: str
@@ -39,7 +39,7 @@ class Summary(BaseModel):
     report: str | None = None
 
     @classmethod
-    def of_run(cls, record: Record, manifest: Manifest, output: str) -> Summary:
+    def of_run(cls, record: RunRecorder, manifest: Manifest, output: str) -> RunSummary:
         """For a run that published `manifest`."""
         return cls(
             name=manifest.name,

@@ -10,8 +10,8 @@ import pyarrow as pa
 from spillflow.backend import Column, Frame
 from spillflow.engine import ROW
 from spillflow.engine.state import State
-from spillflow.memory.kept import briefly
-from spillflow.ops.base import Operator, running
+from spillflow.memory.spillable import nested_pin_scope
+from spillflow.ops.base import Operator, operator_errors
 from spillflow.ops.rows import TRAIN
 from spillflow.plan.nodes import Call, ColumnRef, StateKey, by_id, needed_calls
 from spillflow.runtime.state import FittedState
@@ -72,7 +72,10 @@ class Evaluator:
             state = State(self._params.get(call.key, {}), tables.get(call.key))
             if call.operator.uses_rows:
                 inputs[ROW] = _fitted_rows(values, call.split, state.params)
-            with running(call.operator), briefly() if state.tables.spills_apart else nullcontext():
+            with (
+                operator_errors(call.operator),
+                nested_pin_scope() if state.tables.spills_apart else nullcontext(),
+            ):
                 outputs = call.operator.apply(Frame(frame.backend, inputs, frame.rows), state)
             values.update(zip(call.outputs, outputs, strict=True))
             for key in call.last_uses:

@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from spillflow.engine import Executor, Table
-from spillflow.engine.derived import Holding
-from spillflow.engine.shuffle import in_equal_parts, shuffled
+from spillflow.engine.derived import PersistedTable
+from spillflow.engine.shuffle import in_equal_parts, shuffle_rows
 from spillflow.ops.base import Job
 from spillflow.plan.nodes import (
     MAIN,
@@ -33,8 +33,8 @@ from spillflow.quality.gate import GateRunner
 from spillflow.runtime import fitting
 from spillflow.runtime.relation import Relation
 from spillflow.runtime.state import FittedState
-from spillflow.sinks.write import Layout, Written, write_table
-from spillflow.sources import Opened, Source
+from spillflow.sinks.write import WriteOptions, WriteResult, write_table
+from spillflow.sources import OpenedSource, Source
 
 
 class Execution:
@@ -51,12 +51,12 @@ class Execution:
         state: FittedState | None = None,
     ) -> None:
         self.plan, self.executor, self.state = plan, executor, state or FittedState()
-        self.opened: dict[str, Opened] = {}
+        self.opened: dict[str, OpenedSource] = {}
         self._sources = sources
         self._source: Table
         self._found_by_gate: dict[StateKey, dict[str, Any]] = {}
         self._relations: dict[int, Relation] = {}
-        self._prefetched: dict[str, Holding] = {}
+        self._prefetched: dict[str, PersistedTable] = {}
 
     def scan(
         self,
@@ -215,12 +215,12 @@ class Execution:
             if any(map(fitting.refines, calls)):
                 self.plan = self.plan.refined(state.params)
 
-    def write(self, folder: str, prefix: str, layout: Layout) -> Written:
+    def write(self, folder: str, prefix: str, layout: WriteOptions) -> WriteResult:
         """Carries out the plan's `Write`."""
         node, table = self.plan.root, self.output
         assert isinstance(node, Write)
         if node.shuffle_seed is not None:
-            table = shuffled(table, self.executor, node.shuffle_seed)
+            table = shuffle_rows(table, self.executor, node.shuffle_seed)
         if node.file_count is not None:
             table = in_equal_parts(table, self.executor, node.file_count)
         return write_table(table, self.executor, folder, prefix, layout)

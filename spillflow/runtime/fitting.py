@@ -9,13 +9,13 @@ from typing import Any
 
 from spillflow.backend import Backend, Frame
 from spillflow.engine import ROW, Executor
-from spillflow.engine.reduce import Answers, Partials, Reduction
+from spillflow.engine.reduce import Answers, PartialResults, Reduction
 from spillflow.engine.state import State
-from spillflow.ops.base import FittedOperator, running
+from spillflow.ops.base import FittedOperator, operator_errors
 from spillflow.ops.schema import ColumnSchema
 from spillflow.plan.nodes import Call, StateKey
-from spillflow.quality.base import RowsQuestion, Scope, Steps
-from spillflow.quality.view import View
+from spillflow.quality.base import MetricDomain, RowMetric, Steps
+from spillflow.quality.view import PartitionView
 from spillflow.runtime.evaluate import Evaluator, is_training, renamed
 from spillflow.runtime.relation import Relation
 from spillflow.runtime.state import FittedState
@@ -42,7 +42,7 @@ def fit_in_gate(
 ) -> Steps[None]:
     """Work for a gate's pass, which adds the calls' params to `found` unless a step fails."""
     evaluator = _evaluator(calls, rows, FittedState())
-    scope = Scope(tuple(name for name in evaluator.columns if name != ROW))
+    scope = MetricDomain(tuple(name for name in evaluator.columns if name != ROW))
     (params,) = yield [_SharedFit(scope, evaluator, tuple(map(_CallFit.of, calls)))]
     found.update(zip((call.key for call in calls), params or (), strict=False))
 
@@ -51,7 +51,7 @@ def link(calls: Sequence[Call], state: FittedState) -> None:
     """Gives an operator its last word on one step's calls, in the order that they were fitted."""
     operator = calls[0].operator
     assert isinstance(operator, FittedOperator)
-    with running(operator):
+    with operator_errors(operator):
         linked = operator.link([state.params[call.key] for call in calls])
     state.params.update(zip((call.key for call in calls), linked, strict=True))
 
@@ -87,17 +87,17 @@ class _CallFit(Reduction):
         return rows if self.split is None else rows.filter(is_training(values[self.split]))
 
     def merge(self, partials: Sequence[Any]) -> Any:
-        with running(self.operator):
+        with operator_errors(self.operator):
             return self.operator.merge(partials)
 
     def finish(self, backend: Backend, merged: Any) -> State:
-        with running(self.operator):
+        with operator_errors(self.operator):
             state = self.operator.finish(backend, self.columns, merged)
         return State(state.params, state.tables.spillable())
 
 
 @dataclass(frozen=True)
-class _SharedFit(RowsQuestion):
+class _SharedFit(RowMetric):
     """A step may fail on a row that the gate is about to refuse, whose verdict must come first.
 
     So a failure only leaves the answer `None`, and the calls get a pass of their own, which raises.
@@ -109,7 +109,7 @@ class _SharedFit(RowsQuestion):
     def __hash__(self) -> int:
         return hash(self.scope)
 
-    def partial(self, view: View) -> Any:
+    def partial(self, view: PartitionView) -> Any:
         with suppress(Exception):
             return _contribute(self.evaluator, self.fits, view.frame).held
 
@@ -125,15 +125,15 @@ class _SharedFit(RowsQuestion):
 
 def _contribute(
     evaluator: Evaluator, fits: Sequence[_CallFit], frame: Frame, *states: State
-) -> Partials:
+) -> PartialResults:
     values = evaluator(frame, states)
     steps = (list(group) for _, group in itertools.groupby(fits, lambda each: id(each.operator)))
-    return Partials(each for step in steps for each in _partials(step, values))
+    return PartialResults(each for step in steps for each in _partials(step, values))
 
 
 def _partials(step: Sequence[_CallFit], values: Frame) -> Iterator[Any]:
     frames = [call.rows(values) for call in step]
-    with running(step[0].operator):
+    with operator_errors(step[0].operator):
         yield from step[0].operator.partials(frames)
 
 

@@ -8,8 +8,8 @@ from functools import partial
 import pyarrow as pa
 
 from spillflow.backend import Frame
-from spillflow.engine import ROW, Part, Table
-from spillflow.engine.derived import Derivation, Derived, Mapped
+from spillflow.engine import ROW, Partition, Table
+from spillflow.engine.derived import Derivation, DerivedTable, MappedTable
 from spillflow.engine.state import State
 from spillflow.plan.nodes import Call, ColumnRef
 from spillflow.runtime.evaluate import Evaluator, renamed
@@ -36,7 +36,7 @@ class Relation:
         nulls = (name for name in planned if found[name].type == pa.null())
         if kinds := {n: kind for n in nulls if (kind := planned[n].column.type) != pa.null()}:
             fields = [each.with_type(kinds.get(each.name, each.type)) for each in table.schema]
-            table = Mapped(pa.schema(fields), table.parts, table, partial(_cast, kinds), [])
+            table = MappedTable(pa.schema(fields), table.parts, table, partial(_cast, kinds), [])
         metadata = {ref.id: found[n].metadata for n, ref in planned.items() if found[n].metadata}
         return cls(table, {ref.id: name for name, ref in planned.items()}, metadata)
 
@@ -65,7 +65,7 @@ def _cast(kinds: Mapping[str, pa.DataType], frame: Frame, _: Sequence[str]) -> F
 
 
 @dataclass(frozen=True)
-class _Computed(Derived):
+class _Computed(DerivedTable):
     """A table whose tasks make the calls that their columns need."""
 
     rows_in: Relation = field(repr=False)
@@ -73,7 +73,7 @@ class _Computed(Derived):
     state: FittedState
     _derivations: dict[tuple[str, ...], Derivation] = field(default_factory=dict)
 
-    def derivation(self, part: Part, columns: Sequence[str]) -> Derivation:
+    def derivation(self, part: Partition, columns: Sequence[str]) -> Derivation:
         if (key := tuple(columns)) not in self._derivations:
             wanted = [self.columns[name] for name in columns if name != ROW]
             evaluator = self.rows_in.evaluator(wanted, self.state, ROW in columns)

@@ -15,16 +15,16 @@ from pydantic import ValidationError
 from spillflow.backend import BackendName
 from spillflow.cluster.attach import advertise, inspect_cluster
 from spillflow.cluster.devices import has_rapids, install_hint, visible_gpus
-from spillflow.cluster.provide import provide_cluster
+from spillflow.cluster.provision import provision_cluster
 from spillflow.cluster.spec import ClusterSpec, size_cluster
-from spillflow.cluster.stores import give_stores, make_store
+from spillflow.cluster.stores import install_worker_stores, make_store
 from spillflow.config.cluster import ClusterConfig
 from spillflow.config.operations import RunConfig
 from spillflow.config.problems import explain
 from spillflow.core import private_api
 from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor, Progress
-from spillflow.memory import kept
+from spillflow.memory import spillable
 from spillflow.memory.pressure import OutOfMemoryError
 from spillflow.memory.settings import StoreSettings
 from spillflow.memory.store import TieredStore
@@ -51,7 +51,7 @@ class Runtime:
         """Readies the workers behind `client`, which `cluster` describes."""
         private_api.ignore_result_types(client)
         client.run(prepare_worker, cluster.backend)
-        give_stores(client, cluster.store)
+        install_worker_stores(client, cluster.store)
         return cls(_executor(cluster.backend, cluster, client, progress), cluster)
 
     @classmethod
@@ -67,7 +67,7 @@ class Runtime:
             problems = explain(error, ClusterConfig, settings)
             raise ConfigError("\n".join(map(str, problems))) from None
         with (
-            provide_cluster(config, RunConfig().lock_timeout, print) as provided,
+            provision_cluster(config, RunConfig().lock_timeout, print) as provided,
             Client(provided.target) as client,
         ):
             if provided.claim is not None:
@@ -90,9 +90,13 @@ class Runtime:
 
     def spilling(self) -> AbstractContextManager[None]:
         """Spans work in this process, which has a store meanwhile. Workers have theirs for good."""
-        if self.executor.client is not None or self.cluster.store is None or kept.installed():
+        if (
+            self.executor.client is not None
+            or self.cluster.store is None
+            or spillable.current_store()
+        ):
             return nullcontext()
-        return kept.lent(_own_store(self.cluster.store))
+        return spillable.lent(_own_store(self.cluster.store))
 
     def recovering(self, attempt: Callable[[], _T], start_over: Callable[[str], None]) -> _T:
         """Calls `attempt`, and whenever memory runs out, again on partitions of half the size.

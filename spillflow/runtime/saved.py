@@ -19,7 +19,7 @@ from spillflow.core.formats import SIDE_SUFFIX, read_versioned
 from spillflow.core.version import __version__
 from spillflow.engine import Executor
 from spillflow.engine.state import State, Tables
-from spillflow.memory.kept import briefly
+from spillflow.memory.spillable import nested_pin_scope
 from spillflow.ops.schema import Schema
 from spillflow.plan.graphs import Graph
 from spillflow.plan.nodes import MAIN, SourceInfo, StateKey, side
@@ -157,7 +157,7 @@ def _params(records: Mapping[StateKey | str, _Record]) -> dict[StateKey | str, d
 def _write_tables(folder: Path, label: str, backend: Backend, state: State) -> dict[str, str]:
     files = {name: f"{name}-{label}{SIDE_SUFFIX}" for name in state.tables.by_name}
     for name, file in files.items():
-        with open(folder / file, "wb") as sink, briefly():
+        with open(folder / file, "wb") as sink, nested_pin_scope():
             backend.write_parquet(state.tables[name], sink, "snappy")
     return files
 

@@ -1,4 +1,4 @@
-"""A little of the usual work, since CUDA loads each kernel when it is first called.
+"""Warm-up: a little of the usual work, since CUDA loads each kernel when it is first called.
 
 Ours are compiled then, too. In a run, every other thread would wait meanwhile.
 """

@@ -10,7 +10,7 @@ from dask.system import CPU_COUNT
 
 from spillflow.backend import BackendName
 from spillflow.cluster import devices
-from spillflow.cluster.spec import foresee_cluster
+from spillflow.cluster.spec import estimate_cluster
 from spillflow.config.load import Pipeline
 from spillflow.config.yaml_file import parse_value
 from spillflow.core.errors import ConfigError
@@ -24,7 +24,7 @@ _SPILL_KEY = {"gpu": "cluster.device_memory_limit", "cpu": "cluster.memory_limit
 
 
 @dataclass(frozen=True)
-class Setup:
+class TrialSetup:
     """One cluster to try, and the overrides that ask for it."""
 
     count: int
@@ -33,18 +33,18 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Design:
+class StudyDesign:
     """A study that can run. `remark` says what is counted, and why."""
 
     name: str
     backend: BackendName
     remark: str
-    setups: Sequence[Setup]
+    setups: Sequence[TrialSetup]
     warnings: Sequence[str]
     folder: Path
     scratch: Path
 
-    def label(self, setup: Setup) -> str:
+    def label(self, setup: TrialSetup) -> str:
         """A setup in words."""
         limit = f", spilling past {setup.limit}" if setup.limit else ""
         return f"{setup.count} {units(self.backend, setup.count)}{limit}"
@@ -56,7 +56,7 @@ def design_study(
     limits: Sequence[str] = (),
     folder: str | None = None,
     scratch: str | None = None,
-) -> Design:
+) -> StudyDesign:
     """Every count with every spill limit. Raises `ConfigError` if any of them could not run."""
     loaded = load({})
     cluster = loaded.config.cluster
@@ -97,14 +97,14 @@ def design_study(
         limit: {_SPILL_KEY[backend]: parse_value(limit)} for limit in limits
     }
     setups = [
-        Setup(count, limit, {**sizes[count], **spill})
+        TrialSetup(count, limit, {**sizes[count], **spill})
         for limit, spill in (spills or {None: {}}).items()
         for count in sorted(counts)
     ]
     for setup in setups:
         sized = load(setup.overrides)
         with sized.located():
-            foresee_cluster(sized.config.cluster)
+            estimate_cluster(sized.config.cluster)
     own = loaded.layers.files[-1].values.get("cluster") or {}
     if fixed_in_file := [key for key in setups[0].overrides if key.partition(".")[2] in own]:
         warnings.append(
@@ -117,7 +117,7 @@ def design_study(
     for place in dict.fromkeys([results, outputs]):
         # Planning an output there also refuses a folder that the source would read.
         scratch_plan(lambda more: load({**setups[0].overrides, **more}), place / "scratch")
-    return Design(loaded.config.name, backend, remark, setups, warnings, results, outputs)
+    return StudyDesign(loaded.config.name, backend, remark, setups, warnings, results, outputs)
 
 
 def _place(option: str, folder: str, loaded: Pipeline) -> Path:

@@ -15,7 +15,7 @@ from spillflow.pipeline.base import Idle, RunPlan
 from spillflow.pipeline.plan import make_plan
 from spillflow.report.progress import Reporter
 from spillflow.report.record import FAILED_FOLDER
-from spillflow.report.summary import Summary
+from spillflow.report.summary import RunSummary
 from spillflow.scaling.clock import parallel_clock
 from spillflow.scaling.study import Sample, Trial
 
@@ -64,7 +64,7 @@ def _new_folder(parent: Path) -> Iterator[Path]:
 
 def measure(
     load: Load,
-    run: Callable[[RunPlan, str], Summary],
+    run: Callable[[RunPlan, str], RunSummary],
     client: Client,
     reporter: Reporter,
     *,

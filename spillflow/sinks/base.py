@@ -13,14 +13,14 @@ import pyarrow as pa
 
 from spillflow.config.export import ExportConfig
 from spillflow.core.errors import ConfigError, SpillflowError
-from spillflow.core.locks import Lock, name_holder, wait_for
+from spillflow.core.locks import Lock, describe_lock_holder, wait_for
 from spillflow.core.urls import is_url
 from spillflow.sinks import retention
-from spillflow.sinks.filesystem import PATH_KEY, Files, files_at
-from spillflow.sinks.history import History
+from spillflow.sinks.filesystem import PATH_KEY, Files, filesystem_for
+from spillflow.sinks.history import VersionHistory
 from spillflow.sinks.manifest import MANIFEST_FILE, VERSION_NAME, Manifest, parse_manifest
 from spillflow.sinks.retention import Attempt
-from spillflow.sinks.write import Layout
+from spillflow.sinks.write import WriteOptions
 
 
 class CommitError(SpillflowError):
@@ -52,23 +52,23 @@ class Sink(ABC):
             cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
             self.home = shared or cache / "spillflow" / digest
         else:
-            self.home = Path(beside(self.path))
+            self.home = Path(sidecar_folder(self.path))
         self.work = shared or self.home / "work"
         self.checkpoints = self.work / "checkpoints"
 
     @functools.cached_property
     def files(self) -> Files:
         """The disk or store that the output is on."""
-        return files_at(self.path, self.config.storage_options)
+        return filesystem_for(self.path, self.config.storage_options)
 
     @property
     def _file_format(self) -> str:
         return self.config.format
 
-    def layout(self, schema: pa.Schema) -> Layout:
+    def layout(self, schema: pa.Schema) -> WriteOptions:
         """How the workers write rows of this schema. Raises `ConfigError` if they cannot."""
         config = self.config
-        layout = Layout(
+        layout = WriteOptions(
             self._file_format,
             config.codec,
             config.partition_by,
@@ -98,7 +98,7 @@ class Sink(ABC):
         lock = Lock(self.home / "lock")
         wait_for(
             lambda: lock.try_acquire() or None,
-            lambda: f"the output {self.path}, which {name_holder(lock)} is writing",
+            lambda: f"the output {self.path}, which {describe_lock_holder(lock)} is writing",
             timeout,
             say,
         )
@@ -112,11 +112,13 @@ class Sink(ABC):
     def current(self) -> Manifest | None:
         """What is published. Raises `ConfigError` if the path holds someone else's files."""
 
-    def history(self) -> History:
+    def history(self) -> VersionHistory:
         """The versions that are kept."""
         # In this order, none of the others can be newer than the current one.
         stored, current = self._stored_versions(), self.committed()
-        return History(current, [m for m in stored if not current or m.version != current.version])
+        return VersionHistory(
+            current, [m for m in stored if not current or m.version != current.version]
+        )
 
     def committed(self) -> Manifest | None:
         """What is published, without regard to other files that the folder holds."""
@@ -313,7 +315,7 @@ class Sink(ABC):
         )
 
 
-def beside(path: str) -> str:
+def sidecar_folder(path: str) -> str:
     """The hidden folder next to an output, for its lock, staging and earlier versions."""
     parent, _, name = path.rpartition("/")
     return f"{parent}/.{name}.spillflow"

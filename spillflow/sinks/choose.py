@@ -9,7 +9,7 @@ from spillflow.core.delta import LOG_FOLDER
 from spillflow.core.errors import ConfigError
 from spillflow.core.urls import is_url
 from spillflow.sinks.base import Sink
-from spillflow.sinks.filesystem import files_at
+from spillflow.sinks.filesystem import filesystem_for
 from spillflow.sinks.folder.sink import FolderSink
 from spillflow.sinks.store.sink import StoreSink
 
@@ -36,7 +36,7 @@ def existing_output(
     options = dict(storage_options or {}) if is_url(path) else {}
     config = ExportConfig(path=path, storage_options=options, work_directory=work_directory)
     try:
-        is_delta = files_at(config.path, options).children(f"{config.path}/{LOG_FOLDER}")
+        is_delta = filesystem_for(config.path, options).children(f"{config.path}/{LOG_FOLDER}")
     except ConfigError as error:
         raise ConfigError(error.problem) from None
     return sink_for(config.model_copy(update={"format": "delta"}) if is_delta else config)

@@ -10,8 +10,8 @@ from typing import Any
 import fsspec
 
 from spillflow.core.errors import ConfigError
-from spillflow.core.threads import in_parallel
-from spillflow.core.urls import is_url, shown
+from spillflow.core.threads import thread_map
+from spillflow.core.urls import display_path, is_url
 from spillflow.sinks import swap
 
 PATH_KEY = ("export", "path")
@@ -39,7 +39,7 @@ def files_under(folder: Path) -> dict[str, Path]:
     return {name: folder / name for name in names_under(folder)}
 
 
-class LocalFiles:
+class LocalFileSystem:
     """A local disk."""
 
     def sizes(self, folder: str) -> dict[str, int]:
@@ -90,7 +90,7 @@ class LocalFiles:
                 os.rmdir(f"{folder}/{name}")
 
 
-class RemoteFiles:
+class RemoteFileSystem:
     """An object store. Nothing outside the folders asked for is touched, not even the bucket."""
 
     def __init__(self, url: str, storage_options: Mapping[str, Any]) -> None:
@@ -100,7 +100,9 @@ class RemoteFiles:
             self.system = fsspec.url_to_fs(url, **options)[0]
         except (ImportError, ValueError) as error:
             hint = " Install Spillflow's `s3` extra." if self.is_s3 else ""
-            raise ConfigError(f"Cannot open {shown(url)}: {error}.{hint}", PATH_KEY) from None
+            raise ConfigError(
+                f"Cannot open {display_path(url)}: {error}.{hint}", PATH_KEY
+            ) from None
 
     def details(self, folder: str) -> dict[str, dict[str, Any]]:
         """What the store says of each file below `folder`, by relative path."""
@@ -150,7 +152,7 @@ class RemoteFiles:
 
     def upload(self, files: Mapping[str, Path], folder: str) -> None:
         """Puts local files into `folder`, under the names that they are given."""
-        in_parallel(lambda n: self.system.put_file(str(files[n]), f"{folder}/{n}"), list(files))
+        thread_map(lambda n: self.system.put_file(str(files[n]), f"{folder}/{n}"), list(files))
 
     def download(self, folder: str, names: Iterable[str], local: Path) -> None:
         """Fetches those files that `local` does not have yet."""
@@ -161,11 +163,11 @@ class RemoteFiles:
             self.system.get_file(f"{folder}/{name}", str(partial))
             partial.rename(local / name)
 
-        in_parallel(fetch, [name for name in names if not (local / name).exists()])
+        thread_map(fetch, [name for name in names if not (local / name).exists()])
 
     def copy(self, source: str, target: str, names: Iterable[str]) -> None:
         """Copies files from one folder to another, within the store."""
-        in_parallel(lambda n: self.system.cp_file(f"{source}/{n}", f"{target}/{n}"), list(names))
+        thread_map(lambda n: self.system.cp_file(f"{source}/{n}", f"{target}/{n}"), list(names))
 
     def remove(self, folder: str, names: Iterable[str]) -> None:
         """Deletes those files."""
@@ -174,12 +176,12 @@ class RemoteFiles:
             with suppress(FileNotFoundError):
                 self.system.rm_file(f"{folder}/{name}")
 
-        in_parallel(remove, list(names))
+        thread_map(remove, list(names))
 
 
-Files = LocalFiles | RemoteFiles
+Files = LocalFileSystem | RemoteFileSystem
 
 
-def files_at(path: str, storage_options: Mapping[str, Any]) -> Files:
+def filesystem_for(path: str, storage_options: Mapping[str, Any]) -> Files:
     """The place that has `path`."""
-    return RemoteFiles(path, storage_options) if is_url(path) else LocalFiles()
+    return RemoteFileSystem(path, storage_options) if is_url(path) else LocalFileSystem()

@@ -7,7 +7,7 @@ from spillflow.sinks.manifest import Manifest
 
 
 @dataclass(frozen=True)
-class History:
+class VersionHistory:
     """The current version, and the others that were published and are still kept."""
 
     current: Manifest | None

@@ -12,9 +12,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from spillflow.core.errors import SpillflowError
-from spillflow.core.threads import in_parallel
+from spillflow.core.threads import thread_map
 from spillflow.sinks.base import Sink
-from spillflow.sinks.filesystem import LocalFiles, link_or_copy
+from spillflow.sinks.filesystem import LocalFileSystem, link_or_copy
 from spillflow.sinks.manifest import MANIFEST_FILE, VERSION_NAME, Manifest, version_of
 from spillflow.sinks.retention import Attempt
 
@@ -43,7 +43,7 @@ class PooledSink(Sink):
     def _version_folders(self) -> dict[str, list[str]]:
         """The names directly inside each version's folder."""
         names = list(filter(VERSION_NAME.fullmatch, self.files.children(self._versions)))
-        inside = in_parallel(lambda name: self.files.children(f"{self._versions}/{name}"), names)
+        inside = thread_map(lambda name: self.files.children(f"{self._versions}/{name}"), names)
         return dict(zip(names, inside, strict=True))
 
     def _marked(self, marker: str, unless: str = "") -> list[Manifest]:
@@ -52,7 +52,7 @@ class PooledSink(Sink):
             for version, names in self._version_folders().items()
             if marker in names and MANIFEST_FILE in names and unless not in names
         ]
-        return list(filter(None, in_parallel(self._read_manifest, folders)))
+        return list(filter(None, thread_map(self._read_manifest, folders)))
 
     def _stored_versions(self) -> list[Manifest]:
         return self._marked(PUBLISHED, unless=_EXPIRED)
@@ -70,7 +70,7 @@ class PooledSink(Sink):
             self.files.write(f"{folder}/{PUBLISHED}", b"")
 
     def _attempts(self) -> Sequence[Attempt]:
-        versions = filter(VERSION_NAME.fullmatch, LocalFiles().children(str(self._journal)))
+        versions = filter(VERSION_NAME.fullmatch, LocalFileSystem().children(str(self._journal)))
         entries = {version: (self._journal / version).read_text() for version in versions}
         return [
             Attempt(version, bool(text), text.removeprefix(_OFFERED) or None)
@@ -100,7 +100,7 @@ class PooledSink(Sink):
         folder = f"{self._versions}/{manifest.version}"
         self.files.upload(side_files, folder)
         self.files.write(f"{folder}/{MANIFEST_FILE}", manifest.to_bytes())
-        if not isinstance(self.files, LocalFiles):
+        if not isinstance(self.files, LocalFileSystem):
             for name, path in side_files.items():
                 link_or_copy(path, self.work / "fetched" / manifest.version / name)
 
@@ -109,7 +109,7 @@ class PooledSink(Sink):
         if replaced is not None:
             self._mark_published(replaced)
         if (entry := self._journal / manifest.version).exists():
-            LocalFiles().write(str(entry), f"{_OFFERED}{manifest.parent or ''}".encode())
+            LocalFileSystem().write(str(entry), f"{_OFFERED}{manifest.parent or ''}".encode())
 
     def _side_files(self, manifest: Manifest) -> tuple[str, list[str]]:
         """The folder that has a version's side files, and their names."""
@@ -117,7 +117,7 @@ class PooledSink(Sink):
         return folder, sorted(self.files.sizes(folder).keys() - {PUBLISHED})
 
     def side_folder(self, manifest: Manifest) -> Path:
-        if isinstance(self.files, LocalFiles):
+        if isinstance(self.files, LocalFileSystem):
             return Path(self._versions, manifest.version)
         local = self.work / "fetched" / manifest.version
         self.files.download(*self._side_files(manifest), local)

@@ -8,7 +8,7 @@ A file that no record names, such as another machine's run in progress, is never
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from spillflow.sinks.history import History
+from spillflow.sinks.history import VersionHistory
 from spillflow.sinks.manifest import Manifest
 
 _KEPT_REPORTS = 30
@@ -23,7 +23,7 @@ class Attempt:
     parent: str | None = None
 
 
-def abandoned_attempts(attempts: Sequence[Attempt], history: History) -> list[str]:
+def abandoned_attempts(attempts: Sequence[Attempt], history: VersionHistory) -> list[str]:
     """The attempts that were never published, and never will be. None of them may be running.
 
     A store may yet accept a commit whose sender gave up, until another commit has taken its place.
@@ -37,7 +37,7 @@ def abandoned_attempts(attempts: Sequence[Attempt], history: History) -> list[st
     ]
 
 
-def expired_versions(history: History, keep_versions: int) -> list[Manifest]:
+def expired_versions(history: VersionHistory, keep_versions: int) -> list[Manifest]:
     """The versions that `keep_versions` has passed. Those that were rolled back go first."""
     if history.current is None:
         return []
@@ -47,13 +47,13 @@ def expired_versions(history: History, keep_versions: int) -> list[Manifest]:
     return list(ranked.values())[keep_versions:]
 
 
-def unshared_files(expired: Manifest, history: History) -> list[str]:
+def unshared_files(expired: Manifest, history: VersionHistory) -> list[str]:
     """The data files of an expired version that no version in `history` has."""
     needed = {file.path for manifest in history.versions for file in manifest.files}
     return [file.path for file in expired.files if file.path not in needed]
 
 
-def expired_reports(versions: Sequence[str], history: History) -> list[str]:
+def expired_reports(versions: Sequence[str], history: VersionHistory) -> list[str]:
     """Of the versions that have a report, those that are neither kept nor recent."""
     kept = {manifest.version for manifest in history.versions}
     return [version for version in sorted(versions)[:-_KEPT_REPORTS] if version not in kept]

@@ -13,8 +13,8 @@ import fsspec
 import pyarrow as pa
 
 from spillflow.backend import Backend, Frame
-from spillflow.backend.clock import phase
 from spillflow.backend.notes import task_counts
+from spillflow.backend.timing import phase
 from spillflow.config.export import Compression
 from spillflow.core.errors import InputError
 from spillflow.core.urls import is_url
@@ -52,7 +52,7 @@ class Constraint:
 
 
 @dataclass(frozen=True)
-class Layout:
+class WriteOptions:
     """How rows become files. `format` is a key of `ENCODERS`; `casts` is by column."""
 
     format: str = "parquet"
@@ -80,7 +80,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Written:
+class WriteResult:
     """The files in row order, and what the tasks that wrote them counted."""
 
     files: list[FileRecord]
@@ -88,8 +88,8 @@ class Written:
 
 
 def write_table(
-    table: Table, executor: Executor, folder: str, prefix: str, layout: Layout
-) -> Written:
+    table: Table, executor: Executor, folder: str, prefix: str, layout: WriteOptions
+) -> WriteResult:
     """Writes into a folder or URL. Within a Hive partition, file names sort in row order.
 
     A table without rows gives one empty file, from which readers get the schema.
@@ -104,21 +104,21 @@ def write_table(
         )
         for i, part in enumerate(table.parts)
     ]
-    results: list[Written] = executor.compute(tasks, "Writing")
+    results: list[WriteResult] = executor.compute(tasks, "Writing")
     files = [file for result in results for file in result.files]
     if not files:
         empty = partial(_write_empty, table.schema, folder, f"{prefix}-empty", layout)
         files = executor.compute([executor.task("write", empty)], "")
-    return Written(files, sum((result.counts for result in results), Counter()))
+    return WriteResult(files, sum((result.counts for result in results), Counter()))
 
 
 def _write_empty(
-    schema: pa.Schema, folder: str, name: str, layout: Layout, backend: Backend
+    schema: pa.Schema, folder: str, name: str, layout: WriteOptions, backend: Backend
 ) -> FileRecord:
     return _write_file(backend.frame(schema.empty_table()), folder, {}, name, layout)
 
 
-def _write_partition(folder: str, name: str, layout: Layout, frame: Frame) -> Written:
+def _write_partition(folder: str, name: str, layout: WriteOptions, frame: Frame) -> WriteResult:
     frame = frame.assign({name: frame[name].cast(kind) for name, kind in layout.casts.items()})
     for constraint in layout.constraints:
         constraint.enforce(frame)
@@ -128,10 +128,10 @@ def _write_partition(folder: str, name: str, layout: Layout, frame: Frame) -> Wr
         for i, start in enumerate(range(0, rows.rows, step)):
             piece = rows.slice(start, start + step)
             files.append(_write_file(piece, folder, partition, f"{name}-{i:05}", layout))
-    return Written(files, task_counts())
+    return WriteResult(files, task_counts())
 
 
-def _file_count(frame: Frame, layout: Layout) -> int:
+def _file_count(frame: Frame, layout: WriteOptions) -> int:
     """Encodes some of the rows to see how large all of them would be."""
     if layout.file_size is None:
         return 1
@@ -141,7 +141,7 @@ def _file_count(frame: Frame, layout: Layout) -> int:
 
 
 def _write_file(
-    frame: Frame, folder: str, partition: hive.Partition, name: str, layout: Layout
+    frame: Frame, folder: str, partition: hive.Partition, name: str, layout: WriteOptions
 ) -> FileRecord:
     relative = hive.folder_of(partition) + name + layout.suffix
     with phase("unload"), _create(f"{folder}/{relative}", layout.storage_options) as sink:

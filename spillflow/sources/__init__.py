@@ -1,6 +1,6 @@
 """Ingest: from files or frames to a table of lazy partitions with one schema."""
 
-from spillflow.sources.base import FileSource, Opened, Predicate, Source
+from spillflow.sources.base import FileSource, OpenedSource, Predicate, Source
 from spillflow.sources.delta.listing import delta_root
 from spillflow.sources.files import SourceFile
 from spillflow.sources.formats import open_source
@@ -8,7 +8,7 @@ from spillflow.sources.listing import list_files
 
 __all__ = [
     "FileSource",
-    "Opened",
+    "OpenedSource",
     "Predicate",
     "Source",
     "SourceFile",

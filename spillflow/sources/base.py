@@ -30,12 +30,13 @@ class Predicate:
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedSource:
     """A source whose types and row counts are final.
 
     `file_rows` counts each file's rows in the table's numbering, pruned rows included.
-    `source_schema` has all columns, read or not, and the `Precedent` for an append as metadata.
-    `malformed_rows` are in quarantine, and have no number. `guesses` replace the source's own.
+    `source_schema` has all columns, read or not, and the `PriorInference` for an append as
+    metadata. `malformed_rows` are in quarantine, and have no number. `guesses` replace the source's
+    own.
     """
 
     table: Table
@@ -76,7 +77,7 @@ class Source(ABC):
         columns: Sequence[str] | None = None,
         quarantine: str | None = None,
         predicates: Sequence[Predicate] = (),
-    ) -> Opened:
+    ) -> OpenedSource:
         """Cuts the source into partitions, after the workers have confirmed what was guessed.
 
         Under `on_malformed: quarantine`, they write unreadable rows into the folder `quarantine`.

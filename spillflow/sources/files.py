@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from spillflow.core.errors import ConfigError, InputError, SpillflowError
-from spillflow.core.urls import is_url, shown, without_url_secrets
+from spillflow.core.urls import display_path, is_url, without_url_secrets
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ def _is_damage(error: Exception) -> bool:
 
 
 @contextmanager
-def reading(path: str, what: str = "") -> Iterator[None]:
+def wrap_read_errors(path: str, what: str = "") -> Iterator[None]:
     """Turns a library's failure to read `path`, as a `what` file, into an error that names it."""
     try:
         yield
@@ -74,13 +74,13 @@ def reading(path: str, what: str = "") -> Iterator[None]:
     except Exception as error:
         cause = without_url_secrets(str(error).strip().partition("\n")[0]) or type(error).__name__
         if isinstance(error, FileNotFoundError):
-            raise InputError(f"{shown(path)} has gone since it was listed.") from error
+            raise InputError(f"{display_path(path)} has gone since it was listed.") from error
         if "range requests" in cause:
             cause = "its server cannot send parts of a file. Download it first."
         elif what and _is_damage(error):
-            problem = f"{shown(path)} is truncated, corrupt or not {what}: {cause}"
+            problem = f"{display_path(path)} is truncated, corrupt or not {what}: {cause}"
             raise InputError(problem) from error
-        raise InputError(f"Cannot read {shown(path)}: {cause}") from error
+        raise InputError(f"Cannot read {display_path(path)}: {cause}") from error
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Storage:
         try:
             system, path = url_to_fs(url, **{"use_listings_cache": False, **self.options})
         except (ImportError, ValueError) as error:
-            raise ConfigError(f"source.path: cannot open {shown(url)}: {error}") from error
+            raise ConfigError(f"source.path: cannot open {display_path(url)}: {error}") from error
         return system, path
 
     def open(self, path: str) -> pa.NativeFile:
@@ -128,13 +128,13 @@ class Storage:
         """The file's first bytes."""
         if not file.size:
             return b""
-        with reading(file.path), self.open(file.path) as opened:
+        with wrap_read_errors(file.path), self.open(file.path) as opened:
             return bytes(opened.read(min(size, file.size)))
 
     def require_unchanged(self, file: SourceFile) -> None:
         """Refuses a local file that has changed since its rows were counted."""
         if not is_url(file.path):
-            with reading(file.path):
+            with wrap_read_errors(file.path):
                 if local_file(file.path) != file:
                     raise InputError(f"{file.path} changed while it was being read. Run again.")
 
@@ -150,7 +150,7 @@ def _joined(ranges: Sequence[range]) -> list[range]:
     return joined
 
 
-def spread(items: Sequence[T], most: int) -> list[T]:
+def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
     """Up to `most` items, evenly spaced from the first to the last."""
     if len(items) <= most:
         return list(items)

@@ -7,17 +7,17 @@ import pyarrow as pa
 
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError, MissingInputError
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.sources.base import FileSource
 from spillflow.sources.columnar.arrow import Arrow
-from spillflow.sources.columnar.format import Format
+from spillflow.sources.columnar.format import ColumnarFormat
 from spillflow.sources.columnar.orc import Orc
 from spillflow.sources.columnar.parquet import Parquet
 from spillflow.sources.columnar.source import ColumnarSource
 from spillflow.sources.files import SourceFile, Storage
-from spillflow.sources.hive import Folders
+from spillflow.sources.hive import HivePartitioning
 from spillflow.sources.listing import list_files
-from spillflow.sources.precedent import Precedent
+from spillflow.sources.prior_inference import PriorInference
 from spillflow.sources.text.csv_syntax import CsvSyntax
 from spillflow.sources.text.edge_headers import BANNER, is_snap
 from spillflow.sources.text.edge_syntax import EdgeSyntax, MatrixMarketSyntax
@@ -25,7 +25,9 @@ from spillflow.sources.text.encoding import read_head
 from spillflow.sources.text.json_syntax import JsonSyntax
 from spillflow.sources.text.source import TextSource
 
-_COLUMNAR: dict[str, type[Format]] = {format.name: format for format in (Parquet, Orc, Arrow)}
+_COLUMNAR: dict[str, type[ColumnarFormat]] = {
+    format.name: format for format in (Parquet, Orc, Arrow)
+}
 _TEXT: dict[str, type[CsvSyntax | JsonSyntax]] = {
     "csv": CsvSyntax,
     "tsv": CsvSyntax,
@@ -67,16 +69,16 @@ def open_source(
         raise MissingInputError("source.path: there are no files to read.")
     storage = Storage(source.storage_options)
     name = source.format or _detect(source, storage, files)
-    precedent = Precedent.of(previous) if previous and appending else Precedent()
-    folders = Folders(source, files, precedent)
+    prior = PriorInference.of(previous) if previous and appending else PriorInference()
+    folders = HivePartitioning(source, files, prior)
     if name in _COLUMNAR:
-        return ColumnarSource(source, files, previous, precedent, folders, _COLUMNAR[name](storage))
-    return TextSource(source, files, previous, folders, _TEXT[name](source, files, precedent))
+        return ColumnarSource(source, files, previous, prior, folders, _COLUMNAR[name](storage))
+    return TextSource(source, files, previous, folders, _TEXT[name](source, files, prior))
 
 
 def _kind(path: str) -> str | None:
     """The format that a file's name suggests, or its extension if that is not a known one."""
-    stem, extension = os.path.splitext(shown(path).lower())
+    stem, extension = os.path.splitext(display_path(path).lower())
     if extension in _COMPRESSED:
         extension = os.path.splitext(stem)[1]
     known = _EXTENSIONS.get(extension)
@@ -93,8 +95,9 @@ def _detect(source: SourceConfig, storage: Storage, files: Sequence[SourceFile])
         one, other = sorted(kinds.values())[:2]
         data = next((path for kind, path in kinds.items() if not kind.startswith(".")), one)
         raise InputError(
-            f"source.path: {shown(one)} and {shown(other)} are different kinds of file. Narrow "
-            f"`path` with a pattern such as `*{os.path.splitext(shown(data))[1]}`, or set `format`."
+            f"source.path: {display_path(one)} and {display_path(other)} are different kinds of "
+            "file. Narrow `path` with a pattern such as "
+            f"`*{os.path.splitext(display_path(data))[1]}`, or set `format`."
         )
     named = next((kind for kind in kinds if not kind.startswith(".")), None)
     first = next((file for file in files if file.size), None)

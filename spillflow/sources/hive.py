@@ -12,9 +12,9 @@ from spillflow.backend import Backend, Column
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
 from spillflow.core.types import type_name
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.sources.files import SourceFile, Storage, root_of
-from spillflow.sources.precedent import Precedent
+from spillflow.sources.prior_inference import PriorInference
 from spillflow.sources.provenance import above_partitions, written_types
 from spillflow.sources.schema import Types
 
@@ -31,16 +31,16 @@ _GUESSES = [
 ]
 
 
-class Folders:
+class HivePartitioning:
     """The `key=value` folders between a source's path and each of its files.
 
     Within a Delta table, the log's partition values take the place of the folders.
     """
 
     def __init__(
-        self, source: SourceConfig, files: Sequence[SourceFile], precedent: Precedent
+        self, source: SourceConfig, files: Sequence[SourceFile], prior: PriorInference
     ) -> None:
-        self._source, self._files, self._published = source, files, precedent.types
+        self._source, self._files, self._published = source, files, prior.types
         roots = sorted((root_of(path) + "/" for path in source.paths), key=len)
         paths = list(map(_outside_delta, files))
         self.texts = [_keys(path, roots) for path in paths]
@@ -48,7 +48,7 @@ class Folders:
             for i, (file, path) in enumerate(zip(files, paths, strict=True)):
                 root = file.hive_root or above_partitions(path.rpartition("/")[0]) + "/"
                 # Rows that were published without these columns cannot gain them in an append.
-                above = {k: v for k, v in _keys(path, [root]).items() if precedent.allows(k)}
+                above = {k: v for k, v in _keys(path, [root]).items() if prior.allows(k)}
                 self.texts[i] = above | self.texts[i]
         self.names = list(dict.fromkeys(name for keys in self.texts for name in keys))
 
@@ -124,7 +124,8 @@ def _partition_values(file: SourceFile, schema: pa.Schema) -> Iterator[tuple[str
             yield name, value if logged == kind else pa.scalar(value, logged).cast(kind).as_py()
         except pa.ArrowException as error:
             raise InputError(
-                f"The partition `{name}` of {shown(file.path)} is not {type_name(kind)}: {error}"
+                f"The partition `{name}` of {display_path(file.path)} is not {type_name(kind)}: "
+                f"{error}"
             ) from error
 
 

@@ -11,7 +11,7 @@ from functools import partial
 
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError, MissingInputError, suggest
-from spillflow.core.urls import is_url, shown
+from spillflow.core.urls import display_path, is_url
 from spillflow.sources.delta.listing import DeltaTables
 from spillflow.sources.files import (
     SourceFile,
@@ -19,8 +19,8 @@ from spillflow.sources.files import (
     is_glob,
     is_hidden,
     local_file,
-    reading,
     root_of,
+    wrap_read_errors,
 )
 from spillflow.sources.provenance import above_partitions
 
@@ -45,7 +45,7 @@ def list_files(source: SourceConfig) -> list[SourceFile]:
     tables = DeltaTables(storage)
     files: dict[str, SourceFile] = {}
     for pattern in source.paths:
-        with reading(pattern):
+        with wrap_read_errors(pattern):
             found = tables.active_files(pattern, partial(_list, pattern, storage, tables))
         if not found:
             raise MissingInputError(f"source.path: {_why_empty(pattern)}")
@@ -126,14 +126,16 @@ def _list_remote(pattern: str, storage: Storage, tables: DeltaTables) -> Iterato
             if path.endswith("/") or _hides(pattern, relative):
                 continue
             if details.get("size") is None:
-                raise InputError(f"The server gives no size for {shown(path)}. Download it first.")
+                raise InputError(
+                    f"The server gives no size for {display_path(path)}. Download it first."
+                )
             stamp = next((details[key] for key in _STAMP_KEYS if details.get(key)), "")
             yield SourceFile(root + relative, details["size"], str(stamp).strip('"'))
 
 
 def _why_empty(pattern: str) -> str:
     if is_url(pattern) or is_glob(pattern):
-        return f"no file matches {shown(pattern)}."
+        return f"no file matches {display_path(pattern)}."
     if os.path.isdir(pattern):
         return f"the folder {pattern} holds no files, apart from any that start with `_` or `.`."
     folder, name = os.path.split(pattern)

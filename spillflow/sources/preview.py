@@ -10,7 +10,7 @@ from dask.utils import format_bytes
 
 from spillflow.backend import get_backend
 from spillflow.core.types import type_name
-from spillflow.sources.base import FileSource, Opened
+from spillflow.sources.base import FileSource, OpenedSource
 
 _WIDEST_CELL = 32
 _GAP = "  "
@@ -21,7 +21,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def describe(scan: FileSource, opened: Opened | None = None) -> str:
+def describe(scan: FileSource, opened: OpenedSource | None = None) -> str:
     """The size, the columns and each guess: by the sample, or by all rows if `opened`."""
     schema = scan.schema if opened is None else opened.source_schema
     rows = scan.rows if opened is None else sum(opened.file_rows)
@@ -47,7 +47,7 @@ def describe(scan: FileSource, opened: Opened | None = None) -> str:
     return "\n".join(lines)
 
 
-def each_part(opened: Opened) -> Iterator[pa.Table]:
+def iter_partitions(opened: OpenedSource) -> Iterator[pa.Table]:
     """All rows, read in this process one partition at a time."""
     table = opened.table
     for part in table.parts:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from spillflow.core.formats import schema_from_json
-from spillflow.core.threads import in_parallel
+from spillflow.core.threads import thread_map
 from spillflow.core.urls import is_url
-from spillflow.sources.files import SourceFile, Storage, reading
+from spillflow.sources.files import SourceFile, Storage, wrap_read_errors
 
 # The record of a pipeline's output and that of `Dataset.to_parquet`, and the schema's key in each.
 _RECORDS = {"_spillflow/manifest.json": "output_schema", "_contents.json": "schema"}
@@ -23,7 +23,7 @@ def written_types(storage: Storage, files: Sequence[SourceFile]) -> dict[str, pa
     if not all(name.startswith("part-") for _, _, name in paths):
         return {}
     roots = sorted({above_partitions(folder) for folder, _, _ in paths})
-    schemas = in_parallel(lambda root: _recorded_schema(storage, root), roots)
+    schemas = thread_map(lambda root: _recorded_schema(storage, root), roots)
     if any(schema is None for schema in schemas):
         return {}
     kinds: dict[str, set[pa.DataType]] = {}
@@ -44,7 +44,7 @@ def _recorded_schema(storage: Storage, root: str) -> pa.Schema | None:
         return None
     for name, key in _RECORDS.items():
         path = f"{root}/{name}"
-        with reading(path, "Spillflow's record of an output"):
+        with wrap_read_errors(path, "Spillflow's record of an output"):
             try:
                 text = _content(storage, path)
             except (FileNotFoundError, NotADirectoryError, PermissionError):

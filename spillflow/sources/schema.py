@@ -10,7 +10,7 @@ from spillflow.config.source import SourceConfig
 from spillflow.config.source_types import parse_type
 from spillflow.core.errors import ConfigError, InputError, suggest
 from spillflow.core.types import type_name
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.sources.limits import MOST_COLUMNS, MOST_NESTING
 from spillflow.sources.types import canonical, depth, widen
 
@@ -18,7 +18,7 @@ Types = dict[str, pa.DataType]
 _MOST_NAMES_SHOWN = 4
 
 
-def listed(names: Collection[str]) -> str:
+def abbreviate_names(names: Collection[str]) -> str:
     """A few of `names`, for a message."""
     first = ", ".join(f"`{name}`" for name in list(names)[:_MOST_NAMES_SHOWN])
     hidden = len(names) - _MOST_NAMES_SHOWN
@@ -28,7 +28,9 @@ def listed(names: Collection[str]) -> str:
 def require_few_columns(count: int, path: str) -> None:
     """Refuses a table that is wider than the limit."""
     if count > MOST_COLUMNS:
-        raise InputError(f"{shown(path)} has {count:,} columns. The limit is {MOST_COLUMNS:,}.")
+        raise InputError(
+            f"{display_path(path)} has {count:,} columns. The limit is {MOST_COLUMNS:,}."
+        )
 
 
 def file_types(schema: pa.Schema, path: str) -> Types:
@@ -36,7 +38,7 @@ def file_types(schema: pa.Schema, path: str) -> Types:
     require_few_columns(len(schema), path)
     for name, count in Counter(schema.names).items():
         if count > 1:
-            raise InputError(f"{shown(path)} has {count} columns named `{name}`.")
+            raise InputError(f"{display_path(path)} has {count} columns named `{name}`.")
     types = {}
     for field in schema:
         try:
@@ -44,7 +46,7 @@ def file_types(schema: pa.Schema, path: str) -> Types:
             if depth(types[field.name]) > MOST_NESTING:
                 raise ValueError(f"is nested deeper than the limit of {MOST_NESTING} levels")
         except ValueError as error:
-            raise InputError(f"Column `{field.name}` of {shown(path)} {error}.") from None
+            raise InputError(f"Column `{field.name}` of {display_path(path)} {error}.") from None
     return types
 
 
@@ -86,8 +88,9 @@ def unify(files: Iterable[tuple[str, Types]], declared: Types) -> tuple[Types, l
             if wide is None:
                 other = next((k for k in seen if widen(k, kind) is None), next(iter(seen)))
                 raise InputError(
-                    f"Column `{name}` is {type_name(other)} in {shown(seen[other])} but "
-                    f"{type_name(kind)} in {shown(path)}. Declare one type for it under `dtypes`."
+                    f"Column `{name}` is {type_name(other)} in {display_path(seen[other])} but "
+                    f"{type_name(kind)} in {display_path(path)}. Declare one type for it under "
+                    "`dtypes`."
                 )
             merged[name] = wide
             seen.setdefault(kind, path)
@@ -97,7 +100,9 @@ def unify(files: Iterable[tuple[str, Types]], declared: Types) -> tuple[Types, l
         if len(seen) > 1 and name not in declared:
             change = f"{' or '.join(map(type_name, seen))} by file, read as "
             widened.setdefault(change + type_name(merged[name]), []).append(name)
-    return merged, [f"{listed(names)}: {change} (`dtypes`)" for change, names in widened.items()]
+    return merged, [
+        f"{abbreviate_names(names)}: {change} (`dtypes`)" for change, names in widened.items()
+    ]
 
 
 def absent_columns(source: SourceConfig, files: Sequence[tuple[str, Collection[str]]]) -> list[str]:
@@ -106,25 +111,26 @@ def absent_columns(source: SourceConfig, files: Sequence[tuple[str, Collection[s
     for path, names in files:
         if holders and names and not any(name in holders for name in names):
             raise InputError(
-                f"{shown(path)} has no column in common with {shown(files[0][0])}: it has "
-                f"{listed(names)}. Narrow `path` to the files of one table."
+                f"{display_path(path)} has no column in common with {display_path(files[0][0])}: "
+                f"it has {abbreviate_names(names)}. Narrow `path` to the files of one table."
             )
         holders.update({name: path for name in names if name not in holders})
     for path, names in files:
         if absent := [name for name in holders if name not in names]:
             if source.missing_columns == "fail":
                 raise InputError(
-                    f"{shown(path)} lacks {listed(absent)}, which {shown(holders[absent[0]])} "
-                    "has. Set `missing_columns: fill` to read that as null."
+                    f"{display_path(path)} lacks {abbreviate_names(absent)}, which "
+                    f"{display_path(holders[absent[0]])} has. Set `missing_columns: fill` to read "
+                    "that as null."
                 )
             return [
-                f"{listed(absent)}: null in files that lack it, such as {shown(path)} "
-                "(`missing_columns`)"
+                f"{abbreviate_names(absent)}: null in files that lack it, such as "
+                f"{display_path(path)} (`missing_columns`)"
             ]
     return []
 
 
-def follow_previous(
+def evolve_schema(
     source: SourceConfig, types: Mapping[str, pa.DataType], previous: pa.Schema | None
 ) -> tuple[pa.Schema, list[str]]:
     """The schema after the policies for columns that came or went since the last run."""
@@ -135,25 +141,29 @@ def follow_previous(
     gone = [name for name in before if name not in types]
     if types and len(new) == len(types):
         raise InputError(
-            f"The source has none of the columns of the last published run: it has {listed(new)}. "
-            "If that is intended, run with --refit."
+            "The source has none of the columns of the last published run: it has "
+            f"{abbreviate_names(new)}. If that is intended, run with --refit."
         )
     if new and source.new_columns == "fail":
         raise InputError(
-            f"The source has {listed(new)}, which the last published run did not. "
+            f"The source has {abbreviate_names(new)}, which the last published run did not. "
             "Set `new_columns` to `add` or `ignore`."
         )
     if gone and source.missing_columns == "fail":
         raise InputError(
-            f"The source lacks {listed(gone)}, which the last published run had. "
+            f"The source lacks {abbreviate_names(gone)}, which the last published run had. "
             "Set `missing_columns: fill` to read that as null."
         )
     remarks = []
     if new:
         outcome = "added" if source.new_columns == "add" else "ignored"
-        remarks.append(f"{listed(new)}: new since the last run, and {outcome} (`new_columns`)")
+        remarks.append(
+            f"{abbreviate_names(new)}: new since the last run, and {outcome} (`new_columns`)"
+        )
     if gone:
-        remarks.append(f"{listed(gone)}: gone since the last run, so null (`missing_columns`)")
+        remarks.append(
+            f"{abbreviate_names(gone)}: gone since the last run, so null (`missing_columns`)"
+        )
     kept = {n: k for n, k in types.items() if n in before or source.new_columns == "add"}
     kept |= {name: before[name] for name in kept if name in before and kept[name] == pa.null()}
     absent = {name: before[name] for name in gone}

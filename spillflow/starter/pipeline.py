@@ -11,7 +11,7 @@ from typing import Any
 
 from spillflow.config.yaml_file import parse_value
 from spillflow.core.types import type_name
-from spillflow.core.urls import is_url, shown
+from spillflow.core.urls import display_path, is_url
 from spillflow.sources.files import root_of
 from spillflow.sources.preview import printable
 from spillflow.starter.profile import ColumnProfile, Profile
@@ -25,7 +25,7 @@ _OVERRIDABLE = ["cluster.gpus", "cluster.*worker*", "cluster.*_limit", "cluster.
 def write_pipeline(profile: Profile, folder: Path) -> str:
     """The text of a pipeline file that is to be saved in `folder`."""
     pattern = profile.scan.source.paths[0]
-    stem = os.path.basename(root_of(shown(pattern))).partition(".")[0]
+    stem = os.path.basename(root_of(display_path(pattern))).partition(".")[0]
     name = re.sub(r"[^\w-]+", "-", stem).strip("-_") or "pipeline"
     lines = [
         *_comment(f"Written by `spillflow init` from {profile.extent}. Paths start at this file."),
@@ -88,10 +88,10 @@ def _source(profile: Profile, folder: Path) -> Iterator[str]:
     if not is_url(pattern) and Path(pattern).is_relative_to(folder.parent):
         pattern = os.path.relpath(pattern, folder)
     yield "source:"
-    yield f"  path: {_yaml(shown(pattern))}"
+    yield f"  path: {_yaml(display_path(pattern))}"
     for key, value in source.model_dump(exclude={"path"}, exclude_unset=True).items():
         yield f"  {key}: {_yaml(value)}"
-    if source.storage_options or shown(pattern) != pattern:
+    if source.storage_options or display_path(pattern) != pattern:
         yield "  # Credentials are not saved here: add them under `storage_options`."
     if profile.guesses:
         yield "  # Guessed from the data. The key in brackets overrides a guess."

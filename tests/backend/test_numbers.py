@@ -45,7 +45,7 @@ def test_reinterpret_keeps_the_bits(backend, value, kind, other, expected):
 
 def test_civil_dates(backend):
     dates = backend.column(pa.array([dt.date(2024, 2, 29), None, dt.date(1899, 12, 31)]))
-    parts = [part.to_list() for part in backend.numbers.civil(dates)]
+    parts = [part.to_list() for part in backend.numbers.year_month_day(dates)]
     assert parts == [[2024, None, 1899], [2, None, 12], [29, None, 31]]
 
 
@@ -61,7 +61,7 @@ def test_count_up_to(backend):
     [([2, 0, 1], [0, 0, 2], [0, 1, 0]), ([0], [], []), ([], [], [])],
 )
 def test_spread(backend, counts, owners, copies):
-    made = rows.spread(backend.column(pa.array(counts, pa.int32())))
+    made = rows.repeat_rows(backend.column(pa.array(counts, pa.int32())))
     assert [column.to_list() for column in made] == [owners, copies]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from spillflow.backend.summary import Summary
+from spillflow.backend.summary import ColumnSummary
 from spillflow.engine.statistics import Moments
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -59,7 +59,7 @@ def test_infinities(backend):
 
 def test_columns_without_values(backend):
     arrays = pa.array([], pa.int8()), pa.nulls(2, pa.int64()), pa.array([math.nan]), pa.nulls(3)
-    assert summarize(backend, *arrays) == [Summary()] * 4
+    assert summarize(backend, *arrays) == [ColumnSummary()] * 4
     assert summarize(backend) == []
 
 
@@ -73,10 +73,10 @@ def test_other_types(backend):
         pa.array(["a", None]),
         pa.array([[1], [], None]),
     ) == [
-        Summary(2, 0.5, 0.5, 1, 0, 1),
-        Summary(2, 1.0, 8.0, 2, -1, 3),
-        Summary(2, 7.0, 0.0, 14, 7, 7),
-        Summary(2, 2.0, 0.5, 4.0, 1.5, 2.5),
-        Summary(1),
-        Summary(2),
+        ColumnSummary(2, 0.5, 0.5, 1, 0, 1),
+        ColumnSummary(2, 1.0, 8.0, 2, -1, 3),
+        ColumnSummary(2, 7.0, 0.0, 14, 7, 7),
+        ColumnSummary(2, 2.0, 0.5, 4.0, 1.5, 2.5),
+        ColumnSummary(1),
+        ColumnSummary(2),
     ]

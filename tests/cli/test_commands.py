@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from spillflow.cli import main
-from spillflow.config.layers import bundled
+from spillflow.config.layers import bundled_path
 from tests.project import CATEGORIFY, NOT_NULL, environment
 
 # Fails if the command imports Prefect or Great Expectations, and so if it starts a flow.
@@ -101,4 +101,4 @@ def test_a_backfill_that_makes_no_sense_is_refused(cpu_project, capsys, path, fl
 
 
 def test_the_demo_s_data_is_credited():
-    assert "CC0" in bundled("data", "nycflights13", "README.md").read_text()
+    assert "CC0" in bundled_path("data", "nycflights13", "README.md").read_text()

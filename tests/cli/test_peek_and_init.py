@@ -14,7 +14,7 @@ from spillflow.core.errors import ConfigError
 from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.overridable import RunParameters, check_deployment_run
 from spillflow.pipeline.plan import make_plan
-from spillflow.quality.measure import Examiner
+from spillflow.quality.runner import CheckRunner
 from spillflow.runtime import Execution
 from spillflow.sources.text import source as text_source
 from spillflow.starter import profile
@@ -100,7 +100,7 @@ def run_pipeline(path, executor):
     execution = Execution(plan.query, executor, plan.sources)
     execution.scan(plan.bind)
     gate = execution.plan.gate(of_output=False)
-    measured = Examiner(execution.table(gate), executor).run(
+    measured = CheckRunner(execution.table(gate), executor).run(
         [r.check.evaluate() for r in gate.rules]
     )
     execution.fit()

@@ -4,7 +4,7 @@ import contextlib
 import numpy as np
 from distributed import Client
 
-from spillflow.cluster.provide import provide_cluster
+from spillflow.cluster.provision import provision_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.report.progress import Reporter
 from spillflow.runtime import Runtime
@@ -16,7 +16,7 @@ UNIQUE = {"type": "expect_column_values_to_be_unique", "kwargs": {"column": "id"
 @contextlib.contextmanager
 def running(**settings):
     with (
-        provide_cluster(ClusterConfig(**settings), 60, print) as provided,
+        provision_cluster(ClusterConfig(**settings), 60, print) as provided,
         Client(provided.target, set_as_default=False) as client,
     ):
         yield Runtime.on(client, provided.spec, Reporter()).executor

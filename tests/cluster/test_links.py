@@ -10,10 +10,10 @@ import pytest
 
 from spillflow.cli import main
 from spillflow.cluster import devices
-from spillflow.cluster.claim import claim_gpus
 from spillflow.cluster.links import advice, report
-from spillflow.cluster.links.speeds import measure_apart, measure_links
+from spillflow.cluster.links.bandwidth import measure_in_subprocess, measure_links
 from spillflow.cluster.links.topology import read_topology
+from spillflow.cluster.reservation import reserve_gpus
 from spillflow.core.errors import SpillflowError
 from tests.cluster import stand_in_links
 from tests.cluster.stand_in_links import Wires
@@ -116,7 +116,9 @@ def test_the_report_has_every_matrix():
 @pytest.mark.usefixtures("topology")
 def test_one_gpu_has_only_the_host(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
-    monkeypatch.setattr(report, "measure_apart", lambda gpus, make: measure_links(make, len(gpus)))
+    monkeypatch.setattr(
+        report, "measure_in_subprocess", lambda gpus, make: measure_links(make, len(gpus))
+    )
     text = "\n".join(report.link_report(Wires))
     assert re.search(r"to pageable\n +0 +24.0 +24.0 +8.0 +8.0\n", text)
     assert "peer access on" not in text
@@ -126,7 +128,7 @@ def test_one_gpu_has_only_the_host(monkeypatch):
 @pytest.mark.usefixtures("topology")
 @pytest.mark.parametrize("warm", [False, True])
 def test_gpus_that_a_run_holds_are_left_alone(three_gpus, warm):
-    with claim_gpus(devices.Wanted(three_gpus[2:], 1), 0, print) as claim:
+    with reserve_gpus(devices.GpuRequest(three_gpus[2:], 1), 0, print) as claim:
         if warm:
             claim.advertise("tcp://127.0.0.1:1")
         with pytest.raises(SpillflowError, match="holds a GPU"):
@@ -135,11 +137,11 @@ def test_gpus_that_a_run_holds_are_left_alone(three_gpus, warm):
 
 def test_the_probe_has_a_process_of_its_own_whose_failures_are_explained(three_gpus):
     with pytest.raises(SpillflowError, match=r"be measured: .* saw GPU-2abc,GPU-0abc") as raised:
-        measure_apart(three_gpus[::-2], stand_in_links.telling_where_it_ran)
+        measure_in_subprocess(three_gpus[::-2], stand_in_links.telling_where_it_ran)
     assert f"process {os.getpid()} " not in str(raised.value)
     assert "CUDA_VISIBLE_DEVICES" not in os.environ
     with pytest.raises(SpillflowError, match="died"):
-        measure_apart(three_gpus, stand_in_links.dying)
+        measure_in_subprocess(three_gpus, stand_in_links.dying)
 
 
 def test_without_a_gpu_the_command_says_so(monkeypatch, capsys):
@@ -150,7 +152,7 @@ def test_without_a_gpu_the_command_says_so(monkeypatch, capsys):
 
 @pytest.mark.gpu
 def test_the_real_probe_gives_rates_that_hardware_could_have():
-    found = measure_apart(devices.visible_gpus())
+    found = measure_in_subprocess(devices.visible_gpus())
     assert all(1e8 < rate < 2e12 for rate in found.host.values())
     assert found.staged.one_way[0, 0] > found.host["pageable", 0]
     assert all(1e-7 < seconds < 0.1 for seconds in found.staged.latency.values())

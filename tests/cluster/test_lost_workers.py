@@ -7,7 +7,7 @@ import pytest
 from distributed import LocalCluster, WorkerPlugin
 
 from spillflow.cluster import start
-from spillflow.cluster.devices import wanted_gpus
+from spillflow.cluster.devices import resolve_gpu_request
 from spillflow.cluster.spec import size_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import SpillflowError
@@ -82,7 +82,7 @@ def test_one_worker_that_fails_in_the_background_fails_the_start(monkeypatch):
 @pytest.mark.gpu
 def test_a_gpu_that_has_filled_up_since_it_was_measured_fails_the_start():
     config = ClusterConfig(gpus=1)
-    gpus = wanted_gpus(config).candidates[:1]
+    gpus = resolve_gpu_request(config).candidates[:1]
     spec = size_cluster(config, [dataclasses.replace(gpus[0], free=2 * gpus[0].total)])
     with (
         pytest.raises(SpillflowError, match=r"(?i)did not start: .*out.of.memory"),

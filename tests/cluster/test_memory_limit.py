@@ -12,9 +12,9 @@ from distributed import Client, LocalCluster
 import spillflow
 from spillflow import ops
 from spillflow.core.errors import SpillflowError
-from spillflow.engine import Executor, reduce, waiting, watchdog
+from spillflow.engine import Executor, futures, reduce, watchdog
 from spillflow.memory.pressure import OutOfMemoryError
-from spillflow.pipeline.transient import is_transient
+from spillflow.pipeline.retries import is_transient
 from tests.cluster.support import running
 from tests.project import Project
 from tests.support import assert_tables_equal, run_steps
@@ -25,7 +25,7 @@ LIMIT = 600 * 10**6
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
     monkeypatch.setattr(watchdog, "SECONDS_PAUSED", 0.3)
-    monkeypatch.setattr(waiting, "SECONDS_BETWEEN_CHECKS", 0.05)
+    monkeypatch.setattr(futures, "SECONDS_BETWEEN_CHECKS", 0.05)
 
 
 @pytest.fixture
@@ -69,11 +69,11 @@ def test_one_paused_worker_ends_only_a_run_that_waits_for_it(client):
     assert executor.compute([executor.task("slow", lambda _: time.sleep(1))], "") == [None]
     stuck = client.submit(int, workers=[paused])
     with pytest.raises(SpillflowError, match=f"{paused} is paused"):
-        list(waiting.as_done(client, [stuck]))
+        list(futures.as_completed(client, [stuck]))
     with pytest.raises(SpillflowError, match=f"{paused} is paused"):
-        waiting.gather(client, [stuck])
+        futures.gather(client, [stuck])
     report_memory(client, 0.1)
-    assert waiting.gather(client, [stuck]) == [0]
+    assert futures.gather(client, [stuck]) == [0]
 
 
 @pytest.mark.parametrize("tasks", [3, 128])

@@ -37,14 +37,14 @@ def joining(root, executor, steps=STEPS):
 @pytest.fixture
 def begun(monkeypatch):
     """The columns of each other table whose reading has begun."""
-    columns, begin = [], join.candidates
+    columns, begin = [], join.prefetch_build_side
 
     def spy(*arguments):
         holding = begin(*arguments)
         columns.append(holding.schema.names)
         return holding
 
-    monkeypatch.setattr(join, "candidates", spy)
+    monkeypatch.setattr(join, "prefetch_build_side", spy)
     return columns
 
 

@@ -14,7 +14,7 @@ from distributed import futures_of
 from spillflow.backend import Frame
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.engine import Executor, Table
-from spillflow.memory.kept import use
+from spillflow.memory.spillable import unspill
 from spillflow.runtime.warm_up import warm_up
 from tests.cluster.support import busy_project, running
 from tests.project import CATEGORIFY, Project, cluster_for
@@ -35,7 +35,9 @@ def test_a_cluster_gives_what_one_cpu_process_gives(workers, tmp_path):
 def test_partitions_stay_on_the_workers_as_native_frames(workers):
     table = partitioned({"x": range(100_000)}, 4).cached(workers, "")
     futures = futures_of([part.source for part in table.parts])
-    kinds = workers.client.gather(workers.client.map(lambda f: type(use(f)).__module__, futures))
+    kinds = workers.client.gather(
+        workers.client.map(lambda f: type(unspill(f)).__module__, futures)
+    )
     native = {"cpu": "pandas", "gpu": "cudf"}[workers.backend]
     assert {kind.split(".")[0] for kind in kinds} == {native}
     if workers.backend == "gpu":

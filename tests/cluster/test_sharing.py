@@ -7,8 +7,8 @@ import types
 import pytest
 
 from spillflow.cluster import attach
-from spillflow.cluster.provide import provide_cluster
-from spillflow.cluster.spec import foresee_cluster, size_cluster
+from spillflow.cluster.provision import provision_cluster
+from spillflow.cluster.spec import estimate_cluster, size_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.engine import Executor
@@ -49,23 +49,23 @@ def test_workers_together_stay_within_the_gpu_and_the_host(three_gpus, settings)
 )
 def test_shares_that_cannot_be_met(three_gpus, settings, message):
     with pytest.raises(ConfigError, match=message):
-        foresee_cluster(ClusterConfig(**settings))
+        estimate_cluster(ClusterConfig(**settings))
 
 
 @pytest.mark.usefixtures("dask_cuda")
 def test_each_gpu_gets_its_workers_and_is_locked_once():
     config = ClusterConfig(gpus=[2, 0], workers_per_gpu=2, harvest_devices=[1])
-    with provide_cluster(config, 0, print) as provided:
+    with provision_cluster(config, 0, print) as provided:
         specs = provided.target.worker_spec.values()
         seen = sorted(spec["options"]["env"]["CUDA_VISIBLE_DEVICES"] for spec in specs)
         assert seen == ["0,2,1", "0,2,1", "2,0,1", "2,0,1"]
         assert provided.target.options["rmm_maximum_pool_size"] == 27 * GIB
-        with provide_cluster(ClusterConfig(gpus=1), 0, print) as spare:
+        with provision_cluster(ClusterConfig(gpus=1), 0, print) as spare:
             assert [gpu.index for gpu in spare.claim.gpus] == [1]
             assert type(spare.target) is StandInCluster
         with (
             pytest.raises(SpillflowError, match="waiting for a GPU"),
-            provide_cluster(ClusterConfig(gpus=[2], workers_per_gpu=2), 0, print),
+            provision_cluster(ClusterConfig(gpus=[2], workers_per_gpu=2), 0, print),
         ):
             pass
 

@@ -8,9 +8,9 @@ import pytest
 from pydantic import TypeAdapter
 
 from spillflow.cluster import devices
-from spillflow.cluster.claim import claim_gpus
-from spillflow.cluster.devices import wanted_gpus
-from spillflow.cluster.spec import ClusterSpec, foresee_cluster, size_cluster
+from spillflow.cluster.devices import resolve_gpu_request
+from spillflow.cluster.reservation import reserve_gpus
+from spillflow.cluster.spec import ClusterSpec, estimate_cluster, size_cluster
 from spillflow.cluster.start import start_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import ConfigError, SpillflowError
@@ -21,7 +21,7 @@ GIB = 2**30
 
 
 def claim(gpus, timeout=0, say=print):
-    return claim_gpus(wanted_gpus(ClusterConfig(gpus=gpus)), timeout, say)
+    return reserve_gpus(resolve_gpu_request(ClusterConfig(gpus=gpus)), timeout, say)
 
 
 @pytest.mark.parametrize(
@@ -53,18 +53,18 @@ def test_device_choice_respects_cuda_visible_devices(
 def test_gpus_that_are_not_there_are_an_error(three_gpus, monkeypatch, gpus, message):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2")
     with pytest.raises(ConfigError, match=message):
-        foresee_cluster(ClusterConfig(gpus=gpus))
+        estimate_cluster(ClusterConfig(gpus=gpus))
 
 
 def test_auto_says_why_it_takes_the_cpu(monkeypatch):
     monkeypatch.setattr(devices, "installed_gpus", list)
-    assert foresee_cluster(ClusterConfig()).describe().startswith("CPU (no GPU was found")
+    assert estimate_cluster(ClusterConfig()).describe().startswith("CPU (no GPU was found")
 
 
 def test_a_gpu_without_rapids_is_no_silent_fallback(three_gpus, monkeypatch):
     monkeypatch.setattr(devices, "has_rapids", lambda: False)
     with pytest.raises(ConfigError, match=r"cuDF and dask-cuda are not installed.*extra"):
-        foresee_cluster(ClusterConfig())
+        estimate_cluster(ClusterConfig())
 
 
 @pytest.mark.parametrize("free", [3 * GIB, 15 * GIB, 140 * GIB])
@@ -92,7 +92,7 @@ def test_a_capped_pool_scales_everything_down():
 )
 def test_more_memory_than_there_is(three_gpus, settings):
     with pytest.raises(ConfigError, match=rf"cluster\.{next(iter(settings))}: Asks for"):
-        foresee_cluster(ClusterConfig(**settings))
+        estimate_cluster(ClusterConfig(**settings))
 
 
 def test_settings_reach_dask_cuda(three_gpus, monkeypatch, tmp_path):

@@ -2,7 +2,7 @@ import datetime as dt
 
 import pytest
 
-from spillflow.config.layers import bundled
+from spillflow.config.layers import bundled_path
 from spillflow.config.parameters import parse_assignments
 from spillflow.config.secrets import redact, without_secrets
 from spillflow.core.errors import ConfigError, SpillflowError
@@ -48,7 +48,9 @@ def test_an_override_reaches_into_a_list(load):
     )
 
 
-@pytest.mark.parametrize("path", sorted(bundled("profiles").iterdir()), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(bundled_path("profiles").iterdir()), ids=lambda path: path.stem
+)
 def test_bundled_profiles_load(load, path):
     assert "gpus" in load(profile=path.stem).cluster.model_fields_set
 

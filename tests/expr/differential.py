@@ -16,7 +16,7 @@ import pyarrow as pa
 from spillflow import expr
 from spillflow.backend import get_backend
 from spillflow.core.errors import ConfigError, InputError
-from spillflow.expr.scope import Scope
+from spillflow.expr.evaluator import Evaluator
 from tests.expr.departures import DEPARTURES, Case, Failure
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -54,11 +54,11 @@ def agree(one, other, tolerance):
 def evaluate(backend, text, table):
     """The values as an array, null in the rows that fail, and those rows' failures."""
     tree, failures = expr.parse(text).tree, {}
-    kind = Scope(get_backend("cpu").frame(table[:0]), tree).value(tree).type
+    kind = Evaluator(get_backend("cpu").frame(table[:0]), tree).value(tree).type
 
     def pieces(start, stop):
         try:
-            return Scope(backend.frame(table[start:stop]), tree).value(tree).to_arrow().chunks
+            return Evaluator(backend.frame(table[start:stop]), tree).value(tree).to_arrow().chunks
         except InputError as error:
             if stop - start == 1:
                 failures[start] = Failure(str(error))

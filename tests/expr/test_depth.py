@@ -8,7 +8,7 @@ import pytest
 
 from spillflow import expr
 from spillflow.core.errors import ConfigError, InputError
-from spillflow.expr import scope
+from spillflow.expr import evaluator
 from spillflow.expr.depth import MOST_LEVELS
 from spillflow.plan.predicates import implied_by
 from tests.support import run_steps
@@ -45,7 +45,7 @@ def evaluate(backend, text):
     ],
 )
 def test_nesting_takes_linear_work(backend, monkeypatch, level, innermost, values):
-    text, calls, handler = nested(level, 30, innermost), [], scope._handler
+    text, calls, handler = nested(level, 30, innermost), [], evaluator._handler
     budget = 5 * len(list(expr.parse(text).tree.walk()))
 
     def counted(node):
@@ -53,7 +53,7 @@ def test_nesting_takes_linear_work(backend, monkeypatch, level, innermost, value
         assert len(calls) < budget
         return handler(node)
 
-    monkeypatch.setattr(scope, "_handler", counted)
+    monkeypatch.setattr(evaluator, "_handler", counted)
     assert evaluate(backend, text) == values
 
 

@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from spillflow import expr
 from spillflow.backend.notes import notes_for, take_notes
-from spillflow.expr.scope import HANDLERS
+from spillflow.expr.evaluator import HANDLERS
 from tests.expr.differential import Comparison
 from tests.expr.grammar import RULES, grow, sample
 

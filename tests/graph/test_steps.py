@@ -9,7 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from spillflow import Dataset, Workflow, ops
-from spillflow.config.layers import bundled
+from spillflow.config.layers import bundled_path
 from spillflow.core.errors import ConfigError, InputError
 from tests.graph.support import Oracle
 from tests.project import cluster_for
@@ -133,11 +133,11 @@ def test_a_missing_library_is_found_while_planning(cpu_project, monkeypatch):
 
 
 def test_the_example(project):
-    project.file = bundled("pipelines", "airports.yaml")
+    project.file = bundled_path("pipelines", "airports.yaml")
     cluster = cluster_for(project.executor.backend)
     project.run(overrides={"export.path": str(project.output), "cluster": cluster})
     found = project.table().to_pydict()
-    flights = pq.read_table(bundled("data", "nycflights13", "flights_2013_01.parquet"))
+    flights = pq.read_table(bundled_path("data", "nycflights13", "flights_2013_01.parquet"))
     edges = pa.table({"src": flights["tailnum"], "dst": flights["dest"]}).drop_null()
     oracle = Oracle(edges, directed=False)
     places = np.searchsorted(oracle.ids, found["dest"])

@@ -8,19 +8,19 @@ from distributed import Client, LocalCluster, futures_of
 
 from spillflow.engine import Executor
 from spillflow.graph.build import build
-from spillflow.graph.pagerank import Ranking, pagerank
-from spillflow.graph.rounds import VALUE
-from spillflow.graph.vertices import EdgeList, Ends
-from spillflow.memory import kept
+from spillflow.graph.pagerank import PageRankProgram, pagerank
+from spillflow.graph.pregel import VALUE
+from spillflow.graph.vertices import EdgeColumns, EdgeList
+from spillflow.memory import spillable
 from tests.graph.support import random_edges
 from tests.memory.conftest import make_store  # noqa: F401
 from tests.support import partitioned, run_steps
 
-RULE = Ranking(0.85, 3, None)
+RULE = PageRankProgram(0.85, 3, None)
 
 
 def built(executor, edges, parts):
-    ends = Ends("src", "dst", edges["src"].type, directed=True)
+    ends = EdgeColumns("src", "dst", edges["src"].type, directed=True)
     return build(executor, EdgeList(partitioned(edges, parts), ends))
 
 
@@ -64,4 +64,4 @@ def test_a_graph_larger_than_the_device(executor, make_store, step):  # noqa: F8
     store = make_store(executor.backend, device_limit=2**17)
     store.start()
     assert run_steps(executor, [step], edges, parts=4).equals(resident)
-    assert kept.installed().ledger.take()["host"]["bytes_in"] > 120_000 * 4
+    assert spillable.current_store().metrics.take()["host"]["bytes_in"] > 120_000 * 4

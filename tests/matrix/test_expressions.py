@@ -10,13 +10,13 @@ from functools import partial
 import numpy as np
 import pytest
 
-from spillflow.backend.arrays import Arrays, arrays_of
+from spillflow.backend.arrays import ArrayBackend, get_array_backend
 from spillflow.backend.formula_source import statements
 from spillflow.config.matrix import MatrixConfig
 from spillflow.core.errors import ConfigError
-from spillflow.matrix.blocks import Blocks, block_task, spans
+from spillflow.matrix.blocks import BlockedArray, block_task, spans
 from spillflow.matrix.evaluate import evaluate
-from spillflow.matrix.expression import Spec, parse
+from spillflow.matrix.expression import ArraySpec, parse
 from spillflow.matrix.passes import lower, passes_in
 from spillflow.matrix.program import Assignment, Program
 from spillflow.matrix.schedule import assign_all
@@ -38,7 +38,7 @@ VALUES = {
     name: np.random.default_rng(i).uniform(0.5, 1.5, shape)
     for i, (name, shape) in enumerate(SHAPES.items())
 }
-SPECS = {name: Spec(shape, "float64") for name, shape in SHAPES.items()}
+SPECS = {name: ArraySpec(shape, "float64") for name, shape in SHAPES.items()}
 TALL = N * M * 8
 CONFIG = MatrixConfig.model_validate({"source": {"arrays": {"A": "a"}}, "export": {"path": "b"}})
 
@@ -74,10 +74,10 @@ def numpy_answer(text, values=VALUES):
 
 
 def in_blocks(text, executor, height, limit, values=VALUES):
-    specs = {name: Spec(value.shape, value.dtype.name) for name, value in values.items()}
+    specs = {name: ArraySpec(value.shape, value.dtype.name) for name, value in values.items()}
     node = lower(parse(text, specs), limit)
     sources = {
-        name: Blocks(
+        name: BlockedArray(
             specs[name],
             height,
             [
@@ -93,7 +93,7 @@ def in_blocks(text, executor, height, limit, values=VALUES):
     fetch = lambda arrays, given: arrays.fetch(given[0])  # noqa: E731
     blocks = executor.compute([block_task(executor, "get", fetch, {0: p}) for p in parts], "")
     result = np.concatenate(blocks) if node.shape else blocks[0]
-    assert Spec(result.shape, result.dtype.name) == node.spec
+    assert ArraySpec(result.shape, result.dtype.name) == node.spec
     return result
 
 
@@ -181,7 +181,7 @@ def test_a_mistake_is_named(text, message):
         lower(parse(text, SPECS), TALL - 1)
 
 
-class CompiledOnTheHost(Arrays):
+class CompiledOnTheHost(ArrayBackend):
     """Fuses as a GPU does, and runs the kernel's source through the host's compiler."""
 
     thin = 4
@@ -221,6 +221,6 @@ def test_the_fused_kernels_source_computes_the_same(tmp_path):
 
 
 def test_an_array_larger_than_the_staging_buffers_goes_and_returns(backend):
-    arrays, host = arrays_of(backend.name), np.arange(7_000_001, dtype=np.float64)
+    arrays, host = get_array_backend(backend.name), np.arange(7_000_001, dtype=np.float64)
     with arrays.working():
         assert np.array_equal(arrays.fetch(arrays.put(host) * 2), host * 2)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from distributed import Client
 
-from spillflow.config.layers import bundled
+from spillflow.config.layers import bundled_path
 from spillflow.core.errors import ConfigError, InputError, QualityError
 from spillflow.engine import Executor
 from spillflow.matrix import schedule
@@ -244,7 +244,7 @@ def test_the_example_runs_through_the_flow(tmp_path, backend_name):
         **{f"cluster.{key}": value for key, value in cluster_for(backend_name).items()},
     }
     flags = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
-    done = call("spillflow", "run", bundled("pipelines", "matrix.yaml"), "--json", *flags)
+    done = call("spillflow", "run", bundled_path("pipelines", "matrix.yaml"), "--json", *flags)
     assert done.returncode == 0, done.stderr
     summary = json.loads(done.stdout)
     a, b, c, d = (np.load(tmp_path / "out" / f"{name}.npy") for name in "ABCD")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from spillflow.matrix.regions import filling, is_in_memory
+from spillflow.matrix.regions import is_in_memory, region_writer
 
 
 @pytest.mark.parametrize("mapped", [False, True])
@@ -16,7 +16,7 @@ def test_threads_fill_regions_that_share_pages(tmp_path, mapped):
     edges = [0, 128, 128, 5000, 5001, 20_000, len(content)]
 
     def fill(start, stop):
-        with filling(str(path), start, stop - start, mapped) as save:
+        with region_writer(str(path), start, stop - start, mapped) as save:
             for at in range(start, stop, 3000):
                 save(at - start, content[at : min(stop, at + 3000)])
 
@@ -31,7 +31,7 @@ def test_a_map_is_not_touched_where_there_is_no_space(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "posix_fallocate", refuse)
     (path := tmp_path / "file").write_bytes(bytes(4))
-    with pytest.raises(OSError, match="No space"), filling(str(path), 0, 4, True) as save:
+    with pytest.raises(OSError, match="No space"), region_writer(str(path), 0, 4, True) as save:
         save(0, memoryview(b"data"))
     assert path.read_bytes() == bytes(4)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from spillflow.cluster.devices import visible_gpus
-from spillflow.memory import kept
+from spillflow.memory import spillable
 from spillflow.memory.settings import StoreSettings
 from spillflow.memory.store import TieredStore
 from tests.memory.stand_in import StandIn
@@ -29,8 +29,8 @@ def make_store(tmp_path):
             store = gpu_store(settings, str(tmp_path))
         else:
             store = TieredStore(StandIn(), settings, str(tmp_path))
-        kept.install(store)
+        spillable.install_store(store)
         return store
 
     yield make
-    kept.install(None)
+    spillable.install_store(None)

@@ -9,10 +9,10 @@ import pytest
 
 from spillflow.config.cluster import ClusterConfig
 from spillflow.engine import Executor, reduce
-from spillflow.memory import kept
+from spillflow.memory import spillable
 from spillflow.memory.budget import cpu_budget, cpu_store_settings
 from spillflow.memory.host import HostDriver
-from spillflow.memory.kept import take_usage
+from spillflow.memory.spillable import take_usage
 from spillflow.memory.store import TieredStore
 from spillflow.memory.worker_data import WorkerData
 from tests.support import assert_tables_equal, fit_steps, partitioned, run_steps
@@ -27,11 +27,11 @@ def install(tmp_path, monkeypatch):
     def make(limit, shard_size=MIB):
         settings = cpu_store_settings(ClusterConfig(), cpu_budget(ClusterConfig(), 1, 1, 2**30))
         small = dataclasses.replace(settings, device_limit=limit, shard_size=shard_size)
-        kept.install(TieredStore(HostDriver(), small, str(tmp_path)))
-        return kept.installed()
+        spillable.install_store(TieredStore(HostDriver(), small, str(tmp_path)))
+        return spillable.current_store()
 
     yield make
-    kept.install(None)
+    spillable.install_store(None)
 
 
 @pytest.mark.parametrize("limit", [10**8, 10**9, 4 * 10**9, 10**11])
@@ -78,10 +78,10 @@ def test_room_for_indexes_is_limited_and_comes_back(install):
         pass
 
     store, first, second = install(4 * MIB), Owner(), Owner()
-    assert kept.reserve(first, 2 * MIB)
-    assert not kept.reserve(second, MIB)
+    assert spillable.reserve(first, 2 * MIB)
+    assert not spillable.reserve(second, MIB)
     del first
-    assert kept.reserve(second, MIB)
+    assert spillable.reserve(second, MIB)
     assert store.device_used == MIB
 
 
@@ -89,13 +89,13 @@ def test_room_for_indexes_is_limited_and_comes_back(install):
 def test_dask_spills_through_the_store_and_never_sees_a_handle(install, value):
     store, own = install(8 * MIB), {}
     data = WorkerData(own)
-    with kept.scope():
-        data.update(large=kept.keep(value), small=kept.keep(1))
+    with spillable.pin_scope():
+        data.update(large=spillable.make_spillable(value), small=spillable.make_spillable(1))
     assert (own, len(data)) == ({"small": 1}, 2)
     assert data.evict() > 0
     assert (store.device_used, data.evict()) == (0, -1)
     assert data.spilled_total.disk > 0
-    assert list(kept.use(data["large"])) == list(value)
+    assert list(spillable.unspill(data["large"])) == list(value)
     del data["large"]
     store.sweep()
     assert (list(data), data.spilled_total.disk) == (["small"], 0)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from spillflow.backend import get_backend
-from spillflow.memory.kept import keep, scope, use
+from spillflow.memory.spillable import make_spillable, pin_scope, unspill
 
 MIB = 2**20
 
@@ -13,8 +13,8 @@ MIB = 2**20
 def add(count, size=MIB):
     handles = []
     for i in range(count):
-        with scope():
-            handles.append(keep(np.full(size, i, np.uint8)))
+        with pin_scope():
+            handles.append(make_spillable(np.full(size, i, np.uint8)))
     return handles
 
 
@@ -25,11 +25,13 @@ def places(handles):
 
 
 def assert_intact(handles):
-    assert [set(np.unique(use(handle))) for handle in handles] == [{i} for i in range(len(handles))]
+    assert [set(np.unique(unspill(handle))) for handle in handles] == [
+        {i} for i in range(len(handles))
+    ]
 
 
 def moved(store):
-    return {tier: counts["bytes_in"] // MIB for tier, counts in store.ledger.take().items()}
+    return {tier: counts["bytes_in"] // MIB for tier, counts in store.metrics.take().items()}
 
 
 def test_the_oldest_go_furthest_down(make_store):
@@ -42,12 +44,12 @@ def test_the_oldest_go_furthest_down(make_store):
 def test_what_a_task_uses_or_will_use_stays(make_store):
     store = make_store(device_limit=3 * MIB)
     handles = add(3)
-    store.expect([handles[1].entry])
-    with scope():
-        use(handles[0])
-        use(handles[2])
-    with scope():
-        use(handles[0])
+    store.hint_upcoming([handles[1].entry])
+    with pin_scope():
+        unspill(handles[0])
+        unspill(handles[2])
+    with pin_scope():
+        unspill(handles[0])
         more = add(2)
     assert places([*handles, *more]) == ["device", "device", "host", "host", "device"]
 
@@ -75,19 +77,19 @@ def test_a_lender_under_its_reserve_gets_everything_back(
     store = make_store(
         backend.name, 1, lenders=(lender,), harvest_reserve=MIB, write_back=write_back
     )
-    with scope():
-        handles = [keep(backend.frame(_counting(i))) for i in range(3)]
+    with pin_scope():
+        handles = [make_spillable(backend.frame(_counting(i))) for i in range(3)]
     store.make_room(2**40)
     for step in store.steps():
         step()
     assert places(handles) == ["host+peer" if write_back else "peer"] * 3
-    store.ledger.take()
+    store.metrics.take()
     monkeypatch.setattr(store.driver, "lender_free", lambda _: 0)
     store.reclaim()
     assert places(handles) == ["host"] * 3
     assert moved(store).get("host", 0) == (0 if write_back else 3)
     assert not store.placement.peers[0].arena._slabs
-    assert [use(handle)["x"].min_max()[0] for handle in handles] == [0, 1, 2]
+    assert [unspill(handle)["x"].min_max()[0] for handle in handles] == [0, 1, 2]
 
 
 def _counting(start, size=MIB):
@@ -107,13 +109,13 @@ def test_pre_eviction_keeps_headroom(make_store, enabled, held):
 def test_parallel_fetch_uses_both_copies(make_store, backend, lender, enabled, tiers):
     store = make_store(backend.name, 1, lenders=(lender,), parallel_fetch=enabled)
     table = _counting(0, 8 * MIB)
-    with scope():
-        handle = keep(backend.frame(table))
+    with pin_scope():
+        handle = make_spillable(backend.frame(table))
     store.make_room(2**40)
     store.write_back()
-    store.ledger.take()
-    assert use(handle).to_arrow().equals(table)
-    assert {tier for tier, counts in store.ledger.take().items() if counts["bytes_out"]} == tiers
+    store.metrics.take()
+    assert unspill(handle).to_arrow().equals(table)
+    assert {tier for tier, counts in store.metrics.take().items() if counts["bytes_out"]} == tiers
 
 
 @pytest.mark.parametrize(
@@ -133,7 +135,7 @@ def test_prefetch_goes_as_deep_as_it_is_told(make_store, settings, expected):
     handles = add(5)
     store.make_room(2**40)
     del store.driver.free["a"]
-    store.expect([handle.entry for handle in handles])
+    store.hint_upcoming([handle.entry for handle in handles])
     for step in store.steps():
         step()
     assert places(handles) == expected
@@ -145,7 +147,7 @@ def test_small_buffers_travel_as_one(make_store, monkeypatch, enabled, transfers
     store, backend, seen = make_store(large_transfers=enabled), get_backend("cpu"), []
     columns = {str(i): backend.arange(i, 1000) for i in range(50)}
     monkeypatch.setattr(store.driver, "copy", lambda by_path: seen.extend(by_path[None]))
-    with scope():
-        handle = keep(backend.frame(_counting(0, 8000)).select([]).assign(columns))
+    with pin_scope():
+        handle = make_spillable(backend.frame(_counting(0, 8000)).select([]).assign(columns))
     store.make_room(1)
     assert (places([handle]), len(seen)) == (["host"], transfers)

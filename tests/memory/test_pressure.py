@@ -8,11 +8,11 @@ import pyarrow as pa
 import pytest
 from distributed import Client, LocalCluster
 
-from spillflow.cluster.stores import give_stores
+from spillflow.cluster.stores import install_worker_stores
 from spillflow.engine import Executor, shards
 from spillflow.engine.state import Tables
-from spillflow.memory import kept
-from spillflow.memory.pressure import OutOfMemoryError, with_room
+from spillflow.memory import spillable
+from spillflow.memory.pressure import OutOfMemoryError, retry_on_oom
 from spillflow.memory.settings import StoreSettings
 from spillflow.ops import LogOp, vocabulary
 from tests.matrix.conftest import Matrices
@@ -45,20 +45,22 @@ def test_a_vocabulary_larger_than_the_device_is_sharded(
     store = make_store(executor.backend, device_limit=MIB + MIB // 2)
     fitted = fit_steps(executor, steps, data, parts=10)
     assert_tables_equal(fitted.transform(partitioned(data, 3)).to_arrow(executor), expected)
-    assert store.ledger.take()["host"]["bytes_in"] > 0
+    assert store.metrics.take()["host"]["bytes_in"] > 0
 
     fitted.save(tmp_path / "state")
     assert len(list((tmp_path / "state").glob("vocabulary*"))) > 1
     for _ in ("with a store", "without one"):
         loaded = fitted.loaded(tmp_path / "state")
         assert_tables_equal(loaded.transform(partitioned(data)).to_arrow(executor), expected)
-        kept.install(None)
+        spillable.install_store(None)
 
     def inverse(backend, state):
         rows = backend.column(expected["c"]).arithmetic("-", 3)
         return vocabulary.values_at(state.tables, rows)[0].to_arrow()
 
-    (values,) = executor.compute([executor.task("inverse", inverse, *loaded.state.tables.values())], "")
+    (values,) = executor.compute(
+        [executor.task("inverse", inverse, *loaded.state.tables.values())], ""
+    )
     known = expected["c"].to_numpy() > 2
     assert values.filter(known).equals(data["c"].filter(known))
     assert values.null_count == (~known).sum()
@@ -92,7 +94,7 @@ def test_statistics_by_key_larger_than_the_device_are_sharded(
         assert found["figures"] == pytest.approx(wanted["figures"])
 
     fitted.save(tmp_path / "state")
-    kept.install(None)
+    spillable.install_store(None)
     loaded = fitted.loaded(tmp_path / "state")
     assert_tables_equal(loaded.transform(partitioned(data)).to_arrow(executor), expected)
 
@@ -175,10 +177,10 @@ def test_a_task_that_runs_out_of_memory_is_tried_again_alone():
             raise MemoryError
         return "fits"
 
-    thread = threading.Thread(target=with_room, args=(other, print))
+    thread = threading.Thread(target=retry_on_oom, args=(other, print))
     thread.start()
     other_running.wait()
-    assert (with_room(attempt, print), seen) == ("fits", ["attempt", "other done", "attempt"])
+    assert (retry_on_oom(attempt, print), seen) == ("fits", ["attempt", "other done", "attempt"])
     thread.join()
 
 
@@ -217,6 +219,6 @@ def test_workers_that_were_started_elsewhere_get_stores_and_trade_partitions(tmp
         executor = Executor("cpu", client, part_size=200_000)
         result = run_steps(executor, steps, data, parts=8)
         assert executor.spill_usage()["host"]["bytes_out"] > 0
-        give_stores(client, None)
-        assert not any(client.run(lambda: bool(kept.installed())).values())
+        install_worker_stores(client, None)
+        assert not any(client.run(lambda: bool(spillable.current_store())).values())
     assert_tables_equal(result, run_steps(Executor("cpu"), steps, data))

@@ -13,9 +13,9 @@ from distributed.protocol import deserialize, serialize
 
 from spillflow.backend.rows import positions
 from spillflow.cluster.devices import visible_gpus
-from spillflow.engine.reduce import Partials
+from spillflow.engine.reduce import PartialResults
 from spillflow.memory.arena import PAGE, Arena
-from spillflow.memory.kept import Kept, keep, scope, use
+from spillflow.memory.spillable import SpillableHandle, make_spillable, pin_scope, unspill
 from spillflow.memory.tiers import SpillDiskFullError
 from tests.support import assert_tables_equal
 
@@ -38,8 +38,8 @@ def store(request, make_store, backend_name, lender):
 
 
 def spilled(store, value):
-    with scope():
-        handle = keep(value)
+    with pin_scope():
+        handle = make_spillable(value)
     store.make_room(2**40)
     return handle
 
@@ -70,12 +70,12 @@ def test_a_frame_comes_back_the_same(store, backend, native):
     handle = spilled(store, backend.to_native(frame) if native else frame)
     assert (handle.entry.value, list(handle.entry.blocks)) == (None, [store.tier])
     for _ in range(2):
-        back = use(handle)
+        back = unspill(handle)
         assert_tables_equal(
             (backend.from_native(back, table.schema) if native else back).to_arrow(), table
         )
         store.make_room(2**40)
-    usage = store.ledger.take()[store.tier]
+    usage = store.metrics.take()[store.tier]
     assert usage["bytes_out"] == 2 * usage["bytes_in"], "an unchanged copy is written only once"
 
 
@@ -84,7 +84,7 @@ def test_pieces_of_a_frame_come_back_the_same(store, backend):
     pieces = backend.pieces(backend.frame(table), positions(backend, ROWS), [0, ROWS // 2, ROWS])
     handles = [spilled(store, piece) for piece in pieces]
     assert [handle.entry.value for handle in handles] == [None, None]
-    assert_tables_equal(backend.concat(list(map(use, handles))).to_arrow(), table)
+    assert_tables_equal(backend.concat(list(map(unspill, handles))).to_arrow(), table)
 
 
 def test_an_array_larger_than_any_buffer_on_the_way_comes_back_the_same(store, backend_name):
@@ -92,12 +92,12 @@ def test_an_array_larger_than_any_buffer_on_the_way_comes_back_the_same(store, b
     values = arrays.arange(5_000_000, dtype="float64").reshape(-1, 100)
     handle = spilled(store, values)
     assert handle.entry.value is None
-    assert bool((use(handle) == values).all())
+    assert bool((unspill(handle) == values).all())
 
 
 def test_many_small_columns_come_back_the_same(store, backend):
     table = pa.table({f"c{i}": np.arange(30_001) + i for i in range(100)})
-    assert use(spilled(store, backend.frame(table))).to_arrow().equals(table)
+    assert unspill(spilled(store, backend.frame(table))).to_arrow().equals(table)
 
 
 def test_forgetting_frees_the_space(store, backend):
@@ -116,17 +116,19 @@ def test_threads_and_background_work_lose_nothing(store, backend):
         rng, held = random.Random(seed), {}
         for _ in range(40):
             start = rng.randrange(10**6)
-            with scope():
-                held[start] = keep(backend.frame(pa.table({"x": np.arange(start, start + 30_000)})))
+            with pin_scope():
+                held[start] = make_spillable(
+                    backend.frame(pa.table({"x": np.arange(start, start + 30_000)}))
+                )
                 start = rng.choice(list(held))
-                assert use(held[start])["x"].min_max() == (start, start + 29_999)
+                assert unspill(held[start])["x"].min_max() == (start, start + 29_999)
                 if rng.random() < 0.5:
                     del held[start]
         return len(held)
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(churn, range(4)))
-    assert store.ledger.take()[store.tier]["bytes_out"] > 0
+    assert store.metrics.take()[store.tier]["bytes_out"] > 0
 
 
 @pytest.mark.parametrize(
@@ -134,13 +136,13 @@ def test_threads_and_background_work_lose_nothing(store, backend):
 )
 def test_spilled_results_can_be_sent_to_another_worker(make_store, backend, serializers):
     store, table = make_store(backend.name, device_limit=1), varied()
-    with scope():
-        bundle = keep(Partials([backend.frame(table), 7]))
+    with pin_scope():
+        bundle = make_spillable(PartialResults([backend.frame(table), 7]))
     native = spilled(store, backend.to_native(backend.frame(table)))
     bundle, native = (deserialize(*serialize(each, serializers)) for each in (bundle, native))
-    assert isinstance(native, Kept)
-    assert_tables_equal(backend.from_native(use(native), table.schema).to_arrow(), table)
-    assert_tables_equal(use(bundle)[0].to_arrow(), table)
+    assert isinstance(native, SpillableHandle)
+    assert_tables_equal(backend.from_native(unspill(native), table.schema).to_arrow(), table)
+    assert_tables_equal(unspill(bundle)[0].to_arrow(), table)
 
 
 @pytest.mark.parametrize("how", ["limit", "disk"])
@@ -151,14 +153,14 @@ def test_a_full_disk_is_named_and_loses_nothing(make_store, backend, tmp_path, h
     if how == "disk":
         with open("/dev/full", "wb") as full:
             os.dup2(full.fileno(), store.placement.disk._file)
-    with scope():
-        first = keep(backend.frame(pa.table({"x": np.arange(100_000)})))
+    with pin_scope():
+        first = make_spillable(backend.frame(pa.table({"x": np.arange(100_000)})))
     with (
         pytest.raises(SpillDiskFullError, match=rf"{tmp_path} is full .*`cluster.spill_directory`"),
-        scope(),
+        pin_scope(),
     ):
-        keep(backend.frame(pa.table({"x": np.arange(100_000)})))
-    assert use(first)["x"].sum() == 4_999_950_000
+        make_spillable(backend.frame(pa.table({"x": np.arange(100_000)})))
+    assert unspill(first)["x"].sum() == 4_999_950_000
 
 
 def test_spill_files_have_no_name_that_a_crash_could_leave(make_store, tmp_path):
@@ -195,10 +197,10 @@ def test_a_second_gpu_lends_and_gets_its_memory_back(make_store, monkeypatch, wr
     store = make_store("gpu", 1, lenders=(other,), harvest_reserve=MIB, write_back=write_back)
     handle = spilled(store, get_backend("gpu").frame(table))
     lent = store.driver.lender_free(other)
-    assert_tables_equal(use(handle).to_arrow(), table)
+    assert_tables_equal(unspill(handle).to_arrow(), table)
     store.make_room(2**40)
     with monkeypatch.context() as patch:
         patch.setattr(store.driver, "lender_free", lambda _: 0)
         store.reclaim()
     assert store.driver.lender_free(other) > lent
-    assert_tables_equal(use(handle).to_arrow(), table)
+    assert_tables_equal(unspill(handle).to_arrow(), table)

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 from distributed import Client
 
-from spillflow.cluster.provide import provide_cluster
+from spillflow.cluster.provision import provision_cluster
 from spillflow.pipeline.session import run_pipeline
 from spillflow.runtime import Runtime
 from tests.project import CATEGORIFY, NOT_NULL, call
@@ -26,7 +26,7 @@ def held_memory(dask_worker):
 def run_attached(project):
     plan = project.plan(force=True)
     with (
-        provide_cluster(plan.config.cluster, 60, print) as provided,
+        provision_cluster(plan.config.cluster, 60, print) as provided,
         Client(provided.target, set_as_default=False) as client,
     ):
         run_pipeline(plan, Runtime.on(client, provided.spec))

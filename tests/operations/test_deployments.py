@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from spillflow.config.layers import bundled
+from spillflow.config.layers import bundled_path
 from tests.project import CATEGORIFY, NOT_NULL, REPOSITORY, call
 from tests.servers import Prefect, background, eventually, free_port, prefect_environment
 
@@ -265,7 +265,7 @@ def test_prefect_yaml_deploys_the_examples(pool, tmp_path):
     deployed = pool.prefect.request(
         "POST", "/deployments/filter", {"deployments": {"tags": {"all_": ["example"]}}}
     )
-    files = {f"conf/pipelines/{path.name}" for path in bundled("pipelines").glob("*.yaml")}
+    files = {f"conf/pipelines/{path.name}" for path in bundled_path("pipelines").glob("*.yaml")}
     assert {each["parameters"]["config"] for each in deployed} == files
     flights = next(each for each in deployed if each["name"] == "flights")
     choices = {"gpus": 0, "overrides": {"export.path": str(tmp_path / "out")}}

@@ -8,8 +8,8 @@ from distributed import KilledWorker
 from spillflow.core.errors import ConfigError, InputError, QualityError
 from spillflow.pipeline import plan
 from spillflow.pipeline.load import load_pipeline
+from spillflow.pipeline.retries import is_transient
 from spillflow.pipeline.session import exclusive, plan_with_retries, run_pipeline
-from spillflow.pipeline.transient import is_transient
 from spillflow.quality.gate import GateRunner
 from spillflow.report.progress import Reporter
 from spillflow.runtime import Execution
@@ -123,7 +123,7 @@ def test_planning_is_retried_with_doubling_waits(cpu_project, monkeypatch):
         return listing(source)
 
     monkeypatch.setattr(plan, "list_files", flaky)
-    monkeypatch.setattr("spillflow.pipeline.transient.time", SimpleNamespace(sleep=waits.append))
+    monkeypatch.setattr("spillflow.pipeline.retries.time", SimpleNamespace(sleep=waits.append))
     assert plan_with_retries(load_pipeline(cpu_project.file), Reporter()).source.rows == 1
     assert waits == [5, 10]
 

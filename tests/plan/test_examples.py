@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from spillflow import Workflow
-from spillflow.config.layers import bundled
+from spillflow.config.layers import bundled_path
 from tests.project import Project, cluster_for
 from tests.support import assert_tables_equal
 
@@ -39,7 +39,7 @@ def project(tmp_path, executor):
 
 
 def run(project, name, source, **further):
-    project.file = bundled("pipelines", f"{name}.yaml")
+    project.file = bundled_path("pipelines", f"{name}.yaml")
     overrides = {f"sources.{key}.path": str(path) for key, path in further.items()}
     overrides |= {"source.path": str(source), "export.path": str(project.output)}
     project.run(overrides={**overrides, "cluster": cluster_for(project.executor.backend)})

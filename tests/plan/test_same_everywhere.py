@@ -8,7 +8,7 @@ import pytest
 from distributed import Client
 
 from spillflow.engine import Executor
-from spillflow.engine.shuffle import shuffled
+from spillflow.engine.shuffle import shuffle_rows
 from tests.support import assert_tables_equal, fit_steps, partitioned
 
 RESHAPING = [
@@ -61,7 +61,7 @@ def answer(executor, seed, parts):
     data, sources, steps = case(seed)
     fitted = fit_steps(executor, steps, data, parts, sources)
     output = fitted.transform(partitioned(data, parts + 1))
-    return shuffled(output, executor, seed).to_arrow(executor)
+    return shuffle_rows(output, executor, seed).to_arrow(executor)
 
 
 @pytest.mark.parametrize("seed", range(12))

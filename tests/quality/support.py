@@ -15,9 +15,9 @@ from spillflow.config.validate import ValidateConfig
 from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import make_plan
 from spillflow.pipeline.session import run_pipeline
-from spillflow.quality.host import expectation_of
-from spillflow.quality.measure import Examiner
-from spillflow.quality.suite import compile_rules
+from spillflow.quality.gx import expectation_of
+from spillflow.quality.runner import CheckRunner
+from spillflow.quality.suite import compile_expectations
 from tests.support import partitioned, runtime_of
 
 
@@ -29,12 +29,12 @@ def expect(name, column=None, severity=None, **kwargs):
 
 
 def rules_for(expectations, data):
-    return compile_rules(ValidateConfig(expectations=expectations), pa.table(data).schema)
+    return compile_expectations(ValidateConfig(expectations=expectations), pa.table(data).schema)
 
 
 def verdicts(executor, expectations, data, parts=1):
     work = [rule.check.evaluate() for rule in rules_for(expectations, data)]
-    return Examiner(partitioned(data, parts), executor).run(work)
+    return CheckRunner(partitioned(data, parts), executor).run(work)
 
 
 @functools.cache

@@ -12,9 +12,9 @@ import pytest
 
 from spillflow.quality import statistics
 from spillflow.quality.base import CHECKS
-from spillflow.quality.host import expectation_classes
-from spillflow.quality.measure import Examiner
+from spillflow.quality.gx import expectation_classes
 from spillflow.quality.rows import RowCheck
+from spillflow.quality.runner import CheckRunner
 from spillflow.quality.suite import NEEDS_A_DATABASE
 from tests.quality.support import assert_agrees, expect, reference, rules_for
 from tests.support import partitioned
@@ -220,7 +220,7 @@ def test_results_agree(executor, monkeypatch, sample, parts):
         # So small that counts are exchanged among buckets, and quantiles take a second pass.
         monkeypatch.setattr(executor, "part_size", 300)
         monkeypatch.setattr(statistics, "SAMPLES", 4)
-    found = Examiner(partitioned(data, parts), executor).run([r.check.evaluate() for r in rules])
+    found = CheckRunner(partitioned(data, parts), executor).run([r.check.evaluate() for r in rules])
     for case, verdict, wanted in zip(cases, found, expected, strict=True):
         assert_agrees(verdict, wanted, case)
     on_host = ("`spelled`", "`document`", "`single`")

@@ -156,7 +156,7 @@ def test_a_retry_repeats_neither_suite(trips, monkeypatch):
         patch.setattr("spillflow.runtime.Execution.write", None)
         with pytest.raises(TypeError):
             trips.run(validate)
-    monkeypatch.setattr("spillflow.quality.gate.Examiner", None)
+    monkeypatch.setattr("spillflow.quality.gate.CheckRunner", None)
     summary = trips.run(validate)
     assert (summary.expectations, summary.rows.written) == (2, 4)
     assert {"validation.json", "validation-output.json", "profile.json", "report.html"} <= {

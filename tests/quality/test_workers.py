@@ -7,8 +7,8 @@ from distributed import Client
 
 from spillflow.config.validate import ValidateConfig
 from spillflow.engine import Executor
-from spillflow.quality.measure import Examiner
-from spillflow.quality.suite import compile_rules
+from spillflow.quality.runner import CheckRunner
+from spillflow.quality.suite import compile_expectations
 from tests.quality.support import assert_agrees, expect
 from tests.quality.test_differential import prepared
 from tests.quality.test_suites import MODULES
@@ -30,13 +30,15 @@ def test_two_workers_agree_and_import_great_expectations_only_for_a_custom_one(
 
     executor = Executor(backend_name, client, part_size=1000)
     data, cases, rules, expected = prepared("nulls and NaN")
-    found = Examiner(partitioned(data, 7), executor).run([rule.check.evaluate() for rule in rules])
+    found = CheckRunner(partitioned(data, 7), executor).run(
+        [rule.check.evaluate() for rule in rules]
+    )
     for case, verdict, wanted in zip(cases, found, expected, strict=True):
         assert_agrees(verdict, wanted, case)
     assert imported() == [False, False]
 
     config = ValidateConfig(modules=MODULES, expectations=[expect("multiples", "id", factor=3)])
-    (rule,) = compile_rules(config, data.schema)
-    (verdict,) = Examiner(partitioned(data), executor).run([rule.check.evaluate()])
+    (rule,) = compile_expectations(config, data.schema)
+    (verdict,) = CheckRunner(partitioned(data), executor).run([rule.check.evaluate()])
     assert verdict.result["unexpected_count"] == 60
     assert any("ran on the host" in note for note in executor.notes())

@@ -25,7 +25,7 @@ def test_a_long_run_keeps_few_samples_and_its_peak():
 def test_a_workers_spill_shows_and_sampling_ends():
     options = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1"}
     with Client(dashboard_address=None, **options) as client:
-        watch = memory.MemoryWatch(Executor("cpu", client))
+        watch = memory.MemoryMonitor(Executor("cpu", client))
         held = client.submit(np.random.default_rng(0).bytes, 2**20)
         held.result()
         client.run(lambda dask_worker: dask_worker.data.evict())

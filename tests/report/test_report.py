@@ -17,7 +17,7 @@ import pytest
 from spillflow.core.errors import InputError, QualityError
 from spillflow.engine import Executor
 from spillflow.quality.data_docs import build_data_docs
-from spillflow.quality.gate import GateReport, Outcome
+from spillflow.quality.gate import ExpectationOutcome, GateReport
 from spillflow.quality.profile import Profile
 from spillflow.quality.results import load_results, save_results
 from tests.quality.support import expect, rules_for, verdicts
@@ -259,7 +259,8 @@ def test_data_docs_render_every_kind_of_result(tmp_path, caplog):
     saved = json.loads((tmp_path / "results.json").read_text())
     assert load_results(tmp_path / "results.json").to_json_dict() == saved
     outcomes = [
-        Outcome(expectation="", success=v.success, blocking=False, finding="") for v in found
+        ExpectationOutcome(expectation="", success=v.success, blocking=False, finding="")
+        for v in found
     ]
     files = {"validation.json": tmp_path / "results.json"}
     build_data_docs("all", files, GateReport(outcomes=outcomes), tmp_path / "data_docs")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from distributed import Client
 
-from spillflow.backend import clock
+from spillflow.backend import timing
 from spillflow.engine import Executor
 from spillflow.report.traffic import TrafficMeter
 from tests.project import Project
@@ -26,11 +26,11 @@ def client():
 
 def test_a_phase_inside_another_counts_once(monkeypatch):
     ticks = itertools.count()
-    monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
-    with clock.clocked("owner", "compute"), clock.phase("unload"), clock.phase("load"):
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
+    with timing.timed_task("owner", "compute"), timing.phase("unload"), timing.phase("load"):
         pass
-    assert clock.take_seconds("owner") == {"load": 1, "compute": 2, "unload": 2}
-    assert clock.take_seconds("owner") == {"load": 0, "compute": 0, "unload": 0}
+    assert timing.take_seconds("owner") == {"load": 1, "compute": 2, "unload": 2}
+    assert timing.take_seconds("owner") == {"load": 0, "compute": 0, "unload": 0}
 
 
 def test_bytes_are_counted_once_each_way(client):

@@ -41,7 +41,7 @@ def test_work_in_this_process_spills(tmp_path, monkeypatch):
     monkeypatch.setattr(runtime, "_this_process", lambda _: dataclasses.replace(spec, store=store))
     write_shuffled(tmp_path, 4, 100_000)
     assert sort_and_fit(Dataset(tmp_path, cpu=True, part_size="1MB"), tmp_path / "_out") == 400_000
-    assert runtime._own_store(store).ledger.take()["disk"]["bytes_in"] > 0
+    assert runtime._own_store(store).metrics.take()["disk"]["bytes_in"] > 0
 
 
 @pytest.mark.parametrize("options", [{}, {"npartitions": 2}])

@@ -7,8 +7,8 @@ from distributed import Client
 
 from spillflow.cli import main
 from spillflow.cluster import devices
-from spillflow.cluster.spec import foresee_cluster
-from spillflow.config.parameters import on_top
+from spillflow.cluster.spec import estimate_cluster
+from spillflow.config.parameters import merge_overrides
 from spillflow.core.errors import InputError
 from spillflow.engine import Executor
 from spillflow.pipeline.load import load_pipeline
@@ -32,7 +32,7 @@ def job(cpu_project, monkeypatch):
 
 
 def loader(job, overrides=None):
-    return lambda more: load_pipeline(job.file, overrides=on_top(overrides, more))
+    return lambda more: load_pipeline(job.file, overrides=merge_overrides(overrides, more))
 
 
 def clusters(job, planned):
@@ -110,7 +110,7 @@ def timed(job, client, seconds, after=lambda: None):
 
     def run(plan, _):
         summary = run_pipeline(
-            plan, Runtime(Executor("cpu", client), foresee_cluster(plan.config.cluster))
+            plan, Runtime(Executor("cpu", client), estimate_cluster(plan.config.cluster))
         )
         summary.timings["work"] = next(times)
         after()

@@ -10,19 +10,19 @@ from spillflow.pipeline import run
 from spillflow.runtime import Execution
 from spillflow.sinks import swap
 from spillflow.sinks.delta import sink as delta
-from spillflow.sinks.delta.log import Log
-from spillflow.sinks.filesystem import LocalFiles, RemoteFiles
+from spillflow.sinks.delta.log import DeltaLog
+from spillflow.sinks.filesystem import LocalFileSystem, RemoteFileSystem
 from spillflow.sinks.store.sink import StoreSink
 
 STEPS = {
     run.TableRun: ("ingest", "validate", "transform"),
     Execution: ("write",),
-    LocalFiles: ("write", "upload", "remove"),
-    RemoteFiles: ("write", "upload", "remove", "copy"),
+    LocalFileSystem: ("write", "upload", "remove"),
+    RemoteFileSystem: ("write", "upload", "remove", "copy"),
     pathlib.Path: ("rename",),
     swap: ("exchange",),
     StoreSink: ("_write_manifest",),
-    Log: ("commit", "replace"),
+    DeltaLog: ("commit", "replace"),
     delta: ("create_table",),
 }
 

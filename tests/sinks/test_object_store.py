@@ -13,7 +13,7 @@ from werkzeug.test import Client
 from werkzeug.wrappers import Request, Response
 
 from spillflow.core.errors import ConfigError
-from spillflow.pipeline.transient import is_transient
+from spillflow.pipeline.retries import is_transient
 from spillflow.sinks.base import CommitError, ConflictError
 from spillflow.sinks.delta import sink as delta_sink
 from tests.sinks.support import Output, on_another_machine

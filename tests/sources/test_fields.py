@@ -10,7 +10,7 @@ import pytest
 from spillflow.backend.parsing import PLAIN_INTEGER, Fields, ParsingKernels, parsing_kernels
 from spillflow.core.errors import InputError
 from spillflow.core.types import integer_range
-from spillflow.sources.text.content import Unread, as_column
+from spillflow.sources.text.content import FileRange, as_column
 
 SPELLINGS = ["", '""', "a", '"a"', "é" * 40, '"x,y"', "7"]
 ODD_NUMBERS = ["", "-", "-0", "+1", "01", "1.0", " 1", "1 ", "1e3", "--1", "\u0663", "1-", "9" * 16]
@@ -71,7 +71,7 @@ def test_bytes_are_found_among_a_few(backend, size):
 def test_text_goes_from_its_file_to_the_backend(backend, tmp_path):
     path, data = tmp_path / "a.csv", random.Random(0).randbytes(2**25 + 100)
     path.write_bytes(data)
-    unread = Unread(str(path), 7, len(data) - 9)
+    unread = FileRange(str(path), 7, len(data) - 9)
     loaded = as_column(backend, unread).to_arrow().to_numpy().tobytes()
     assert loaded == bytes(unread) == data[7:-2]
     path.write_bytes(data[:100])

@@ -10,9 +10,9 @@ import pytest
 
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError, MissingInputError
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.sources import list_files
-from spillflow.sources.columnar.format import Piece
+from spillflow.sources.columnar.format import Fragment
 from spillflow.sources.columnar.parquet import Parquet
 from spillflow.sources.files import Storage
 from spillflow.sources.packing import pack
@@ -84,7 +84,7 @@ def test_a_gpu_fetches_only_the_chunks_that_it_reads_from_a_remote_file(tmp_path
     content = write_parquet(tmp_path / "a", data, row_group_size=20_000).read_bytes()
     fsspec.filesystem("memory").pipe(url, content)
     (file,) = list_files(SourceConfig(path=url))
-    piece = Piece(file, range(1, 2), 20_000, 0, 20_000, True, {})
+    piece = Fragment(file, range(1, 2), 20_000, 0, 20_000, True, {})
     needed = partial(Parquet(storage).needed_ranges, data.select(["b"]).schema, piece)
     with storage.local(file, needed) as path:
         assert_tables_equal(
@@ -95,7 +95,7 @@ def test_a_gpu_fetches_only_the_chunks_that_it_reads_from_a_remote_file(tmp_path
 
 
 def test_secrets_stay_out_of_messages_and_dumps():
-    assert shown("https://me:pw@host/a.csv?signature=abc") == "https://host/a.csv"
+    assert display_path("https://me:pw@host/a.csv?signature=abc") == "https://host/a.csv"
     source = SourceConfig(path="s3://bucket/a", storage_options={"secret": "hunter2"})
     assert "hunter2" not in repr(source) + source.model_dump_json()
 

@@ -14,11 +14,11 @@ from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
 from spillflow.backend.cpu.integers import packed_order, tally
 from spillflow.backend.cpu.lookup import CpuLookup
-from spillflow.backend.cpu.numbers import CpuNumbers
+from spillflow.backend.cpu.numbers import CpuNumericKernels
 from spillflow.backend.cpu.summary import summarize
-from spillflow.backend.cpu.text import CpuText
+from spillflow.backend.cpu.text import CpuStringKernels
 from spillflow.backend.frame import Frame
-from spillflow.backend.summary import Summary
+from spillflow.backend.summary import ColumnSummary
 from spillflow.config.export import Compression
 from spillflow.core.types import scalar
 
@@ -36,8 +36,8 @@ class CpuBackend(Backend):
     """Arrow's kernels, each on the calling thread: Dask supplies the parallelism."""
 
     name = "cpu"
-    numbers = CpuNumbers()
-    text = CpuText()
+    numbers = CpuNumericKernels()
+    text = CpuStringKernels()
 
     def column(self, values: pa.Array | pa.ChunkedArray) -> Column:
         return CpuColumn(values)
@@ -113,7 +113,7 @@ class CpuBackend(Backend):
         )
         return CpuColumn(pairs["left"]), CpuColumn(pairs["right"])
 
-    def summarize(self, columns: Sequence[Column]) -> list[Summary]:
+    def summarize(self, columns: Sequence[Column]) -> list[ColumnSummary]:
         return [summarize(column) for column in columns]
 
     def to_native(self, frame: Frame) -> Any:

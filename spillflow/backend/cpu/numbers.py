@@ -8,14 +8,14 @@ import pyarrow.compute as pc
 
 from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
-from spillflow.backend.numbers import Binary, Numbers, Unary
+from spillflow.backend.numbers import Binary, NumericKernels, Unary
 
 
 def _dense(column: Column) -> Any:
     return values_of(column.fill_null(0)).to_numpy()
 
 
-class CpuNumbers(Numbers):
+class CpuNumericKernels(NumericKernels):
     """NumPy's and Arrow's kernels."""
 
     def unary(self, name: Unary, column: Column) -> Column:
@@ -31,7 +31,7 @@ class CpuNumbers(Numbers):
     def reinterpret(self, column: Column, to: pa.DataType) -> Column:
         return CpuColumn(values_of(column).view(to))
 
-    def civil(self, dates: Column) -> tuple[Column, Column, Column]:
+    def year_month_day(self, dates: Column) -> tuple[Column, Column, Column]:
         # `pc.year_month_day` corrupts memory when it is given nulls.
         year, month, day = (part(values_of(dates)) for part in (pc.year, pc.month, pc.day))
         return CpuColumn(year), CpuColumn(month), CpuColumn(day)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spillflow.backend.arrays import Transfer, arrays_of
+from spillflow.backend.arrays import Transfer, get_array_backend
 from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
 from spillflow.backend.parsing import ParsingKernels
@@ -19,7 +19,7 @@ class CpuParsing(ParsingKernels):
     """Arrow's kernels."""
 
     def load(self, size: int, fill: Transfer) -> Column:
-        return CpuColumn(pa.array(arrays_of("cpu").load((size,), np.dtype(np.uint8), fill)))
+        return CpuColumn(pa.array(get_array_backend("cpu").load((size,), np.dtype(np.uint8), fill)))
 
     def positions(self, mask: Column) -> Column:
         if not len(mask):

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
-from spillflow.backend.text import FLOAT_PATTERN, INTEGER_PATTERN, Side, Text
+from spillflow.backend.text import FLOAT_PATTERN, INTEGER_PATTERN, Side, StringKernels
 
 _STRIPS = {"left": pc.utf8_ltrim, "right": pc.utf8_rtrim, "both": pc.utf8_trim}
 
@@ -17,7 +17,7 @@ def _matching(values: pa.Array, pattern: str) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(values, rf"\A(?:{pattern})\z"), values, None)
 
 
-class CpuText(Text):
+class CpuStringKernels(StringKernels):
     """Arrow's string kernels."""
 
     def length(self, column: Column) -> Column:

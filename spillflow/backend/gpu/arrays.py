@@ -9,7 +9,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from spillflow.backend.arrays import Array, Arrays, Formula, Transfer, bytes_of
+from spillflow.backend.arrays import Array, ArrayBackend, Formula, Transfer, bytes_of
 from spillflow.backend.formula_source import ELEMENTS_PER_THREAD, kernel_source
 from spillflow.backend.frame import Frame
 from spillflow.backend.gpu.interop import CUPY_STREAM
@@ -21,7 +21,7 @@ _local = threading.local()
 _repeating = threading.Lock()
 
 
-class _Stage:
+class _StagingBuffer:
     """A pinned buffer, and the event that ends the last copy to or from it."""
 
     def __init__(self) -> None:
@@ -44,10 +44,10 @@ class _Stage:
         self._copied.record(CUPY_STREAM)
 
 
-def _pieces(array: Array) -> list[tuple[_Stage, int, int]]:
+def _pieces(array: Array) -> list[tuple[_StagingBuffer, int, int]]:
     """Offsets and sizes, on this thread's two stages in turn: one copies while the other waits."""
     if not hasattr(_local, "stages"):
-        _local.stages = _Stage(), _Stage()
+        _local.stages = _StagingBuffer(), _StagingBuffer()
     return [
         (_local.stages[i % 2], offset, min(_STAGE_BYTES, array.nbytes - offset))
         for i, offset in enumerate(range(0, array.nbytes, _STAGE_BYTES))
@@ -67,7 +67,7 @@ def _steps(operand: Array) -> list[np.int64]:
     return [np.int64(step) for step in steps[-2:]]
 
 
-class GpuArrays(Arrays):
+class GpuArrayBackend(ArrayBackend):
     """Each thread has its own stream, so one block's transfers overlap another's kernels."""
 
     xp = cupy

@@ -13,20 +13,20 @@ from dask_cuda.is_device_object import is_device_object
 from spillflow.backend import get_backend
 from spillflow.backend.base import Aggregation, Backend, Lookup
 from spillflow.backend.column import Column
-from spillflow.backend.frame import Frame, Resident
+from spillflow.backend.frame import Frame, FrameContainer
 from spillflow.backend.gpu import counting, write
 from spillflow.backend.gpu.column import GpuColumn, device_of, upload
 from spillflow.backend.gpu.grouping import aggregate
 from spillflow.backend.gpu.interop import conform, device_scalar, device_type, synchronize
 from spillflow.backend.gpu.keys import is_hashable
 from spillflow.backend.gpu.lookup import build_lookup
-from spillflow.backend.gpu.numbers import GpuNumbers
+from spillflow.backend.gpu.numbers import GpuNumericKernels
 from spillflow.backend.gpu.packed import packed_pieces
 from spillflow.backend.gpu.summary import summarize
-from spillflow.backend.gpu.text import GpuText
+from spillflow.backend.gpu.text import GpuStringKernels
 from spillflow.backend.notes import note
 from spillflow.backend.storage import storage_type
-from spillflow.backend.summary import Summary
+from spillflow.backend.summary import ColumnSummary
 from spillflow.config.export import Compression
 from spillflow.core.types import integer_range, scalar
 
@@ -34,11 +34,11 @@ _POSITION = pa.int32()
 _PAST_ANY_ROW = integer_range(_POSITION)[1]
 
 
-def _holds_device_frames(held: Resident) -> bool:
+def _holds_device_frames(held: FrameContainer) -> bool:
     return any(frame.backend.name == "gpu" for frame in held.frames())
 
 
-is_device_object.register(Resident, _holds_device_frames)
+is_device_object.register(FrameContainer, _holds_device_frames)
 
 
 def _table(columns: Sequence[Column]) -> plc.Table:
@@ -63,8 +63,8 @@ class GpuBackend(Backend):
     """libcudf's kernels, on the calling thread's stream."""
 
     name = "gpu"
-    numbers = GpuNumbers()
-    text = GpuText()
+    numbers = GpuNumericKernels()
+    text = GpuStringKernels()
 
     def column(self, values: pa.Array | pa.ChunkedArray) -> Column:
         return upload(values)
@@ -160,7 +160,7 @@ class GpuBackend(Backend):
         pairs = plc.join.inner_join(_table(left), _table(right), plc.types.NullEquality.UNEQUAL)
         return GpuColumn(pairs[0], _POSITION), GpuColumn(pairs[1], _POSITION)
 
-    def summarize(self, columns: Sequence[Column]) -> list[Summary]:
+    def summarize(self, columns: Sequence[Column]) -> list[ColumnSummary]:
         return summarize(columns)
 
     def to_native(self, frame: Frame) -> Any:
@@ -187,7 +187,7 @@ class GpuBackend(Backend):
         return Frame(self, columns, len(native))
 
     def write_parquet(self, frame: Frame, sink: BinaryIO, compression: Compression) -> None:
-        obstacle = write.obstacle(frame.schema)
+        obstacle = write.unsupported_reason(frame.schema)
         if obstacle is None and frame.rows:
             write.write_parquet(frame, sink, compression)
             return

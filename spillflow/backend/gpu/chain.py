@@ -12,7 +12,14 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pylibcudf as plc
 
-from spillflow.backend.gpu.kernels import NUMBERS, blank, by_value, launch, mask_at, values_at
+from spillflow.backend.gpu.kernels import (
+    NUMBERS,
+    by_value,
+    empty_column,
+    launch,
+    mask_at,
+    values_at,
+)
 from spillflow.core.types import scalar
 
 MOST_STEPS = 16
@@ -47,7 +54,7 @@ def _exactly(operand: float, kind: pa.DataType, _sign: float) -> Any:
 
 
 class Chain(NamedTuple):
-    """A column with rows, and its steps. `since` is the `interop.stretch` of its last step."""
+    """A column with rows, and its steps. `since` is the `interop.stream_epoch` of its last step."""
 
     source: plc.Column
     kind: pa.DataType
@@ -66,7 +73,7 @@ class Chain(NamedTuple):
     def run(self, to: pa.DataType) -> plc.Column:
         """Queues the kernel. `to` is the last step's type."""
         source, rows = self.source, self.size()
-        result = blank(to, rows)
+        result = empty_column(to, rows)
         addresses = values_at(source), mask_at(source), values_at(result)
         head = _HEAD.pack(*addresses, rows, _KINDS[self.kind], len(self.steps))
         launch("chain.cu", "run", rows, by_value(head + b"".join(self.steps), _CHAIN_BYTES))

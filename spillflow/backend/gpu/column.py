@@ -22,7 +22,7 @@ from spillflow.backend.gpu.interop import (
     conform,
     device_scalar,
     device_type,
-    stretch,
+    stream_epoch,
     synchronize,
 )
 from spillflow.backend.notes import note
@@ -108,7 +108,7 @@ class GpuColumn(Column):
         held = self._held
         if not isinstance(held, Chain):
             return held
-        if held.since is stretch():
+        if held.since is stream_epoch():
             self._held = held.run(self.type)
             return self._held
         # Other threads may have this column by now, and their streams do not wait for ours.
@@ -130,7 +130,7 @@ class GpuColumn(Column):
             chain = Chain(self.device, self.type, None)
         filled = chain.filled or operation == "fill"
         return GpuColumn(
-            Chain(chain.source, chain.kind, stretch(), (*chain.steps, step), filled), to
+            Chain(chain.source, chain.kind, stream_epoch(), (*chain.steps, step), filled), to
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

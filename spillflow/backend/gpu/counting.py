@@ -14,7 +14,7 @@ from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of
 from spillflow.backend.gpu.interop import CUPY_STREAM, device_type
 from spillflow.backend.gpu.kernels import allocate, allocate_each, by_value, fetch_counters, launch
-from spillflow.backend.gpu.keys import KEYS, described, is_text, slots_for
+from spillflow.backend.gpu.keys import KEYS, is_text, keys_struct, slots_for
 
 _MOST_COLUMNS = 16
 _LOAD = 0.75
@@ -44,7 +44,7 @@ def _count_batch(columns: Sequence[Column], scratch: int, size: int) -> list[tup
     head = _HEAD.pack(scratch + _TOTALS_BYTES, scratch, size)
 
     def run(name: str, threads: int, outputs: Sequence[bytes]) -> None:
-        jobs = (described(keys) + each for keys, each in zip(sources, outputs, strict=True))
+        jobs = (keys_struct(keys) + each for keys, each in zip(sources, outputs, strict=True))
         batch = by_value(head + b"".join(jobs), _BATCH_BYTES)
         launch("keys.cu", name, threads, batch, copies=len(sources))
 

@@ -15,8 +15,8 @@ from spillflow.backend.gpu.column import GpuColumn, device_of
 from spillflow.backend.gpu.interop import conform, device_type
 from spillflow.backend.gpu.kernels import (
     allocate_each,
-    blank,
     by_value,
+    empty_column,
     fetch_counters,
     launch,
     mask_at,
@@ -34,7 +34,7 @@ _BOOL, _INT32, _INT64, _STRING = pa.bool_(), pa.int32(), pa.int64(), pa.string()
 def is_any_of(data: Column, wanted: bytes) -> Column:
     """`ParsingKernels.is_any_of`."""
     members = by_value(sum(1 << each for each in set(wanted)).to_bytes(32, "little"))
-    size, found = len(data), blank(_BOOL, len(data))
+    size, found = len(data), empty_column(_BOOL, len(data))
     source = values_at(device_of(data)), np.int64(size)
     launch("fields.cu", "is_any_of", -(-size // 4), *source, members, values_at(found))
     return GpuColumn(found, _BOOL).with_nulls_of(data)
@@ -53,7 +53,7 @@ def _cut(fields: Fields, firsts: Column, indices: Sequence[int]) -> list[Column]
     head = _CUT.pack(*inputs, rows, quote, fields.keep_bare, fields.keep_quoted)
     cut = by_value(head + np.array(indices, np.int32).tobytes(), _CUT.size + 4 * _MOST_COLUMNS)
 
-    sizes, counters = blank(_INT32, count * (rows + 1)), new_counters(2 * count)
+    sizes, counters = empty_column(_INT32, count * (rows + 1)), new_counters(2 * count)
     outputs = values_at(sizes), np.uint64(counters.ptr)
     launch("fields.cu", "measure", rows + 1, cut, *outputs, copies=count)
     before = plc.reduce.scan(sizes, plc.aggregation.sum(), plc.reduce.ScanType.EXCLUSIVE)
@@ -77,7 +77,11 @@ def _cut(fields: Fields, firsts: Column, indices: Sequence[int]) -> list[Column]
 def plain_integers(text: Column, kind: pa.DataType) -> Column | None:
     """`ParsingKernels.plain_integers` of text that has values."""
     device, rows = device_of(text), len(text)
-    offsets, values, misfit = conform(device.child(0), _INT32), blank(_INT64, rows), new_counters(1)
+    offsets, values, misfit = (
+        conform(device.child(0), _INT32),
+        empty_column(_INT64, rows),
+        new_counters(1),
+    )
     bounds = (np.int64(min(end, integer_range(_INT64)[1])) for end in integer_range(kind))
     inputs = values_at(device), values_at(offsets), mask_at(device), np.int64(rows), *bounds
     launch("fields.cu", "integers", rows, *inputs, values_at(values), np.uint64(misfit.ptr))

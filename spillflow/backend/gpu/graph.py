@@ -9,7 +9,7 @@ import pylibcudf as plc
 
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of
-from spillflow.backend.gpu.kernels import blank, launch, values_at
+from spillflow.backend.gpu.kernels import empty_column, launch, values_at
 from spillflow.backend.graph import Fold, GraphKernels
 
 _INT32 = pa.int32()
@@ -38,7 +38,7 @@ class GpuGraphKernels(GraphKernels):
 
     def fold(self, how: Fold, offsets: Column, values: Column, positions: Column | None) -> Column:
         runs = len(offsets) - 1
-        results = GpuColumn(blank(values.type, runs), values.type)
+        results = GpuColumn(empty_column(values.type, runs), values.type)
         rest = map(_address, (values, positions, results))
         launch("graph.cu", f"fold_{how}", runs, _address(offsets), np.int64(runs), *rest)
         return results

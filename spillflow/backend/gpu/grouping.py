@@ -16,7 +16,7 @@ from spillflow.backend.column import Column
 from spillflow.backend.frame import Frame
 from spillflow.backend.gpu.column import GpuColumn, device_of, sum_type
 from spillflow.backend.gpu.interop import conform
-from spillflow.backend.gpu.kernels import blank, launch, values_at
+from spillflow.backend.gpu.kernels import empty_column, launch, values_at
 
 _INT64 = pa.int64()
 _LIMBS = 3
@@ -54,14 +54,14 @@ def _requests(column: Column, how: Aggregation) -> list[plc.groupby.GroupByReque
 
 def _limbs(wide: plc.Column) -> list[plc.Column]:
     rows = wide.size()
-    limbs = [blank(_INT64, rows) for _ in range(_LIMBS)]
+    limbs = [empty_column(_INT64, rows) for _ in range(_LIMBS)]
     launch("decimals.cu", "split", rows, values_at(wide), np.int64(rows), *map(values_at, limbs))
     return [_with_nulls(limb, wide) for limb in limbs]
 
 
 def _joined(limbs: Sequence[plc.Column], kind: pa.DataType) -> plc.Column:
     rows = limbs[0].size()
-    wide = blank(kind, rows)
+    wide = empty_column(kind, rows)
     launch("decimals.cu", "join", rows, values_at(wide), np.int64(rows), *map(values_at, limbs))
     return _with_nulls(wide, limbs[0])
 

@@ -30,7 +30,7 @@ def synchronize() -> None:
     _local.stretch = object()
 
 
-def stretch() -> object:
+def stream_epoch() -> object:
     """Stands for this thread's work since it last waited. No other thread has its results yet."""
     return _local.__dict__.setdefault("stretch", object())
 

@@ -94,7 +94,7 @@ def fetch_counters(address: int, count: int) -> list[int]:
     return list(found.tolist())
 
 
-def blank(kind: pa.DataType, rows: int) -> plc.Column:
+def empty_column(kind: pa.DataType, rows: int) -> plc.Column:
     """A column of numbers for a kernel to fill."""
     stored = device_type(kind)
     values = plc.gpumemoryview(allocate(rows * max(1, kind.bit_width // 8))) if rows else None

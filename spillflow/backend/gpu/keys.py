@@ -23,7 +23,7 @@ def is_text(keys: plc.Column) -> bool:
     return bool(keys.type().id() == plc.TypeId.STRING)
 
 
-def described(keys: plc.Column) -> bytes:
+def keys_struct(keys: plc.Column) -> bytes:
     """The struct `Keys`."""
     # Text without values may lack its offsets, and then no kernel reads it.
     offsets = keys.child(0) if is_text(keys) and keys.num_children() else None

@@ -11,8 +11,8 @@ from spillflow.backend.base import Lookup
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of
 from spillflow.backend.gpu.interop import CUPY_STREAM, device_scalar, device_type
-from spillflow.backend.gpu.kernels import allocate, blank, by_value, launch, values_at
-from spillflow.backend.gpu.keys import described, is_hashable, slots_for
+from spillflow.backend.gpu.kernels import allocate, by_value, empty_column, launch, values_at
+from spillflow.backend.gpu.keys import is_hashable, keys_struct, slots_for
 
 _POSITION = pa.int32()
 _SLOT_BYTES = 4
@@ -49,13 +49,13 @@ class TableLookup(Lookup):
         self._indexed, size = device_of(key), slots_for(len(key), _LOAD)
         self._slots = allocate(_SLOT_BYTES * (size + 1))
         cupy.cuda.runtime.memsetAsync(self._slots.ptr, 0xFF, self._slots.size, CUPY_STREAM.ptr)
-        self._keys = by_value(described(self._indexed))
+        self._keys = by_value(keys_struct(self._indexed))
         self._table = np.uint64(self._slots.ptr), np.uint64(size)
         launch("keys.cu", "build", len(key), self._keys, *self._table)
 
     def find(self, keys: Sequence[Column]) -> Column:
-        probes, rows = by_value(described(device_of(keys[0]))), len(keys[0])
-        found = blank(_POSITION, rows)
+        probes, rows = by_value(keys_struct(device_of(keys[0]))), len(keys[0])
+        found = empty_column(_POSITION, rows)
         launch("keys.cu", "find", rows, probes, self._keys, *self._table, values_at(found))
         return GpuColumn(found, _POSITION)
 

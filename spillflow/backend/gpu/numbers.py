@@ -6,13 +6,13 @@ import pylibcudf as plc
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of
 from spillflow.backend.gpu.interop import device_type
-from spillflow.backend.numbers import Binary, Numbers, Unary
+from spillflow.backend.numbers import Binary, NumericKernels, Unary
 
 _BINARY = {"arctan2": "ATAN2", "fmod": "MOD", "power": "POW"}
 _POSITION = pa.int32()
 
 
-class GpuNumbers(Numbers):
+class GpuNumericKernels(NumericKernels):
     """libcudf's kernels."""
 
     def unary(self, name: Unary, column: Column) -> Column:
@@ -33,7 +33,7 @@ class GpuNumbers(Numbers):
         )
         return GpuColumn(made, to)
 
-    def civil(self, dates: Column) -> tuple[Column, Column, Column]:
+    def year_month_day(self, dates: Column) -> tuple[Column, Column, Column]:
         def part(name: str) -> Column:
             component = plc.datetime.DatetimeComponent[name]
             found = plc.datetime.extract_datetime_component(device_of(dates), component)

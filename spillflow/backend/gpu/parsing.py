@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
 
-from spillflow.backend.arrays import Transfer, arrays_of
+from spillflow.backend.arrays import Transfer, get_array_backend
 from spillflow.backend.column import Column
 from spillflow.backend.gpu import fields as cutting
 from spillflow.backend.gpu.column import GpuColumn, device_of, upload
 from spillflow.backend.gpu.interop import STREAM, conform, device_scalar, device_type
-from spillflow.backend.gpu.kernels import blank, launch, values_at
+from spillflow.backend.gpu.kernels import empty_column, launch, values_at
 from spillflow.backend.notes import note
 from spillflow.backend.parsing import Fields, ParsingKernels
 from spillflow.backend.powers import powers_of_ten
@@ -47,7 +47,7 @@ class GpuParsing(ParsingKernels):
     """libcudf's kernels, and our own for fields and numbers."""
 
     def load(self, size: int, fill: Transfer) -> Column:
-        arrays, kind = arrays_of("gpu"), pa.uint8()
+        arrays, kind = get_array_backend("gpu"), pa.uint8()
         with arrays.working():
             data = plc.gpumemoryview(arrays.load((size,), np.dtype(np.uint8), fill))
         return GpuColumn(plc.Column(device_type(kind), size, data, None, 0, 0, []), kind)
@@ -124,7 +124,7 @@ class GpuParsing(ParsingKernels):
     def _parse_floats(self, text: Column) -> Column:
         device, rows, kind = device_of(text), len(text), pa.float64()
         offsets = conform(device.child(0), _INT32)
-        values, unsure = blank(kind, rows), GpuColumn(blank(_BOOL, rows), _BOOL)
+        values, unsure = empty_column(kind, rows), GpuColumn(empty_column(_BOOL, rows), _BOOL)
         inputs = values_at(device), values_at(offsets), np.int64(rows), values_at(_powers())
         launch("floats.cu", "parse", rows, *inputs, values_at(values), values_at(unsure.device))
         if unsure.sum():

@@ -15,16 +15,16 @@ import rmm
 from dask.sizeof import sizeof
 from dask_cuda.is_spillable_object import is_spillable_object
 
-from spillflow.backend import Resident, get_backend
-from spillflow.backend.gpu import images
+from spillflow.backend import FrameContainer, get_backend
+from spillflow.backend.gpu import serialize
 from spillflow.backend.gpu.interop import STREAM, synchronize
 from spillflow.backend.gpu.kernels import THREADS_PER_BLOCK, kernel
 from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.memory.arena import Slab
-from spillflow.memory.driver import Driver, Image
-from spillflow.memory.kept import Kept, installed
+from spillflow.memory.driver import MemoryDriver, SerializedObject
 from spillflow.memory.settings import StoreSettings
 from spillflow.memory.spans import Copy
+from spillflow.memory.spillable import SpillableHandle, current_store
 from spillflow.memory.store import TieredStore
 
 _runtime = cupy.cuda.runtime
@@ -33,7 +33,7 @@ _BLOCKS_PER_COPY = 8
 _MOST_GATHERED = 4096
 
 # dask-cuda's mapping leaves alone what claims to do its own spilling.
-is_spillable_object.register(Kept, lambda _: True)
+is_spillable_object.register(SpillableHandle, lambda _: True)
 
 
 class _Memory:
@@ -52,7 +52,7 @@ def _give_back(device: int, address: int) -> None:
         _runtime.free(address)
 
 
-class CudaDriver(Driver):
+class CudaDriver(MemoryDriver):
     """The worker's own GPU is device 0. Lenders are named by UUID."""
 
     def __init__(self, lenders: Sequence[str]) -> None:
@@ -77,17 +77,17 @@ class CudaDriver(Driver):
     def _handle_of(device: int) -> Any:
         return pynvml.nvmlDeviceGetHandleByPciBusId(_runtime.deviceGetPCIBusId(device))
 
-    def weigh(self, value: Any) -> int:
-        if isinstance(value, Resident):
+    def device_bytes(self, value: Any) -> int:
+        if isinstance(value, FrameContainer):
             return sum(
                 frame.__sizeof__() for frame in value.frames() if frame.backend.name == "gpu"
             )
         if isinstance(value, tuple | list):
-            return sum(map(self.weigh, value))
+            return sum(map(self.device_bytes, value))
         return int(sizeof(value)) if isinstance(value, cudf.DataFrame | cupy.ndarray) else 0
 
-    def take_apart(self, value: Any) -> Image:
-        return images.take_apart(value)
+    def serialize(self, value: Any) -> SerializedObject:
+        return serialize.serialize(value)
 
     def allocate(self, size: int) -> Slab:
         buffer = rmm.DeviceBuffer(size=size, stream=STREAM)
@@ -163,7 +163,7 @@ class CudaDriver(Driver):
 
 def _spill_and_retry(size: int) -> bool:
     """RMM's callback. An exception cannot cross it, so the task asks for the reason later."""
-    store = installed()
+    store = current_store()
     try:
         return store is not None and store.make_room(size)
     except (SpillflowError, MemoryError):

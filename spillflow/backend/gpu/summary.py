@@ -17,7 +17,7 @@ from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import device_of
 from spillflow.backend.gpu.interop import CUPY_STREAM, STREAM
 from spillflow.backend.gpu.kernels import NUMBERS, THREADS_PER_BLOCK, kernel, mask_at, values_at
-from spillflow.backend.summary import Summary, is_measurable
+from spillflow.backend.summary import ColumnSummary, is_measurable
 
 _BLOCKS_PER_COLUMN = 64
 _COLUMNS_PER_LAUNCH = 1024
@@ -31,9 +31,9 @@ _TALLY = np.dtype(
 )
 
 
-def summarize(columns: Sequence[Column]) -> list[Summary]:
+def summarize(columns: Sequence[Column]) -> list[ColumnSummary]:
     """`Backend.summarize`."""
-    summaries = [Summary(len(column) - column.null_count) for column in columns]
+    summaries = [ColumnSummary(len(column) - column.null_count) for column in columns]
     places = [i for i, each in enumerate(columns) if summaries[i].size and is_measurable(each.type)]
     for start in range(0, len(places), _COLUMNS_PER_LAUNCH):
         batch = places[start : start + _COLUMNS_PER_LAUNCH]
@@ -78,7 +78,7 @@ def _launch(columns: Sequence[Column], kinds: Sequence[pa.DataType]) -> np.ndarr
     return np.frombuffer(copied, _TALLY, offset=len(sources)).reshape(len(columns), -1)
 
 
-def _merge(tallies: np.ndarray[Any, Any], kinds: Sequence[pa.DataType]) -> list[Summary]:
+def _merge(tallies: np.ndarray[Any, Any], kinds: Sequence[pa.DataType]) -> list[ColumnSummary]:
     sizes, means = tallies["size"], tallies["mean"]
     with np.errstate(all="ignore"):
         origins = np.take_along_axis(means, sizes.argmax(1)[:, None], 1)
@@ -97,13 +97,13 @@ def _merge(tallies: np.ndarray[Any, Any], kinds: Sequence[pa.DataType]) -> list[
     for kind, row in zip(kinds, zip(*(f.tolist() for f in fields), strict=True), strict=True):
         size, mean, spread, total, upper, lower, lowest, highest = row
         if not size:
-            summaries.append(Summary())
+            summaries.append(ColumnSummary())
             continue
         total = total if pa.types.is_floating(kind) else (upper << 32) + lower
         if not (math.isfinite(total) and math.isfinite(mean)):
             mean, spread = total / size, math.nan
         ends = _value(lowest, kind), _value(highest, kind)
-        summaries.append(Summary(size, mean, max(spread, 0.0), total, *ends))
+        summaries.append(ColumnSummary(size, mean, max(spread, 0.0), total, *ends))
     return summaries
 
 

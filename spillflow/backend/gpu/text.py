@@ -15,7 +15,7 @@ from spillflow.backend.gpu.interop import device_scalar, device_type
 from spillflow.backend.notes import note
 from spillflow.backend.parsing import parsing_kernels
 from spillflow.backend.regex import for_cudf
-from spillflow.backend.text import FLOAT_PATTERN, Side, Text, like_to_regex
+from spillflow.backend.text import FLOAT_PATTERN, Side, StringKernels, like_to_regex
 
 _STRING = pa.string()
 _PAST_CASED_LETTERS = 0x20000
@@ -51,7 +51,7 @@ def _misleads_like(pattern: str) -> bool:
     return uneven or "\0" in pattern or "\\" in pattern
 
 
-class GpuText(Text):
+class GpuStringKernels(StringKernels):
     """libcudf's string kernels."""
 
     def length(self, column: Column) -> Column:

@@ -34,7 +34,7 @@ def _zoned(schema: pa.Schema) -> set[bool]:
     return {kind.tz is not None for kind in kinds if pa.types.is_timestamp(kind)}
 
 
-def obstacle(schema: pa.Schema) -> str | None:
+def unsupported_reason(schema: pa.Schema) -> str | None:
     """What keeps cuDF from writing this schema so that it reads back the same, if anything."""
     for field in schema:
         for kind in _types_within(field.type):

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from spillflow.cluster.links.speeds import Speeds
+from spillflow.cluster.links.bandwidth import LinkBandwidths
 from spillflow.cluster.links.topology import NVLINK, Pair, Topology
 
 _SLOW = 0.5
@@ -15,20 +15,20 @@ def gigabytes(rate: float) -> str:
     return f"{rate / 1e9:.1f} GB/s"
 
 
-def _to_host(speeds: Speeds, gpu: int) -> float:
+def _to_host(speeds: LinkBandwidths, gpu: int) -> float:
     return min(speeds.host[gpu, "pinned"], speeds.host["pinned", gpu])
 
 
-def _between(speeds: Speeds, pair: Pair) -> float:
+def _between(speeds: LinkBandwidths, pair: Pair) -> float:
     """Spilled data goes there and back, so the slower direction counts."""
     return min(speeds.rate(pair), speeds.rate(pair[::-1]))
 
 
-def slow_links(topology: Topology, speeds: Speeds) -> Iterator[str]:
+def slow_links(topology: Topology, speeds: LinkBandwidths) -> Iterator[str]:
     """A sentence for each link that is much slower than it should be."""
     for gpu, slot in enumerate(topology.slots):
-        if slot.lanes and slot.most_lanes and slot.lanes < slot.most_lanes:
-            lanes = f"{slot.lanes} of its {slot.most_lanes} PCIe lanes"
+        if slot.lanes and slot.max_lanes and slot.lanes < slot.max_lanes:
+            lanes = f"{slot.lanes} of its {slot.max_lanes} PCIe lanes"
             yield f"GPU {gpu} uses {lanes}. Check its slot."
         rate = _to_host(speeds, gpu)
         if slot.nominal_rate and rate < _SLOW * slot.nominal_rate:
@@ -55,7 +55,7 @@ def slow_links(topology: Topology, speeds: Speeds) -> Iterator[str]:
             yield f"{link}, and to the host at {gigabytes(host)}.{without}"
 
 
-def protocol(topology: Topology, speeds: Speeds) -> tuple[dict[str, str], str]:
+def protocol(topology: Topology, speeds: LinkBandwidths) -> tuple[dict[str, str], str]:
     """The `cluster` settings for talk between workers, and the reason."""
     if len(topology.slots) == 1:
         return {"protocol": "tcp"}, "one GPU has no peers"
@@ -71,7 +71,7 @@ def protocol(topology: Topology, speeds: Speeds) -> tuple[dict[str, str], str]:
     return {"protocol": "tcp"}, "no pair is faster with peer access"
 
 
-def harvest_order(topology: Topology, speeds: Speeds, gpu: int) -> list[int]:
+def harvest_order(topology: Topology, speeds: LinkBandwidths, gpu: int) -> list[int]:
     """The GPUs that `gpu` reaches clearly faster than pinned host memory, the fastest first."""
     others = (other for other in range(len(topology.slots)) if other != gpu)
     rates = {other: _between(speeds, (gpu, other)) for other in others}

@@ -6,10 +6,16 @@ from contextlib import ExitStack
 from dask.utils import format_bytes
 
 from spillflow.cluster import devices
-from spillflow.cluster.claim import claim_gpus
 from spillflow.cluster.links import advice
-from spillflow.cluster.links.speeds import HOST_KINDS, MakeProbe, Speeds, cuda_probe, measure_apart
+from spillflow.cluster.links.bandwidth import (
+    HOST_KINDS,
+    LinkBandwidths,
+    MakeProbe,
+    cuda_probe,
+    measure_in_subprocess,
+)
 from spillflow.cluster.links.topology import Pair, Slot, Topology, read_topology
+from spillflow.cluster.reservation import reserve_gpus
 from spillflow.core.errors import SpillflowError
 
 _BUSY = "A Spillflow run or warm cluster holds a GPU. Measure the links once it has ended."
@@ -25,12 +31,12 @@ def link_report(make_probe: MakeProbe = cuda_probe) -> Iterator[str]:
     yield from _wiring(topology)
     with ExitStack() as stack:
         try:
-            claim = stack.enter_context(claim_gpus(devices.Wanted(gpus, len(gpus)), 0, print))
+            claim = stack.enter_context(reserve_gpus(devices.GpuRequest(gpus, len(gpus)), 0, print))
         except SpillflowError:
             raise SpillflowError(_BUSY) from None
         if claim.address is not None:
             raise SpillflowError(_BUSY)
-        speeds = measure_apart(gpus, make_probe)
+        speeds = measure_in_subprocess(gpus, make_probe)
     yield from _figures(len(gpus), speeds)
     yield "\n".join(f"{label:<10}{text}" for label, text in _advice(topology, speeds))
 
@@ -63,7 +69,7 @@ def _wiring(topology: Topology) -> Iterator[str]:
         yield _matrix("Link", len(slots), topology.links)
 
 
-def _figures(count: int, speeds: Speeds) -> Iterator[str]:
+def _figures(count: int, speeds: LinkBandwidths) -> Iterator[str]:
     if speeds.access:
         answers = {pair: "yes" if can else "no" for pair, can in speeds.access.items()}
         yield _matrix("Peer access", count, answers)
@@ -84,7 +90,7 @@ def _figures(count: int, speeds: Speeds) -> Iterator[str]:
     yield _table("Host memory, GB/s", [["GPU", *headings], *rows])
 
 
-def _advice(topology: Topology, speeds: Speeds) -> Iterator[tuple[str, str]]:
+def _advice(topology: Topology, speeds: LinkBandwidths) -> Iterator[tuple[str, str]]:
     for warning in advice.slow_links(topology, speeds):
         yield "Warning", warning
     settings, reason = advice.protocol(topology, speeds)

@@ -33,7 +33,7 @@ class Slot:
     numa_nodes: Sequence[int]
     generation: int | None
     lanes: int | None
-    most_lanes: int | None
+    max_lanes: int | None
 
     @property
     def nominal_rate(self) -> float | None:

@@ -6,7 +6,7 @@ from typing import Any
 from spillflow.config.matrix import ArrayConfig
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError, InputError, MissingInputError
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.matrix.sources.base import ArraySource
 from spillflow.matrix.sources.generated import Generated
 from spillflow.matrix.sources.npy import MAGIC, Npy
@@ -45,12 +45,12 @@ def scan_array(
         return ZarrArray(files[0], config.dtype, options)
     if len(files) > 1:
         raise ConfigError(
-            f"{shown(config.path)} has {len(files):,} files, but an array is one npy file or one "
-            "Zarr array. For the columns of a table, use `table` in place of `path`."
+            f"{display_path(config.path)} has {len(files):,} files, but an array is one npy file "
+            "or one Zarr array. For the columns of a table, use `table` in place of `path`."
         )
     start = Storage(options).head(files[0], len(MAGIC))
     if start != MAGIC:
         fix = "For the columns of a table, use `table` in place of `path`."
         fix = "If it is an npz archive, unzip it." if start.startswith(b"PK") else fix
-        raise InputError(f"{shown(files[0].path)} is not an npy file. {fix}")
+        raise InputError(f"{display_path(files[0].path)} is not an npy file. {fix}")
     return Npy(files[0], config.dtype, Storage(options))

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from spillflow.backend.arrays import Array, Arrays
+from spillflow.backend.arrays import Array, ArrayBackend
 from spillflow.core.errors import InputError
 from spillflow.engine import Executor
-from spillflow.matrix.blocks import Blocks, spans
-from spillflow.matrix.expression import Spec
+from spillflow.matrix.blocks import BlockedArray, spans
+from spillflow.matrix.expression import ArraySpec
 
 LARGEST_EXACT = 2**53
 
@@ -19,7 +19,7 @@ LARGEST_EXACT = 2**53
 class ArraySource(ABC):
     """An array whose `spec` is known, but for the length of a text table until `open`."""
 
-    spec: Spec
+    spec: ArraySpec
     kind: str
 
     @property
@@ -32,19 +32,19 @@ class ArraySource(ABC):
         return [self.spec.rows]
 
     @abstractmethod
-    def blocks(self, executor: Executor, height: int) -> Blocks:
+    def blocks(self, executor: Executor, height: int) -> BlockedArray:
         """Lazy blocks of that height."""
 
 
 class RowSource(ArraySource):
     """One of which a worker can read any rows by itself."""
 
-    def blocks(self, executor: Executor, height: int) -> Blocks:
+    def blocks(self, executor: Executor, height: int) -> BlockedArray:
         readers = [partial(self.read, rows) for rows in spans(self.spec.rows, height)]
-        return Blocks(self.spec, height, readers)
+        return BlockedArray(self.spec, height, readers)
 
     @abstractmethod
-    def read(self, rows: slice, arrays: Arrays) -> Array:
+    def read(self, rows: slice, arrays: ArrayBackend) -> Array:
         """Those rows, in C order."""
 
     def shape_of(self, rows: slice) -> tuple[int, ...]:
@@ -52,7 +52,9 @@ class RowSource(ArraySource):
         return (rows.stop - rows.start, *self.spec.shape[1:]) if self.spec.shape else ()
 
 
-def spec_of(shape: Sequence[int], stored: np.dtype[Any], wanted: str | None, origin: str) -> Spec:
+def spec_of(
+    shape: Sequence[int], stored: np.dtype[Any], wanted: str | None, origin: str
+) -> ArraySpec:
     """How an array that is stored so is computed on. Raises `InputError` if it cannot be."""
     if stored.kind not in "fiub" or stored.itemsize > 8:
         raise InputError(
@@ -61,7 +63,7 @@ def spec_of(shape: Sequence[int], stored: np.dtype[Any], wanted: str | None, ori
     if len(shape) > 2:
         raise InputError(f"{origin} has {len(shape)} dimensions, but an array has at most two.")
     narrow = stored.kind == "f" and stored.itemsize <= 4
-    return Spec(tuple(shape), wanted or ("float32" if narrow else "float64"))
+    return ArraySpec(tuple(shape), wanted or ("float32" if narrow else "float64"))
 
 
 def inexact(origin: str, value: int) -> InputError:
@@ -73,7 +75,7 @@ def inexact(origin: str, value: int) -> InputError:
 
 
 def as_floats(
-    host: np.ndarray[Any, Any], spec: Spec, may_round: bool, origin: str
+    host: np.ndarray[Any, Any], spec: ArraySpec, may_round: bool, origin: str
 ) -> np.ndarray[Any, Any]:
     """Stored values in C order and in the array's type."""
     if host.dtype.kind in "iu" and host.size and not may_round:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from spillflow.backend.arrays import Array, Arrays
+from spillflow.backend.arrays import Array, ArrayBackend
 from spillflow.config.matrix import ArrayConfig
-from spillflow.matrix.expression import Spec
+from spillflow.matrix.expression import ArraySpec
 from spillflow.matrix.sources.base import RowSource
 
 _PIECE = 2**22  # elements at a time, which bounds the temporaries
@@ -21,11 +21,11 @@ class Generated(RowSource):
     kind = "generated"
 
     def __init__(self, config: ArrayConfig) -> None:
-        self.spec = Spec(tuple(config.shape or ()), config.dtype or "float64")
+        self.spec = ArraySpec(tuple(config.shape or ()), config.dtype or "float64")
         self._fill, self._normal = config.fill, config.distribution == "normal"
         self._keys = np.random.SeedSequence(config.seed or 0).generate_state(2, np.uint64)
 
-    def read(self, rows: slice, arrays: Arrays) -> Array:
+    def read(self, rows: slice, arrays: ArrayBackend) -> Array:
         xp, shape = arrays.xp, self.shape_of(rows)
         if self._fill is not None:
             return xp.full(shape, self._fill, self.spec.dtype)
@@ -37,7 +37,7 @@ class Generated(RowSource):
             flat[start:stop] = self._values(places, arrays)
         return made
 
-    def _values(self, places: Array, arrays: Arrays) -> Array:
+    def _values(self, places: Array, arrays: ArrayBackend) -> Array:
         if not self._normal:
             # More bits than the type has could round up to 1.
             return _uniform(places, self._keys[0], np.finfo(self.spec.dtype).nmant + 1)

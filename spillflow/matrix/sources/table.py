@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from spillflow.backend import Column, Frame
-from spillflow.backend.arrays import Array, Arrays, arrays_of
+from spillflow.backend.arrays import Array, ArrayBackend, get_array_backend
 from spillflow.config.base import expand_columns
 from spillflow.config.matrix import ArrayConfig
 from spillflow.config.source import SourceConfig
-from spillflow.core.errors import ConfigError, InputError, at
+from spillflow.core.errors import ConfigError, InputError, under_config_key
 from spillflow.core.types import is_number, type_name
 from spillflow.engine import Executor, Table
-from spillflow.matrix.blocks import Blocks, block_task, spans
-from spillflow.matrix.expression import UNKNOWN, Spec
+from spillflow.matrix.blocks import BlockedArray, block_task, spans
+from spillflow.matrix.expression import UNKNOWN, ArraySpec
 from spillflow.matrix.sources.base import LARGEST_EXACT, ArraySource, inexact
 from spillflow.sources import SourceFile, open_source
 
@@ -35,7 +35,7 @@ class TableColumns(ArraySource):
 
     def _bind(self, schema: pa.Schema, rows: int) -> None:
         named = self._config.columns or ["*"]
-        with at("columns"):
+        with under_config_key("columns"):
             names = expand_columns([named] if isinstance(named, str) else named, schema.names)
             kinds = [schema.field(name).type for name in names]
             for name, kind in zip(names, kinds, strict=True):
@@ -45,7 +45,7 @@ class TableColumns(ArraySource):
         narrow = all(pa.types.is_floating(kind) and kind.bit_width <= 32 for kind in kinds)
         self._names = names
         shape = (rows,) if names == [named] else (rows, len(names))
-        self.spec = Spec(shape, self._config.dtype or ("float32" if narrow else "float64"))
+        self.spec = ArraySpec(shape, self._config.dtype or ("float32" if narrow else "float64"))
 
     @property
     def decoded_bytes(self) -> int:
@@ -57,7 +57,7 @@ class TableColumns(ArraySource):
         self._bind(opened.source_schema, opened.table.rows)
         return opened.file_rows
 
-    def blocks(self, executor: Executor, height: int) -> Blocks:
+    def blocks(self, executor: Executor, height: int) -> BlockedArray:
         convert = partial(_as_array, self.spec, self._config.dtype is not None)
         pieces = self._table.map(executor, "read", convert, self._names)
         starts = [0, *itertools.accumulate(part.rows for part in self._table.parts)]
@@ -68,11 +68,11 @@ class TableColumns(ArraySource):
             cuts = [slice(max(0, rows.start - s), rows.stop - s) for s in starts[first:last]]
             inputs = dict(enumerate(pieces[first:last]))
             tasks.append(block_task(executor, "block", partial(_dealt, cuts), inputs))
-        return Blocks(self.spec, height, tasks)
+        return BlockedArray(self.spec, height, tasks)
 
 
-def _as_array(spec: Spec, may_round: bool, frame: Frame) -> Array:
-    arrays = arrays_of(frame.backend.name)
+def _as_array(spec: ArraySpec, may_round: bool, frame: Frame) -> Array:
+    arrays = get_array_backend(frame.backend.name)
     for name, column in () if may_round else frame.columns.items():
         _require_exact(name, column)
     kind = pa.float64() if pa.float64() in frame.schema.types else pa.from_numpy_dtype(spec.dtype)
@@ -94,5 +94,5 @@ def _require_exact(name: str, column: Column) -> None:
             raise inexact(f"Column `{name}`", farthest)
 
 
-def _dealt(cuts: Sequence[slice], arrays: Arrays, pieces: dict[int, Array]) -> Array:
+def _dealt(cuts: Sequence[slice], arrays: ArrayBackend, pieces: dict[int, Array]) -> Array:
     return arrays.xp.concatenate([pieces[i][cut] for i, cut in enumerate(cuts)])

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from spillflow.backend.arrays import Array, Arrays
+from spillflow.backend.arrays import Array, ArrayBackend
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError, InputError, MissingInputError
-from spillflow.core.urls import is_url, shown
+from spillflow.core.urls import display_path, is_url
 from spillflow.matrix.sources.base import RowSource, as_floats, spec_of
 from spillflow.sources import SourceFile, list_files
-from spillflow.sources.files import reading
+from spillflow.sources.files import wrap_read_errors
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
 _STAMP = "zarr:"
@@ -34,7 +34,7 @@ def as_one_file(path: str, options: dict[str, Any]) -> SourceFile | None:
             return []
 
     path = path.rstrip("/")
-    names = () if shown(path).endswith(".npy") else _METADATA
+    names = () if display_path(path).endswith(".npy") else _METADATA
     if not (found := [file for name in names for file in listed(f"{path}/{name}")]):
         return None
     files = sorted({(f.path.removeprefix(path), f.size, f.stamp) for f in [*found, *listed(path)]})
@@ -51,23 +51,23 @@ class ZarrArray(RowSource):
         require_zarr()
         self._path, self._may_round = file.path, dtype is not None
         self._options = options if is_url(file.path) and options else None
-        with reading(file.path, "a Zarr array"):
+        with wrap_read_errors(file.path, "a Zarr array"):
             opened = self._open()
             if not hasattr(opened, "shape"):
                 inside = ", ".join(sorted(opened.keys())) or "nothing"
-                problem = f"{shown(file.path)} is a Zarr group, which holds {inside}."
+                problem = f"{display_path(file.path)} is a Zarr group, which holds {inside}."
                 raise InputError(f"{problem} Give the path of one array.")
-        self.spec = spec_of(opened.shape, np.dtype(opened.dtype), dtype, shown(file.path))
+        self.spec = spec_of(opened.shape, np.dtype(opened.dtype), dtype, display_path(file.path))
 
     @staticmethod
     def is_one(file: SourceFile) -> bool:
         """Whether the record is from `as_one_file`."""
         return file.stamp.startswith(_STAMP)
 
-    def read(self, rows: slice, arrays: Arrays) -> Array:
-        with reading(self._path, "a Zarr array"):
+    def read(self, rows: slice, arrays: ArrayBackend) -> Array:
+        with wrap_read_errors(self._path, "a Zarr array"):
             host = np.asarray(self._open()[rows if self.spec.shape else ...])
-        return arrays.put(as_floats(host, self.spec, self._may_round, shown(self._path)))
+        return arrays.put(as_floats(host, self.spec, self._may_round, display_path(self._path)))
 
     def _open(self) -> Any:
         import zarr

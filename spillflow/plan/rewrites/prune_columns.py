@@ -18,7 +18,7 @@ from spillflow.plan.nodes import (
     transform,
     walk,
 )
-from spillflow.quality.measure import columns_of
+from spillflow.quality.runner import columns_of
 
 _Wanted = dict[str, ColumnRef]
 

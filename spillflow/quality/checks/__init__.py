@@ -1,25 +1,25 @@
 """A check for each expectation. Importing this package fills `CHECKS`."""
 
 from spillflow.quality.checks import (
-    across,
     aggregates,
-    columns,
+    column_values,
+    cross_row,
     distinct,
     divergence,
     dtypes,
-    single,
+    multicolumn,
     table,
     text,
 )
 
 __all__ = [
-    "across",
     "aggregates",
-    "columns",
+    "column_values",
+    "cross_row",
     "distinct",
     "divergence",
     "dtypes",
-    "single",
+    "multicolumn",
     "table",
     "text",
 ]

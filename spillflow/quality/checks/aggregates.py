@@ -8,17 +8,17 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from spillflow.core.errors import ConfigError, at
-from spillflow.quality.base import Check, Steps, Verdict, ask, evaluates
+from spillflow.core.errors import ConfigError, under_config_key
+from spillflow.quality.base import Check, CheckResult, Steps, evaluates, request_metric
 from spillflow.quality.statistics import (
     INTERPOLATIONS,
-    Extremes,
-    Rows,
+    MinMax,
+    RowCount,
     Summarize,
     quantiles,
     std_of,
 )
-from spillflow.quality.values import from_plain, in_precision_of, is_numeric, literal
+from spillflow.quality.values import from_physical, in_precision_of, is_numeric, literal
 
 _MOMENT = pa.timestamp("us")
 
@@ -38,25 +38,25 @@ class Bounded(Check):
     """A figure lies within `min_value` and `max_value`. One that does not exist fails."""
 
     def figure_type(self) -> pa.DataType:
-        """The type whose `plain` values the figure is among."""
+        """The type whose physical values the figure is among."""
         return pa.float64()
 
     def bind(self, schema: pa.Schema) -> None:
         self._bounds = []
         for name in ("min_value", "max_value"):
-            with at("kwargs", name):
+            with under_config_key("kwargs", name):
                 self._bounds.append(_position(self.kwargs.get(name), self.figure_type()))
 
     @abstractmethod
     def observe(self) -> Steps[Any]:
         """The figure, or `None`."""
 
-    def evaluate(self) -> Steps[Verdict]:
+    def evaluate(self) -> Steps[CheckResult]:
         figure = yield from self.observe()
         if figure is None or figure != figure:
-            return Verdict(False, {"observed_value": None})
-        observed = from_plain(figure, self.figure_type())
-        return Verdict(self.within(figure), {"observed_value": observed})
+            return CheckResult(False, {"observed_value": None})
+        observed = from_physical(figure, self.figure_type())
+        return CheckResult(self.within(figure), {"observed_value": observed})
 
     def within(self, figure: Any) -> bool:
         """Whether it lies within the bounds."""
@@ -94,7 +94,7 @@ class Mean(_Typical):
     """The mean lies within the bounds."""
 
     def observe(self) -> Steps[Any]:
-        summary = yield from ask(Summarize(self.scope))
+        summary = yield from request_metric(Summarize(self.scope))
         if not summary.size:
             return None
         # An exact total gives the same mean to the last digit, however the rows are partitioned.
@@ -124,19 +124,19 @@ class Min(_Typical):
 
     def observe(self) -> Steps[Any]:
         if pa.types.is_decimal(self.type):
-            ends = yield from ask(Extremes(self.scope))
+            ends = yield from request_metric(MinMax(self.scope))
             return float(ends[self.end]) if ends else None
-        summary = yield from ask(Summarize(self.scope))
+        summary = yield from request_metric(Summarize(self.scope))
         return (summary.lowest, summary.highest)[self.end]
 
-    def evaluate(self) -> Steps[Verdict]:
+    def evaluate(self) -> Steps[CheckResult]:
         if self.type != pa.string():
             return (yield from super().evaluate())
-        ends = yield from ask(Extremes(self.scope))
+        ends = yield from request_metric(MinMax(self.scope))
         text, passed = ends[self.end] if ends else None, bool(ends) and self._bounds == [None] * 2
         with contextlib.suppress(ConfigError):
             passed = passed or self.within(literal(text, _MOMENT))
-        return Verdict(passed, {"observed_value": text})
+        return CheckResult(passed, {"observed_value": text})
 
 
 @evaluates("expect_column_max_to_be_between")
@@ -157,7 +157,7 @@ class Sum(_OfNumbers):
     """The sum lies within the bounds. A sum of integers is exact, and cannot overflow."""
 
     def observe(self) -> Steps[Any]:
-        return (yield from ask(Summarize(self.scope))).total
+        return (yield from request_metric(Summarize(self.scope))).total
 
 
 @evaluates("expect_column_stdev_to_be_between")
@@ -165,7 +165,7 @@ class Stdev(_OfNumbers):
     """The sample standard deviation lies within the bounds."""
 
     def observe(self) -> Steps[Any]:
-        return std_of((yield from ask(Summarize(self.scope))))
+        return std_of((yield from request_metric(Summarize(self.scope))))
 
 
 @evaluates("expect_column_proportion_of_non_null_values_to_be_between")
@@ -173,7 +173,7 @@ class NonNullShare(Bounded):
     """The share of values that are neither null nor NaN lies within the bounds."""
 
     def observe(self) -> Steps[Any]:
-        rows, summary = yield [Rows(self.scope), Summarize(self.scope)]
+        rows, summary = yield [RowCount(self.scope), Summarize(self.scope)]
         return summary.size / rows if rows else 0
 
 
@@ -191,19 +191,19 @@ class Quantiles(Check):
             raise ConfigError(problem, ("kwargs", "allow_relative_error"))
         wanted: Mapping[str, Any] = self.kwargs["quantile_ranges"]
         self._shares = list(wanted["quantiles"])
-        with at("kwargs", "quantile_ranges"):
+        with under_config_key("kwargs", "quantile_ranges"):
             ranges = wanted["value_ranges"]
             if len(ranges) != len(self._shares) or not all(0 <= q <= 1 for q in self._shares):
                 raise ConfigError("Give quantiles from 0 to 1, and a range for each.")
             self._ranges = [[_position(end, self.type) for end in ends] for ends in ranges]
 
-    def evaluate(self) -> Steps[Verdict]:
+    def evaluate(self) -> Steps[CheckResult]:
         found = yield from quantiles(self.scope, self._shares, self._how)
         passed = [self._near(value, *ends) for value, ends in zip(found, self._ranges, strict=True)]
-        values = [from_plain(value, self.type) for value in found]
+        values = [from_physical(value, self.type) for value in found]
         observed = {"quantiles": self._shares, "values": values}
         result = {"observed_value": observed, "details": {"success_details": passed}}
-        return Verdict(all(passed), result)
+        return CheckResult(all(passed), result)
 
     def _near(self, value: Any, low: Any, high: Any) -> bool:
         """Great Expectations lets a quantile miss its range by 0.01 % of the bound."""

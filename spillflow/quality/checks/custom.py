@@ -11,9 +11,9 @@ from spillflow.backend.notes import note
 from spillflow.core import private_api
 from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.quality.base import CHECKS, Check
-from spillflow.quality.host import GxError, Module, calculator_for, compute, expectation_of
+from spillflow.quality.gx import ExpectationModule, GxError, calculator_for, compute, expectation_of
 from spillflow.quality.rows import ColumnsCheck, RowCheck
-from spillflow.quality.view import View
+from spillflow.quality.view import PartitionView
 
 _BEHAVIOUR = ("get_validation_dependencies", "map_metric", "metric_dependencies")
 _ACROSS_ROWS = (
@@ -23,7 +23,10 @@ _ACROSS_ROWS = (
 
 
 def custom_check(
-    expectation: Any, kwargs: Mapping[str, Any], schema: pa.Schema, modules: Sequence[Module]
+    expectation: Any,
+    kwargs: Mapping[str, Any],
+    schema: pa.Schema,
+    modules: Sequence[ExpectationModule],
 ) -> Check:
     """A subclass of a core expectation that only sets arguments is evaluated as that one."""
     from great_expectations.expectations import expectation as bases
@@ -52,7 +55,11 @@ class _OfColumn(RowCheck):
     on_host = True
 
     def __init__(
-        self, kwargs: Mapping[str, Any], schema: pa.Schema, name: str, modules: Sequence[Module]
+        self,
+        kwargs: Mapping[str, Any],
+        schema: pa.Schema,
+        name: str,
+        modules: Sequence[ExpectationModule],
     ) -> None:
         self._name, self._modules = name, modules
         super().__init__(kwargs, schema)
@@ -88,15 +95,15 @@ class _OfColumn(RowCheck):
         name = f"{expectation.map_metric}.condition"
         return MetricConfiguration(name, count.metric_domain_kwargs, count.metric_value_kwargs)
 
-    def unexpected(self, view: View) -> Column | None:
+    def unexpected(self, view: PartitionView) -> Column | None:
         if self._sees_missing and len(self.scope.columns) == 1 and view.rows:
-            return self.breaks(view)
+            return self.violations(view)
         return super().unexpected(view)
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         return view.shared(self, lambda: self._on_pandas(view))
 
-    def _on_pandas(self, view: View) -> Column:
+    def _on_pandas(self, view: PartitionView) -> Column:
         note(f"`{self._name}` is a custom expectation, so it ran on the host, in pandas.")
         for module in self._modules:
             module.load()

@@ -5,15 +5,15 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from spillflow.quality.base import EXAMPLES, Check, Steps, Verdict, ask, evaluates
+from spillflow.quality.base import EXAMPLES, Check, CheckResult, Steps, evaluates, request_metric
 from spillflow.quality.checks.aggregates import Bounded
-from spillflow.quality.counts import AgainstSet, Distinct, MostCommon
-from spillflow.quality.values import from_plain, member, members
+from spillflow.quality.counts import Distinct, MostCommon, SetOverlap
+from spillflow.quality.values import from_physical, member, members
 
 
 def from_keys(keys: Sequence[Any], kind: pa.DataType) -> list[Any]:
     """Counted values, as values of the column's own type."""
-    return [bool(key) if kind == pa.bool_() else from_plain(key, kind) for key in keys]
+    return [bool(key) if kind == pa.bool_() else from_physical(key, kind) for key in keys]
 
 
 @evaluates("expect_column_unique_value_count_to_be_between")
@@ -25,7 +25,7 @@ class DistinctCount(Bounded):
         super().bind(schema)
 
     def observe(self) -> Steps[Any]:
-        distinct, _ = yield from ask(Distinct(self.scope))
+        distinct, _ = yield from request_metric(Distinct(self.scope))
         return distinct
 
 
@@ -34,7 +34,7 @@ class DistinctShare(DistinctCount):
     """The number of distinct values, as a share of all values, lies within the bounds."""
 
     def observe(self) -> Steps[Any]:
-        distinct, values = yield from ask(Distinct(self.scope))
+        distinct, values = yield from request_metric(Distinct(self.scope))
         return distinct / values if values else 0
 
 
@@ -52,8 +52,8 @@ class DistinctEqualSet(_WithSet):
     forbids_others: ClassVar[bool] = True
     requires_all: ClassVar[bool] = True
 
-    def evaluate(self) -> Steps[Verdict]:
-        overlap = yield from ask(AgainstSet(self.scope, self.members))
+    def evaluate(self) -> Steps[CheckResult]:
+        overlap = yield from request_metric(SetOverlap(self.scope, self.members))
         result: dict[str, Any] = {"observed_value": None}
         if self.forbids_others:
             result["unexpected_count"] = overlap.others
@@ -63,7 +63,9 @@ class DistinctEqualSet(_WithSet):
             missing = list(dict.fromkeys(absent))
             result["missing_count"] = len(missing)
             result["partial_missing_list"] = missing[:EXAMPLES]
-        return Verdict(not (result.get("unexpected_count") or result.get("missing_count")), result)
+        return CheckResult(
+            not (result.get("unexpected_count") or result.get("missing_count")), result
+        )
 
 
 @evaluates("expect_column_distinct_values_to_be_in_set")
@@ -84,7 +86,7 @@ class DistinctContainSet(DistinctEqualSet):
 class MostCommonInSet(_WithSet):
     """The most common value is in the set. A tie fails, unless `ties_okay`."""
 
-    def evaluate(self) -> Steps[Verdict]:
-        modes = yield from ask(MostCommon(self.scope, self.members))
+    def evaluate(self) -> Steps[CheckResult]:
+        modes = yield from request_metric(MostCommon(self.scope, self.members))
         passed = modes.in_set and (bool(self.kwargs["ties_okay"]) or len(modes.values) == 1)
-        return Verdict(passed, {"observed_value": from_keys(modes.values, self.type)})
+        return CheckResult(passed, {"observed_value": from_keys(modes.values, self.type)})

@@ -13,13 +13,13 @@ from spillflow.backend import Frame
 from spillflow.core import private_api
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.engine.statistics import COUNT, count_values
-from spillflow.quality.base import Check, RowsQuestion, Steps, Verdict, ask, evaluates
+from spillflow.quality.base import Check, CheckResult, RowMetric, Steps, evaluates, request_metric
 from spillflow.quality.checks.distinct import from_keys
 from spillflow.quality.counts import Frequencies
-from spillflow.quality.host import expectation_of
+from spillflow.quality.gx import expectation_of
 from spillflow.quality.statistics import numbers
 from spillflow.quality.values import is_numeric
-from spillflow.quality.view import View
+from spillflow.quality.view import PartitionView
 
 MOST_CATEGORIES = 100_000
 _TYPE = "expect_column_kl_divergence_to_be_less_than"
@@ -30,12 +30,12 @@ _ARGUMENTS = (
 
 
 @dataclass(frozen=True)
-class _Histogram(RowsQuestion):
+class _Histogram(RowMetric):
     """How many values lie below the edges, in each bin, and above. The last bin is closed."""
 
     edges: tuple[float, ...]
 
-    def partial(self, view: View) -> np.ndarray[Any, Any]:
+    def partial(self, view: PartitionView) -> np.ndarray[Any, Any]:
         backend, counts = view.backend, np.zeros(len(self.edges) + 1, np.int64)
         values = numbers(view, self.column).cast(pa.float64())
         if len(values):
@@ -70,10 +70,12 @@ class Divergence(Check):
         except (ValueError, TypeError, IndexError) as error:
             raise ConfigError(f"Great Expectations refuses this: {error}", key) from None
 
-    def evaluate(self) -> Steps[Verdict]:
+    def evaluate(self) -> Steps[CheckResult]:
         if self._edges is not None:
-            return self._judge(_binned((yield from ask(_Histogram(self.scope, self._edges)))))
-        counts = yield from ask(Frequencies(self.scope, MOST_CATEGORIES))
+            return self._judge(
+                _binned((yield from request_metric(_Histogram(self.scope, self._edges))))
+            )
+        counts = yield from request_metric(Frequencies(self.scope, MOST_CATEGORIES))
         if counts is None:
             raise InputError(
                 f"`{self.column}` has more than {MOST_CATEGORIES:,} distinct values, which is too "
@@ -83,11 +85,11 @@ class Divergence(Check):
         named = zip(from_keys(keys, self.type), (counts[key] for key in keys), strict=True)
         return self._judge(_categorical(dict(named)))
 
-    def _judge(self, metrics: dict[str, Any]) -> Verdict:
+    def _judge(self, metrics: dict[str, Any]) -> CheckResult:
         expectation = expectation_of(_TYPE, {name: self.kwargs[name] for name in _ARGUMENTS})
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             found = private_api.judge(expectation, metrics)
-        return Verdict(bool(found["success"]), found["result"])
+        return CheckResult(bool(found["success"]), found["result"])
 
 
 def _categorical(counts: Mapping[Any, int]) -> dict[str, Any]:

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from spillflow.backend import Column
 from spillflow.core.errors import ConfigError
-from spillflow.quality.base import Steps, Verdict, evaluates
-from spillflow.quality.host import GxError, expectation_of, validate_frame
+from spillflow.quality.base import CheckResult, Steps, evaluates
+from spillflow.quality.gx import GxError, expectation_of, validate_frame
 from spillflow.quality.rows import RowCheck
-from spillflow.quality.view import View
+from spillflow.quality.view import PartitionView
 
 
 def _stand_in(kind: pa.DataType) -> pa.Array:
@@ -28,10 +28,10 @@ def _stand_in(kind: pa.DataType) -> pa.Array:
 
 
 @functools.lru_cache(maxsize=256)
-def _judge(expectation_type: str, arguments: str, kind: pa.DataType) -> Verdict:
+def _judge(expectation_type: str, arguments: str, kind: pa.DataType) -> CheckResult:
     expectation = expectation_of(expectation_type, {"column": "x", **json.loads(arguments)})
     found = validate_frame(expectation, pa.table({"x": _stand_in(kind)}).to_pandas())
-    return Verdict(bool(found.success), dict(found.result))
+    return CheckResult(bool(found.success), dict(found.result))
 
 
 @evaluates("expect_column_values_to_be_of_type")
@@ -49,14 +49,14 @@ class OfType(RowCheck):
             problem = f"Great Expectations refuses this: {error}"
             raise ConfigError(problem, ("kwargs", self.argument)) from None
 
-    def evaluate(self) -> Steps[Verdict]:
+    def evaluate(self) -> Steps[CheckResult]:
         # pandas holds dates, decimals and lists as objects, which are judged one by one.
         if "unexpected_count" in self._verdict.result:
             return (yield from super().evaluate())
         result: dict[str, Any] = {"observed_value": self._verdict.result["observed_value"]}
-        return Verdict(self._verdict.success, result)
+        return CheckResult(self._verdict.success, result)
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         return None if self._verdict.success else view[self.column].is_valid()
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from spillflow.quality.base import Check, Steps, Verdict, ask, evaluates
+from spillflow.quality.base import Check, CheckResult, Steps, evaluates, request_metric
 from spillflow.quality.checks.aggregates import Bounded
-from spillflow.quality.statistics import Rows
+from spillflow.quality.statistics import RowCount
 
 
 class TableCheck(Check):
@@ -29,7 +29,7 @@ class RowCountBetween(TableCheck, Bounded):
     """The number of rows lies within the bounds."""
 
     def observe(self) -> Steps[Any]:
-        return ask(Rows(self.scope))
+        return request_metric(RowCount(self.scope))
 
 
 @evaluates("expect_table_row_count_to_equal")
@@ -59,10 +59,10 @@ class ColumnCountEquals(ColumnCountBetween):
 
 class _OfNames(TableCheck):
     @abstractmethod
-    def judge(self) -> Verdict:
+    def judge(self) -> CheckResult:
         """The verdict, which takes no rows."""
 
-    def evaluate(self) -> Steps[Verdict]:
+    def evaluate(self) -> Steps[CheckResult]:
         yield from ()
         return self.judge()
 
@@ -71,17 +71,17 @@ class _OfNames(TableCheck):
 class ColumnExists(_OfNames):
     """The column exists, and stands at `column_index` if that is given."""
 
-    def judge(self) -> Verdict:
+    def judge(self) -> CheckResult:
         index = self.kwargs.get("column_index")
         allowed = self.names if index is None else self.names[index:][:1]
-        return Verdict(self.kwargs["column"] in allowed, {})
+        return CheckResult(self.kwargs["column"] in allowed, {})
 
 
 @evaluates("expect_table_columns_to_match_ordered_list")
 class ColumnsMatchList(_OfNames):
     """The columns are those, in that order."""
 
-    def judge(self) -> Verdict:
+    def judge(self) -> CheckResult:
         expected = self.kwargs["column_list"]
         pairs = itertools.zip_longest(self.names if expected is None else expected, self.names)
         mismatched = [
@@ -90,20 +90,20 @@ class ColumnsMatchList(_OfNames):
             if wanted != found
         ]
         details = {"details": {"mismatched": mismatched}} if mismatched else {}
-        return Verdict(not mismatched, {"observed_value": self.names, **details})
+        return CheckResult(not mismatched, {"observed_value": self.names, **details})
 
 
 @evaluates("expect_table_columns_to_match_set")
 class ColumnsMatchSet(_OfNames):
     """The columns are those, in any order; without `exact_match`, there may be more."""
 
-    def judge(self) -> Verdict:
+    def judge(self) -> CheckResult:
         expected, found = set(self.kwargs["column_set"] or ()), set(self.names)
         differences = {"unexpected": sorted(found - expected), "missing": sorted(expected - found)}
         mismatched = {kind: names for kind, names in differences.items() if names}
         details = {"details": {"mismatched": mismatched}} if mismatched else {}
         passed = not (mismatched if self.kwargs["exact_match"] else differences["missing"])
-        return Verdict(passed, {"observed_value": sorted(found), **details})
+        return CheckResult(passed, {"observed_value": sorted(found), **details})
 
 
 class Unevaluable(_OfNames):
@@ -113,5 +113,5 @@ class Unevaluable(_OfNames):
         super().__init__({}, pa.schema([]))
         self.reason = reason
 
-    def judge(self) -> Verdict:
-        return Verdict(False, {"details": {"error": self.reason}})
+    def judge(self) -> CheckResult:
+        return CheckResult(False, {"details": {"error": self.reason}})

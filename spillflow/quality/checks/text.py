@@ -11,14 +11,14 @@ import pyarrow as pa
 from spillflow.backend import Column, Frame
 from spillflow.backend.notes import note
 from spillflow.backend.patterns import require_valid
-from spillflow.core.errors import ConfigError, SpillflowError, at
+from spillflow.core.errors import ConfigError, SpillflowError, under_config_key
 from spillflow.core.types import is_number, type_name
 from spillflow.quality.base import evaluates
+from spillflow.quality.checks.column_values import beyond_bounds
 from spillflow.quality.checks.json_schema import validator_of
-from spillflow.quality.checks.single import beyond_bounds
 from spillflow.quality.rows import RowCheck, any_of
 from spillflow.quality.values import Threshold, to_python
-from spillflow.quality.view import View
+from spillflow.quality.view import PartitionView
 
 _LENGTH = pa.int32()
 
@@ -37,7 +37,7 @@ class _Spelled(RowCheck):
     def bind(self, schema: pa.Schema) -> None:
         self.require(_has_spelling, "text, numbers, dates or times")
 
-    def text(self, view: View) -> Column:
+    def text(self, view: PartitionView) -> Column:
         values = view[self.column]
         if values.type == pa.string():
             return values
@@ -63,7 +63,7 @@ class LengthBetween(_Spelled):
     def _wrong_lengths(self) -> list[Threshold]:
         return beyond_bounds(self.kwargs, _LENGTH)
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         lengths = view.backend.text.length(self.text(view))
         return any_of(test.mask(lengths) for test in self._tests)
 
@@ -73,7 +73,7 @@ class LengthEquals(LengthBetween):
     """Each text has that many code points."""
 
     def _wrong_lengths(self) -> list[Threshold]:
-        with at("kwargs", "value"):
+        with under_config_key("kwargs", "value"):
             return [Threshold.of("!=", self.kwargs["value"], _LENGTH)]
 
 
@@ -85,15 +85,15 @@ class MatchRegex(_Spelled):
         super().bind(schema)
         key = "regex" if "regex" in self.kwargs else "regex_list"
         self._patterns = [self.kwargs[key]] if key == "regex" else list(self.kwargs[key])
-        with at("kwargs", key):
+        with under_config_key("kwargs", key):
             for pattern in self._patterns:
                 require_valid(pattern)
 
-    def _found(self, view: View) -> list[Column]:
+    def _found(self, view: PartitionView) -> list[Column]:
         text = self.text(view)
         return [text.search(pattern) for pattern in self._patterns]
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         if self.kwargs.get("match_on") == "all":
             return any_of(~found for found in self._found(view))
         return ~any_of(self._found(view))
@@ -108,7 +108,7 @@ class MatchRegexList(MatchRegex):
 class NotMatchRegex(MatchRegex):
     """Python's `re.search` finds the pattern in no value."""
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         return any_of(self._found(view))
 
 
@@ -130,10 +130,10 @@ class _Parsed(RowCheck):
     def parser(self) -> Callable[[str], Any]:
         """What raises `ValueError` for an unexpected value."""
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         return view.shared(self, lambda: self._rejected(view))
 
-    def _rejected(self, view: View) -> Column | None:
+    def _rejected(self, view: PartitionView) -> Column | None:
         if view.backend.name == "gpu":
             note(f"{self.parser_name} read the distinct values of `{self.column}` on the host.")
         values = Frame(view.backend, {"text": view.present(self.column)})

@@ -8,13 +8,13 @@ import sqlglot
 
 from spillflow.core.errors import ConfigError
 from spillflow.expr.expression import parse
-from spillflow.sinks.delta.log import Log
+from spillflow.sinks.delta.log import DeltaLog
 from spillflow.sinks.write import Constraint
 
 _CHECK = "delta.constraints."
 
 
-def constraints_of(log: Log, schema: pa.Schema) -> list[Constraint]:
+def constraints_of(log: DeltaLog, schema: pa.Schema) -> list[Constraint]:
     """The table's constraints, for rows of `schema`. Raises if one cannot be checked on those."""
     found = []
     for name, condition in _conditions(log, set(schema.names)):
@@ -31,7 +31,7 @@ def constraints_of(log: Log, schema: pa.Schema) -> list[Constraint]:
     return found
 
 
-def _conditions(log: Log, columns: set[str]) -> Iterator[tuple[str, str]]:
+def _conditions(log: DeltaLog, columns: set[str]) -> Iterator[tuple[str, str]]:
     """Each constraint's name, and its condition in Spark's SQL."""
     for key, condition in sorted(log.properties.items()):
         if key.startswith(_CHECK):

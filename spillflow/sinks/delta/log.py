@@ -38,7 +38,7 @@ class StaleLogError(Exception):
     """The table has had a commit since this log was read."""
 
 
-class Log:
+class DeltaLog:
     """One snapshot of a table. A commit on it succeeds only while it is the latest."""
 
     def __init__(self, path: str, options: dict[str, str], table: DeltaTable) -> None:
@@ -48,7 +48,7 @@ class Log:
         self.fields: list[dict[str, Any]] = json.loads(table.schema().to_json())["fields"]
 
     @classmethod
-    def read(cls, path: str, options: dict[str, str]) -> "Log | None":
+    def read(cls, path: str, options: dict[str, str]) -> "DeltaLog | None":
         """The latest snapshot; `None` if there is no table."""
         with _explained(path):
             try:

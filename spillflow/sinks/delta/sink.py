@@ -13,12 +13,12 @@ from spillflow.core.errors import ConfigError
 from spillflow.core.formats import schema_from_json
 from spillflow.sinks.delta.compaction import after_compaction
 from spillflow.sinks.delta.constraints import constraints_of
-from spillflow.sinks.delta.log import Log, StaleLogError, create_table, unmovable_properties
+from spillflow.sinks.delta.log import DeltaLog, StaleLogError, create_table, unmovable_properties
 from spillflow.sinks.delta.schema import stored_schema
 from spillflow.sinks.filesystem import PATH_KEY
 from spillflow.sinks.manifest import MANIFEST_FILE, SIDE_FOLDER, FileRecord, Manifest, version_of
 from spillflow.sinks.pooled import PooledSink
-from spillflow.sinks.write import Constraint, Layout
+from spillflow.sinks.write import Constraint, WriteOptions
 
 _COMMIT_ATTEMPTS = 5
 
@@ -34,7 +34,7 @@ class DeltaSink(PooledSink):
 
     def __init__(self, config: ExportConfig) -> None:
         super().__init__(config)
-        self._log: Log | None = None
+        self._log: DeltaLog | None = None
         self._enforced: Sequence[Constraint] = ()
 
     @property
@@ -56,7 +56,7 @@ class DeltaSink(PooledSink):
     def _property(self, name: str) -> str:
         return self._log.properties.get(f"delta.{name}", "").lower() if self._log else ""
 
-    def layout(self, schema: pa.Schema) -> Layout:
+    def layout(self, schema: pa.Schema) -> WriteOptions:
         stored = stored_schema(schema)
         self._require_writable(self.config.partition_by)
         self._enforced = constraints_of(self._log, stored) if self._log else ()
@@ -89,7 +89,7 @@ class DeltaSink(PooledSink):
                 )
 
     def current(self) -> Manifest | None:
-        self._log = log = Log.read(self.path, self._options)
+        self._log = log = DeltaLog.read(self.path, self._options)
         if log is None:
             self._require_unused()
             return None

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from spillflow.core.errors import ConfigError, causes
-from spillflow.sinks.base import beside
-from spillflow.sinks.filesystem import PATH_KEY, RemoteFiles
+from spillflow.core.errors import ConfigError, exception_chain
+from spillflow.sinks.base import sidecar_folder
+from spillflow.sinks.filesystem import PATH_KEY, RemoteFileSystem
 from spillflow.sinks.manifest import (
     MANIFEST_FILE,
     SIDE_FOLDER,
@@ -29,8 +29,8 @@ class StoreSink(PooledSink):
     """
 
     @functools.cached_property
-    def files(self) -> RemoteFiles:
-        return RemoteFiles(self.path, self.config.storage_options)
+    def files(self) -> RemoteFileSystem:
+        return RemoteFileSystem(self.path, self.config.storage_options)
 
     commits_atomically = False
     _caveat = (
@@ -40,15 +40,15 @@ class StoreSink(PooledSink):
 
     @property
     def _pool(self) -> str:
-        return f"{beside(self.path)}/data"
+        return f"{sidecar_folder(self.path)}/data"
 
     @property
     def _versions(self) -> str:
-        return f"{beside(self.path)}/versions"
+        return f"{sidecar_folder(self.path)}/versions"
 
     @property
     def _reports(self) -> str:
-        return f"{beside(self.path)}/reports"
+        return f"{sidecar_folder(self.path)}/reports"
 
     @property
     def _side(self) -> str:
@@ -184,5 +184,5 @@ def _paths(manifest: Manifest | None) -> set[str]:
 
 
 def _http_status(error: OSError) -> int | None:
-    responses = (getattr(cause, "response", None) for cause in causes(error))
+    responses = (getattr(cause, "response", None) for cause in exception_chain(error))
     return next((r["ResponseMetadata"]["HTTPStatusCode"] for r in responses if r), None)

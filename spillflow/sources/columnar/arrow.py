@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from spillflow.core.urls import is_url
 from spillflow.sources.columnar.format import (
+    ColumnarFormat,
+    FileLayout,
     Footer,
-    Format,
-    Group,
-    Layout,
-    Piece,
+    Fragment,
+    RowGroup,
     measure,
     with_range_index,
 )
@@ -23,7 +23,7 @@ from spillflow.sources.files import SourceFile
 _FILE_MAGIC = b"ARROW1"
 
 
-class Arrow(Format):
+class Arrow(ColumnarFormat):
     """Arrow files. pyarrow unpacks them, and a GPU gets a copy of the buffers."""
 
     name = "arrow"
@@ -41,14 +41,14 @@ class Arrow(Format):
         with self._reader(file) as reader:
             schema = reader.schema.remove_metadata()
             host_only = tuple((name, "Arrow files") for name in schema.names)
-            footer = Footer(Layout(schema, host_only=host_only), None, None)
+            footer = Footer(FileLayout(schema, host_only=host_only), None, None)
             return with_range_index(footer, reader.schema, partial(_count_rows, reader))
 
-    def groups(self, file: SourceFile, rows: int | None = None) -> Sequence[Group]:
+    def groups(self, file: SourceFile, rows: int | None = None) -> Sequence[RowGroup]:
         with self._reader(file) as reader:
             return measure(_batches(reader, None), rows)
 
-    def batches(self, piece: Piece, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    def batches(self, piece: Fragment, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         with self._reader(piece.file) as reader:
             columns = [reader.schema.get_field_index(name) for name in schema.names]
         with self._reader(piece.file, columns) as reader:

@@ -3,19 +3,19 @@
 import pyarrow as pa
 
 from spillflow.core.errors import InputError
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.sources import schema as schemas
-from spillflow.sources.columnar.format import Layout
+from spillflow.sources.columnar.format import FileLayout
 
 
-def offered_types(layout: Layout, stored: schemas.Types, path: str) -> schemas.Types:
+def offered_types(layout: FileLayout, stored: schemas.Types, path: str) -> schemas.Types:
     """The columns that a file gives its dataset, if it has those `stored_types`."""
     if layout.table is not None:
         return schemas.file_types(layout.table, path)
     return stored if layout.index is None else {**stored, layout.index: pa.int64()}
 
 
-def stored_types(layout: Layout, path: str) -> schemas.Types:
+def stored_types(layout: FileLayout, path: str) -> schemas.Types:
     """The types in which to decode a file's columns. In a Delta table, only those of its log."""
     types = schemas.file_types(layout.schema, path)
     if layout.table is None:
@@ -25,8 +25,9 @@ def stored_types(layout: Layout, path: str) -> schemas.Types:
     for name in types:
         if name not in table and name.casefold() in absent:
             raise InputError(
-                f"{shown(path)} has `{name}` for the Delta table's `{absent[name.casefold()]}`. "
-                "Spillflow cannot read columns whose names differ in case."
+                f"{display_path(path)} has `{name}` for the Delta table's "
+                f"`{absent[name.casefold()]}`. Spillflow cannot read columns whose names differ in "
+                "case."
             )
     return {
         name: table[name] if name in layout.int96 else kind

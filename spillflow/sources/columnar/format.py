@@ -14,7 +14,7 @@ from spillflow.sources.files import SourceFile, Storage
 
 
 @dataclass(frozen=True)
-class Group:
+class RowGroup:
     """A row group, stripe or record batch, with the decoded bytes of its variable-width columns."""
 
     rows: int
@@ -22,7 +22,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     """How a file stores its columns. Files with equal layouts can be decoded in one call.
 
     `schema` has the types as pyarrow reads them, and `physical` anything else that must agree.
@@ -52,14 +52,14 @@ class Footer:
     `labels` are the values of the layout's `index`.
     """
 
-    layout: Layout
+    layout: FileLayout
     rows: int | None
-    groups: Sequence[Group] | None
+    groups: Sequence[RowGroup] | None
     labels: range | None = None
 
 
 @dataclass(frozen=True)
-class Piece:
+class Fragment:
     """`rows` rows of a file from its row `start`, which lies `skip` rows into `groups`.
 
     It is `whole` if it holds all rows of those groups. `folders` are the values in its path, and
@@ -76,7 +76,7 @@ class Piece:
     labels: range | None = None
 
 
-class Format(ABC):
+class ColumnarFormat(ABC):
     """One columnar format. Instances are pickled to the workers."""
 
     name: ClassVar[str]
@@ -90,14 +90,14 @@ class Format(ABC):
         """Reads the file's metadata."""
 
     @abstractmethod
-    def groups(self, file: SourceFile, rows: int | None = None) -> Sequence[Group]:
+    def groups(self, file: SourceFile, rows: int | None = None) -> Sequence[RowGroup]:
         """The file's groups, or at least those that hold its first `rows` rows."""
 
     @abstractmethod
-    def batches(self, piece: Piece, schema: pa.Schema) -> Iterable[pa.RecordBatch | pa.Table]:
+    def batches(self, piece: Fragment, schema: pa.Schema) -> Iterable[pa.RecordBatch | pa.Table]:
         """Decodes the columns of `schema` in the piece's groups, on the host."""
 
-    def on_device(self, pieces: Sequence[Piece], schema: pa.Schema) -> Frame:
+    def on_device(self, pieces: Sequence[Fragment], schema: pa.Schema) -> Frame:
         """Decodes pieces of one layout with cuDF, for columns that are not `host_only`."""
         raise NotImplementedError(f"cuDF has no reader for {self.title}")
 
@@ -105,7 +105,7 @@ class Format(ABC):
         """The lowest and highest value of a column in each group, where the metadata has them."""
         return None
 
-    def on_host(self, piece: Piece, schema: pa.Schema) -> pa.Table:
+    def on_host(self, piece: Fragment, schema: pa.Schema) -> pa.Table:
         """The piece's rows, in the types of `schema`. Only those rows are held in memory."""
         kept, skip, wanted = [], piece.skip, piece.rows
         for batch in self.batches(piece, schema):
@@ -133,12 +133,14 @@ def with_range_index(footer: Footer, schema: pa.Schema, count_rows: Callable[[],
     return footer
 
 
-def measure(batches: Iterable[pa.RecordBatch], rows: int | None) -> list[Group]:
+def measure(batches: Iterable[pa.RecordBatch], rows: int | None) -> list[RowGroup]:
     """A group for each batch, until they hold `rows` rows if that is given."""
     groups, total = [], 0
     for batch in batches:
         pairs = zip(batch.schema.names, batch.columns, strict=True)
-        groups.append(Group(len(batch), {name: _decoded_bytes(values) for name, values in pairs}))
+        groups.append(
+            RowGroup(len(batch), {name: _decoded_bytes(values) for name, values in pairs})
+        )
         total += len(batch)
         if rows is not None and total >= rows:
             break

@@ -7,13 +7,20 @@ import pyarrow.orc as orc
 
 from spillflow.backend import Frame
 from spillflow.core.types import leaves
-from spillflow.sources.columnar.format import Footer, Format, Group, Layout, Piece, measure
+from spillflow.sources.columnar.format import (
+    ColumnarFormat,
+    FileLayout,
+    Footer,
+    Fragment,
+    RowGroup,
+    measure,
+)
 from spillflow.sources.files import SourceFile
-from spillflow.sources.schema import listed
+from spillflow.sources.schema import abbreviate_names
 from spillflow.sources.types import fixed_width
 
 
-class Orc(Format):
+class Orc(ColumnarFormat):
     """ORC files. pyarrow only tells a stripe's size by decoding it, which the workers do."""
 
     name = "orc"
@@ -29,22 +36,22 @@ class Orc(Format):
             for field in schema
             if _has_timestamps(field.type)
         )
-        return Footer(Layout(schema, host_only=host_only), rows, None)
+        return Footer(FileLayout(schema, host_only=host_only), rows, None)
 
-    def groups(self, file: SourceFile, rows: int | None = None) -> Sequence[Group]:
+    def groups(self, file: SourceFile, rows: int | None = None) -> Sequence[RowGroup]:
         with self.storage.open(file.path) as opened:
             reader = orc.ORCFile(opened)
             variable = [i for i, kind in enumerate(reader.schema.types) if not fixed_width(kind)]
             stripes = (_stripe(reader, i, variable or [0]) for i in range(reader.nstripes))
             return measure(stripes, rows)
 
-    def batches(self, piece: Piece, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    def batches(self, piece: Fragment, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         with self.storage.open(piece.file.path) as opened:
             reader = orc.ORCFile(opened)
             columns = [reader.schema.get_field_index(name) for name in schema.names]
             yield from (_stripe(reader, i, columns) for i in piece.groups)
 
-    def on_device(self, pieces: Sequence[Piece], schema: pa.Schema) -> Frame:
+    def on_device(self, pieces: Sequence[Fragment], schema: pa.Schema) -> Frame:
         from spillflow.backend.gpu.read import read_orc
 
         frames = []
@@ -65,7 +72,8 @@ def _stripe(reader: orc.ORCFile, number: int, columns: Sequence[int]) -> pa.Reco
             raise
         timed = [field.name for field in reader.schema if _has_timestamps(field.type)]
         problem = (
-            f"{listed(timed)} holds times outside the years 1677 to 2262, which pyarrow cannot"
+            f"{abbreviate_names(timed)} holds times outside the years 1677 to 2262, which pyarrow "
+            "cannot"
         )
         raise OverflowError(f"{problem} read from ORC. Convert the file to Parquet.") from error
 

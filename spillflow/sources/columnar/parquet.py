@@ -13,7 +13,14 @@ from spillflow.backend import Frame
 from spillflow.core.types import leaves
 from spillflow.core.urls import is_url
 from spillflow.sources.columnar.calendar import is_julian
-from spillflow.sources.columnar.format import Footer, Format, Group, Layout, Piece, with_range_index
+from spillflow.sources.columnar.format import (
+    ColumnarFormat,
+    FileLayout,
+    Footer,
+    Fragment,
+    RowGroup,
+    with_range_index,
+)
 from spillflow.sources.files import SourceFile, Storage
 from spillflow.sources.types import canonical, fixed_width
 
@@ -24,7 +31,7 @@ _BATCH_ROWS = 65_536
 _Variable = list[tuple[int, str, int | None]]
 
 
-class Parquet(Format):
+class Parquet(ColumnarFormat):
     """Parquet files, read by row group."""
 
     name = "parquet"
@@ -32,7 +39,7 @@ class Parquet(Format):
 
     def __init__(self, storage: Storage) -> None:
         super().__init__(storage)
-        self._layouts: dict[str, tuple[Layout, _Variable]] = {}
+        self._layouts: dict[str, tuple[FileLayout, _Variable]] = {}
         self._last: tuple[SourceFile, Any, pa.Schema] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,10 +67,10 @@ class Parquet(Format):
             own = dataclasses.replace(own, julian=julian)
         return with_range_index(Footer(own, rows, groups), described, lambda: rows)
 
-    def groups(self, file: SourceFile, rows: int | None = None) -> Sequence[Group]:
+    def groups(self, file: SourceFile, rows: int | None = None) -> Sequence[RowGroup]:
         return self.footer(file).groups or ()
 
-    def batches(self, piece: Piece, schema: pa.Schema) -> Iterator[pa.RecordBatch | pa.Table]:
+    def batches(self, piece: Fragment, schema: pa.Schema) -> Iterator[pa.RecordBatch | pa.Table]:
         units = {kind.unit for _, kind in _owners(schema) if pa.types.is_timestamp(kind)}
         with self.storage.open(piece.file.path) as opened:
             parquet = pq.ParquetFile(
@@ -84,7 +91,7 @@ class Parquet(Format):
                 size, list(piece.groups), column_indices=columns, use_threads=False
             )
 
-    def on_device(self, pieces: Sequence[Piece], schema: pa.Schema) -> Frame:
+    def on_device(self, pieces: Sequence[Fragment], schema: pa.Schema) -> Frame:
         from spillflow.backend.gpu.footers import large_footer
         from spillflow.backend.gpu.read import read_parquet
 
@@ -100,7 +107,7 @@ class Parquet(Format):
             (piece,) = pieces
             return read_parquet(paths, schema, range(piece.start, piece.start + piece.rows), footer)
 
-    def needed_ranges(self, schema: pa.Schema, piece: Piece) -> list[range]:
+    def needed_ranges(self, schema: pa.Schema, piece: Fragment) -> list[range]:
         """The bytes of the piece's column chunks, and all before the first and after the last."""
         metadata, stored = self._metadata(piece.file)
         owners, wanted = _owners(stored), set(schema.names)
@@ -123,7 +130,7 @@ def _owners(schema: pa.Schema) -> list[tuple[str, pa.DataType]]:
     return [(field.name, leaf) for field in schema for leaf in leaves(field.type)]
 
 
-def _julian_columns(layout: Layout, metadata: Mapping[bytes, bytes]) -> tuple[str, ...]:
+def _julian_columns(layout: FileLayout, metadata: Mapping[bytes, bytes]) -> tuple[str, ...]:
     if not (is_julian(metadata, int96=False) or is_julian(metadata, int96=True)):
         return ()
     dated = (name for name, leaf in _owners(layout.schema) if _is_date_or_timestamp(leaf))
@@ -155,7 +162,7 @@ def _beyond_cudf(leaf: pa.DataType, nested: bool) -> bool:
     return any(test(leaf) for test in odd) or (nested and pa.types.is_null(leaf))
 
 
-def _describe(schema: pa.Schema, metadata: Any, physical: str) -> tuple[Layout, _Variable]:
+def _describe(schema: pa.Schema, metadata: Any, physical: str) -> tuple[FileLayout, _Variable]:
     host_only, int96, variable = {}, [], []
     for i, (name, leaf) in enumerate(_owners(schema)):
         kind = schema.field(name).type if schema.get_field_index(name) >= 0 else leaf
@@ -165,10 +172,10 @@ def _describe(schema: pa.Schema, metadata: Any, physical: str) -> tuple[Layout, 
             int96.append(name)
         if fixed_width(canonical(kind)) is None:
             variable.append((i, name, fixed_width(canonical(leaf))))
-    return Layout(schema, physical, tuple(host_only.items()), tuple(int96)), variable
+    return FileLayout(schema, physical, tuple(host_only.items()), tuple(int96)), variable
 
 
-def _group(group: Any, variable: _Variable) -> Group:
+def _group(group: Any, variable: _Variable) -> RowGroup:
     sizes: dict[str, int] = {}
     for position, name, width in variable:
         chunk = group.column(position)
@@ -179,4 +186,4 @@ def _group(group: Any, variable: _Variable) -> Group:
             width = 4 + ((len(statistics.min_raw) + len(statistics.max_raw)) // 2 if known else 0)
         size = max(chunk.num_values * width, chunk.total_uncompressed_size)
         sizes[name] = sizes.get(name, 0) + size
-    return Group(group.num_rows, sizes)
+    return RowGroup(group.num_rows, sizes)

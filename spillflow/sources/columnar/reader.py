@@ -10,11 +10,11 @@ from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.notes import note
 from spillflow.core.errors import InputError
 from spillflow.core.types import leaves, type_name
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.sources.columnar.calendar import to_gregorian
-from spillflow.sources.columnar.format import Format, Piece
+from spillflow.sources.columnar.format import ColumnarFormat, Fragment
 from spillflow.sources.convert import convert
-from spillflow.sources.files import reading
+from spillflow.sources.files import wrap_read_errors
 from spillflow.sources.hive import constant_column
 from spillflow.sources.types import in_unit
 
@@ -26,10 +26,10 @@ _INT96_LIMITS = {
 
 
 @dataclass(frozen=True)
-class Run:
+class FragmentBatch:
     """Pieces that one call can decode, with the columns that they store, in canonical types."""
 
-    pieces: Sequence[Piece]
+    pieces: Sequence[Fragment]
     stored: pa.Schema
     host_only: Mapping[str, str]
     int96: Sequence[str]
@@ -46,9 +46,9 @@ class Run:
 class ColumnarReader:
     """An `engine.Reader` of the columns of `schema`."""
 
-    format: Format
+    format: ColumnarFormat
     schema: pa.Schema
-    runs: Sequence[Run]
+    runs: Sequence[FragmentBatch]
 
     def __call__(self, backend: Backend, names: Sequence[str]) -> Frame:
         fields = [self.schema.field(name) for name in names]
@@ -56,7 +56,7 @@ class ColumnarReader:
             return Frame(backend, {f.name: backend.full(None, 0, f.type) for f in fields}, 0)
         return backend.concat([self._read(backend, run, fields) for run in self.runs])
 
-    def _read(self, backend: Backend, run: Run, fields: Sequence[pa.Field]) -> Frame:
+    def _read(self, backend: Backend, run: FragmentBatch, fields: Sequence[pa.Field]) -> Frame:
         for piece in run.pieces:
             self.format.storage.require_unchanged(piece.file)
         wanted = {field.name for field in fields}
@@ -76,13 +76,15 @@ class ColumnarReader:
                 for piece in run.pieces if len(run.pieces) > 1 else ():
                     self._read(backend, dataclasses.replace(run, pieces=[piece]), [field])
                 raise InputError(
-                    f"Column `{field.name}` of {shown(run.pieces[0].file.path)} is "
+                    f"Column `{field.name}` of {display_path(run.pieces[0].file.path)} is "
                     f"{type_name(decoded[field.name].type)} and cannot be read as "
                     f"{type_name(field.type)}. {error} Declare another type under `dtypes`."
                 ) from error
         return Frame(backend, columns, run.rows)
 
-    def _decode(self, backend: Backend, run: Run, fields: list[pa.Field]) -> dict[str, Column]:
+    def _decode(
+        self, backend: Backend, run: FragmentBatch, fields: list[pa.Field]
+    ) -> dict[str, Column]:
         columns: dict[str, Column] = {}
         if backend.name == "gpu":
             columns = self._on_device(run, fields)
@@ -98,18 +100,18 @@ class ColumnarReader:
             except InputError as error:
                 for piece in run.pieces if len(run.pieces) > 1 else ():
                     self._decode(backend, dataclasses.replace(run, pieces=[piece]), [field])
-                path = shown(run.pieces[0].file.path)
+                path = display_path(run.pieces[0].file.path)
                 raise InputError(f"Column `{field.name}` of {path} {error}") from None
         return columns
 
-    def _on_host(self, run: Run, fields: Sequence[pa.Field]) -> pa.Table:
+    def _on_host(self, run: FragmentBatch, fields: Sequence[pa.Field]) -> pa.Table:
         tables = []
         for piece in run.pieces:
-            with reading(piece.file.path, self.format.title):
+            with wrap_read_errors(piece.file.path, self.format.title):
                 tables.append(self.format.on_host(piece, pa.schema(fields)))
         return pa.concat_tables(tables)
 
-    def _on_device(self, run: Run, fields: Sequence[pa.Field]) -> dict[str, Column]:
+    def _on_device(self, run: FragmentBatch, fields: Sequence[pa.Field]) -> dict[str, Column]:
         """The columns that cuDF can decode. pyarrow takes the rest, or names the corrupt file."""
         for what in {run.host_only[f.name] for f in fields if f.name in run.host_only}:
             note(f"cuDF cannot read {what}, so pyarrow decoded them on the host.")
@@ -128,7 +130,7 @@ class ColumnarReader:
             return {}
         return frame.columns
 
-    def _check_int96(self, run: Run, field: pa.Field, column: Column) -> None:
+    def _check_int96(self, run: FragmentBatch, field: pa.Field, column: Column) -> None:
         """Both decoders let an int96 time that its unit cannot hold wrap around silently.
 
         Milliseconds hold every one. Times past the range of nanoseconds come from writers that
@@ -155,12 +157,12 @@ class ColumnarReader:
                 self._on_host(alone, [field.with_type(coarse)])[0].cast(kind)
             except pa.ArrowInvalid as error:
                 raise InputError(
-                    f"Column `{field.name}` of {shown(piece.file.path)} has times outside the "
-                    f"{limits} cannot hold. {fix}"
+                    f"Column `{field.name}` of {display_path(piece.file.path)} has times outside "
+                    f"the {limits} cannot hold. {fix}"
                 ) from error
 
 
-def _labels(backend: Backend, piece: Piece) -> Column:
+def _labels(backend: Backend, piece: Fragment) -> Column:
     """The piece's share of its file's `RangeIndex`."""
     assert piece.labels is not None
     steps = backend.arange(piece.start, piece.rows).arithmetic("*", piece.labels.step)

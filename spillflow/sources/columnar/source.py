@@ -14,17 +14,17 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, get_backend
 from spillflow.config.source import SourceConfig
-from spillflow.core.threads import in_parallel
-from spillflow.core.urls import is_url, shown
+from spillflow.core.threads import thread_map
+from spillflow.core.urls import display_path, is_url
 from spillflow.sources import schema as schemas
-from spillflow.sources.base import FileSource, Opened, Predicate, project
+from spillflow.sources.base import FileSource, OpenedSource, Predicate, project
 from spillflow.sources.columnar.columns import offered_types, stored_types
-from spillflow.sources.columnar.format import Footer, Format, Group, Layout, Piece
-from spillflow.sources.columnar.reader import ColumnarReader, Run
-from spillflow.sources.files import SourceFile, reading, spread
-from spillflow.sources.hive import Folders
+from spillflow.sources.columnar.format import ColumnarFormat, FileLayout, Footer, Fragment, RowGroup
+from spillflow.sources.columnar.reader import ColumnarReader, FragmentBatch
+from spillflow.sources.files import SourceFile, evenly_spaced, wrap_read_errors
+from spillflow.sources.hive import HivePartitioning
 from spillflow.sources.packing import even_ranges, pack
-from spillflow.sources.precedent import Precedent
+from spillflow.sources.prior_inference import PriorInference
 from spillflow.sources.pruning import rules_out
 from spillflow.sources.types import canonical, fixed_width, widen
 
@@ -41,11 +41,11 @@ _FOLDER_VALUE_BYTES = 16
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _SizedFragment:
     """A piece of the file at `index`, the number of its first row, and its decoded size."""
 
     index: int
-    piece: Piece
+    piece: Fragment
     first_row: int
     nbytes: float
 
@@ -60,14 +60,14 @@ class ColumnarSource(FileSource):
         source: SourceConfig,
         files: Sequence[SourceFile],
         previous: pa.Schema | None,
-        precedent: Precedent,
-        folders: Folders,
-        format: Format,
+        prior: PriorInference,
+        folders: HivePartitioning,
+        format: ColumnarFormat,
     ) -> None:
         self.source, self.files, self.format, self._format = source, files, format.name, format
-        self._precedent, self._folders = precedent, folders
-        self._footers = in_parallel(self._footer, files)
-        first_paths: dict[Layout, str] = {}
+        self._prior, self._folders = prior, folders
+        self._footers = thread_map(self._footer, files)
+        first_paths: dict[FileLayout, str] = {}
         for file, footer in zip(files, self._footers, strict=True):
             first_paths.setdefault(footer.layout, file.path)
         self._types = {layout: stored_types(layout, path) for layout, path in first_paths.items()}
@@ -76,7 +76,7 @@ class ColumnarSource(FileSource):
         self._sampled_widths = self._sample_widths()
         counts = [footer.rows for footer in self._footers if footer.rows is not None]
         self.rows = sum(counts) if len(counts) == len(files) else None
-        weigh = _Scale(self.schema, self._sampled_widths)
+        weigh = _SizeEstimator(self.schema, self._sampled_widths)
         self.decoded_bytes = sum(
             file.size * _USUAL_EXPANSION
             if footer.groups is None
@@ -86,12 +86,12 @@ class ColumnarSource(FileSource):
 
     def _footer(self, file: SourceFile) -> Footer:
         if file.delta and file.delta.path is None:
-            footer = Footer(Layout(pa.schema([])), 0, [])
+            footer = Footer(FileLayout(pa.schema([])), 0, [])
         else:
-            with reading(file.path, self._format.title):
+            with wrap_read_errors(file.path, self._format.title):
                 footer = self._format.footer(file)
         layout = footer.layout
-        if layout.index is not None and (file.delta or not self._precedent.allows(layout.index)):
+        if layout.index is not None and (file.delta or not self._prior.allows(layout.index)):
             layout = dataclasses.replace(layout, index=None)
         if file.delta is not None:
             snapshot = file.delta.snapshot
@@ -100,7 +100,7 @@ class ColumnarSource(FileSource):
             )
         return dataclasses.replace(footer, layout=layout)
 
-    def _settle_schema(self, paths: Mapping[Layout, str], previous: pa.Schema | None) -> None:
+    def _settle_schema(self, paths: Mapping[FileLayout, str], previous: pa.Schema | None) -> None:
         stored = [
             (path, offered_types(layout, self._types[layout], path))
             for layout, path in paths.items()
@@ -112,7 +112,7 @@ class ColumnarSource(FileSource):
         declared = schemas.declared_types(self.source, names)
         absent = schemas.absent_columns(self.source, stored)
         types, widened = schemas.unify(stored, declared)
-        for name, published in self._precedent.types.items():
+        for name, published in self._prior.types.items():
             if (
                 name in types
                 and name not in declared
@@ -120,9 +120,11 @@ class ColumnarSource(FileSource):
             ):
                 types[name] = published
         from_folders, guessed = self._folders.types(in_folders, declared, previous)
-        self.schema, changed = schemas.follow_previous(self.source, types | from_folders, previous)
+        self.schema, changed = schemas.evolve_schema(self.source, types | from_folders, previous)
         tables = {f.delta.snapshot.root: f.delta.snapshot.version for f in self.files if f.delta}
-        logs = [f"{shown(root)}: a Delta table, at version {n}" for root, n in tables.items()]
+        logs = [
+            f"{display_path(root)}: a Delta table, at version {n}" for root, n in tables.items()
+        ]
         self.guesses = [*logs, *widened, *absent, *guessed, *changed]
 
     def _sample_widths(self) -> dict[str, float]:
@@ -139,29 +141,29 @@ class ColumnarSource(FileSource):
             index, number, rows = place
             file, types = self.files[index], self._types[self._footers[index].layout]
             stored = pa.schema([(f.name, types[f.name]) for f in fields if f.name in types])
-            piece = Piece(
+            piece = Fragment(
                 file, range(number, number + 1), 0, 0, min(rows, _SAMPLED_ROWS), False, {}
             )
-            with reading(file.path, self._format.title):
+            with wrap_read_errors(file.path, self._format.title):
                 table = self._format.on_host(piece, stored) if stored.names else pa.table({})
             return {name: table[name].nbytes / piece.rows for name in table.column_names}
 
-        samples = in_parallel(measure, spread(groups, _SAMPLED_GROUPS))
+        samples = thread_map(measure, evenly_spaced(groups, _SAMPLED_GROUPS))
         found = {f.name: [s[f.name] for s in samples if f.name in s] for f in fields}
         return {name: sum(widths) / len(widths) for name, widths in found.items() if widths}
 
     def head(self, rows: int) -> pa.Table:
-        stretches: list[_Stretch] = []
+        stretches: list[_SizedFragment] = []
         for index, file in enumerate(self.files):
             if not rows:
                 break
             groups = self._footers[index].groups
-            with reading(file.path, self._format.title):
+            with wrap_read_errors(file.path, self._format.title):
                 groups = self._format.groups(file, rows) if groups is None else groups
             if count := min(rows, sum(group.rows for group in groups)):
                 implied = self._folder_values[index], self._footers[index].labels
-                piece = Piece(file, range(len(groups)), 0, 0, count, False, *implied)
-                stretches.append(_Stretch(index, piece, 0, 0))
+                piece = Fragment(file, range(len(groups)), 0, 0, count, False, *implied)
+                stretches.append(_SizedFragment(index, piece, 0, 0))
                 rows -= count
         reader = self._reader(self.schema, stretches, {})
         return reader(get_backend("cpu"), self.schema.names).to_arrow()
@@ -172,8 +174,8 @@ class ColumnarSource(FileSource):
         columns: Sequence[str] | None = None,
         quarantine: str | None = None,
         predicates: Sequence[Predicate] = (),
-    ) -> Opened:
-        from spillflow.engine import Part, Table
+    ) -> OpenedSource:
+        from spillflow.engine import Partition, Table
 
         schema = project(self.schema, columns)
         most = executor.partition_size(self.source.part_size, self.decoded_bytes)
@@ -181,11 +183,11 @@ class ColumnarSource(FileSource):
         file_rows = [sum(group.rows for group in own) for own in groups]
         wanted = partial(self._wanted_groups, groups, predicates)
         indices = range(len(self.files))
-        kept = in_parallel(wanted, indices) if predicates else list(map(wanted, indices))
-        weigh = _Scale(schema, self._sampled_widths)
+        kept = thread_map(wanted, indices) if predicates else list(map(wanted, indices))
+        weigh = _SizeEstimator(schema, self._sampled_widths)
 
         # The rows of a partition are numbered consecutively, so none spans pruned rows.
-        unbroken: list[list[_Stretch]] = []
+        unbroken: list[list[_SizedFragment]] = []
         next_row = -1
         for index, offset in zip(indices, itertools.accumulate(file_rows, initial=0), strict=False):
             for stretch in self._cut(index, offset, groups[index], kept[index], weigh, most):
@@ -194,13 +196,13 @@ class ColumnarSource(FileSource):
                 unbroken[-1].append(stretch)
                 next_row = stretch.first_row + stretch.piece.rows
 
-        def load(stretch: _Stretch) -> float:
+        def load(stretch: _SizedFragment) -> float:
             by_rows = most * stretch.piece.rows / _MOST_PART_ROWS
             return max(stretch.nbytes, most / _FILES_PER_PART, by_rows)
 
-        runs: dict[Layout, Run] = {}
+        runs: dict[FileLayout, FragmentBatch] = {}
         parts = [
-            Part(
+            Partition(
                 self._reader(schema, stretches, runs),
                 stretches[0].first_row,
                 sum(stretch.piece.rows for stretch in stretches),
@@ -209,10 +211,12 @@ class ColumnarSource(FileSource):
             for series in unbroken
             for stretches in pack(series, load, most)
         ]
-        empty = Part(self._reader(schema, [], runs), 0, 0, 0)
-        return Opened(Table(schema, parts or [empty]), file_rows, self.schema, 0, self.guesses)
+        empty = Partition(self._reader(schema, [], runs), 0, 0, 0)
+        return OpenedSource(
+            Table(schema, parts or [empty]), file_rows, self.schema, 0, self.guesses
+        )
 
-    def _all_groups(self, executor: Executor) -> list[Sequence[Group]]:
+    def _all_groups(self, executor: Executor) -> list[Sequence[RowGroup]]:
         known = [footer.groups for footer in self._footers if footer.groups is not None]
         if len(known) == len(self.files):
             return known
@@ -221,7 +225,7 @@ class ColumnarSource(FileSource):
         return list(itertools.chain.from_iterable(executor.compute(tasks, "Indexing")))
 
     def _wanted_groups(
-        self, groups: Sequence[Sequence[Group]], predicates: Sequence[Predicate], index: int
+        self, groups: Sequence[Sequence[RowGroup]], predicates: Sequence[Predicate], index: int
     ) -> list[bool]:
         file, layout = self.files[index], self._footers[index].layout
         types, wanted = self._types[layout], [True] * len(groups[index])
@@ -234,7 +238,7 @@ class ColumnarSource(FileSource):
                 if value is None or rules_out(predicate, kind, value, value):
                     return [False] * len(wanted)
             elif _bounds_apply(types[name], kind) and name not in layout.int96:
-                with reading(file.path, self._format.title):
+                with wrap_read_errors(file.path, self._format.title):
                     bounds = self._format.bounds(file, name)
                 for number, ends in enumerate(bounds or ()):
                     wanted[number] &= ends is None or not rules_out(predicate, kind, *ends)
@@ -244,11 +248,11 @@ class ColumnarSource(FileSource):
         self,
         index: int,
         offset: int,
-        groups: Sequence[Group],
+        groups: Sequence[RowGroup],
         wanted: Sequence[bool],
-        weigh: _Scale,
+        weigh: _SizeEstimator,
         most: int,
-    ) -> Iterator[_Stretch]:
+    ) -> Iterator[_SizedFragment]:
         """The file whole if it fits a partition, and otherwise in even pieces."""
         file, folders = self.files[index], self._folder_values[index]
         labels = self._footers[index].labels
@@ -262,15 +266,18 @@ class ColumnarSource(FileSource):
                 count = max(math.ceil(nbytes / most), math.ceil(rows / _MOST_PART_ROWS))
                 for cut in even_ranges(rows, count):
                     first, whole = start + cut.start, len(cut) == rows
-                    piece = Piece(file, span, first, cut.start, len(cut), whole, folders, labels)
-                    yield _Stretch(index, piece, offset + first, nbytes * len(cut) / rows)
+                    piece = Fragment(file, span, first, cut.start, len(cut), whole, folders, labels)
+                    yield _SizedFragment(index, piece, offset + first, nbytes * len(cut) / rows)
 
     def _reader(
-        self, schema: pa.Schema, stretches: Sequence[_Stretch], blanks: dict[Layout, Run]
+        self,
+        schema: pa.Schema,
+        stretches: Sequence[_SizedFragment],
+        blanks: dict[FileLayout, FragmentBatch],
     ) -> ColumnarReader:
         """`blanks` keeps each layout's run without pieces, for the next call with this schema."""
 
-        def joins(stretch: _Stretch) -> tuple[Layout, Any]:
+        def joins(stretch: _SizedFragment) -> tuple[FileLayout, Any]:
             alone = not stretch.piece.whole or is_url(stretch.piece.file.path)
             return self._footers[stretch.index].layout, id(stretch) if alone else None
 
@@ -281,7 +288,7 @@ class ColumnarSource(FileSource):
             runs.append(dataclasses.replace(blanks[layout], pieces=[s.piece for s in members]))
         return ColumnarReader(self._format, schema, runs)
 
-    def _blank_run(self, schema: pa.Schema, layout: Layout) -> Run:
+    def _blank_run(self, schema: pa.Schema, layout: FileLayout) -> FragmentBatch:
         types, host_only = dict(self._types[layout]), dict(layout.host_only)
         for name, kind in schemas.declared_types(self.source, layout.int96).items():
             flat = name in types and pa.types.is_timestamp(types[name])
@@ -292,10 +299,10 @@ class ColumnarSource(FileSource):
                 host_only[name] = "int96 times in units above nanoseconds"
         stored = pa.schema([(name, types[name]) for name in schema.names if name in types])
         stored = schema if stored == schema else stored
-        return Run([], stored, host_only, layout.int96, layout.julian, layout.index)
+        return FragmentBatch([], stored, host_only, layout.int96, layout.julian, layout.index)
 
 
-class _Scale:
+class _SizeEstimator:
     """Estimates the decoded bytes of a group's share of the columns of `schema`."""
 
     def __init__(self, schema: pa.Schema, sampled: Mapping[str, float]) -> None:
@@ -305,7 +312,7 @@ class _Scale:
             name: sampled.get(name, 0) for name, width in widths.items() if width is None
         }
 
-    def __call__(self, group: Group) -> int:
+    def __call__(self, group: RowGroup) -> int:
         variable = sum(
             max(group.sizes.get(name, group.rows * _FOLDER_VALUE_BYTES), group.rows * width)
             for name, width in self._variable.items()
@@ -318,9 +325,11 @@ def _bounds_apply(stored: pa.DataType, kind: pa.DataType) -> bool:
     return bool(integers or (stored == kind and not pa.types.is_nested(kind)))
 
 
-def _groups_of(format: Format, files: Sequence[SourceFile], _: Backend) -> list[Sequence[Group]]:
+def _groups_of(
+    format: ColumnarFormat, files: Sequence[SourceFile], _: Backend
+) -> list[Sequence[RowGroup]]:
     found = []
     for file in files:
-        with reading(file.path, format.title):
+        with wrap_read_errors(file.path, format.title):
             found.append(format.groups(file))
     return found

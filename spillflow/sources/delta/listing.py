@@ -8,8 +8,8 @@ from typing import Any
 
 from spillflow.core.delta import LOG_FOLDER
 from spillflow.core.errors import InputError, MissingInputError
-from spillflow.core.threads import in_parallel
-from spillflow.core.urls import is_url, shown
+from spillflow.core.threads import thread_map
+from spillflow.core.urls import display_path, is_url
 from spillflow.sources.delta.log import read_log
 from spillflow.sources.files import (
     DeltaEntry,
@@ -18,8 +18,8 @@ from spillflow.sources.files import (
     Storage,
     is_glob,
     is_hidden,
-    reading,
     root_of,
+    wrap_read_errors,
 )
 
 
@@ -30,7 +30,7 @@ def delta_root(path: str, storage_options: Mapping[str, Any]) -> str | None:
     entries of `list_files`.
     """
     tables = DeltaTables(Storage(dict(storage_options)))
-    with reading(path):
+    with wrap_read_errors(path):
         return tables.root_above(tables.resolve(root_of(path)))
 
 
@@ -91,7 +91,8 @@ class DeltaTables:
             roots = self._roots(files)
             for path in sorted(wanted.difference(self.resolve(file.path) for file in files)):
                 raise InputError(
-                    f"{shown(path)} is in the log of its Delta table, but the file is not there."
+                    f"{display_path(path)} is in the log of its Delta table, but the file is not "
+                    "there."
                 )
         active = [
             dataclasses.replace(file, delta=entry)
@@ -105,18 +106,18 @@ class DeltaTables:
     ) -> list[SourceFile]:
         if has_files or os.path.isfile(pattern):
             raise MissingInputError(
-                f"source.path: {shown(pattern)} names no file of version {table.version} of the "
-                f"Delta table {shown(table.root)}. Read the table by that path."
+                f"source.path: {display_path(pattern)} names no file of version {table.version} of "
+                f"the Delta table {display_path(table.root)}. Read the table by that path."
             )
         return [SourceFile(f"{table.root}/{LOG_FOLDER}", 0, "", DeltaEntry(table, None, {}))]
 
     def _roots(self, files: Sequence[SourceFile]) -> list[str | None]:
         """The table in whose folder each file lies. Without Parquet files, none is looked for."""
-        if not any(shown(file.path).endswith(".parquet") for file in files):
+        if not any(display_path(file.path).endswith(".parquet") for file in files):
             return [None] * len(files)
         folders = [self.resolve(file.path).rpartition("/")[0] for file in files]
         candidates = {above for folder in set(folders) for above in _upwards(folder)}
-        in_parallel(self._is_table, list(filter(is_url, candidates.difference(self._has_log))))
+        thread_map(self._is_table, list(filter(is_url, candidates.difference(self._has_log))))
         roots = {folder: self.root_above(folder) for folder in set(folders)}
         return [roots[folder] for folder in folders]
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from spillflow.core.delta import LOG_FOLDER, delta_storage_options
 from spillflow.core.errors import ConfigError, InputError, MissingInputError
-from spillflow.core.urls import shown
-from spillflow.sources.files import DeltaEntry, DeltaSnapshot, reading
+from spillflow.core.urls import display_path
+from spillflow.sources.files import DeltaEntry, DeltaSnapshot, wrap_read_errors
 
 _NEWEST_READER_VERSION = 3
 # A table may enable deletion vectors, column mapping or variants and not use them. Use is refused.
@@ -33,7 +33,7 @@ def read_log(
     root: str, storage_options: Mapping[str, Any]
 ) -> tuple[DeltaSnapshot, dict[str, DeltaEntry]]:
     """The latest snapshot, and its data files by path. Refuses what would be misread."""
-    with reading(f"{root}/{LOG_FOLDER}"):
+    with wrap_read_errors(f"{root}/{LOG_FOLDER}"):
         table = _load(root, storage_options)
         for feature in _unsupported_features(table):
             raise _refusal(root, feature)
@@ -66,19 +66,19 @@ def _load(root: str, storage_options: Mapping[str, Any]) -> Any:
         from deltalake.exceptions import TableNotFoundError
     except ImportError:
         raise ConfigError(
-            f"{shown(root)} is a Delta table, and reading its log needs the `deltalake` package. "
-            "Install Spillflow's `delta` extra."
+            f"{display_path(root)} is a Delta table, and reading its log needs the `deltalake` "
+            "package. Install Spillflow's `delta` extra."
         ) from None
     try:
         return DeltaTable(root, storage_options=delta_storage_options(root, storage_options))
     except TableNotFoundError as error:
-        problem = f"source.path: the Delta table {shown(root)} has no commit in its log."
+        problem = f"source.path: the Delta table {display_path(root)} has no commit in its log."
         raise MissingInputError(problem) from error
 
 
 def _refusal(root: str, feature: str, fix: str = "") -> InputError:
     return InputError(
-        f"The Delta table {shown(root)} uses {feature}, which Spillflow cannot read.{fix}"
+        f"The Delta table {display_path(root)} uses {feature}, which Spillflow cannot read.{fix}"
     )
 
 

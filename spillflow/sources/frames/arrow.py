@@ -9,7 +9,7 @@ import pyarrow as pa
 import xxhash
 
 from spillflow.backend import Backend, Frame
-from spillflow.engine import Executor, Part, Table
+from spillflow.engine import Executor, Partition, Table
 from spillflow.sources.frames.base import FrameSource
 
 
@@ -32,7 +32,7 @@ class ArrowSource(FrameSource):
             if executor.client is not None:
                 # A slice is pickled with all of its table's buffers, and `take` leaves them behind.
                 piece = rows.take(np.arange(start, stop))
-            parts.append(Part(partial(_read, piece), start, len(piece), piece.nbytes))
+            parts.append(Partition(partial(_read, piece), start, len(piece), piece.nbytes))
         return Table(rows.schema, parts)
 
     def describe(self) -> str:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from spillflow.engine import Executor, Table
-from spillflow.sources.base import Opened, Predicate, Source
+from spillflow.sources.base import OpenedSource, Predicate, Source
 
 
 class FrameSource(Source):
@@ -20,5 +20,5 @@ class FrameSource(Source):
         columns: Sequence[str] | None = None,
         quarantine: str | None = None,
         predicates: Sequence[Predicate] = (),
-    ) -> Opened:
-        return Opened(self.table(executor, columns), (), self.schema)
+    ) -> OpenedSource:
+        return OpenedSource(self.table(executor, columns), (), self.schema)

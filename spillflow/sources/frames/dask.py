@@ -11,7 +11,7 @@ from spillflow.backend import Backend, Frame
 from spillflow.core.errors import InputError
 from spillflow.core.hashing import digest
 from spillflow.engine import Executor, Table
-from spillflow.engine.derived import hold
+from spillflow.engine.derived import persist
 from spillflow.sources.frames.base import FrameSource
 from spillflow.sources.frames.convert import adopt_cudf, estimate, is_cudf, to_table
 
@@ -29,7 +29,7 @@ class DaskSource(FrameSource):
         schema = pa.schema([field for field in self.schema if not columns or field.name in columns])
         pieces = self._collection[schema.names].to_delayed()
         frames = [executor.task("adopt", partial(_adopt, schema), piece) for piece in pieces]
-        return hold(executor, schema, frames, "Reading")
+        return persist(executor, schema, frames, "Reading")
 
     def describe(self) -> str:
         return "a Dask collection"

@@ -21,15 +21,15 @@ import numpy as np
 from spillflow.backend import Backend, get_backend
 from spillflow.backend.notes import note
 from spillflow.core.errors import InputError
-from spillflow.core.urls import is_url, shown
+from spillflow.core.urls import display_path, is_url
 from spillflow.sources.files import Storage
 from spillflow.sources.limits import MOST_RECORD_BYTES
 from spillflow.sources.packing import even_ranges, pack
-from spillflow.sources.text.content import BREAKS, Content, Unread
+from spillflow.sources.text.content import BREAKS, Content, FileRange
 from spillflow.sources.text.encoding import to_utf8
 from spillflow.sources.text.escapes import BACKSLASH
 from spillflow.sources.text.records import Records, on_host
-from spillflow.sources.text.syntax import Checked, Checker, Flaw, TextFile
+from spillflow.sources.text.syntax import CheckedBlock, Checker, MalformedRow, TextFile
 from spillflow.sources.text.window import RecordTooLongError, Window, open_window
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ _USUAL_COMPRESSION = 4
 
 
 @dataclass(frozen=True)
-class Span:
+class RecordRange:
     """Whole records of one file, from offset `start` to `stop`.
 
     From `used` on it has only filler, with `filler_rows` rows of bare separators.
@@ -56,20 +56,20 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     """One span, or several whole files end to end, with the good rows of each.
 
-    `lines` are those of each span. `flaws` are those of a single one: files are only joined if
+    `lines` are those of each span. `bad_rows` are those of a single one: files are only joined if
     they have none.
     A block that is `too_long` stands for a record past the limit.
     """
 
-    spans: Sequence[Span]
+    spans: Sequence[RecordRange]
     rows: Sequence[int]
     evidence: Any = None
     lines: Sequence[int] = (0,)
-    flaws: int = 0
-    first_flaw: Flaw | None = None
+    bad_rows: int = 0
+    first_bad_row: MalformedRow | None = None
     counts: Counter[str] = field(default_factory=Counter)
     too_long: bool = False
 
@@ -83,19 +83,19 @@ class _Job:
     inside_quotes: bool = False
 
 
-def content(window: Window, span: Span) -> bytes:
+def content(window: Window, span: RecordRange) -> bytes:
     """The span's text as UTF-8, ending with a line break."""
     data = to_utf8(window.read(span.start, span.used), window.container)
     return data if not data or data.endswith(BREAKS) else data + b"\n"
 
 
-def deferred(window: Window, span: Span) -> Content:
+def deferred(window: Window, span: RecordRange) -> Content:
     """`content`, left in its file if it needs no change."""
     container, size = window.container, span.used - span.start
     path = container.file.path
     as_stored = container.seekable and container.encoding == "utf-8" and not is_url(path)
     if as_stored and size and window.read(span.used - 1, span.used) in BREAKS:
-        return Unread(path, span.start, size)
+        return FileRange(path, span.start, size)
     return content(window, span)
 
 
@@ -146,15 +146,15 @@ def _record_end(window: Window, text: TextFile, offset: int) -> int:
     raise RecordTooLongError
 
 
-def _span(window: Window, text: TextFile, start: int, stop: int) -> Span:
+def _span(window: Window, text: TextFile, start: int, stop: int) -> RecordRange:
     """The span of those offsets, less any rows of filler that run to the end of the file."""
     filler, size = text.filler, _FIRST_LOOK
     if not filler:
-        return Span(text, start, stop, stop)
+        return RecordRange(text, start, stop, stop)
     ahead = stop
     while rest := window.read(ahead, ahead + size):
         if rest.strip(filler):
-            return Span(text, start, stop, stop)
+            return RecordRange(text, start, stop, stop)
         ahead += len(rest)
     back, used = stop, start
     while back > start:
@@ -164,10 +164,10 @@ def _span(window: Window, text: TextFile, start: int, stop: int) -> Span:
             break
         back = behind
     lines = window.read(used, stop).splitlines()
-    return Span(text, start, used, stop, sum(bool(line.strip(b" ")) for line in lines))
+    return RecordRange(text, start, used, stop, sum(bool(line.strip(b" ")) for line in lines))
 
 
-def first_span(window: Window, text: TextFile, size: int) -> Span:
+def first_span(window: Window, text: TextFile, size: int) -> RecordRange:
     """About `size` bytes of whole records from the start of a file's rows."""
     try:
         stop = max(text.start, _line_end(window, text, text.start + size))
@@ -183,20 +183,20 @@ def first_span(window: Window, text: TextFile, size: int) -> Span:
 def too_long(text: TextFile, line: int) -> InputError:
     """The error for a record past the limit."""
     return InputError(
-        f"{shown(text.container.file.path)} has a row longer than the limit of "
+        f"{display_path(text.container.file.path)} has a row longer than the limit of "
         f"{MOST_RECORD_BYTES // 2**20} MiB, at or after line {line}. A quote may be left open."
     )
 
 
-class _Survey:
+class _BlockCheckTask:
     """One task's jobs, on a worker."""
 
     def __init__(self, storage: Storage, checker: Checker, size: int, backend: Backend) -> None:
         self._storage, self._checker, self._size, self._backend = storage, checker, size, backend
-        self._small: list[tuple[Span, bytes]] = []
+        self._small: list[tuple[RecordRange, bytes]] = []
         self._small_bytes = 0
 
-    def run(self, jobs: Sequence[_Job]) -> Iterator[Block]:
+    def run(self, jobs: Sequence[_Job]) -> Iterator[TextBlock]:
         for job in jobs:
             self._storage.require_unchanged(job.text.container.file)
             note_host_work(self._backend, job.text)
@@ -207,7 +207,7 @@ class _Survey:
                     yield from self._stretch(window, job, job.offsets)
         yield from self._flush()
 
-    def _stretch(self, window: Window, job: _Job, offsets: range) -> Iterator[Block]:
+    def _stretch(self, window: Window, job: _Job, offsets: range) -> Iterator[TextBlock]:
         start = offsets.start
         try:
             if start > job.text.start:
@@ -219,7 +219,7 @@ class _Survey:
         if start < offsets.stop:
             yield self._block(window, job.text, start, offsets.stop)
 
-    def _whole_file(self, window: Window, text: TextFile) -> Iterator[Block]:
+    def _whole_file(self, window: Window, text: TextFile) -> Iterator[TextBlock]:
         start = text.start
         if not window.read(start + self._size, start + self._size + 1):
             span = _span(
@@ -241,7 +241,7 @@ class _Survey:
             start = block.spans[0].stop
             window.forget(start)
 
-    def _block(self, window: Window, text: TextFile, start: int, nominal_stop: int) -> Block:
+    def _block(self, window: Window, text: TextFile, start: int, nominal_stop: int) -> TextBlock:
         try:
             span = _span(window, text, start, _line_end(window, text, nominal_stop - 1))
             checked = self._check(deferred(window, span), text)
@@ -249,30 +249,30 @@ class _Survey:
                 span = _span(window, text, start, _record_end(window, text, span.stop))
                 checked = self._check(deferred(window, span), text)
         except RecordTooLongError:
-            return Block([Span(text, start, start, start)], [0], too_long=True)
+            return TextBlock([RecordRange(text, start, start, start)], [0], too_long=True)
         return block_of(span, checked)
 
-    def _check(self, data: Content, text: TextFile) -> Checked | None:
+    def _check(self, data: Content, text: TextFile) -> CheckedBlock | None:
         return self._checker.check(self._backend, data, text.layout) if data else None
 
-    def _flush(self) -> Iterator[Block]:
+    def _flush(self) -> Iterator[TextBlock]:
         """Checks the waiting small files as one block, or if that finds a flaw, by halves."""
         small, self._small, self._small_bytes = self._small, [], 0
         if small:
             yield from self._together(small)
 
-    def _together(self, small: Sequence[tuple[Span, bytes]]) -> Iterator[Block]:
+    def _together(self, small: Sequence[tuple[RecordRange, bytes]]) -> Iterator[TextBlock]:
         spans, texts = zip(*small, strict=True)
         checked = self._check(join(texts), spans[0].text)
         if len(small) == 1:
             yield block_of(spans[0], checked)
             return
-        if checked and not checked.flaws:
+        if checked and not checked.bad_rows:
             edges = np.cumsum([0, *(len(data) + data.endswith(b"\r") for data in texts)])
             if np.isin(edges[:-1][np.diff(edges) > 0], on_host(checked.record_starts)).all():
                 rows = np.diff(np.searchsorted(on_host(checked.row_starts), edges)).tolist()
                 lines = list(map(_count_lines, texts))
-                yield Block(spans, rows, checked.evidence, lines, counts=checked.counts)
+                yield TextBlock(spans, rows, checked.evidence, lines, counts=checked.counts)
                 return
         yield from self._together(small[: len(small) // 2])
         yield from self._together(small[len(small) // 2 :])
@@ -283,25 +283,25 @@ def _count_lines(data: bytes) -> int:
     return data.count(b"\n") + returns
 
 
-def block_of(span: Span, checked: Checked | None) -> Block:
+def block_of(span: RecordRange, checked: CheckedBlock | None) -> TextBlock:
     """The block of one span."""
     if checked is None:
-        return Block([span], [0])
-    return Block(
+        return TextBlock([span], [0])
+    return TextBlock(
         [span],
         [len(checked.row_starts)],
         checked.evidence,
         [checked.lines],
-        len(checked.flaws),
-        checked.flaws[0] if checked.flaws else None,
+        len(checked.bad_rows),
+        checked.bad_rows[0] if checked.bad_rows else None,
         checked.counts,
     )
 
 
 def _run(
     storage: Storage, checker: Checker, size: int, jobs: Sequence[_Job], backend: Backend
-) -> list[Block]:
-    return list(_Survey(storage, checker, size, backend).run(jobs))
+) -> list[TextBlock]:
+    return list(_BlockCheckTask(storage, checker, size, backend).run(jobs))
 
 
 def text_bytes(text: TextFile) -> int:
@@ -309,11 +309,11 @@ def text_bytes(text: TextFile) -> int:
     return text.container.file.size * (_USUAL_COMPRESSION if text.container.compression else 1)
 
 
-def survey(
+def check_blocks(
     executor: Executor, storage: Storage, checker: Checker, texts: Sequence[TextFile], size: int
-) -> list[Block]:
+) -> list[TextBlock]:
     """Has the workers check all rows. Returns the blocks, of about `size` bytes, in order."""
-    found: dict[tuple[int, int], Block] = {}
+    found: dict[tuple[int, int], TextBlock] = {}
     task_bytes = max(size, _LEAST_TASK_BYTES)
 
     def load(job: _Job) -> float:
@@ -326,7 +326,7 @@ def survey(
         for block in itertools.chain.from_iterable(executor.compute(tasks, label)):
             found[block.spans[0].text.index, block.spans[0].start] = block
 
-    def chain(text: TextFile) -> Iterator[Block]:
+    def chain(text: TextFile) -> Iterator[TextBlock]:
         offset = text.start
         while block := found.get((text.index, offset)):
             yield block

@@ -22,14 +22,14 @@ from spillflow.sources.text.records import Records, on_host
 from spillflow.sources.text.syntax import (
     EMPTY_ROWS,
     REPEATED_HEADERS,
-    Checked,
+    CheckedBlock,
     Checker,
     Decoder,
-    Flaw,
+    MalformedRow,
 )
-from spillflow.sources.text.words import Words
-from spillflow.sources.values.guess import Guesser, example
-from spillflow.sources.values.reading import Reading
+from spillflow.sources.text.whitespace_records import WhitespaceRecords
+from spillflow.sources.values.inference import TypeInferrer, example
+from spillflow.sources.values.parser import ValueParser
 
 _NOT_ASCII = re.compile(rb"[\x80-\xff]+")
 _WIDTH_ADVICE = (
@@ -47,17 +47,17 @@ TYPE_ADVICE = "Check `dtypes`, or set `null_values`, `decimal`, `thousands` or `
 
 
 @dataclass(frozen=True)
-class Rules:
-    """What makes a value null, and a row good: `declared` readings must fit.
+class CsvRules:
+    """What makes a value null, and a row good: `declared` parsers must fit.
 
     With `escaped_null`, `\\N` is null even in text. With `count_backslashes`, it is yet unknown
     whether they are escapes.
     """
 
-    guesser: Guesser
+    inferrer: TypeInferrer
     null_values: Sequence[str] | None
     skip_empty_rows: bool
-    declared: Mapping[str, Reading]
+    declared: Mapping[str, ValueParser]
     escaped_null: bool
     count_backslashes: bool
 
@@ -66,11 +66,16 @@ class Rows:
     """The good rows of a block, and what is wrong with the others."""
 
     def __init__(
-        self, backend: Backend, data: Content, dialect: Dialect, rules: Rules, trusted: bool = False
+        self,
+        backend: Backend,
+        data: Content,
+        dialect: Dialect,
+        rules: CsvRules,
+        trusted: bool = False,
     ) -> None:
         self._backend, self._data, self._dialect, self._rules = backend, data, dialect, rules
         self._problems: dict[int, tuple[str, str]] = {}
-        grammar = Words if dialect.punctuation.comments else Records
+        grammar = WhitespaceRecords if dialect.punctuation.comments else Records
         self.records = records = grammar(backend, data, dialect.punctuation)
         self._good = records.widths.compare("==", len(dialect.names))
         self.counts: Counter[str] = Counter()
@@ -126,20 +131,20 @@ class Rows:
             return int(first.to_list()[0])
         return records.lines_before(records.starts.take(first).to_list()[0])
 
-    def flaws(self) -> list[Flaw]:
+    def bad_rows(self) -> list[MalformedRow]:
         """The malformed rows, in order."""
         if not self._problems:
             return []
         starts, ends = on_host(self.records.starts), on_host(self.records.ends)
-        data, flaws, line, counted = bytes(self._data), [], 0, 0
+        data, bad_rows, line, counted = bytes(self._data), [], 0, 0
         for record, (reason, advice) in sorted(self._problems.items()):
             start = starts[record]
             line += sum(data.count(end, counted, start) for end in (b"\n", b"\r"))
             line -= data.count(b"\r\n", counted, start)
             counted = start
             raw = data[start : ends[record]].rstrip(b"\r\n").decode(errors="backslashreplace")
-            flaws.append(Flaw(line, reason, advice, raw))
-        return flaws
+            bad_rows.append(MalformedRow(line, reason, advice, raw))
+        return bad_rows
 
     def _blame(self, offsets: Sequence[int], reason: str, advice: str) -> None:
         """Rejects the records that hold those bytes."""
@@ -248,13 +253,13 @@ class Rows:
             fits = (numbers.compare(">=", 1) & numbers.compare("<=", limit)).fill_null(False)
             self._refuse(values, ~fits, partial(_outside, name, limit), "")
         for name, text in self.texts(self._rules.declared):
-            reading = self._rules.declared[name]
-            if reading.parse_if_plain(text) is None:
+            parser = self._rules.declared[name]
+            if parser.parse_if_plain(text) is None:
                 values, reason = (
-                    self._rules.guesser.tidy(text),
-                    partial(misfit, name, reading=reading),
+                    self._rules.inferrer.tidy(text),
+                    partial(type_mismatch_reason, name, parser=parser),
                 )
-                self._refuse(values, ~reading.fits(values), reason, TYPE_ADVICE)
+                self._refuse(values, ~parser.fits(values), reason, TYPE_ADVICE)
         if len(self._problems) > known:
             self._reject()
             self._first_fields = self.records.first_fields.filter(self._good)
@@ -274,33 +279,35 @@ def _outside(name: str, limit: int, value: str) -> str:
     return f"has {example(value)} for `{name}`, which is an index from 1 to {limit:,}"
 
 
-def misfit(name: str, value: str, reading: Reading) -> str:
+def type_mismatch_reason(name: str, value: str, parser: ValueParser) -> str:
     """Why a row with that value is malformed."""
-    return f"has {example(value)} for `{name}`, which is declared {type_name(reading.type)}"
+    return f"has {example(value)} for `{name}`, which is declared {type_name(parser.type)}"
 
 
 @dataclass(frozen=True)
 class CsvChecker(Checker):
-    """`alive` has the readings that the sample left for each column whose type is open."""
+    """`candidates` has the parsers that the sample left for each column whose type is open."""
 
-    rules: Rules
-    alive: Mapping[str, int]
+    rules: CsvRules
+    candidates: Mapping[str, int]
 
-    def check(self, backend: Backend, data: Content, layout: Dialect) -> Checked:
-        rows, examine = Rows(backend, data, layout, self.rules), self.rules.guesser.examine
-        still_open = {name for name, alive in self.alive.items() if alive}
+    def check(self, backend: Backend, data: Content, layout: Dialect) -> CheckedBlock:
+        rows, examine = Rows(backend, data, layout, self.rules), self.rules.inferrer.gather_evidence
+        still_open = {name for name, candidates in self.candidates.items() if candidates}
         evidence, records, counts = {}, rows.records, rows.counts
         for name, text in rows.texts(still_open):
-            seen = evidence[name] = examine(text, self.alive[name])
-            if seen.refuter is not None and self.alive[name] > 0:
-                evidence[name] = dataclasses.replace(seen, line=rows.line_of(text, seen.refuter))
+            seen = evidence[name] = examine(text, self.candidates[name])
+            if seen.counterexample is not None and self.candidates[name] > 0:
+                evidence[name] = dataclasses.replace(
+                    seen, line=rows.line_of(text, seen.counterexample)
+                )
         if self.rules.count_backslashes and records.backslashes:
             counts += records.backslashes.census(layout.punctuation.delimiter)
-        return Checked(
+        return CheckedBlock(
             records.starts,
             rows.starts,
             records.lines,
-            rows.flaws(),
+            rows.bad_rows(),
             evidence,
             records.unclosed,
             counts,
@@ -309,13 +316,13 @@ class CsvChecker(Checker):
 
 @dataclass(frozen=True)
 class CsvDecoder(Decoder):
-    """Columns without a reading are text, or `binary`. `untidy` ones have padding or markers.
+    """Columns without a parser are text, or `binary`. `untidy` ones have padding or markers.
 
     `spare` names are those of empty fields after a trailing separator, which are no columns.
     """
 
-    rules: Rules
-    readings: Mapping[str, Reading]
+    rules: CsvRules
+    parsers: Mapping[str, ValueParser]
     untidy: frozenset[str]
     binary: frozenset[str]
     spare: frozenset[str]
@@ -331,11 +338,11 @@ class CsvDecoder(Decoder):
     def _typed(self, name: str, text: Column) -> Column:
         if name in self.binary:
             return parsing_kernels(text.backend).reinterpret(text, pa.binary())
-        if (reading := self.readings.get(name)) is None:
+        if (parser := self.parsers.get(name)) is None:
             return text
-        if name in self.untidy and (values := reading.parse_if_plain(text)) is not None:
+        if name in self.untidy and (values := parser.parse_if_plain(text)) is not None:
             return values
         try:
-            return reading.parse(self.rules.guesser.tidy(text) if name in self.untidy else text)
+            return parser.parse(self.rules.inferrer.tidy(text) if name in self.untidy else text)
         except InputError as error:
             raise InputError(f"Column `{name}`: {error} Declare another type for it.") from error

@@ -6,10 +6,16 @@ from collections.abc import Sequence
 
 from spillflow.backend import Column
 from spillflow.config.source import SourceConfig
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.sources.text.csv_block import Rows
 from spillflow.sources.text.syntax import TextFile
-from spillflow.sources.values.guess import DRESSED_NUMBER, Choice, Evidence, Guesser, example
+from spillflow.sources.values.inference import (
+    DRESSED_NUMBER,
+    InferredType,
+    TypeEvidence,
+    TypeInferrer,
+    example,
+)
 
 _HINT_ROWS = 200
 _LEADING_ZERO = re.compile(r"\s*0[0-9]+\s*")
@@ -21,9 +27,9 @@ class Sample:
     """The first rows of some files, as the text of each column."""
 
     def __init__(
-        self, source: SourceConfig, guesser: Guesser, files: Sequence[tuple[TextFile, Rows]]
+        self, source: SourceConfig, inferrer: TypeInferrer, files: Sequence[tuple[TextFile, Rows]]
     ) -> None:
-        self._source, self._guesser = source, guesser
+        self._source, self._inferrer = source, inferrer
         self._parts: dict[str, list[tuple[TextFile, Rows, Column]]] = {}
         for text, rows in files:
             for name, values in rows.texts(set(text.layout.names)):
@@ -41,24 +47,24 @@ class Sample:
                     return str(label)
         return None
 
-    def remarks(self, name: str, choice: Choice, seen: Evidence) -> list[str]:
+    def remarks(self, name: str, choice: InferredType, seen: TypeEvidence) -> list[str]:
         """What is worth telling of a column whose type was guessed."""
         if choice.ambiguous:
-            return [f"{'undecided' if choice.reading else 'kept as text'}, since {choice.remark}"]
-        if choice.reading is not None:
+            return [f"{'undecided' if choice.parser else 'kept as text'}, since {choice.remark}"]
+        if choice.parser is not None:
             marker = f"{example(seen.marker)} is null (`null_values`)" if seen.marker else ""
             return list(filter(None, [choice.remark, marker]))
         if not seen.has_values and not seen.marker:
             return ["no values, so text (`dtypes`)"]
-        if seen.refuter is not None and seen.place is not None:
-            return [_stray_value(seen.refuter, f" on {seen.place}")]
+        if seen.counterexample is not None and seen.place is not None:
+            return [_stray_value(seen.counterexample, f" on {seen.place}")]
         return self._why_text(name, seen)
 
-    def _why_text(self, name: str, seen: Evidence) -> list[str]:
+    def _why_text(self, name: str, seen: TypeEvidence) -> list[str]:
         """What keeps a column that looks like numbers or dates from being read as such."""
         sample = self.columns[name].to_arrow().drop_null() if name in self.columns else []
         texts = [value.as_py() for value in sample[:_HINT_ROWS]]
-        tidy = self._guesser.tidy(self.columns[name]).to_arrow().drop_null() if texts else []
+        tidy = self._inferrer.tidy(self.columns[name]).to_arrow().drop_null() if texts else []
         values = [value.as_py() for value in tidy[:_HINT_ROWS]]
         if not values:
             return []
@@ -66,11 +72,11 @@ class Sample:
             return ["text, to keep the leading zeros (`dtypes`)"]
         if all(map(_SHORT_DATE.fullmatch, values)) and not self._source.date_order:
             return ["text. If these are dates with two-digit years, set `date_order`"]
-        others = [value for value in values if not self._guesser.looks_typed(value)]
-        if not others and seen.alive:
+        others = [value for value in values if not self._inferrer.looks_typed(value)]
+        if not others and seen.candidates:
             return []
         if not others:
-            odd = seen.refuter or values[0]
+            odd = seen.counterexample or values[0]
             return [
                 f"text, since {example(odd)}{self._where(name, odd)} is unlike the other values"
             ]
@@ -85,7 +91,8 @@ class Sample:
         for text, rows, values in self._parts[name]:
             if (line := rows.line_of(values, value)) is not None:
                 return (
-                    f" on line {text.lines_before + line + 1} of {shown(text.container.file.path)}"
+                    f" on line {text.lines_before + line + 1} of "
+                    f"{display_path(text.container.file.path)}"
                 )
         return ""
 

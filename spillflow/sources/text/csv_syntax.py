@@ -12,22 +12,22 @@ import pyarrow as pa
 from spillflow.backend import get_backend
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
-from spillflow.core.threads import in_parallel
+from spillflow.core.threads import thread_map
 from spillflow.core.types import type_name
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.sources import schema as schemas
 from spillflow.sources.files import SourceFile, Storage
-from spillflow.sources.precedent import Precedent
+from spillflow.sources.prior_inference import PriorInference
 from spillflow.sources.provenance import written_types
-from spillflow.sources.text.csv_block import CsvChecker, CsvDecoder, Rows, Rules
+from spillflow.sources.text.csv_block import CsvChecker, CsvDecoder, CsvRules, Rows
 from spillflow.sources.text.csv_remarks import Sample
 from spillflow.sources.text.dialect import Dialect
-from spillflow.sources.text.encoding import Head, read_head
+from spillflow.sources.text.encoding import FileHead, read_head
 from spillflow.sources.text.escapes import look_like_escapes
 from spillflow.sources.text.quoting import JOINED_ROWS
-from spillflow.sources.text.sniffer import Sniffed, sniff
-from spillflow.sources.text.syntax import REPEATED_HEADERS, Checker, Syntax, TextFile, Typing
-from spillflow.sources.values.guess import Choice, Evidence, Guesser, example
+from spillflow.sources.text.sniffer import SniffResult, sniff
+from spillflow.sources.text.syntax import REPEATED_HEADERS, Checker, InferredTypes, Syntax, TextFile
+from spillflow.sources.values.inference import InferredType, TypeEvidence, TypeInferrer, example
 
 _TEXT_TYPES = (pa.string(), pa.binary())
 _AS_EXPORTED = {
@@ -45,17 +45,17 @@ class CsvSyntax(Syntax):
     """Delimited text. Files may differ in dialect and columns, which are matched by name."""
 
     def __init__(
-        self, source: SourceConfig, files: Sequence[SourceFile], precedent: Precedent
+        self, source: SourceConfig, files: Sequence[SourceFile], prior: PriorInference
     ) -> None:
-        self._storage, self._guesser = Storage(source.storage_options), Guesser(source)
+        self._storage, self._inferrer = Storage(source.storage_options), TypeInferrer(source)
         self._exported = written_types(self._storage, files)
         if self._exported:
             unset = {
                 key: item for key, item in _AS_EXPORTED.items() if getattr(source, key) is None
             }
             source = source.model_copy(update=unset)
-            precedent = dataclasses.replace(precedent, types={**self._exported, **precedent.types})
-        self._source, self._precedent, self._has_header = source, precedent, precedent.header
+            prior = dataclasses.replace(prior, types={**self._exported, **prior.types})
+        self._source, self._prior, self._has_header = source, prior, prior.header
         self._read_dialects(files)
         self._dialects: dict[Dialect, str] = {}
         for text in self.files:
@@ -71,11 +71,11 @@ class CsvSyntax(Syntax):
         tabs = self._dialects and all(d.punctuation.delimiter == "\t" for d in self._dialects)
         self.name = "tsv" if tabs else "csv"
 
-    def _head(self, file: SourceFile) -> Head:
+    def _head(self, file: SourceFile) -> FileHead:
         return read_head(self._storage, file, self._source.encoding, self._source.skip_lines or 0)
 
-    def _sniff(self, head: Head, header: bool | None) -> Sniffed | None:
-        found = sniff(head, self._source, self._guesser.looks_typed, header, self._precedent)
+    def _sniff(self, head: FileHead, header: bool | None) -> SniffResult | None:
+        found = sniff(head, self._source, self._inferrer.looks_typed, header, self._prior)
         if found is None or not self._exported:
             return found
         dialect = dataclasses.replace(found.dialect, all_quoted=False, header=None)
@@ -90,18 +90,18 @@ class CsvSyntax(Syntax):
                 if head.text[len(sniffed.preamble) :].strip():
                     break
         described = (
-            in_parallel(partial(self._describe, files, *model), range(len(files))) if model else []
+            thread_map(partial(self._describe, files, *model), range(len(files))) if model else []
         )
         found = [pair for pair in described if pair]
         self.files = [text for text, _ in found]
         self.guesses = list(dict.fromkeys(line for _, lines in found for line in lines))
 
     def _describe(
-        self, files: Sequence[SourceFile], first_index: int, first: Sniffed, index: int
+        self, files: Sequence[SourceFile], first_index: int, first: SniffResult, index: int
     ) -> tuple[TextFile, list[str]] | None:
         """A file that begins like the first with rows has its dialect; others are sniffed."""
         source, head = self._source, self._head(files[index])
-        own: Sniffed | None = first
+        own: SniffResult | None = first
         if index != first_index and not (
             first.has_header and _begins_with(head.text, first.preamble)
         ):
@@ -111,14 +111,15 @@ class CsvSyntax(Syntax):
             return None
         if own.has_header != first.has_header and source.names is None:
             raise InputError(
-                f"{shown(files[first_index].path)} has a header, but {shown(files[index].path)} "
-                "seems to have none. Set `names`, or `header: true` if it has one."
+                f"{display_path(files[first_index].path)} has a header, but "
+                f"{display_path(files[index].path)} seems to have none. Set `names`, or `header: "
+                "true` if it has one."
             )
         if not first.has_header and len(own.dialect.names) != len(first.dialect.names):
             raise InputError(
-                f"{shown(files[first_index].path)} has {len(first.dialect.names)} columns and "
-                f"{shown(files[index].path)} has {len(own.dialect.names)}, with no header to "
-                "match them by. Set `header`, `names` or `skip_lines`, or narrow `path`."
+                f"{display_path(files[first_index].path)} has {len(first.dialect.names)} columns "
+                f"and {display_path(files[index].path)} has {len(own.dialect.names)}, with no "
+                "header to match them by. Set `header`, `names` or `skip_lines`, or narrow `path`."
             )
         punctuation = own.dialect.punctuation
         filler = "" if source.skip_empty_rows is False else f"{punctuation.delimiter} \r\n"
@@ -132,9 +133,9 @@ class CsvSyntax(Syntax):
         return text, [*filter(None, [head.remark]), *own.guesses]
 
     def checker(self, samples: Sequence[tuple[TextFile, bytes]]) -> Checker:
-        source, guesser, cpu = self._source, self._guesser, get_backend("cpu")
-        rules = Rules(
-            guesser,
+        source, inferrer, cpu = self._source, self._inferrer, get_backend("cpu")
+        rules = CsvRules(
+            inferrer,
             source.null_values,
             bool(source.skip_empty_rows),
             declared={},
@@ -142,38 +143,45 @@ class CsvSyntax(Syntax):
             count_backslashes=source.escape is None,
         )
         rows = [(text, Rows(cpu, data, text.layout, rules)) for text, data in samples]
-        self._sample = Sample(source, guesser, rows)
+        self._sample = Sample(source, inferrer, rows)
 
         # A declared type borrows the marks that its column has, and may make rows malformed.
         declared, self._declared_styles = {}, {}
         if any(kind not in _TEXT_TYPES for kind in self._declared.values()):
-            seen = {name: guesser.examine(values) for name, values in self._sample.columns.items()}
-            guessed = guesser.choose(seen, self._commas, Precedent(styles=self._precedent.styles))
+            seen = {
+                name: inferrer.gather_evidence(values)
+                for name, values in self._sample.columns.items()
+            }
+            guessed = inferrer.choose(seen, self._commas, PriorInference(styles=self._prior.styles))
             self._declared_styles = {n: guessed[n].styles for n in self._declared if n in guessed}
             declared = {
-                name: guesser.declared(name, kind, guessed.get(name, Choice(None)).reading)
+                name: inferrer.declared(name, kind, guessed.get(name, InferredType(None)).parser)
                 for name, kind in self._declared.items()
                 if kind not in _TEXT_TYPES
             }
         self._rules = dataclasses.replace(rules, declared=declared)
         open_names = [n for n in self._names if n not in self._declared or n not in self._named]
         blank = CsvChecker(self._rules, dict.fromkeys(open_names, -1))
-        self._seen = dict.fromkeys(open_names, Evidence())
+        self._seen = dict.fromkeys(open_names, TypeEvidence())
         self._seen = self._merge([blank.check(cpu, d, t.layout).evidence for t, d in samples])
-        return CsvChecker(self._rules, {name: seen.alive for name, seen in self._seen.items()})
+        return CsvChecker(self._rules, {name: seen.candidates for name, seen in self._seen.items()})
 
-    def _merge(self, blocks: Sequence[Mapping[str, Evidence]]) -> dict[str, Evidence]:
+    def _merge(self, blocks: Sequence[Mapping[str, TypeEvidence]]) -> dict[str, TypeEvidence]:
         merged = dict(self._seen)
         for block in blocks:
             for name, seen in block.items():
                 merged[name] = merged[name].merge(seen)
         return merged
 
-    def typing(self, evidence: Sequence[tuple[TextFile, Mapping[str, Evidence]]]) -> Typing:
+    def typing(
+        self, evidence: Sequence[tuple[TextFile, Mapping[str, TypeEvidence]]]
+    ) -> InferredTypes:
         seen = self._merge([block for _, block in evidence])
-        choices = self._guesser.choose(seen, self._commas, self._precedent)
-        choices |= {name: Choice(r, r.remark) for name, r in self._rules.declared.items()}
-        choices |= {n: Choice(None) for n, kind in self._declared.items() if kind in _TEXT_TYPES}
+        choices = self._inferrer.choose(seen, self._commas, self._prior)
+        choices |= {name: InferredType(r, r.remark) for name, r in self._rules.declared.items()}
+        choices |= {
+            n: InferredType(None) for n, kind in self._declared.items() if kind in _TEXT_TYPES
+        }
         names = [n for n in self._names if n in self._named or seen[n].has_values or seen[n].marker]
 
         remarks: dict[str, list[str]] = {}
@@ -184,7 +192,7 @@ class CsvSyntax(Syntax):
                 own = self._sample.remarks(name, choices[name], seen[name])
             for remark in own:
                 remarks.setdefault(remark, []).append(name)
-        guesses = [f"{schemas.listed(own)}: {remark}" for remark, own in remarks.items()]
+        guesses = [f"{schemas.abbreviate_names(own)}: {remark}" for remark, own in remarks.items()]
         if len(names) < len(self._names):
             guesses.append("the empty fields after a trailing separator are no columns (`names`)")
         if any(dialect.all_quoted for dialect in self._dialects) and not self._source.null_values:
@@ -197,7 +205,7 @@ class CsvSyntax(Syntax):
 
         decoder = CsvDecoder(
             self._rules,
-            {name: reading for name in names if (reading := choices[name].reading)},
+            {name: parser for name in names if (parser := choices[name].parser)},
             frozenset(name for name in names if name in self._declared or seen[name].untidy),
             frozenset(name for name, kind in self._declared.items() if kind == pa.binary()),
             frozenset(self._names.keys() - kept),
@@ -207,20 +215,20 @@ class CsvSyntax(Syntax):
             f"Column `{name}` was published as {type_name(types[name])}, but in the new files "
             f"{choice.remark}."
             for name, choice in choices.items()
-            if choice.ambiguous and choice.reading
+            if choice.ambiguous and choice.parser
         ]
         shown_styles = {n: choices[n].styles for n in seen if seen[n].has_values}
-        return Typing(types, decoder, guesses, self._next_precedent(shown_styles), undecided)
+        return InferredTypes(types, decoder, guesses, self._next_precedent(shown_styles), undecided)
 
-    def _next_precedent(self, shown_styles: Mapping[str, set[str]]) -> Precedent:
-        styles = dict(self._precedent.styles)
+    def _next_precedent(self, shown_styles: Mapping[str, set[str]]) -> PriorInference:
+        styles = dict(self._prior.styles)
         for name, own in {**shown_styles, **self._declared_styles}.items():
             if own:
                 styles[name] = sorted(own.union(styles.get(name, ())))
         unquoted = bool(self._source.quote) and any(not d.punctuation.quote for d in self._dialects)
-        return Precedent({}, styles, self._has_header, unquoted or self._precedent.unquoted)
+        return PriorInference({}, styles, self._has_header, unquoted or self._prior.unquoted)
 
-    def located(self, evidence: Mapping[str, Evidence], place: Callable[[int], str]) -> Any:
+    def located(self, evidence: Mapping[str, TypeEvidence], place: Callable[[int], str]) -> Any:
         return {
             name: seen if seen.line is None else dataclasses.replace(seen, place=place(seen.line))
             for name, seen in evidence.items()
@@ -233,9 +241,9 @@ class CsvSyntax(Syntax):
         for text in (text for text, own in counts if own["control"] or own["backslash"]):
             if look_like_escapes(total, text.punctuation.delimiter):
                 raise InputError(
-                    f"{shown(text.container.file.path)} has backslashes that look like the escapes "
-                    "of a database dump, such as `\\n` for a line break. To read them so, set "
-                    "`escape: '\\'`; to keep them as they are, set `escape: ''`."
+                    f"{display_path(text.container.file.path)} has backslashes that look like the "
+                    "escapes of a database dump, such as `\\n` for a line break. To read them so, "
+                    "set `escape: '\\'`; to keep them as they are, set `escape: ''`."
                 )
         if (total["control"] or total["backslash"] or total["separator"]) and not total["other"]:
             remarks.append("backslashes are kept as they are, and escape nothing (`escape`)")

@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError, InputError
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.sources.adjacency import Adjacency
 from spillflow.sources.schema import Types
 from spillflow.sources.text.dialect import Dialect
-from spillflow.sources.text.encoding import Head
+from spillflow.sources.text.encoding import FileHead
 from spillflow.sources.text.records import Punctuation
-from spillflow.sources.values.guess import example
+from spillflow.sources.values.inference import example
 
 BANNER = "%%matrixmarket"
 _COMMENTS = "#%"
@@ -78,7 +78,7 @@ def is_snap(text: str) -> bool:
     return False
 
 
-def edge_list(head: Head, source: SourceConfig) -> Preamble | None:
+def edge_list(head: FileHead, source: SourceConfig) -> Preamble | None:
     """The preamble of an edge list. One without rows has two columns, or those of `names`."""
     lines, skipped = list(lines_of(head.text)), source.skip_lines or 0
     rows = [line for line in lines[skipped:] if line.is_data][:_VOTING_ROWS]
@@ -105,7 +105,7 @@ def edge_list(head: Head, source: SourceConfig) -> Preamble | None:
     return Preamble(dialect, last, promised, guesses=guesses)
 
 
-def matrix_market(head: Head, source: SourceConfig) -> Preamble:
+def matrix_market(head: FileHead, source: SourceConfig) -> Preamble:
     """The preamble of a Matrix Market file: its banner, comments and size."""
     banner, *rest = [*lines_of(head.text)][source.skip_lines or 0 :] or [Line(1, "", 0)]
     words = banner.text.lower().split()
@@ -122,8 +122,8 @@ def matrix_market(head: Head, source: SourceConfig) -> Preamble:
     line = next((line for line in rest if line.is_data), None)
     if line is None:
         raise InputError(
-            f"{shown(head.container.file.path)} ends at line {banner.number + len(rest)}, before "
-            "the line with its size. It is cut short."
+            f"{display_path(head.container.file.path)} ends at line {banner.number + len(rest)}, "
+            "before the line with its size. It is cut short."
         )
     if not (size := _SIZE.fullmatch(line.text)):
         raise _wrong(head, line, "should be the numbers of rows, columns and entries")
@@ -158,16 +158,16 @@ def _is_header(cells: Sequence[Sequence[str]]) -> bool:
     return bool(rest) and not any(first) and all(map(all, rest))
 
 
-def _named(head: Head, source: SourceConfig, names: Sequence[str]) -> tuple[str, ...]:
+def _named(head: FileHead, source: SourceConfig, names: Sequence[str]) -> tuple[str, ...]:
     if source.names and (len(source.names) != len(names) or len(names) < len(_ENDS)):
         raise ConfigError(
-            f"Has {len(source.names)} names, and the rows of {shown(head.container.file.path)} "
-            f"have {max(len(names), len(_ENDS))} fields.",
+            f"Has {len(source.names)} names, and the rows of "
+            f"{display_path(head.container.file.path)} have {max(len(names), len(_ENDS))} fields.",
             ("source", "names"),
         )
     return tuple(source.names or names)
 
 
-def _wrong(head: Head, line: Line, problem: str) -> InputError:
-    where = f"{shown(head.container.file.path)}, line {line.number}"
+def _wrong(head: FileHead, line: Line, problem: str) -> InputError:
+    where = f"{display_path(head.container.file.path)}, line {line.number}"
     return InputError(f"{where}: {example(line.text)} {problem}.")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from spillflow.core.errors import InputError
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.sources.files import SourceFile, Storage
 from spillflow.sources.limits import MOST_RECORD_BYTES
-from spillflow.sources.text.window import Container, compression_of, open_window
+from spillflow.sources.text.window import TextSource, compression_of, open_window
 
 _HEAD_BYTES = 2**16
 _LEAST_LINES = 4
@@ -43,10 +43,10 @@ _ENOUGH_TO_RANK = 50
 
 
 @dataclass(frozen=True)
-class Head:
+class FileHead:
     """A file's first whole lines, which start `offset` bytes in. Bad bytes are surrogates."""
 
-    container: Container
+    container: TextSource
     offset: int
     text: str
     is_whole: bool
@@ -58,15 +58,15 @@ class Head:
         return self.offset + len(self.text[:characters].encode(encoding, "surrogateescape"))
 
 
-def read_head(storage: Storage, file: SourceFile, encoding: str | None, lines: int = 0) -> Head:
+def read_head(storage: Storage, file: SourceFile, encoding: str | None, lines: int = 0) -> FileHead:
     """The start of a file, with a few more than `lines` lines if it has them."""
     raw = storage.head(file, _HEAD_BYTES)
     compression = compression_of(raw)
     if compression:
-        with open_window(storage, Container(file, compression)) as window:
+        with open_window(storage, TextSource(file, compression)) as window:
             raw = window.read(0, _HEAD_BYTES)
     encoding, remark = _settle(raw, file.path, encoding)
-    container, size = Container(file, compression, encoding), _HEAD_BYTES
+    container, size = TextSource(file, compression, encoding), _HEAD_BYTES
     if not container.seekable or (len(raw) == size and _lines(raw) < lines + _LEAST_LINES):
         with open_window(storage, container) as window:
             raw = window.read(0, size)
@@ -78,7 +78,7 @@ def read_head(storage: Storage, file: SourceFile, encoding: str | None, lines: i
         raw = raw[: max(raw.rfind(b"\n"), raw.rfind(b"\r", 0, -1)) + 1]
         if not raw:
             raise InputError(
-                f"The first line of {shown(file.path)} is longer than the limit of "
+                f"The first line of {display_path(file.path)} is longer than the limit of "
                 f"{MOST_RECORD_BYTES // 2**20} MiB."
             )
         is_whole = False
@@ -86,7 +86,7 @@ def read_head(storage: Storage, file: SourceFile, encoding: str | None, lines: i
         is_whole = True
     offset = len(codecs.BOM_UTF8) if raw.startswith(codecs.BOM_UTF8) else 0
     text = raw[offset:].decode(container.window_encoding, "surrogateescape")
-    return Head(container, offset, text, is_whole, remark)
+    return FileHead(container, offset, text, is_whole, remark)
 
 
 def _lines(data: bytes) -> int:
@@ -97,9 +97,9 @@ def _settle(raw: bytes, path: str, declared: str | None) -> tuple[str, str]:
     """The encoding, and a remark if it is a guess worth telling."""
     for magic, what in _NOT_TEXT.items():
         if raw.startswith(magic):
-            raise InputError(f"{shown(path)} is {what}.")
+            raise InputError(f"{display_path(path)} is {what}.")
     if raw[257:263] in (b"ustar\x00", b"ustar "):
-        raise InputError(f"{shown(path)} is a tar archive. Unpack it.")
+        raise InputError(f"{display_path(path)} is a tar archive. Unpack it.")
     if declared:
         return declared.removesuffix("-sig"), ""
     for mark, name in _MARKS:
@@ -110,7 +110,9 @@ def _settle(raw: bytes, path: str, declared: str | None) -> tuple[str, str]:
         name = "utf-16-be" if even > odd else "utf-16-le"
         return name, f"encoding: {name} (`encoding`)"
     if len(_CONTROL.findall(raw[:4096])) > max(8, min(len(raw), 4096) / 20):
-        raise InputError(f"{shown(path)} is not text, Parquet, ORC or Arrow, or it is corrupt.")
+        raise InputError(
+            f"{display_path(path)} is not text, Parquet, ORC or Arrow, or it is corrupt."
+        )
     if raw.isascii():
         return "utf-8", ""
     text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(
@@ -139,12 +141,12 @@ def _why_western(raw: bytes, path: str) -> str:
             return "which includes Latin-1" + f", though {rival} fits as well" * (rival != _WESTERN)
     likely = [codecs.lookup(match.encoding).name for match in matches[:3]]
     raise InputError(
-        f"{shown(path)} is not UTF-8, and its encoding is uncertain. Set `encoding`, perhaps to "
-        f"{' or '.join(dict.fromkeys([*likely, _WESTERN]))}."
+        f"{display_path(path)} is not UTF-8, and its encoding is uncertain. Set `encoding`, "
+        f"perhaps to {' or '.join(dict.fromkeys([*likely, _WESTERN]))}."
     )
 
 
-def to_utf8(data: bytes, container: Container) -> bytes:
+def to_utf8(data: bytes, container: TextSource) -> bytes:
     """A window's bytes as UTF-8. Those that the encoding does not define stay, and stay invalid."""
     if container.window_encoding == "utf-8" or data.isascii():
         return data

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from spillflow.sources.values.guess import DRESSED_NUMBER, example
+from spillflow.sources.values.inference import DRESSED_NUMBER, example
 
 Cells = Sequence[str]
 LooksTyped = Callable[[str], bool]
@@ -29,7 +29,7 @@ _FORMS_OF_TEXT = (
 )
 
 
-class HeaderJudge:
+class HeaderDetector:
     """Compares a row with the `body` of rows below it."""
 
     def __init__(self, looks_typed: LooksTyped, nulls: Collection[str]) -> None:

@@ -23,12 +23,12 @@ from spillflow.core.types import children
 from spillflow.sources.convert import convert
 from spillflow.sources.limits import MOST_NESTING
 from spillflow.sources.text.content import Content
-from spillflow.sources.text.csv_block import misfit
+from spillflow.sources.text.csv_block import type_mismatch_reason
 from spillflow.sources.text.encoding import is_utf8
-from spillflow.sources.text.json_shape import Fraction, Shape
-from spillflow.sources.text.syntax import Checked, Checker, Decoder, Flaw
-from spillflow.sources.values.guess import Guesser
-from spillflow.sources.values.reading import Reading
+from spillflow.sources.text.json_shape import Fraction, JsonShape
+from spillflow.sources.text.syntax import CheckedBlock, Checker, Decoder, MalformedRow
+from spillflow.sources.values.inference import TypeInferrer
+from spillflow.sources.values.parser import ValueParser
 
 _LF, _OPENING_BRACE = 10, ord("{")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
@@ -37,23 +37,23 @@ _TOO_DEEP = f"is nested deeper than the limit of {MOST_NESTING} levels"
 
 
 @dataclass(frozen=True)
-class Seen:
+class ObservedShape:
     """The shape of a block's rows. It is `regular` if each line is an object and nothing else."""
 
-    shape: Shape
+    shape: JsonShape
     regular: bool
 
 
 @dataclass(frozen=True)
-class Declared:
-    """The readings of the columns with a declared flat type other than text."""
+class DeclaredTypes:
+    """The parsers of the columns with a declared flat type other than text."""
 
-    guesser: Guesser
-    readings: Mapping[str, Reading]
+    inferrer: TypeInferrer
+    parsers: Mapping[str, ValueParser]
 
     def misfits(self, name: str, text: Column) -> Column:
         """Whether each value is not of the column's type; null where there is none."""
-        return ~self.readings[name].fits(self.guesser.tidy(text))
+        return ~self.parsers[name].fits(self.inferrer.tidy(text))
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -117,9 +117,9 @@ def _column(rows: Sequence[Mapping[str, Any]], name: str, kind: pa.DataType) -> 
 
 
 class Lines:
-    """A block parsed line by line: its good `rows`, the offset of each, and its flaws."""
+    """A block parsed line by line: its good `rows`, the offset of each, and its bad rows."""
 
-    def __init__(self, data: bytes, declared: Declared) -> None:
+    def __init__(self, data: bytes, declared: DeclaredTypes) -> None:
         lines = data.splitlines(keepends=True)
         self.count = len(lines)
         rows: dict[int, dict[str, Any]] = {}
@@ -131,26 +131,28 @@ class Lines:
             except ValueError as error:
                 problems[number] = str(error), _ADVICE
         numbers, parsed = list(rows), list(rows.values())
-        for name, reading in declared.readings.items():
+        for name, parser in declared.parsers.items():
             text = _column(parsed, name, pa.string())
             misfits = declared.misfits(name, get_backend("cpu").column(text)).fill_null(False)
             for i in parsing_kernels(misfits.backend).positions(misfits).to_list():
-                reason = misfit(name, text[i].as_py(), reading)
+                reason = type_mismatch_reason(name, text[i].as_py(), parser)
                 problems.setdefault(numbers[i], (reason, "Check `dtypes`."))
                 rows.pop(numbers[i], None)
         self.rows = list(rows.values())
         self.line_starts = np.cumsum([0, *map(len, lines)])[:-1]
         self.row_starts = self.line_starts[list(rows)]
-        self.flaws = [
-            Flaw(n, *problems[n], lines[n].rstrip(b"\r\n").decode(errors="backslashreplace"))
+        self.bad_rows = [
+            MalformedRow(
+                n, *problems[n], lines[n].rstrip(b"\r\n").decode(errors="backslashreplace")
+            )
             for n in sorted(problems)
         ]
 
 
 def _read_with_pyarrow(data: bytes, schema: pa.Schema, others: str) -> pa.Table:
-    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    parser = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
     parsing = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others)
-    return pyarrow.json.read_json(pa.BufferReader(data), reading, parsing)
+    return pyarrow.json.read_json(pa.BufferReader(data), parser, parsing)
 
 
 def _has_nested_lists(kind: pa.DataType) -> bool:
@@ -182,10 +184,10 @@ def _has_lone_returns(data: bytes) -> bool:
 class JsonChecker(Checker):
     """`expected` has the types that the sample suggests, if there has been one."""
 
-    declared: Declared
+    declared: DeclaredTypes
     expected: pa.Schema | None
 
-    def check(self, backend: Backend, data: Content, layout: None) -> Checked:
+    def check(self, backend: Backend, data: Content, layout: None) -> CheckedBlock:
         data = bytes(data)
         if backend.name == "gpu":
             note("JSON Lines were checked on the host, since cuDF does not check their types.")
@@ -197,16 +199,18 @@ class JsonChecker(Checker):
         )
         if regular and (shape := self._confirm(data, len(starts))):
             offsets = cpu.column(pa.array(starts))
-            return Checked(offsets, offsets, len(starts), [], Seen(shape, regular))
-        lines, shape = Lines(data, self.declared), Shape()
+            return CheckedBlock(offsets, offsets, len(starts), [], ObservedShape(shape, regular))
+        lines, shape = Lines(data, self.declared), JsonShape()
         for row in lines.rows:
             shape.add(row)
         line_starts, row_starts = (
             cpu.column(pa.array(o)) for o in (lines.line_starts, lines.row_starts)
         )
-        return Checked(line_starts, row_starts, lines.count, lines.flaws, Seen(shape, regular))
+        return CheckedBlock(
+            line_starts, row_starts, lines.count, lines.bad_rows, ObservedShape(shape, regular)
+        )
 
-    def _confirm(self, data: bytes, lines: int) -> Shape | None:
+    def _confirm(self, data: bytes, lines: int) -> JsonShape | None:
         """The block's shape, if all of it has the expected types."""
         if not self.expected or not is_utf8(data):
             return None
@@ -215,10 +219,10 @@ class JsonChecker(Checker):
             table.validate(full=True)
         except pa.ArrowException:
             return None
-        shape = Shape()
+        shape = JsonShape()
         if len(table) != lines or not shape.add_array(table.to_struct_array().combine_chunks()):
             return None
-        for name in set(self.declared.readings).intersection(table.column_names):
+        for name in set(self.declared.parsers).intersection(table.column_names):
             text = get_backend("cpu").column(table[name])
             if pa.types.is_string(text.type) and self.declared.misfits(name, text).sum():
                 return None
@@ -229,7 +233,7 @@ class JsonChecker(Checker):
 class JsonDecoder(Decoder):
     """Parses each column as its `stored` type, and then brings it to its `final` one."""
 
-    declared: Declared
+    declared: DeclaredTypes
     stored: pa.Schema
     final: Mapping[str, pa.DataType]
 
@@ -267,9 +271,9 @@ class JsonDecoder(Decoder):
     def _finish(self, frame: Frame) -> Iterator[tuple[str, Column]]:
         for name, column in frame.columns.items():
             try:
-                if name in self.declared.readings and pa.types.is_string(column.type):
-                    reading = self.declared.readings[name]
-                    yield name, reading.parse(self.declared.guesser.tidy(column))
+                if name in self.declared.parsers and pa.types.is_string(column.type):
+                    parser = self.declared.parsers[name]
+                    yield name, parser.parse(self.declared.inferrer.tidy(column))
                 else:
                     yield name, convert(column, self.final[name])
             except InputError as error:

@@ -41,20 +41,20 @@ def _integer_kind(value: int) -> str:
 
 
 @dataclass
-class Shape:
+class JsonShape:
     """The kinds of value seen at one place, each with a file that has it, and what lies inside."""
 
     kinds: dict[str, str] = field(default_factory=dict)
-    fields: dict[str, Shape] = field(default_factory=dict)
-    element: Shape | None = None
+    fields: dict[str, JsonShape] = field(default_factory=dict)
+    element: JsonShape | None = None
 
-    def _field(self, name: str) -> Shape:
+    def _field(self, name: str) -> JsonShape:
         if name not in self.fields:
-            self.fields[name] = Shape()
+            self.fields[name] = JsonShape()
         return self.fields[name]
 
-    def _elements(self) -> Shape:
-        self.element = self.element or Shape()
+    def _elements(self) -> JsonShape:
+        self.element = self.element or JsonShape()
         return self.element
 
     def add(self, value: Any) -> None:
@@ -98,7 +98,7 @@ class Shape:
             self.kinds["boolean" if pa.types.is_boolean(kind) else "text"] = ""
         return True
 
-    def merge(self, other: Shape, path: str) -> None:
+    def merge(self, other: JsonShape, path: str) -> None:
         """Takes in what was seen in the file `path`."""
         for kind in other.kinds:
             self.kinds.setdefault(kind, path)

@@ -7,18 +7,24 @@ import pyarrow as pa
 from spillflow.backend import get_backend
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
-from spillflow.core.threads import in_parallel
-from spillflow.core.urls import shown
+from spillflow.core.threads import thread_map
+from spillflow.core.urls import display_path
 from spillflow.sources import schema as schemas
 from spillflow.sources.files import SourceFile, Storage
-from spillflow.sources.precedent import Precedent
+from spillflow.sources.prior_inference import PriorInference
 from spillflow.sources.text.encoding import read_head
-from spillflow.sources.text.json_block import Declared, JsonChecker, JsonDecoder, Lines, Seen
-from spillflow.sources.text.json_shape import Shape
+from spillflow.sources.text.json_block import (
+    DeclaredTypes,
+    JsonChecker,
+    JsonDecoder,
+    Lines,
+    ObservedShape,
+)
+from spillflow.sources.text.json_shape import JsonShape
 from spillflow.sources.text.records import Punctuation
-from spillflow.sources.text.syntax import Checker, Syntax, TextFile, Typing
+from spillflow.sources.text.syntax import Checker, InferredTypes, Syntax, TextFile
 from spillflow.sources.types import widen
-from spillflow.sources.values.guess import Guesser
+from spillflow.sources.values.inference import TypeInferrer
 
 _UNQUOTED = Punctuation(quote="")
 _HINT_ROWS = 50
@@ -33,11 +39,11 @@ class JsonSyntax(Syntax):
     most_gpu_block_bytes = 2**24
 
     def __init__(
-        self, source: SourceConfig, files: Sequence[SourceFile], precedent: Precedent
+        self, source: SourceConfig, files: Sequence[SourceFile], prior: PriorInference
     ) -> None:
-        self._source, self._previous = source, precedent.types
-        self._storage, self._guesser = Storage(source.storage_options), Guesser(source)
-        found = [pair for pair in in_parallel(self._describe, list(enumerate(files))) if pair]
+        self._source, self._previous = source, prior.types
+        self._storage, self._inferrer = Storage(source.storage_options), TypeInferrer(source)
+        found = [pair for pair in thread_map(self._describe, list(enumerate(files))) if pair]
         self.files = [text for text, _ in found]
         self.guesses = list(dict.fromkeys(remark for _, remark in found if remark))
 
@@ -49,56 +55,54 @@ class JsonSyntax(Syntax):
             return None
         if opening.startswith(("[", "{\n", "{\r")):
             raise InputError(
-                f"{shown(file.path)} is one JSON document or array, and not JSON Lines, which has "
-                "one object on each line. `jq -c '.[]'` turns an array into that."
+                f"{display_path(file.path)} is one JSON document or array, and not JSON Lines, "
+                "which has one object on each line. `jq -c '.[]'` turns an array into that."
             )
         return TextFile(index, head.container, head.offset, 0, None, _UNQUOTED, _BLANK), head.remark
 
-    def _declared(self, names: Iterable[str]) -> Declared:
+    def _declared(self, names: Iterable[str]) -> DeclaredTypes:
         """A pattern finds the sample's keys. A later key that it matches is only converted."""
         exact = () if isinstance(self._source.dtypes, str) else self._source.dtypes
         types = schemas.declared_types(self._source, dict.fromkeys([*names, *exact]))
-        readings = {
-            name: self._guesser.declared(name, kind, None)
+        parsers = {
+            name: self._inferrer.declared(name, kind, None)
             for name, kind in types.items()
             if not (pa.types.is_nested(kind) or kind in (pa.string(), pa.binary()))
         }
-        return Declared(self._guesser, readings)
+        return DeclaredTypes(self._inferrer, parsers)
 
     def checker(self, samples: Sequence[tuple[TextFile, bytes]]) -> Checker:
-        undeclared = Declared(self._guesser, {})
+        undeclared = DeclaredTypes(self._inferrer, {})
         rows = [row for _, data in samples for row in Lines(data, undeclared).rows]
         self._typed_strings = self._strings_that_look_typed(rows[:_HINT_ROWS])
-        self._readings = self._declared({name for row in rows for name in row})
-        blank, cpu = JsonChecker(self._readings, None), get_backend("cpu")
+        self._parsers = self._declared({name for row in rows for name in row})
+        blank, cpu = JsonChecker(self._parsers, None), get_backend("cpu")
         self._sampled = [(text, blank.check(cpu, data, None).evidence) for text, data in samples]
         shape = self._merge([])
         expected = self._stored(shape)
-        for name, reading in self._readings.readings.items():
+        for name, parser in self._parsers.parsers.items():
             if name in expected and pa.types.is_integer(expected[name]):
-                expected[name] = (
-                    reading.type if pa.types.is_integer(reading.type) else expected[name]
-                )
-        return JsonChecker(self._readings, pa.schema(expected.items()))
+                expected[name] = parser.type if pa.types.is_integer(parser.type) else expected[name]
+        return JsonChecker(self._parsers, pa.schema(expected.items()))
 
     def _strings_that_look_typed(self, rows: Sequence[Mapping[str, object]]) -> list[str]:
         alike: dict[str, bool] = {}
         for row in rows:
             for name, value in row.items():
                 if value is not None and alike.get(name, True):
-                    alike[name] = type(value) is str and self._guesser.looks_typed(value)
+                    alike[name] = type(value) is str and self._inferrer.looks_typed(value)
         return [name for name, typed in alike.items() if typed]
 
-    def _merge(self, evidence: Iterable[tuple[TextFile, Seen]]) -> Shape:
+    def _merge(self, evidence: Iterable[tuple[TextFile, ObservedShape]]) -> JsonShape:
         """The sample comes first, so that the order of the columns does not depend on blocks."""
-        shape = Shape()
+        shape = JsonShape()
         for text, seen in [*self._sampled, *evidence]:
             path = text.container.file.path
-            shape.merge(seen.shape, shown(path))
+            shape.merge(seen.shape, display_path(path))
             schemas.require_few_columns(shape.size(), path)
         return shape
 
-    def _stored(self, shape: Shape) -> schemas.Types:
+    def _stored(self, shape: JsonShape) -> schemas.Types:
         """The types to parse into. A declared column is parsed as text unless JSON has its type."""
         declared, stored = schemas.declared_types(self._source, shape.fields), {}
         for name, own in shape.fields.items():
@@ -114,7 +118,7 @@ class JsonSyntax(Syntax):
             stored[name] = next(filter(own.fits, native), pa.string())
         return stored
 
-    def typing(self, evidence: Sequence[tuple[TextFile, Seen]]) -> Typing:
+    def typing(self, evidence: Sequence[tuple[TextFile, ObservedShape]]) -> InferredTypes:
         shape = self._merge(evidence)
         stored, declared = self._stored(shape), schemas.declared_types(self._source, shape.fields)
         for name, before in self._previous.items():
@@ -129,12 +133,14 @@ class JsonSyntax(Syntax):
             name for name, own in shape.fields.items() if name not in declared and own.is_mixed()
         ]
         remark = "kept as text where no one type holds all values exactly (`dtypes`)"
-        guesses = [f"{schemas.listed(mixed)}: {remark}"] if mixed else []
+        guesses = [f"{schemas.abbreviate_names(mixed)}: {remark}"] if mixed else []
         if quoted := [name for name in self._typed_strings if name not in declared]:
             remark = "like numbers or dates, but in JSON strings, so text (`dtypes`)"
-            guesses.append(f"{schemas.listed(quoted)}: {remark}")
-        return Typing(types, JsonDecoder(self._readings, pa.schema(stored.items()), types), guesses)
+            guesses.append(f"{schemas.abbreviate_names(quoted)}: {remark}")
+        return InferredTypes(
+            types, JsonDecoder(self._parsers, pa.schema(stored.items()), types), guesses
+        )
 
-    def is_plain(self, evidence: Seen, typing: Typing) -> bool:
+    def is_plain(self, evidence: ObservedShape, typing: InferredTypes) -> bool:
         assert isinstance(typing.decoder, JsonDecoder)
         return evidence.regular and evidence.shape.fits(pa.struct(typing.decoder.stored))

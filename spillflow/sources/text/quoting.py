@@ -16,7 +16,7 @@ OFTEN_UNQUOTED = ("\t", "|", "\x01")
 _QUOTED_FIELD = re.compile(r'"(?:[^"]|"")*"')
 
 
-class Quotes(enum.Enum):
+class QuoteStyle(enum.Enum):
     """What the quotes in a file's first lines are."""
 
     ENCLOSING = enum.auto()
@@ -30,30 +30,30 @@ def joins_whole_rows(record: str, delimiter: str, width: int) -> bool:
     return len(lines) > 1 and all(line.count(delimiter) == width - 1 for line in lines)
 
 
-def judge_quotes(lines: Sequence[str], delimiter: str) -> Quotes:
+def detect_quote_style(lines: Sequence[str], delimiter: str) -> QuoteStyle:
     """What the `"` are in these lines, which end with their breaks."""
     if not any('"' in line for line in lines):
-        return Quotes.UNKNOWN
+        return QuoteStyle.UNKNOWN
     widths = Counter(line.count(delimiter) + 1 for line in lines if line.strip())
     width = max(widths, key=lambda width: (widths[width], width))
     table = list(itertools.dropwhile(lambda line: line.count(delimiter) + 1 != width, lines))
     rows = [line.rstrip("\r\n").split(delimiter) for line in table if line.strip()]
     if all(map(_QUOTED_FIELD.fullmatch, rows[0])):
-        return Quotes.ENCLOSING
+        return QuoteStyle.ENCLOSING
     if width == 1 or any(len(row) != width for row in rows):
-        return Quotes.ENCLOSING if _needs_quotes(lines, delimiter) else Quotes.UNKNOWN
+        return QuoteStyle.ENCLOSING if _needs_quotes(lines, delimiter) else QuoteStyle.UNKNOWN
     opened = [cell for row in rows for cell in row if cell.startswith('"')]
     closed = list(filter(_QUOTED_FIELD.fullmatch, opened))
     if any('""' in cell[1:-1] for cell in closed) or len(closed) > len(rows) / 2:
-        return Quotes.ENCLOSING
+        return QuoteStyle.ENCLOSING
     try:
         records = list(csv.reader(table, delimiter=delimiter, strict=True))
     except csv.Error:
-        return Quotes.LITERAL if len(closed) < len(opened) else Quotes.UNKNOWN
+        return QuoteStyle.LITERAL if len(closed) < len(opened) else QuoteStyle.UNKNOWN
     # A writer that quotes would have quoted a field with a quote inside it, such as 12" single.
     is_bare = any('"' in cell[1:] and not cell.startswith('"') for row in rows for cell in row)
     one_line_each = len(records) == len(table) and len(closed) == len(opened)
-    return Quotes.LITERAL if closed and is_bare and one_line_each else Quotes.UNKNOWN
+    return QuoteStyle.LITERAL if closed and is_bare and one_line_each else QuoteStyle.UNKNOWN
 
 
 def _needs_quotes(lines: Sequence[str], delimiter: str) -> bool:

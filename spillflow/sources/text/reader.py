@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 
 from spillflow.backend import Backend, Frame
 from spillflow.core.errors import InputError
-from spillflow.core.urls import shown
+from spillflow.core.urls import display_path
 from spillflow.sources.files import Storage
 from spillflow.sources.hive import constant_column
-from spillflow.sources.text.blocks import Span, deferred, join, note_host_work
+from spillflow.sources.text.blocks import RecordRange, deferred, join, note_host_work
 from spillflow.sources.text.content import Content
 from spillflow.sources.text.syntax import Checker, Decoder
 from spillflow.sources.text.window import open_window
@@ -32,13 +32,13 @@ MALFORMED = pa.schema(
 class Batch:
     """Spans that are decoded in one go, with the rows and the folder values of each."""
 
-    spans: Sequence[Span]
+    spans: Sequence[RecordRange]
     rows: Sequence[int]
     folders: Sequence[Mapping[str, Any]]
     plain: bool
 
 
-def load(storage: Storage, span: Span, owner: str | None = None) -> Content:
+def load(storage: Storage, span: RecordRange, owner: str | None = None) -> Content:
     """The span's content."""
     container = span.text.container
     storage.require_unchanged(container.file)
@@ -74,7 +74,7 @@ class TextReader:
         each = [load(self.storage, span, self.owner) for span in batch.spans]
         data = each[0] if len(each) == 1 else join(list(map(bytes, each)))
         others = " or a file read with it" if len(batch.spans) > 1 else ""
-        where = shown(text.container.file.path) + others
+        where = display_path(text.container.file.path) + others
         try:
             names = [field.name for field in fields]
             frame = self.decoder.decode(backend, data, text.layout, names, batch.plain)
@@ -89,11 +89,11 @@ class TextReader:
         )
 
 
-def set_aside(
+def quarantine_malformed(
     storage: Storage,
     checker: Checker,
     folder: str,
-    spans: Sequence[tuple[Span, int]],
+    spans: Sequence[tuple[RecordRange, int]],
     owner: str,
     backend: Backend,
 ) -> None:
@@ -101,10 +101,10 @@ def set_aside(
     rows = []
     for span, first_line in spans:
         checked = checker.check(backend, load(storage, span, owner), span.text.layout)
-        path = shown(span.text.container.file.path)
+        path = display_path(span.text.container.file.path)
         rows += [
             {"_file": path, "_line": first_line + f.line, "_failed": [f.reason], "_raw": f.raw}
-            for f in checked.flaws
+            for f in checked.bad_rows
         ]
     first = spans[0][0]
     os.makedirs(folder, exist_ok=True)

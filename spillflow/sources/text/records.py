@@ -29,9 +29,9 @@ _INT32 = pa.int32()
 class Punctuation:
     """The characters that shape a CSV file. An empty `quote` means that nothing is quoted.
 
-    With `comments`, the signs that start one, the grammar is that of `words.Words`. If `escaped`,
-    a backslash makes the next character plain text, and with `control_letters` also starts a
-    tab or a line break as in C.
+    With `comments`, the signs that start one, the grammar is that of
+    `whitespace_records.WhitespaceRecords`. If `escaped`, a backslash makes the next character plain
+    text, and with `control_letters` also starts a tab or a line break as in C.
     """
 
     delimiter: str = ","

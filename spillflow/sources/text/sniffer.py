@@ -10,17 +10,17 @@ from dataclasses import dataclass
 
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError, InputError
-from spillflow.core.urls import shown
-from spillflow.sources.precedent import Precedent
-from spillflow.sources.schema import listed, require_few_columns
+from spillflow.core.urls import display_path
+from spillflow.sources.prior_inference import PriorInference
+from spillflow.sources.schema import abbreviate_names, require_few_columns
 from spillflow.sources.text.dialect import Dialect, Header
-from spillflow.sources.text.encoding import Head
+from spillflow.sources.text.encoding import FileHead
 from spillflow.sources.text.escapes import NULL
 from spillflow.sources.text.head_rows import MOST_ROWS, Row, parse_rows, usual_width
-from spillflow.sources.text.header import VOTING_ROWS, HeaderJudge, LooksTyped
-from spillflow.sources.text.quoting import OFTEN_UNQUOTED, Quotes, judge_quotes
+from spillflow.sources.text.header import VOTING_ROWS, HeaderDetector, LooksTyped
+from spillflow.sources.text.quoting import OFTEN_UNQUOTED, QuoteStyle, detect_quote_style
 from spillflow.sources.text.records import Punctuation
-from spillflow.sources.values.guess import NULL_MARKERS, example
+from spillflow.sources.values.inference import NULL_MARKERS, example
 
 # Where two fit equally well the rarer one wins: commas also occur inside numbers and names.
 _DELIMITERS = ("\t", ";", "|", "\x01", ",")
@@ -30,7 +30,7 @@ _R_HEADER = re.compile(r'"[^"]*"(?: "[^"]*")+\s*')
 
 
 @dataclass(frozen=True)
-class Sniffed:
+class SniffResult:
     """A file's dialect, and the text and the number of lines that come before its rows."""
 
     dialect: Dialect
@@ -43,15 +43,15 @@ class Sniffed:
 class _Sniffer:
     def __init__(
         self,
-        head: Head,
+        head: FileHead,
         source: SourceConfig,
         looks_typed: LooksTyped,
         header: bool | None,
-        precedent: Precedent,
+        prior: PriorInference,
     ) -> None:
         self._head, self._source, self._header = head, source, header
-        self._looks_typed, self._precedent = functools.cache(looks_typed), precedent
-        self._judge = HeaderJudge(looks_typed, {"", *NULL_MARKERS, *(source.null_values or ())})
+        self._looks_typed, self._prior = functools.cache(looks_typed), prior
+        self._judge = HeaderDetector(looks_typed, {"", *NULL_MARKERS, *(source.null_values or ())})
         self._lines = list(io.StringIO(head.text, newline=""))
         self._first, self._quote = source.skip_lines or 0, source.quote
         self._guesses: list[str] = []
@@ -72,18 +72,18 @@ class _Sniffer:
             return False
         if self._source.escape and '\\"' in self._head.text:
             return False
-        quotes = judge_quotes(self._lines[self._first :], delimiter)
+        quotes = detect_quote_style(self._lines[self._first :], delimiter)
         if delimiter not in OFTEN_UNQUOTED:
-            return quotes is not Quotes.ENCLOSING
+            return quotes is not QuoteStyle.ENCLOSING
         is_dump = bool(self._source.escape) and delimiter == "\t"
-        if quotes is Quotes.LITERAL or (
-            quotes is Quotes.UNKNOWN and (self._precedent.unquoted or is_dump)
+        if quotes is QuoteStyle.LITERAL or (
+            quotes is QuoteStyle.UNKNOWN and (self._prior.unquoted or is_dump)
         ):
             self._quote = ""
             self._guesses.append("fields are not quoted, so quotes are part of the text (`quote`)")
-        return bool(self._quote) and quotes is Quotes.UNKNOWN
+        return bool(self._quote) and quotes is QuoteStyle.UNKNOWN
 
-    def sniff(self, delimiter: str | None) -> Sniffed | None:
+    def sniff(self, delimiter: str | None) -> SniffResult | None:
         source = self._source
         if (stated := _SEP_LINE.match(self._head.text)) and stated[1].isascii():
             delimiter, self._first = delimiter or stated[1], max(1, self._first)
@@ -125,7 +125,7 @@ class _Sniffer:
             doubtful_quotes=doubtful_quotes,
         )
         lines = first.next_line if has_header else first.first_line
-        return Sniffed(dialect, "".join(self._lines[:lines]), lines, has_header, self._guesses)
+        return SniffResult(dialect, "".join(self._lines[:lines]), lines, has_header, self._guesses)
 
     def _delimiter(self) -> str:
         text = "".join(self._lines[self._first : self._first + MOST_ROWS])
@@ -230,9 +230,9 @@ class _Sniffer:
         elif names or values:
             found = names > 0 and names >= values / 4
             if found and values and self._judge.may_be_dirty_data(first.cells):
-                if self._precedent.header is None:
+                if self._prior.header is None:
                     raise self._header_or_data(first, "most of its fields are numbers or dates")
-                found = self._precedent.header
+                found = self._prior.header
         else:
             found = first.filled > 0 and self._text_is_header(first, body)
         outcome = "the first row names the columns" if found else "none, so the first row is data"
@@ -241,8 +241,8 @@ class _Sniffer:
 
     def _text_is_header(self, first: Row, body: Sequence[Row]) -> bool:
         """A row of text above text is taken for a header, unless something speaks against that."""
-        if self._precedent.header is not None:
-            return self._precedent.header
+        if self._prior.header is not None:
+            return self._prior.header
         is_data, signs = self._judge.signs_of_data(first.cells, [row.cells for row in body])
         if signs and not is_data:
             raise self._header_or_data(first, signs[0])
@@ -250,7 +250,7 @@ class _Sniffer:
 
     def _header_or_data(self, first: Row, sign: str) -> InputError:
         return InputError(
-            f"{shown(self._head.container.file.path)}, line {first.first_line + 1}: the row "
+            f"{display_path(self._head.container.file.path)}, line {first.first_line + 1}: the row "
             f"{example(self._lines[first.first_line].strip())} may be a header or data, since "
             f"{sign}. Set `header` to true or false."
         )
@@ -283,7 +283,7 @@ class _Sniffer:
             if len(given) != width and not least <= len(given) < width:
                 raise ConfigError(
                     f"source.names: there are {len(given)} names, but the rows of "
-                    f"{shown(self._head.container.file.path)} have {width} fields."
+                    f"{display_path(self._head.container.file.path)} have {width} fields."
                 )
             named, least = given, len(given)
         elif has_header:
@@ -296,14 +296,16 @@ class _Sniffer:
     def _tidy(self, names: list[str]) -> list[str]:
         if any("\udc80" <= character <= "\udcff" for name in names for character in name):
             raise InputError(
-                f"The header of {shown(self._head.container.file.path)} is not valid "
+                f"The header of {display_path(self._head.container.file.path)} is not valid "
                 f"{self._head.container.encoding}. Set `encoding`."
             )
         padded = [name for name in names if name != name.strip()]
         if not padded or self._source.trim is False:
             return names
         if not self._source.trim:
-            self._guesses.append(f"{listed(padded)}: named without the spaces around (`trim`)")
+            self._guesses.append(
+                f"{abbreviate_names(padded)}: named without the spaces around (`trim`)"
+            )
         return [name.strip() for name in names]
 
     def _distinct(self, names: list[str]) -> tuple[str, ...]:
@@ -345,12 +347,12 @@ def _without_empty_tail(cells: Sequence[str]) -> list[str]:
 
 
 def sniff(
-    head: Head,
+    head: FileHead,
     source: SourceConfig,
     looks_typed: LooksTyped,
     header: bool | None,
-    precedent: Precedent,
-) -> Sniffed | None:
+    prior: PriorInference,
+) -> SniffResult | None:
     """The file's dialect, or `None` if it has no rows. `header` is known, or else guessed."""
     delimiter = source.delimiter or ("\t" if source.format == "tsv" else None)
-    return _Sniffer(head, source, looks_typed, header, precedent).sniff(delimiter)
+    return _Sniffer(head, source, looks_typed, header, prior).sniff(delimiter)

@@ -16,28 +16,28 @@ import pyarrow as pa
 from spillflow.backend import get_backend
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
-from spillflow.core.threads import in_parallel
-from spillflow.core.urls import shown
+from spillflow.core.threads import thread_map
+from spillflow.core.urls import display_path
 from spillflow.sources import schema as schemas
-from spillflow.sources.base import FileSource, Opened, Predicate, project
-from spillflow.sources.files import SourceFile, Storage, spread
-from spillflow.sources.hive import Folders
+from spillflow.sources.base import FileSource, OpenedSource, Predicate, project
+from spillflow.sources.files import SourceFile, Storage, evenly_spaced
+from spillflow.sources.hive import HivePartitioning
 from spillflow.sources.packing import pack
 from spillflow.sources.pruning import rules_out
 from spillflow.sources.text import blocks
-from spillflow.sources.text.blocks import Block, Span
-from spillflow.sources.text.reader import Batch, TextReader, set_aside
+from spillflow.sources.text.blocks import RecordRange, TextBlock
+from spillflow.sources.text.reader import Batch, TextReader, quarantine_malformed
 from spillflow.sources.text.syntax import (
     EMPTY_ROWS,
     REPEATED_HEADERS,
-    Flaw,
+    InferredTypes,
+    MalformedRow,
     Syntax,
     TextFile,
-    Typing,
 )
 from spillflow.sources.text.window import open_window
 from spillflow.sources.types import fixed_width
-from spillflow.sources.values.guess import example
+from spillflow.sources.values.inference import example
 
 if TYPE_CHECKING:
     from spillflow.engine import Executor
@@ -63,24 +63,24 @@ class TextSource(FileSource):
         source: SourceConfig,
         files: Sequence[SourceFile],
         previous: pa.Schema | None,
-        folders: Folders,
+        folders: HivePartitioning,
         syntax: Syntax,
     ) -> None:
         self.source, self.files, self.format = source, files, syntax.name
         self._previous, self._syntax, self._folders = previous, syntax, folders
         self._storage = Storage(source.storage_options)
         first, later = syntax.files[:_SAMPLED_FILES], syntax.files[_SAMPLED_FILES:]
-        sampled = in_parallel(self._sample, [*first, *spread(later, _SAMPLED_FILES)])
+        sampled = thread_map(self._sample, [*first, *evenly_spaced(later, _SAMPLED_FILES)])
         samples = [(span, data) for span, data in sampled if data]
         self._checker = syntax.checker([(span.text, data) for span, data in samples])
 
-        cpu, self._samples = get_backend("cpu"), list[Block]()
+        cpu, self._samples = get_backend("cpu"), list[TextBlock]()
         for span, data in samples:
             checked = self._checker.check(cpu, data, span.text.layout)
-            if checked.flaws and source.on_malformed == "fail":
-                raise _malformed(span.text, span.text.lines_before + 1, checked.flaws[0])
+            if checked.bad_rows and source.on_malformed == "fail":
+                raise _malformed(span.text, span.text.lines_before + 1, checked.bad_rows[0])
             if span.stop - span.start <= _SAMPLE_BYTES:
-                syntax.confirm_rows(span.text, len(checked.row_starts) + len(checked.flaws))
+                syntax.confirm_rows(span.text, len(checked.row_starts) + len(checked.bad_rows))
             self._samples.append(blocks.block_of(span, checked))
         self._typing = syntax.typing(self._evidence(self._samples))
         self.schema, guesses = self._settle(self._typing)
@@ -91,12 +91,12 @@ class TextSource(FileSource):
         expansion = self._sample_rows.nbytes / self._sample_bytes
         self.decoded_bytes = math.ceil(expansion * sum(map(blocks.text_bytes, syntax.files)))
 
-    def _sample(self, text: TextFile) -> tuple[Span, bytes]:
+    def _sample(self, text: TextFile) -> tuple[RecordRange, bytes]:
         with open_window(self._storage, text.container) as window:
             span = blocks.first_span(window, text, _SAMPLE_BYTES)
             return span, blocks.content(window, span)
 
-    def _evidence(self, found: Sequence[Block]) -> list[tuple[TextFile, Any]]:
+    def _evidence(self, found: Sequence[TextBlock]) -> list[tuple[TextFile, Any]]:
         """That of each block with rows. The blocks of a file follow each other from its start."""
         evidence, lines_read = [], Counter[int]()
         for block in found:
@@ -107,26 +107,28 @@ class TextSource(FileSource):
             lines_read[text.index] += block.lines[0]
         return evidence
 
-    def _review(self, found: Sequence[Block], spans: Sequence[Span]) -> list[str]:
+    def _review(self, found: Sequence[TextBlock], spans: Sequence[RecordRange]) -> list[str]:
         empty_rows = sum(block.counts[EMPTY_ROWS] for block in found)
         return [
             *self._syntax.review([(block.spans[0].text, block.counts) for block in found]),
             *_empty_row_guesses(self.source, empty_rows, sum(s.filler_rows for s in spans)),
         ]
 
-    def _is_plain(self, block: Block, typing: Typing) -> bool:
-        if block.flaws or block.counts[REPEATED_HEADERS]:
+    def _is_plain(self, block: TextBlock, typing: InferredTypes) -> bool:
+        if block.bad_rows or block.counts[REPEATED_HEADERS]:
             return False
         return self._syntax.is_plain(block.evidence, typing)
 
-    def _settle(self, typing: Typing) -> tuple[pa.Schema, list[str]]:
+    def _settle(self, typing: InferredTypes) -> tuple[pa.Schema, list[str]]:
         in_folders = [name for name in self._folders.names if name not in typing.types]
         declared = schemas.declared_types(self.source, in_folders)
         from_folders, guessed = self._folders.types(in_folders, declared, self._previous)
         types = {**typing.types, **from_folders}
-        schema, changed = schemas.follow_previous(self.source, types, self._previous)
+        schema, changed = schemas.evolve_schema(self.source, types, self._previous)
         if not len(schema):
-            raise InputError(f"{shown(self.files[0].path)} is empty: it has no columns to read.")
+            raise InputError(
+                f"{display_path(self.files[0].path)} is empty: it has no columns to read."
+            )
         schemas.require_declared_columns(self.source, types, self._previous)
         guesses = [*self._syntax.guesses, *typing.guesses, *guessed, *changed]
         return self._syntax.annotated(schema), guesses
@@ -164,16 +166,18 @@ class TextSource(FileSource):
         columns: Sequence[str] | None = None,
         quarantine: str | None = None,
         predicates: Sequence[Predicate] = (),
-    ) -> Opened:
-        from spillflow.engine import Part, Table
+    ) -> OpenedSource:
+        from spillflow.engine import Partition, Table
 
         most = executor.partition_size(self.source.part_size, self.decoded_bytes)
         on_gpu = executor.backend == "gpu"
         largest = self._syntax.most_gpu_block_bytes if on_gpu else _MOST_CPU_BLOCK_BYTES
         size = max(1, min(most // _MOST_EXPANSION, largest))
-        found = blocks.survey(executor, self._storage, self._checker, self._syntax.files, size)
+        found = blocks.check_blocks(
+            executor, self._storage, self._checker, self._syntax.files, size
+        )
         owner = uuid.uuid4().hex
-        malformed = self._handle_flaws(executor, found, quarantine, owner)
+        malformed = self._handle_bad_rows(executor, found, quarantine, owner)
         self._confirm_rows(found)
         typing = self._syntax.typing(self._evidence(found))
         for problem in typing.undecided:
@@ -184,7 +188,7 @@ class TextSource(FileSource):
         from_folders = set(self._folders.names).difference(typing.types)
         on_folders = [p for p in predicates if p.column in from_folders]
 
-        def is_wanted(span: Span) -> bool:
+        def is_wanted(span: RecordRange) -> bool:
             values = folders[span.text.index]
             return not any(
                 (value := values.get(p.column)) is None
@@ -222,14 +226,14 @@ class TextSource(FileSource):
         for entries in (entries for series in unbroken for entries in pack(series, load, most)):
             batches = [batch for _, batch in entries]
             count = sum(sum(batch.rows) for batch in batches)
-            parts.append(Part(reader(batches), entries[0][0], count, sum(map(weigh, batches))))
-        table = Table(schema, parts or [Part(reader([]), 0, 0, 0)])
-        return Opened(table, file_rows, typing.precedent.on(whole), malformed, guesses)
+            parts.append(Partition(reader(batches), entries[0][0], count, sum(map(weigh, batches))))
+        table = Table(schema, parts or [Partition(reader([]), 0, 0, 0)])
+        return OpenedSource(table, file_rows, typing.prior.on(whole), malformed, guesses)
 
-    def _confirm_rows(self, found: Sequence[Block]) -> None:
+    def _confirm_rows(self, found: Sequence[TextBlock]) -> None:
         counts = [0] * len(self.files)
         for block in found:
-            counts[block.spans[0].text.index] += block.flaws
+            counts[block.spans[0].text.index] += block.bad_rows
             for span, rows in zip(block.spans, block.rows, strict=True):
                 counts[span.text.index] += rows
         for text in self._syntax.files:
@@ -249,11 +253,11 @@ class TextSource(FileSource):
                 per_byte += 1 / len(self.schema)
         return per_row, per_byte
 
-    def _handle_flaws(
-        self, executor: Executor, found: Sequence[Block], quarantine: str | None, owner: str
+    def _handle_bad_rows(
+        self, executor: Executor, found: Sequence[TextBlock], quarantine: str | None, owner: str
     ) -> int:
         """Fails on the first malformed row, or has them all written out, and counts them."""
-        flawed: list[tuple[Span, int]] = []
+        flawed: list[tuple[RecordRange, int]] = []
         for _, own in itertools.groupby(found, lambda block: block.spans[0].text.index):
             lines = 0
             for block in own:
@@ -261,26 +265,26 @@ class TextSource(FileSource):
                 first_line = span.text.lines_before + lines + 1
                 if block.too_long:
                     raise blocks.too_long(span.text, first_line)
-                if block.first_flaw:
+                if block.first_bad_row:
                     if self.source.on_malformed == "fail" or quarantine is None:
-                        raise _malformed(span.text, first_line, block.first_flaw, self.source)
+                        raise _malformed(span.text, first_line, block.first_bad_row, self.source)
                     flawed.append((span, first_line))
                 lines += block.lines[0]
         if flawed and quarantine:
             batches = pack(flawed, lambda pair: pair[0].stop - pair[0].start, _MOST_CPU_BLOCK_BYTES)
-            write = partial(set_aside, self._storage, self._checker, quarantine)
+            write = partial(quarantine_malformed, self._storage, self._checker, quarantine)
             tasks = [executor.task("malformed", partial(write, batch, owner)) for batch in batches]
             executor.compute(tasks, "Setting malformed rows aside")
-        return sum(block.flaws for block in found)
+        return sum(block.bad_rows for block in found)
 
 
-def _place(block: Block, lines_read: int, line: int) -> str:
+def _place(block: TextBlock, lines_read: int, line: int) -> str:
     """Where a block's line is, if so many lines of its first file's rows come before the block."""
     starts = [0, *itertools.accumulate(block.lines[:-1])]
     own = bisect.bisect_right(starts, line) - 1
     text = block.spans[own].text
     number = text.lines_before + lines_read + line - starts[own] + 1
-    return f"line {number} of {shown(text.container.file.path)}"
+    return f"line {number} of {display_path(text.container.file.path)}"
 
 
 def _weigh(per_row: int, per_byte: float, batch: Batch) -> int:
@@ -289,15 +293,15 @@ def _weigh(per_row: int, per_byte: float, batch: Batch) -> int:
 
 
 def _malformed(
-    text: TextFile, first_line: int, flaw: Flaw, source: SourceConfig | None = None
+    text: TextFile, first_line: int, bad_row: MalformedRow, source: SourceConfig | None = None
 ) -> InputError:
     if source is not None and source.on_malformed == "quarantine":
         way_out = "Only a pipeline's run has a quarantine to keep such rows in."
     else:
         way_out = "To set such rows aside, use `on_malformed: quarantine`."
     return InputError(
-        f"{shown(text.container.file.path)}, line {first_line + flaw.line}: the row "
-        f"{example(flaw.raw)} {flaw.reason}. {flaw.advice} {way_out}".replace(".  ", ". ")
+        f"{display_path(text.container.file.path)}, line {first_line + bad_row.line}: the row "
+        f"{example(bad_row.raw)} {bad_row.reason}. {bad_row.advice} {way_out}".replace(".  ", ". ")
     )
 
 

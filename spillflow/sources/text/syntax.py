@@ -9,10 +9,10 @@ from typing import Any
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
-from spillflow.sources.precedent import Precedent
+from spillflow.sources.prior_inference import PriorInference
 from spillflow.sources.text.content import Content
 from spillflow.sources.text.records import Punctuation
-from spillflow.sources.text.window import Container
+from spillflow.sources.text.window import TextSource
 
 EMPTY_ROWS, REPEATED_HEADERS = "empty rows", "repeated headers"
 
@@ -26,7 +26,7 @@ class TextFile:
     """
 
     index: int
-    container: Container
+    container: TextSource
     start: int
     lines_before: int
     layout: Any
@@ -35,7 +35,7 @@ class TextFile:
 
 
 @dataclass(frozen=True)
-class Flaw:
+class MalformedRow:
     """A malformed row, on line `line` of its block from 0. `advice` ends the error message."""
 
     line: int
@@ -45,8 +45,8 @@ class Flaw:
 
 
 @dataclass(frozen=True)
-class Checked:
-    """What a block holds: its records, good rows, lines, flaws, and evidence of types.
+class CheckedBlock:
+    """What a block holds: its records, good rows, lines, bad rows, and evidence of types.
 
     Starts are byte offsets. If `unclosed`, the block ends inside quotes. `counts` has the
     `EMPTY_ROWS`, which hold only separators, the `REPEATED_HEADERS`, and the syntax's own.
@@ -55,7 +55,7 @@ class Checked:
     record_starts: Column
     row_starts: Column
     lines: int
-    flaws: Sequence[Flaw]
+    bad_rows: Sequence[MalformedRow]
     evidence: Any
     unclosed: bool = False
     counts: Counter[str] = field(default_factory=Counter)
@@ -65,7 +65,7 @@ class Checker(ABC):
     """Checks blocks on the workers, with what the sample has shown."""
 
     @abstractmethod
-    def check(self, backend: Backend, data: Content, layout: Any) -> Checked:
+    def check(self, backend: Backend, data: Content, layout: Any) -> CheckedBlock:
         """Goes through every row of a block of UTF-8."""
 
 
@@ -83,16 +83,16 @@ class Decoder(ABC):
 
 
 @dataclass(frozen=True)
-class Typing:
+class InferredTypes:
     """The columns' types by some evidence, how to decode them, and the guesses behind that.
 
-    `precedent` is for the next append. `undecided` stops a run if no more evidence is to come.
+    `prior` is for the next append. `undecided` stops a run if no more evidence is to come.
     """
 
     types: Mapping[str, Any]
     decoder: Decoder
     guesses: Sequence[str]
-    precedent: Precedent = field(default_factory=Precedent)
+    prior: PriorInference = field(default_factory=PriorInference)
     undecided: Sequence[str] = ()
 
 
@@ -109,7 +109,7 @@ class Syntax(ABC):
         """Learns from the first rows of some files."""
 
     @abstractmethod
-    def typing(self, evidence: Sequence[tuple[TextFile, Any]]) -> Typing:
+    def typing(self, evidence: Sequence[tuple[TextFile, Any]]) -> InferredTypes:
         """Settles the types by the evidence of some blocks."""
 
     def located(self, evidence: Any, place: Callable[[int], str]) -> Any:
@@ -127,6 +127,6 @@ class Syntax(ABC):
         """The schema, with what the files say of their columns as metadata."""
         return schema
 
-    def is_plain(self, evidence: Any, typing: Typing) -> bool:
-        """Whether a block with that evidence, and no flaws, can take the fast path."""
+    def is_plain(self, evidence: Any, typing: InferredTypes) -> bool:
+        """Whether a block with that evidence, and no bad rows, can take the fast path."""
         return True

@@ -13,8 +13,8 @@ from typing import Any
 import pyarrow as pa
 
 from spillflow.core.errors import InputError
-from spillflow.core.urls import shown
-from spillflow.sources.files import SourceFile, Storage, reading
+from spillflow.core.urls import display_path
+from spillflow.sources.files import SourceFile, Storage, wrap_read_errors
 from spillflow.sources.limits import MOST_RECORD_BYTES
 
 _MAGIC = {
@@ -49,7 +49,7 @@ def keeps_ascii(encoding: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Container:
+class TextSource:
     """What lies between a file and its text."""
 
     file: SourceFile
@@ -70,10 +70,10 @@ class Container:
 class Window:
     """Reads by offset. In a stream, no read may start before the last `forget`."""
 
-    def __init__(self, storage: Storage, container: Container) -> None:
+    def __init__(self, storage: Storage, container: TextSource) -> None:
         self.container = container
         self.base = 0
-        with reading(container.file.path):
+        with wrap_read_errors(container.file.path):
             self._raw = storage.open(container.file.path)
         self._stream: Any = self._raw
         if container.compression == "xz":
@@ -89,7 +89,7 @@ class Window:
         """The bytes in that range, or those of them that exist."""
         if self.container.seekable:
             stop = min(stop, self.container.file.size)
-            with reading(self.container.file.path):
+            with wrap_read_errors(self.container.file.path):
                 return bytes(self._raw.read_at(stop - start, start)) if start < stop else b""
         while self.base + len(self._held) < stop and not self._ended:
             self._held += self._pull()
@@ -108,7 +108,7 @@ class Window:
             self.base += count
 
     def _pull(self) -> bytes:
-        with reading(self.container.file.path, self.container.compression or ""):
+        with wrap_read_errors(self.container.file.path, self.container.compression or ""):
             chunk: bytes = self._stream.read(_CHUNK)
         self._ended = not chunk
         if self._decoder is None:
@@ -117,7 +117,7 @@ class Window:
             return self._decoder.decode(chunk, final=self._ended).encode()
         except UnicodeError as error:
             raise InputError(
-                f"{shown(self.container.file.path)} is truncated, or not in the encoding "
+                f"{display_path(self.container.file.path)} is truncated, or not in the encoding "
                 f"{self.container.encoding} ({error}). Set `encoding`."
             ) from error
 
@@ -155,7 +155,7 @@ _idle_lock = threading.Lock()
 
 @contextmanager
 def open_window(
-    storage: Storage, container: Container, offset: int = 0, owner: str | None = None
+    storage: Storage, container: TextSource, offset: int = 0, owner: str | None = None
 ) -> Iterator[Window]:
     """A window that can read from `offset` on.
 
@@ -178,7 +178,7 @@ def open_window(
             _idle.pop(0)[1].close()
 
 
-def _take_idle(owner: str | None, container: Container, offset: int) -> Window | None:
+def _take_idle(owner: str | None, container: TextSource, offset: int) -> Window | None:
     with _idle_lock:
         usable = [
             w for o, w in _idle if (o, w.container) == (owner, container) and w.base <= offset

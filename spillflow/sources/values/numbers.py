@@ -1,4 +1,4 @@
-"""Readings of numbers, with either decimal mark and any grouping of digits."""
+"""Parsers of numbers, with either decimal mark and any grouping of digits."""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from spillflow.backend import Column
 from spillflow.backend.parsing import parsing_kernels
 from spillflow.core.types import integer_range
 from spillflow.sources.convert import convert
-from spillflow.sources.values.reading import Reading
+from spillflow.sources.values.parser import ValueParser
 
 WIDE_SPACES = ("\u00a0", "\u202f")
 _NOT_FINITE = r"nan|NaN|NAN|(?:\+|\-)?(?:inf|Inf|INF|infinity|Infinity)"
@@ -18,8 +18,8 @@ _MARK_NAMES = {".": "points", ",": "commas", "'": "apostrophes", " ": "spaces"}
 
 
 @dataclass(frozen=True)
-class Number(Reading):
-    """What the readings of numbers share: their marks."""
+class NumberParser(ValueParser):
+    """What the parsers of numbers share: their marks."""
 
     decimal: str = "."
     thousands: str = ""
@@ -57,7 +57,7 @@ class Number(Reading):
 
 
 @dataclass(frozen=True)
-class Integer(Number):
+class IntegerParser(NumberParser):
     """Whole numbers. Only a declared type takes 007, +7 or 7.0."""
 
     @property
@@ -98,7 +98,7 @@ class Integer(Number):
 
 
 @dataclass(frozen=True)
-class Float(Number):
+class FloatParser(NumberParser):
     """Numbers with a fraction or an exponent.
 
     A guess takes no whole part that a float64 might round, no leading zeros, and no exponent
@@ -126,12 +126,14 @@ class Float(Number):
         values = parsing_kernels(text.backend).parse(self._plain(text), pa.float64())
         return convert(values, self.type)
 
-    def implies(self, other: Reading) -> bool:
-        return isinstance(other, Float) and other.decimal == self.decimal and not self.thousands
+    def implies(self, other: ValueParser) -> bool:
+        return (
+            isinstance(other, FloatParser) and other.decimal == self.decimal and not self.thousands
+        )
 
 
 @dataclass(frozen=True)
-class Decimal(Number):
+class DecimalParser(NumberParser):
     """Numbers that a declared decimal type holds without rounding."""
 
     @property

@@ -1,4 +1,4 @@
-"""Readings of dates and times. The calendar is plain arithmetic, so both backends agree."""
+"""Parsers of dates and times. The calendar is plain arithmetic, so both backends agree."""
 
 import functools
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import pyarrow as pa
 from spillflow.backend import Column
 from spillflow.backend.parsing import parsing_kernels
 from spillflow.core.errors import InputError
-from spillflow.sources.values.reading import Reading
+from spillflow.sources.values.parser import ValueParser
 
 _INT64 = pa.int64()
 _MONTHS = (
@@ -28,7 +28,7 @@ _ZONE = r" ?(?:Z|UTC|GMT|(\+|\-)([0-9]{2})(?::?([0-9]{2}))?)"
 
 
 @dataclass(frozen=True)
-class Spelling:
+class DateFormat:
     """How a date is written: a pattern with three groups, and which of them is which."""
 
     pattern: str
@@ -37,21 +37,21 @@ class Spelling:
     named_months: bool = False
 
 
-ISO = Spelling(rf"{_FOUR}(?:\-|/){_ONE_OR_TWO}(?:\-|/){_ONE_OR_TWO}", "ymd")
-DECLARED_ISO = Spelling(rf"{_FOUR}{_ANY_MARK}?([0-9]{{2}}){_ANY_MARK}?([0-9]{{2}})", "ymd")
+ISO = DateFormat(rf"{_FOUR}(?:\-|/){_ONE_OR_TWO}(?:\-|/){_ONE_OR_TWO}", "ymd")
+DECLARED_ISO = DateFormat(rf"{_FOUR}{_ANY_MARK}?([0-9]{{2}}){_ANY_MARK}?([0-9]{{2}})", "ymd")
 _NAMED = "dates with English month names (`dtypes`)"
 NAMED = (
-    Spelling(rf"{_ONE_OR_TWO}(?: |\-){_NAME}(?: |\-){_FOUR}", "dmy", _NAMED, True),
-    Spelling(rf"{_NAME} {_ONE_OR_TWO},? {_FOUR}", "mdy", _NAMED, True),
+    DateFormat(rf"{_ONE_OR_TWO}(?: |\-){_NAME}(?: |\-){_FOUR}", "dmy", _NAMED, True),
+    DateFormat(rf"{_NAME} {_ONE_OR_TWO},? {_FOUR}", "mdy", _NAMED, True),
 )
 
 
-def numeric_spelling(order: str, short_years: bool) -> Spelling:
+def numeric_date_format(order: str, short_years: bool) -> DateFormat:
     """Dates of three numbers in that order."""
     year = _TWO_OR_FOUR if short_years else _FOUR
     pattern = _ANY_MARK.join(year if part == "y" else _ONE_OR_TWO for part in order)
     first = {"d": "day", "m": "month", "y": "year"}[order[0]]
-    return Spelling(pattern, order, f"dates with the {first} first (`date_order`)")
+    return DateFormat(pattern, order, f"dates with the {first} first (`date_order`)")
 
 
 @functools.cache
@@ -76,7 +76,7 @@ def _within(values: Column, lowest: int, highest: int) -> Column:
     return values.compare(">=", lowest) & values.compare("<=", highest)
 
 
-def _days(spelling: Spelling, groups: list[Column]) -> tuple[Column, Column, Column]:
+def _days(spelling: DateFormat, groups: list[Column]) -> tuple[Column, Column, Column]:
     """The days since 1970, whether the date exists, and its year."""
     parts = dict(zip(spelling.order, groups, strict=True))
     backend = groups[0].backend
@@ -128,10 +128,10 @@ def _ticks(groups: list[Column], unit: str) -> tuple[Column, Column]:
 
 
 @dataclass(frozen=True)
-class Moment(Reading):
+class TemporalParser(ValueParser):
     """Dates, timestamps or times of day. Times with an offset are converted to UTC."""
 
-    spelling: Spelling = ISO
+    spelling: DateFormat = ISO
     declared: bool = False
 
     @property
@@ -175,8 +175,8 @@ class Moment(Reading):
                     raise InputError(f"A timestamp in nanoseconds cannot hold the year {year}.")
         return parsing_kernels(text.backend).reinterpret(stored.with_nulls_of(text), self.type)
 
-    def implies(self, other: Reading) -> bool:
-        if not (isinstance(other, Moment) and other.spelling == self.spelling):
+    def implies(self, other: ValueParser) -> bool:
+        if not (isinstance(other, TemporalParser) and other.spelling == self.spelling):
             return False
         if pa.types.is_date(self.type):
             return pa.types.is_timestamp(other.type) and not other.type.tz

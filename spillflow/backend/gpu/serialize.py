@@ -1,4 +1,4 @@
-"""Taking an object apart into its device buffers and the rest, and putting it together again."""
+"""Serializing an object as its device buffers and a pickle of the rest, and rebuilding it."""
 
 import functools
 import io
@@ -14,9 +14,9 @@ import pylibcudf as plc
 from spillflow.backend.gpu.column import GpuColumn
 from spillflow.backend.gpu.kernels import view_of
 from spillflow.backend.gpu.packed import PackedFrame
-from spillflow.memory.driver import Image
-from spillflow.memory.kept import Kept
-from spillflow.memory.spans import laid_out
+from spillflow.memory.driver import SerializedObject
+from spillflow.memory.spans import layout_buffers
+from spillflow.memory.spillable import SpillableHandle
 
 _Views = Sequence[plc.gpumemoryview]
 _Recipe = Callable[[_Views], Any]
@@ -33,7 +33,9 @@ class _Pickler(pickle.Pickler):
         self._seen: dict[int, int] = {}
 
     def persistent_id(self, value: Any) -> int | None:
-        if not isinstance(value, GpuColumn | PackedFrame | cudf.DataFrame | cupy.ndarray | Kept):
+        if not isinstance(
+            value, GpuColumn | PackedFrame | cudf.DataFrame | cupy.ndarray | SpillableHandle
+        ):
             return None
         if id(value) not in self._seen:
             self._seen[id(value)] = len(self.recipes)
@@ -45,7 +47,7 @@ class _Pickler(pickle.Pickler):
         return len(self.buffers) - 1
 
     def _recipe(self, value: Any) -> _Recipe:
-        if isinstance(value, Kept):
+        if isinstance(value, SpillableHandle):
             return partial(_same, value)
         if isinstance(value, GpuColumn):
             return partial(_typed_column, self._column(value.device), value.type)
@@ -126,12 +128,12 @@ def _rebuild(
     return _Unpickler(skeleton, recipes, views).load()
 
 
-def take_apart(value: Any) -> Image:
+def serialize(value: Any) -> SerializedObject:
     """Copies nothing: the spans point into `value`, which must outlive them."""
     skeleton = io.BytesIO()
     pickler = _Pickler(skeleton)
     pickler.dump(value)
-    spans = laid_out(pickler.buffers)
+    spans = layout_buffers(pickler.buffers)
     places = [(span.offset, span.size) for span in spans]
     rebuild = partial(_rebuild, skeleton.getvalue(), pickler.recipes, places)
-    return Image(spans, rebuild, pickler.owners)
+    return SerializedObject(spans, rebuild, pickler.owners)

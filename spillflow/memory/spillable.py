@@ -1,8 +1,8 @@
 """How tasks use their worker's store.
 
-Dask holds a `Kept` in place of a task's result, and a task fetches its inputs on its own thread.
-So no transfer blocks the event loop, and the store knows which objects are in use. Where there
-is no store, `keep` and `use` hand their argument back.
+Dask holds a `SpillableHandle` in place of a task's result, and a task fetches its inputs on its own
+thread. So no transfer blocks the event loop, and the store knows which objects are in use. Where
+there is no store, `make_spillable` and `unspill` hand their argument back.
 """
 
 from __future__ import annotations
@@ -17,16 +17,16 @@ from dask.sizeof import sizeof
 from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 from distributed.protocol.serialize import dask_deserialize, dask_serialize, deserialize, serialize
 
-from spillflow.memory.ledger import Usage
+from spillflow.memory.metrics import Usage
 from spillflow.memory.store import SMALLEST, TieredStore
 
 _SHARDS_TO_THE_LIMIT = 16
 _SHARDS_MERGED_WHOLE = 4
 _installed: list[TieredStore] = []
-_pinned: ContextVar[list[Kept] | None] = ContextVar("spillflow_pinned", default=None)
+_pinned: ContextVar[list[SpillableHandle] | None] = ContextVar("spillflow_pinned", default=None)
 
 
-def install(store: TieredStore | None) -> None:
+def install_store(store: TieredStore | None) -> None:
     """Makes `store` this process's, and closes the one before."""
     while _installed:
         _installed.pop().close()
@@ -43,26 +43,26 @@ def lent(store: TieredStore) -> Iterator[None]:
         _installed.remove(store)
 
 
-def installed() -> TieredStore | None:
+def current_store() -> TieredStore | None:
     """This process's store."""
     return _installed[0] if _installed else None
 
 
-class Kept:
+class SpillableHandle:
     """Stands for an object in the store, which is freed when this is."""
 
     def __init__(self, store: TieredStore, value: Any, weight: int) -> None:
         self.store, self.weight = store, weight
         self.entry = store.put(value)
-        weakref.finalize(self, store.forget, self.entry).atexit = False
+        weakref.finalize(self, store.discard, self.entry).atexit = False
 
     def __sizeof__(self) -> int:
         return self.weight
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _adopt, (self.taken_out(),)
+        return _adopt, (self.get_unpinned(),)
 
-    def taken_out(self) -> Any:
+    def get_unpinned(self) -> Any:
         """The object, for sending elsewhere. The store may no longer count it."""
         value = self.store.pin(self.entry)
         self.store.unpin(self.entry)
@@ -70,13 +70,13 @@ class Kept:
 
 
 @contextmanager
-def scope(enabled: bool = True) -> Iterator[None]:
-    """What is kept or used in this block stays on the device until the block ends."""
-    store = installed()
+def pin_scope(enabled: bool = True) -> Iterator[None]:
+    """What this block makes spillable or unspills stays on the device until the block ends."""
+    store = current_store()
     if store is None or not enabled:
         yield
         return
-    pinned: list[Kept] = []
+    pinned: list[SpillableHandle] = []
     token = _pinned.set(pinned)
     try:
         yield
@@ -88,55 +88,55 @@ def scope(enabled: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def briefly() -> Iterator[None]:
+def nested_pin_scope() -> Iterator[None]:
     """A shorter scope within a task, for working through more data than the device holds."""
-    with scope(_pinned.get() is not None):
+    with pin_scope(_pinned.get() is not None):
         yield
 
 
-def keep(value: Any) -> Any:
-    """Hands a result that holds much device memory to the store, and gives its `Kept`."""
-    store, pinned = installed(), _pinned.get()
-    if store is None or pinned is None or isinstance(value, Kept):
+def make_spillable(value: Any) -> Any:
+    """Puts a result that holds much device memory in the store, and gives its handle."""
+    store, pinned = current_store(), _pinned.get()
+    if store is None or pinned is None or isinstance(value, SpillableHandle):
         return value
     weight = sizeof(value)
-    if weight < SMALLEST or not (store.driver.weigh(value) or hasattr(value, "frames")):
+    if weight < SMALLEST or not (store.driver.device_bytes(value) or hasattr(value, "frames")):
         return value
-    pinned.append(Kept(store, value, weight))
+    pinned.append(SpillableHandle(store, value, weight))
     return pinned[-1]
 
 
-def use(value: Any) -> Any:
-    """The object that a `Kept` stands for."""
-    if not isinstance(value, Kept):
+def unspill(value: Any) -> Any:
+    """The object behind a `SpillableHandle`, back on the device. Other values pass through."""
+    if not isinstance(value, SpillableHandle):
         return value
     pinned = _pinned.get()
     if pinned is None:
-        return value.taken_out()
+        return value.get_unpinned()
     held = value.store.pin(value.entry)
     pinned.append(value)
     return held
 
 
-def on_host() -> bool:
+def has_host_store() -> bool:
     """Whether this is a CPU worker that has a store."""
-    store = installed()
+    store = current_store()
     return store is not None and store.settings.on_host
 
 
 def reserve(owner: object, size: int) -> bool:
     """Whether `owner` may hold so many bytes that cannot spill. They count while it lives."""
-    store = installed()
+    store = current_store()
     if store is None:
         return True
     if (entry := store.reserve(size)) is not None:
-        weakref.finalize(owner, store.forget, entry).atexit = False
+        weakref.finalize(owner, store.discard, entry).atexit = False
     return entry is not None
 
 
 def shard_count(size: int) -> int:
     """In how many pieces a task should work through a state of that size."""
-    store = installed()
+    store = current_store()
     if store is None or _pinned.get() is None:
         return 1
     if (shard := store.settings.shard_size) is None:
@@ -147,12 +147,14 @@ def shard_count(size: int) -> int:
 
 
 def _adopt(value: Any) -> Any:
-    with scope():
-        return keep(value)
+    with pin_scope():
+        return make_spillable(value)
 
 
-def _send(serializers: tuple[str, ...], kept: Kept) -> tuple[dict[str, Any], list[Any]]:
-    header, frames = serialize(kept.taken_out(), serializers, on_error="raise")
+def _send(
+    serializers: tuple[str, ...], handle: SpillableHandle
+) -> tuple[dict[str, Any], list[Any]]:
+    header, frames = serialize(handle.get_unpinned(), serializers, on_error="raise")
     return {"inner": header}, frames
 
 
@@ -161,16 +163,16 @@ def _receive(header: dict[str, Any], frames: list[Any]) -> Any:
 
 
 # Under UCX, a cuDF frame then goes from GPU to GPU without passing through the host.
-cuda_serialize.register(Kept, lambda kept: _send(("cuda", "dask", "pickle"), kept))
-dask_serialize.register(Kept, lambda kept: _send(("dask", "pickle"), kept))
-cuda_deserialize.register(Kept, _receive)
-dask_deserialize.register(Kept, _receive)
+cuda_serialize.register(SpillableHandle, lambda handle: _send(("cuda", "dask", "pickle"), handle))
+dask_serialize.register(SpillableHandle, lambda handle: _send(("dask", "pickle"), handle))
+cuda_deserialize.register(SpillableHandle, _receive)
+dask_deserialize.register(SpillableHandle, _receive)
 
 
 def take_usage() -> Usage:
     """This worker's counts since the last call."""
-    store = installed()
-    usage = {} if store is None else store.ledger.take()
-    if on_host() and "device" in usage:
+    store = current_store()
+    usage = {} if store is None else store.metrics.take()
+    if has_host_store() and "device" in usage:
         usage["host"] = usage.pop("device")
     return usage

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from spillflow.backend import BackendName
 from spillflow.backend.graph import require_louvain
-from spillflow.core.errors import ConfigError, InputError, at
+from spillflow.core.errors import ConfigError, InputError, under_config_key
 from spillflow.core.types import scalar, type_name
 from spillflow.engine import Executor, Table, Task
 from spillflow.expr.types import common_type
@@ -19,8 +19,8 @@ from spillflow.graph.bfs import bfs
 from spillflow.graph.build import Graph, build
 from spillflow.graph.components import connected_components
 from spillflow.graph.louvain import louvain, require_library
-from spillflow.graph.pagerank import Ranking, pagerank
-from spillflow.graph.vertices import VERTEX, EdgeList, Ends
+from spillflow.graph.pagerank import PageRankProgram, pagerank
+from spillflow.graph.vertices import VERTEX, EdgeColumns, EdgeList
 from spillflow.ops.base import Job, Selection, Shape, TableOperator, register
 from spillflow.ops.options import Names, Source, one_or_more
 from spillflow.ops.schema import ColumnSchema, Schema
@@ -117,7 +117,7 @@ class GraphOperator(TableOperator):
             *named,
             *(("join_to", columns, n) for n in self.join_to or ()),
         ]:
-            with at(option):
+            with under_config_key(option):
                 kind = _widened(kind, schema[name])
         return pa.int64() if pa.types.is_null(kind) else kind
 
@@ -145,7 +145,7 @@ class GraphOperator(TableOperator):
         values = solve(graph) if graph.size else results.no_values(graph, self.result_type or ids)
         if self.join_to is None:
             return results.vertex_table(graph, values, self.name or self.result, job.schema)
-        return results.joined(graph, values, table, self._keys(), ids, job.schema)
+        return results.join_vertex_values(graph, values, table, self._keys(), ids, job.schema)
 
     def _edge_list(self, table: Table, job: Job, ids: pa.DataType) -> EdgeList:
         table = table if self.edges is None else job.side_sources[self.edges]
@@ -157,7 +157,7 @@ class GraphOperator(TableOperator):
                 f'{{op: derive, expressions: {{{self.target}: "{self.target} + {matrix.rows}"}}}}'
             )
         directed = self.directed and self.follows_direction and not (matrix and matrix.symmetric)
-        ends = Ends(self.source, self.target, ids, directed, self.null_ids == "skip")
+        ends = EdgeColumns(self.source, self.target, ids, directed, self.null_ids == "skip")
         listed = None if self.vertices is None else job.side_sources[self.vertices]
         listing = None if listed is None else (listed, listed.schema.names[0])
         return EdgeList(table, ends, matrix.rows if matrix else 0, listing)
@@ -192,7 +192,7 @@ class PageRank(GraphOperator):
 
     def solver(self, executor: Executor, ids: pa.DataType) -> Callable[[Graph], Task]:
         tolerance = None if self.iterations else self.tolerance
-        rule = Ranking(self.damping, self.iterations or self.max_iterations, tolerance)
+        rule = PageRankProgram(self.damping, self.iterations or self.max_iterations, tolerance)
         return partial(pagerank, rule=rule)
 
 

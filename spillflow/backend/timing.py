@@ -30,7 +30,7 @@ _finished: dict[str, list[dict[str, float]]] = {}
 
 
 @contextmanager
-def clocked(owner: str | None, usual: Phase) -> Iterator[None]:
+def timed_task(owner: str | None, usual: Phase) -> Iterator[None]:
     """Spans one task, whose time counts as `usual` outside any `phase`. It is kept for `owner`."""
     clock = _Clock(usual, time.perf_counter())
     token = _running.set(clock)

@@ -8,7 +8,7 @@ from typing import TypeVar
 from distributed import KilledWorker
 
 from spillflow.config.operations import RunConfig
-from spillflow.core.errors import ConfigError, QualityError, causes
+from spillflow.core.errors import ConfigError, QualityError, exception_chain
 
 _T = TypeVar("_T")
 _ERRNOS = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.EHOSTUNREACH}
@@ -26,17 +26,19 @@ _BUSY_SERVER = (429, 500, 502, 503, 504)
 
 def is_transient(error: BaseException) -> bool:
     """Whether a dropped connection, a busy or flaky store, or a lost worker lies behind it."""
-    return not isinstance(error, ConfigError | QualityError) and any(map(_passes, causes(error)))
+    return not isinstance(error, ConfigError | QualityError) and any(
+        map(_passes, exception_chain(error))
+    )
 
 
-def delays(config: RunConfig) -> list[float]:
+def retry_delays(config: RunConfig) -> list[float]:
     """The wait before each retry."""
     return [config.retry_delay * 2**attempt for attempt in range(config.retries)]
 
 
 def retrying(action: Callable[[], _T], config: RunConfig, warn: Callable[[str], None]) -> _T:
     """For work outside the stage tasks, which Prefect does not retry: listing and sampling."""
-    for delay in delays(config):
+    for delay in retry_delays(config):
         try:
             return action()
         except Exception as error:

@@ -6,7 +6,7 @@ import itertools
 import pyarrow as pa
 
 from spillflow.backend import Column
-from spillflow.core.errors import ConfigError, at
+from spillflow.core.errors import ConfigError, under_config_key
 from spillflow.quality.base import evaluates
 from spillflow.quality.rows import ColumnsCheck, any_of
 from spillflow.quality.values import (
@@ -17,10 +17,10 @@ from spillflow.quality.values import (
     is_numeric,
     key_of,
     member,
-    plain_type,
+    physical_type,
     require_comparable,
 )
-from spillflow.quality.view import View
+from spillflow.quality.view import PartitionView
 
 
 def _same(left: Column, right: Column) -> Column:
@@ -33,7 +33,7 @@ class _Flat(ColumnsCheck):
     def bind(self, schema: pa.Schema) -> None:
         self.require_flat()
 
-    def values(self, view: View) -> list[Column]:
+    def values(self, view: PartitionView) -> list[Column]:
         return [view[name] for name in self.scope.columns]
 
 
@@ -41,7 +41,7 @@ class _Flat(ColumnsCheck):
 class PairEqual(_Flat):
     """The two values are equal. A missing value equals nothing."""
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         first, second = self.values(view)
         return compare(first, "!=", second).fill_null(True)
 
@@ -53,7 +53,7 @@ class PairGreater(_Flat):
     def bind(self, schema: pa.Schema) -> None:
         require_comparable(schema, *self.scope.columns)
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         first, second = self.values(view)
         return compare(first, "<" if self.kwargs["or_equal"] else "<=", second).fill_null(True)
 
@@ -73,11 +73,11 @@ class PairInSet(_Flat):
             if held.count(None) == list(pair).count(None):
                 pairs.add(held)
         self._members = [
-            pa.array([pair[i] for pair in pairs], plain_type(kind))
+            pa.array([pair[i] for pair in pairs], physical_type(kind))
             for i, kind in enumerate(self.types)
         ]
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         if not len(self._members[0]):
             return view.backend.full(True, view.rows, pa.bool_())
         lookup = view.backend.lookup([view.backend.column(each) for each in self._members])
@@ -98,10 +98,10 @@ class SumEquals(_Flat):
             self._sum_type = pa.decimal128(37, max(getattr(kind, "scale", 0) for kind in kinds))
         else:
             self._sum_type = pa.int64()
-        with at("kwargs", "sum_total"):
+        with under_config_key("kwargs", "sum_total"):
             self._differs = Threshold.of("!=", total, self._sum_type)
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         kind = self._sum_type
 
         def add(total: Column, term: Column) -> Column:
@@ -117,7 +117,7 @@ class SumEquals(_Flat):
 class AllEqual(_Flat):
     """The row's values are all equal, or all missing."""
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         first, *others = self.values(view)
         return any_of(~_same(first, other) for other in others)
 
@@ -126,5 +126,5 @@ class AllEqual(_Flat):
 class UniqueWithinRecord(_Flat):
     """No two of the row's values are equal, or both missing."""
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         return any_of(_same(*pair) for pair in itertools.combinations(self.values(view), 2))

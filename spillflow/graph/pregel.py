@@ -1,4 +1,4 @@
-"""Running an algorithm in rounds, in each of which every vertex hears from its neighbours."""
+"""Running a vertex program as Pregel does: in rounds of messages between neighbours."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from spillflow.backend import Backend, Column, Frame, Resident
+from spillflow.backend import Backend, Column, Frame, FrameContainer
 from spillflow.backend.graph import Fold
 from spillflow.engine import Task
-from spillflow.graph.blocks import Block
+from spillflow.graph.blocks import EdgeBlock
 from spillflow.graph.build import Graph
 from spillflow.graph.senders import SENDER
 
@@ -21,7 +21,7 @@ _ROUNDS_PER_TASK = 64
 
 
 @dataclass(frozen=True)
-class Status:
+class RoundStatus:
     """All that the flow process hears of a round. `change` is how much the last one changed."""
 
     rounds: int = 0
@@ -30,17 +30,17 @@ class Status:
 
 
 @dataclass(frozen=True)
-class State(Resident):
+class VertexState(FrameContainer):
     """A row for each vertex."""
 
     vectors: Frame
-    status: Status = Status()
+    status: RoundStatus = RoundStatus()
 
     def frames(self) -> Iterable[Frame]:
         return (self.vectors,)
 
 
-class Rule(ABC):
+class VertexProgram(ABC):
     """What the vertices do in a round. It is pickled to workers."""
 
     how: ClassVar[Fold]
@@ -58,10 +58,10 @@ class Rule(ABC):
         return not change
 
 
-def iterate(graph: Graph, rule: Rule, state: Task, label: str) -> tuple[Task, Status]:
-    """Runs rounds from a first `State`. Gives a task for the last one, and how it ended."""
-    executor, status = graph.executor, Status()
-    fits = len(graph.lanes) == 1 and graph.nbytes <= executor.cache_size
+def iterate(graph: Graph, rule: VertexProgram, state: Task, label: str) -> tuple[Task, RoundStatus]:
+    """Runs rounds from a first `VertexState`. Gives a task for the last one, and how it ended."""
+    executor, status = graph.executor, RoundStatus()
+    fits = len(graph.slots) == 1 and graph.nbytes <= executor.cache_size
     step = _in_one_task if fits or len(graph.blocks) == 1 else _over_blocks
     while not status.done:
         state = step(graph, rule, state, status.rounds)
@@ -71,28 +71,30 @@ def iterate(graph: Graph, rule: Rule, state: Task, label: str) -> tuple[Task, St
     return state, status
 
 
-def _in_one_task(graph: Graph, rule: Rule, state: Task, _: int) -> Task:
+def _in_one_task(graph: Graph, rule: VertexProgram, state: Task, _: int) -> Task:
     """Where one worker holds all blocks at once, Dask would take longer than a round does."""
-    with graph.lanes.of(0):
+    with graph.slots.of(0):
         return graph.executor.task(
             "rounds", partial(_run_rounds, rule), state, graph.senders, *graph.blocks
         )
 
 
-def _over_blocks(graph: Graph, rule: Rule, state: Task, rounds: int) -> Task:
+def _over_blocks(graph: Graph, rule: VertexProgram, state: Task, rounds: int) -> Task:
     """A task for each block, so that blocks can spill, and each worker takes its own."""
     executor, pulled = graph.executor, []
     message = executor.task("message", partial(_message, rule), state, graph.senders)
     # Rounds go up and down the blocks by turns, and so start with those that have not spilled.
     direction = 1 if rounds % 2 else -1
     for index, block in enumerate(graph.blocks):
-        with graph.lanes.of(index, priority=direction * index):
+        with graph.slots.of(index, priority=direction * index):
             pulled.append(executor.task("pull", partial(_pull, rule.how), block, message))
-    with graph.lanes.of(0):
+    with graph.slots.of(0):
         return executor.task("update", partial(_update, rule), state, *pulled)
 
 
-def _run_rounds(rule: Rule, backend: Backend, state: State, order: Frame, *blocks: Block) -> State:
+def _run_rounds(
+    rule: VertexProgram, backend: Backend, state: VertexState, order: Frame, *blocks: EdgeBlock
+) -> VertexState:
     for _ in range(_ROUNDS_PER_TASK):
         message = _message(rule, backend, state, order)
         state = _update(
@@ -103,20 +105,22 @@ def _run_rounds(rule: Rule, backend: Backend, state: State, order: Frame, *block
     return state
 
 
-def _message(rule: Rule, backend: Backend, state: State, order: Frame) -> Frame:
+def _message(rule: VertexProgram, backend: Backend, state: VertexState, order: Frame) -> Frame:
     return Frame(backend, {VALUE: rule.message(state.vectors).take(order[SENDER])})
 
 
-def _pull(how: Fold, backend: Backend, block: Block, message: Frame) -> Frame:
+def _pull(how: Fold, backend: Backend, block: EdgeBlock, message: Frame) -> Frame:
     return Frame(backend, {VALUE: block.pull(how, message[VALUE])})
 
 
-def _update(rule: Rule, backend: Backend, state: State, *pulled: Frame) -> State:
+def _update(
+    rule: VertexProgram, backend: Backend, state: VertexState, *pulled: Frame
+) -> VertexState:
     values, change = rule.update(state.vectors, backend.concat(pulled)[VALUE])
     rounds = state.status.rounds + 1
-    status = Status(rounds, change, rule.is_done(rounds, change))
-    return State(state.vectors.assign({VALUE: values}), status)
+    status = RoundStatus(rounds, change, rule.is_done(rounds, change))
+    return VertexState(state.vectors.assign({VALUE: values}), status)
 
 
-def _status(_: Backend, state: State) -> Status:
+def _status(_: Backend, state: VertexState) -> RoundStatus:
     return state.status

@@ -12,7 +12,7 @@ from spillflow.backend.parsing import parsing_kernels
 from spillflow.backend.rows import POSITION
 from spillflow.core.errors import ConfigError
 from spillflow.expr import calendar
-from spillflow.expr.calendar import INT, Clock
+from spillflow.expr.calendar import INT, TimeOfDay
 from spillflow.expr.types import TICKS_PER_SECOND
 
 _WIDTHS = {"%Y": 4, "%m": 2, "%d": 2, "%H": 2, "%M": 2, "%S": 2, "%f": 6}
@@ -28,7 +28,7 @@ _FULL_ISO = r"[0-9]{4}\-[0-9]{2}\-[0-9]{2}(?:[ T][0-9]{2}:[0-9]{2}:[0-9]{2}" + _
 _FULL_ISO_SPANS = [(0, 4), (5, 7), (8, 10), (11, 13), (14, 16), (17, 19), (19, 2**31 - 1)]
 
 
-def beside(column: Column, value: str | int) -> Column:
+def broadcast_constant(column: Column, value: str | int) -> Column:
     """A constant, once for each row of `column`."""
     return column.backend.full(value, len(column), pa.string() if isinstance(value, str) else INT)
 
@@ -38,10 +38,10 @@ def lengths(text: Column) -> Column:
     return text.backend.text.length(text).cast(INT)
 
 
-def cut(text: Column, start: Column | int, stop: Column | int) -> Column:
+def substring(text: Column, start: Column | int, stop: Column | int) -> Column:
     """Substrings between int64 positions from 0, which are held within the string."""
     size = lengths(text).fill_null(0)
-    start, stop = (beside(text, n) if isinstance(n, int) else n for n in (start, stop))
+    start, stop = (broadcast_constant(text, n) if isinstance(n, int) else n for n in (start, stop))
     high = stop.fill_null(0).clip(0, None)
     high = high.where(high.compare("<", size), size)
     low = start.fill_null(0).clip(0, None)
@@ -52,8 +52,12 @@ def cut(text: Column, start: Column | int, stop: Column | int) -> Column:
 
 def pad(text: Column, width: int, fill: str, left: bool) -> Column:
     """Strings of exactly `width` characters: filled on one side, or cut on the right."""
-    filler = cut(beside(text, fill * width), 0, beside(text, width).arithmetic("-", lengths(text)))
-    pieces = [filler, cut(text, 0, width)]
+    filler = substring(
+        broadcast_constant(text, fill * width),
+        0,
+        broadcast_constant(text, width).arithmetic("-", lengths(text)),
+    )
+    pieces = [filler, substring(text, 0, width)]
     return text.backend.text.concat(pieces if left else pieces[::-1])
 
 
@@ -72,8 +76,8 @@ def _pieces(layout: str) -> list[str]:
 
 def format_times(column: Column, layout: str) -> Column:
     """`strftime`."""
-    year, month, day = calendar.civil(calendar.days_of(column))
-    clock = Clock(column)
+    year, month, day = calendar.year_month_day(calendar.days_of(column))
+    clock = TimeOfDay(column)
     fields = {
         "%Y": lambda: year,
         "%m": lambda: month,
@@ -84,10 +88,12 @@ def format_times(column: Column, layout: str) -> Column:
         "%f": lambda: clock.fraction(6),
     }
     texts = [
-        _digits(fields[piece](), _WIDTHS[piece]) if piece in fields else beside(column, piece)
+        _digits(fields[piece](), _WIDTHS[piece])
+        if piece in fields
+        else broadcast_constant(column, piece)
         for piece in _pieces(layout)
     ]
-    empty = beside(column, "").with_nulls_of(column)
+    empty = broadcast_constant(column, "").with_nulls_of(column)
     return column.backend.text.concat([empty, *texts]) if texts else empty
 
 
@@ -102,8 +108,10 @@ def to_iso(column: Column) -> Column:
     if pa.types.is_date32(column.type):
         return format_times(column, "%Y-%m-%d")
     text = column.backend.text
-    fraction = text.concat([beside(column, "."), _digits(Clock(column).fraction(9), 9)])
-    zone = beside(column, "+00" if column.type.tz else "")
+    fraction = text.concat(
+        [broadcast_constant(column, "."), _digits(TimeOfDay(column).fraction(9), 9)]
+    )
+    zone = broadcast_constant(column, "+00" if column.type.tz else "")
     whole = format_times(column, "%Y-%m-%d %H:%M:%S")
     return text.concat([whole, text.strip(fraction, ".0", "right"), zone])
 
@@ -115,7 +123,7 @@ def _number(digits: Column) -> Column:
 def _fraction(digits: Column, places: int) -> Column:
     """The first `places` digits after a point, as a whole number; 0 where there are none."""
     if digits.null_count == len(digits):
-        return beside(digits, 0)
+        return broadcast_constant(digits, 0)
     return _number(pad(digits, places, "0", left=False)).fill_null(0)
 
 
@@ -185,7 +193,7 @@ def parse_times(text: Column, layout: str) -> Column:
     kernels, pieces = parsing_kernels(text.backend), _pieces(layout)
     names = [piece for piece in pieces if piece in _WIDTHS]
     unless_given = {"%Y": 1900, "%m": 1, "%d": 1, "%H": 0, "%M": 0, "%S": 0, "%f": 0}
-    fields = {name: beside(text, value) for name, value in unless_given.items()}
+    fields = {name: broadcast_constant(text, value) for name, value in unless_given.items()}
     groups = _layout_groups(text, pieces) if names else []
     for name, digits in zip(names, groups, strict=True):
         fields[name] = _fraction(digits, 6) if name == "%f" else _number(digits)

@@ -12,8 +12,8 @@ from tests.project import REPOSITORY, cluster_for, environment
 START = """
 import json, os, sys
 from distributed import Client
-from spillflow.cluster.forks import preload_workers
-from spillflow.cluster.provide import provide_cluster
+from spillflow.cluster.forkserver import preload_workers
+from spillflow.cluster.provision import provision_cluster
 from spillflow.runtime import Runtime
 from spillflow.config.cluster import ClusterConfig
 
@@ -23,7 +23,7 @@ def facts():
 config, before = ClusterConfig(**json.loads(sys.argv[1])), dict(os.environ)
 preload_workers(config)
 assert dict(os.environ) == before
-with provide_cluster(config, 60, print) as provided, Client(provided.target) as client:
+with provision_cluster(config, 60, print) as provided, Client(provided.target) as client:
     found = next(iter(client.run(facts).values()))
     executor = Runtime.on(client, provided.spec).executor
     task = executor.task("sum", lambda backend: backend.arange(0, 5).sum())

@@ -10,14 +10,14 @@ from ruamel.yaml.error import YAMLError
 
 from spillflow.config.layers import Layers
 from spillflow.config.validate import ExpectationConfig, SuiteConfig, ValidateConfig
-from spillflow.core.errors import ConfigError, Key, at, suggest
+from spillflow.core.errors import ConfigError, Key, suggest, under_config_key
 from spillflow.core.urls import is_url
-from spillflow.quality.host import Module
+from spillflow.quality.gx import ExpectationModule
 
 _PROJECT_FILE = "great_expectations.yml"
 
 
-class Entry(NamedTuple):
+class SuiteEntry(NamedTuple):
     """An expectation, its place, and the parameters that its suite has values for."""
 
     key: Key
@@ -30,12 +30,12 @@ class Entry(NamedTuple):
         return "expectations" in self.key
 
 
-def entries(config: SuiteConfig) -> Iterator[Entry]:
+def entries(config: SuiteConfig) -> Iterator[SuiteEntry]:
     """Every expectation of one section. Keys start below that section."""
     for index, each in enumerate(config.expectations):
-        yield Entry(("expectations", index), each, {})
+        yield SuiteEntry(("expectations", index), each, {})
     for key, path in _suite_files(config).items():
-        with at(key):
+        with under_config_key(key):
             text = _read(path)
             try:
                 suite = json.loads(text)
@@ -47,23 +47,23 @@ def entries(config: SuiteConfig) -> Iterator[Entry]:
                 problem = f"{path} is not a Great Expectations 1.x suite in JSON."
                 raise ConfigError(problem) from error
         for index, each in enumerate(stored):
-            yield Entry((key, index), each, parameters)
+            yield SuiteEntry((key, index), each, parameters)
 
 
-def modules(config: ValidateConfig) -> list[Module]:
+def modules(config: ValidateConfig) -> list[ExpectationModule]:
     """The files of custom expectations, not yet run."""
-    with at("modules"):
-        return [Module(path, _read(path)) for path in config.modules]
+    with under_config_key("modules"):
+        return [ExpectationModule(path, _read(path)) for path in config.modules]
 
 
 def named_texts(config: ValidateConfig) -> list[str]:
     """The text of every file that the section names: a change to one changes the run."""
-    with at("validate"):
+    with under_config_key("validate"):
         texts = [module.source for module in modules(config)]
         for place, section in (((), config), (("output",), config.output)):
-            with at(*place):
+            with under_config_key(*place):
                 for key, path in _suite_files(section).items():
-                    with at(key):
+                    with under_config_key(key):
                         texts.append(_read(path))
     return [text.decode(errors="replace") for text in texts]
 
@@ -93,7 +93,7 @@ def _read(path: str | Path) -> bytes:
 def _suite_files(config: SuiteConfig) -> dict[str, str | Path]:
     files: dict[str, str | Path] = {"suite": config.suite} if config.suite else {}
     if config.project is not None and config.suite_name is not None:
-        with at("project"):
+        with under_config_key("project"):
             store = _suite_store(Path(config.project))
         # The store turns each dot of a name into a folder.
         paths = sorted(store.rglob("*.json"))

@@ -7,7 +7,7 @@ from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor
 
 
-def require_shared(folder: Path, executor: Executor) -> None:
+def require_shared_storage(folder: Path, executor: Executor) -> None:
     """Raises unless every worker sees `folder`, which this process has just made."""
     if executor.client is None:
         return

@@ -52,7 +52,7 @@ class Matrices:
 
 
 @dataclass
-class Speeds:
+class LinkBandwidths:
     """`direct` is with peer access on, where it can be, and `staged` with it off.
 
     `staged` also has each GPU's copies to itself, and `host` the bytes a second of each route.
@@ -68,9 +68,9 @@ class Speeds:
         return self.direct.one_way.get(pair, self.staged.one_way[pair])
 
 
-def measure_links(make_probe: MakeProbe, count: int) -> Speeds:
+def measure_links(make_probe: MakeProbe, count: int) -> LinkBandwidths:
     """One pair at a time, so that no figure includes another pair's traffic."""
-    probe, speeds = make_probe(count, _LARGE), Speeds()
+    probe, speeds = make_probe(count, _LARGE), LinkBandwidths()
 
     def seconds(routes: Sequence[Route], size: int, copies: int) -> float:
         probe.time(routes, size, 1)  # the first copy sets the path up
@@ -109,7 +109,7 @@ def cuda_probe(count: int, size: int) -> Probe:
     return CudaProbe(count, size)
 
 
-def _measure_here(make_probe: MakeProbe, uuids: Sequence[str]) -> Speeds:
+def _measure_here(make_probe: MakeProbe, uuids: Sequence[str]) -> LinkBandwidths:
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
     try:
         return measure_links(make_probe, len(uuids))
@@ -118,7 +118,9 @@ def _measure_here(make_probe: MakeProbe, uuids: Sequence[str]) -> Speeds:
         raise SpillflowError(f"The links could not be measured: {error}") from None
 
 
-def measure_apart(gpus: Sequence[Gpu], make_probe: MakeProbe = cuda_probe) -> Speeds:
+def measure_in_subprocess(
+    gpus: Sequence[Gpu], make_probe: MakeProbe = cuda_probe
+) -> LinkBandwidths:
     """Measures in a new process, so that this one gets no CUDA context and can start a cluster."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:

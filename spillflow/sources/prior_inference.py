@@ -13,7 +13,7 @@ _KEY = b"spillflow.precedent"
 
 
 @dataclass(frozen=True)
-class Precedent:
+class PriorInference:
     """The columns' `types`, and the `styles` that each has shown: decimal marks and date orders.
 
     `header` is whether the files had one. If `unquoted`, their quotes were part of the text.
@@ -25,7 +25,7 @@ class Precedent:
     unquoted: bool = False
 
     @classmethod
-    def of(cls, schema: pa.Schema) -> "Precedent":
+    def of(cls, schema: pa.Schema) -> "PriorInference":
         """That of a stored schema, which may record no more than its types."""
         stored = json.loads((schema.metadata or {}).get(_KEY, "{}"))
         return cls(

@@ -1,4 +1,4 @@
-"""A reading: one way to take a column of text as values of one type."""
+"""Parsers, each of which reads a column of text as values of one type."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ _OCTET = "(?:25[0-5]|2[0-4][0-9]|1?[0-9]{1,2})"
 
 
 @dataclass(frozen=True)
-class Reading(ABC):
-    """Reads text as `type`. A guessed reading is strict, so that ids stay text."""
+class ValueParser(ABC):
+    """Reads text as `type`. An inferred parser is strict, so that ids stay text."""
 
     type: pa.DataType
 
@@ -36,13 +36,13 @@ class Reading(ABC):
         """The values, if a quick look shows that all strings fit as they are."""
         return None
 
-    def implies(self, other: "Reading") -> bool:
-        """Whether whatever fits this reading is known to fit `other`."""
+    def implies(self, other: "ValueParser") -> bool:
+        """Whether whatever fits this parser is known to fit `other`."""
         return False
 
     @property
     def remark(self) -> str:
-        """What is worth telling of this reading, and the option that overrides it."""
+        """What is worth telling of this parser, and the option that overrides it."""
         return ""
 
 
@@ -51,7 +51,7 @@ def _spellings(words: list[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Boolean(Reading):
+class BooleanParser(ValueParser):
     """`true` and `false`; if declared, also `yes`, `1` and the like."""
 
     declared: bool = False
@@ -66,7 +66,7 @@ class Boolean(Reading):
 
 
 @dataclass(frozen=True)
-class Address(Reading):
+class IpAddressParser(ValueParser):
     """IPv4 addresses, which stay text although 192.168.100.200 could be a grouped number."""
 
     @property

@@ -23,13 +23,13 @@ Node = Any
 _Values = dict[int, tuple[Node, Column]]
 """By a node's id, which stays its own while the node is held."""
 
-Handler = Callable[["Scope", Node], Column]
+Handler = Callable[["Evaluator", Node], Column]
 
 HANDLERS: dict[type | str, Handler] = {}
 """By the node's class, or by name for the functions that sqlglot does not know."""
 
 
-def handles(*kinds: type | str) -> Callable[[Handler], Handler]:
+def evaluates(*kinds: type | str) -> Callable[[Handler], Handler]:
     """Decorator that says which nodes a function evaluates."""
 
     def register(handler: Handler) -> Handler:
@@ -39,13 +39,13 @@ def handles(*kinds: type | str) -> Callable[[Handler], Handler]:
     return register
 
 
-def shown(node: Node) -> str:
+def to_sql(node: Node) -> str:
     """A node as SQL, for a message."""
     with deep_stack():
-        return quoted(node.sql(dialect="duckdb"))
+        return abbreviated_sql(node.sql(dialect="duckdb"))
 
 
-def quoted(text: str) -> str:
+def abbreviated_sql(text: str) -> str:
     """SQL for a message, without the middle if it is long."""
     return f"`{text}`" if len(text) <= 300 else f"`{text[:140]} ... {text[-140:]}`"
 
@@ -67,7 +67,7 @@ def columns_read(node: Node, available: Collection[str]) -> list[str]:
     return list(dict.fromkeys(resolve(each, available) for each in found))
 
 
-class Scope:
+class Evaluator:
     """Evaluates the nodes of one tree over one frame, each once.
 
     A result's type never depends on the values. Constants are folded, but for those within one
@@ -75,7 +75,7 @@ class Scope:
     """
 
     def __init__(
-        self, frame: Frame, tree: Node, outer: "Scope | None" = None, folding: bool = True
+        self, frame: Frame, tree: Node, outer: "Evaluator | None" = None, folding: bool = True
     ) -> None:
         self.frame = frame
         self.backend = frame.backend
@@ -86,7 +86,7 @@ class Scope:
         self._known: _Values = {}
 
     @functools.cached_property
-    def without_rows(self) -> "Scope":
+    def without_rows(self) -> "Evaluator":
         """A scope on the host with the same columns, in which to learn types."""
         if self._outer:
             return self._outer.without_rows
@@ -94,10 +94,10 @@ class Scope:
         empty = {n: host.full(None, 0, columns[n].type) for n in columns_read(self._tree, columns)}
         return _EmptyScope(Frame(host, empty, 0), self._tree, self)
 
-    def only(self, mask: Column, node: Node) -> "Scope":
+    def only(self, mask: Column, node: Node) -> "Evaluator":
         """The scope in which to evaluate `node` for just the rows of `mask`."""
         names = columns_read(node, self.frame.columns)
-        return Scope(self.frame.select(names).filter(mask), node, self)
+        return Evaluator(self.frame.select(names).filter(mask), node, self)
 
     def is_constant(self, node: Node) -> bool:
         """Whether a node has the same value in every row."""
@@ -139,10 +139,10 @@ class Scope:
     def constant(self, node: Node, kind: pa.DataType) -> Any:
         """The Python value of an argument that must be the same in every row."""
         if self.is_constant(node):
-            _require(node, fold(node), kind)
-            if (value := fold(node, kind).to_list()[0]) is not None:
+            _require(node, fold_constant(node), kind)
+            if (value := fold_constant(node, kind).to_list()[0]) is not None:
                 return value
-        raise ConfigError(f"In {shown(node.parent)}, {shown(node)} should be a constant.")
+        raise ConfigError(f"In {to_sql(node.parent)}, {to_sql(node)} should be a constant.")
 
     def full(self, value: Any, kind: pa.DataType) -> Column:
         """One value in every row."""
@@ -154,7 +154,7 @@ class Scope:
     def _evaluate(self, node: Node) -> Column:
         """A folded constant is a column of one row on the host."""
         if self._folds(node):
-            return fold(node)
+            return fold_constant(node)
         if id(node) in self._known:
             return self._known[id(node)][1]
         # A value is kept until its parent is done, which may so ask for it more than once.
@@ -184,7 +184,9 @@ class Scope:
         self, nodes: Sequence[Node], columns: Sequence[Column], kind: Callable[[int], pa.DataType]
     ) -> list[Column]:
         return [
-            self._repeated(fold(node, kind(i))) if self._folds(node) else convert(column, kind(i))
+            self._repeated(fold_constant(node, kind(i)))
+            if self._folds(node)
+            else convert(column, kind(i))
             for i, (node, column) in enumerate(zip(nodes, columns, strict=True))
         ]
 
@@ -198,18 +200,18 @@ class Scope:
         return self.full(constant.to_list()[0], kind)
 
 
-class _EmptyScope(Scope):
+class _EmptyScope(Evaluator):
     """Keeps every value, so that a conditional asks the type of those inside it at no cost."""
 
-    def __init__(self, frame: Frame, tree: Node, outer: Scope) -> None:
+    def __init__(self, frame: Frame, tree: Node, outer: Evaluator) -> None:
         super().__init__(frame, tree, outer)
         self._all: _Values = {}
 
     @property
-    def without_rows(self) -> Scope:
+    def without_rows(self) -> Evaluator:
         return self
 
-    def only(self, mask: Column, node: Node) -> Scope:
+    def only(self, mask: Column, node: Node) -> Evaluator:
         return self
 
     def _compute(self, node: Node) -> Column:
@@ -236,7 +238,7 @@ def _require(node: Node, column: Column, kind: pa.DataType) -> None:
 def _handler(node: Node) -> Handler:
     key = node.name.lower() if isinstance(node, exp.Anonymous) else type(node)
     if key not in HANDLERS:
-        raise ConfigError(f"{shown(node)} is not among the SQL that Spillflow evaluates.")
+        raise ConfigError(f"{to_sql(node)} is not among the SQL that Spillflow evaluates.")
     return HANDLERS[key]
 
 
@@ -263,7 +265,7 @@ def _spelling(tree: Node) -> Hashable:
     )
 
 
-def fold(node: Node, kind: pa.DataType | None = None) -> Column:
+def fold_constant(node: Node, kind: pa.DataType | None = None) -> Column:
     """A constant as one row on the host, computed once for all partitions."""
     with _folding:
         return _folded(_Constant(_spelling(node), node), kind)
@@ -273,7 +275,7 @@ def fold(node: Node, kind: pa.DataType | None = None) -> Column:
 def _folded(constant: _Constant, kind: pa.DataType | None) -> Column:
     if kind is None:
         one_row = Frame(get_backend("cpu"), {}, 1)
-        return Scope(one_row, constant.node, folding=False).value(constant.node)
+        return Evaluator(one_row, constant.node, folding=False).value(constant.node)
     return convert(_folded(constant, None), kind)
 
 
@@ -301,20 +303,20 @@ def _literal_rank(pair: tuple[Node, Column]) -> int:
 
 def wrong_type(node: Node, column: Column, wanted: str) -> ConfigError:
     """The error for an argument of another type than its place takes."""
-    place = f"In {shown(node.parent)}, " if node.parent else ""
+    place = f"In {to_sql(node.parent)}, " if node.parent else ""
     return ConfigError(
-        f"{place}{shown(node)} is {type_name(column.type)}, where {wanted} is needed. Use CAST."
+        f"{place}{to_sql(node)} is {type_name(column.type)}, where {wanted} is needed. Use CAST."
     )
 
 
 def refuse_arguments(node: Node, *names: str) -> None:
     """Raises if the node has one of these optional arguments, rather than ignore it."""
     if any(node.args.get(name) for name in names):
-        raise ConfigError(f"{shown(node)} has an argument that Spillflow does not support.")
+        raise ConfigError(f"{to_sql(node)} has an argument that Spillflow does not support.")
 
 
 def arguments(node: Node, count: int) -> list[Node]:
     """The arguments of a function that sqlglot does not know, and so has not counted."""
     if len(node.expressions) != count:
-        raise ConfigError(f"{shown(node)} should have {count} argument{'s' * (count > 1)}.")
+        raise ConfigError(f"{to_sql(node)} should have {count} argument{'s' * (count > 1)}.")
     return list(node.expressions)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spillflow.cluster import devices
-from spillflow.cluster.devices import Gpu, Wanted
-from spillflow.core.locks import Lock, name_holder, wait_for
+from spillflow.cluster.devices import Gpu, GpuRequest
+from spillflow.core.locks import Lock, describe_lock_holder, wait_for
 
 
 @dataclass(frozen=True)
-class Claim:
+class GpuReservation:
     """The GPUs now held; or, where a warm cluster holds them for good, its `address`."""
 
     gpus: Sequence[Gpu] = ()
@@ -37,12 +37,14 @@ def lock_directory() -> Path:
 
 
 @contextlib.contextmanager
-def claim_gpus(wanted: Wanted, timeout: float, say: Callable[[str], None]) -> Iterator[Claim]:
+def reserve_gpus(
+    wanted: GpuRequest, timeout: float, say: Callable[[str], None]
+) -> Iterator[GpuReservation]:
     """Queues until enough of the candidates are free. It takes all that it needs, or none."""
     locks = {gpu.uuid: Lock(lock_directory() / f"{gpu.uuid}.lock") for gpu in wanted.candidates}
     busy: list[Lock] = []
 
-    def attempt() -> Claim | None:
+    def attempt() -> GpuReservation | None:
         busy.clear()
         taken: list[str] = []
         for uuid, lock in locks.items():
@@ -51,14 +53,16 @@ def claim_gpus(wanted: Wanted, timeout: float, say: Callable[[str], None]) -> It
         if len(taken) == wanted.count:
             # Free memory is read only now that the last holder has left.
             now = {gpu.uuid: gpu for gpu in devices.installed_gpus()} if taken else {}
-            return Claim([now[uuid] for uuid in taken], [locks[uuid] for uuid in taken])
+            return GpuReservation([now[uuid] for uuid in taken], [locks[uuid] for uuid in taken])
         for uuid in taken:
             locks[uuid].release()
         warm = [address for lock in busy if (address := lock.holder().get("address"))]
-        return Claim(address=warm[0]) if len(locks) - len(warm) < wanted.count else None
+        return GpuReservation(address=warm[0]) if len(locks) - len(warm) < wanted.count else None
 
     try:
-        yield wait_for(attempt, lambda: f"a GPU that {name_holder(busy[0])} holds", timeout, say)
+        yield wait_for(
+            attempt, lambda: f"a GPU that {describe_lock_holder(busy[0])} holds", timeout, say
+        )
     finally:
         for lock in locks.values():
             lock.release()

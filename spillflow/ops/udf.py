@@ -14,12 +14,12 @@ from spillflow.core.user_code import describe
 from spillflow.sources.types import canonical
 
 
-def lend(frame: Frame) -> Any:
+def to_udf_frame(frame: Frame) -> Any:
     """A copy for a function, which may change it."""
     return frame.backend.to_native(frame).copy()
 
 
-def call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+def call_udf(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """Calls a user's function, and names it and its line if it fails."""
     try:
         return function(*arguments, **options)
@@ -33,7 +33,9 @@ def _label(function: Callable[..., Any]) -> str:
     return f"The function `{getattr(function, '__qualname__', function)}`"
 
 
-def column_from(backend: Backend, function: Callable[..., Any], result: Any, lent: Any) -> Column:
+def udf_result_column(
+    backend: Backend, function: Callable[..., Any], result: Any, lent: Any
+) -> Column:
     """What a function returned for the frame `lent`, as a column of the type that it has."""
     if len(getattr(result, "shape", ())) != 1 and not isinstance(result, list):
         raise InputError(f"{_label(function)} gave a {type(result).__name__}, and not a column.")
@@ -62,12 +64,12 @@ def rows_kept_by(function: Callable[..., Any], frame: Frame) -> Column:
     backend = frame.backend
     if not frame.rows:
         return backend.full(True, 0, pa.bool_())
-    lent = lend(frame)
+    lent = to_udf_frame(frame)
     # Labels that a reset index cannot have, so that it is never taken for the original.
     lent.index = lent.index + frame.rows
-    result = call(function, lent)
+    result = call_udf(function, lent)
     if getattr(result, "ndim", 1) == 1:
-        mask = column_from(backend, function, result, lent)
+        mask = udf_result_column(backend, function, result, lent)
         if not (pa.types.is_boolean(mask.type) or pa.types.is_null(mask.type)):
             raise InputError(f"{_label(function)} gave {type_name(mask.type)}, and not a mask.")
         return mask.cast(pa.bool_()).fill_null(False)

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator, Mapping
 
 from spillflow.backend import BackendName
-from spillflow.cluster.devices import wanted_gpus
+from spillflow.cluster.devices import resolve_gpu_request
 from spillflow.cluster.environment import for_libraries, for_process
 from spillflow.config.cluster import ClusterConfig
 
@@ -29,7 +29,7 @@ def preload_workers(config: ClusterConfig) -> None:
     # cuDF reads its spilling limit on import, and that limit is not known yet.
     if _served or config.address is not None or config.spill == "cudf":
         return
-    backend: BackendName = "gpu" if wanted_gpus(config).count else "cpu"
+    backend: BackendName = "gpu" if resolve_gpu_request(config).count else "cpu"
     variables = {
         # Dask gives its workers this seed, unless there is one.
         "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "6640"),

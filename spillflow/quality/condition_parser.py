@@ -13,13 +13,13 @@ from spillflow.backend.column import Arithmetic, Comparison
 from spillflow.backend.patterns import require_valid
 from spillflow.core.errors import ConfigError
 from spillflow.quality.conditions import (
-    Compared,
+    BooleanCombination,
+    ComparisonCondition,
     Condition,
-    Joined,
+    IsNotNull,
     Matches,
     Not,
     Operand,
-    Present,
     against_value,
     among,
     formula,
@@ -52,17 +52,17 @@ def parse_condition(document: Mapping[str, Any], schema: pa.Schema) -> Condition
         if not document["conditions"]:
             raise ConfigError(f"This `{kind}` has no conditions.")
         parts = tuple(parse_condition(each, schema) for each in document["conditions"])
-        return Joined(parts, every=kind == "and")
+        return BooleanCombination(parts, every=kind == "and")
     name = document["column"]["name"]
     type_of(name, schema)
     if kind == "nullity":
-        return Not(Present(name)) if document["is_null"] else Present(name)
+        return Not(IsNotNull(name)) if document["is_null"] else IsNotNull(name)
     op: Any = str(document["operator"])
     if kind == "column_comparison":
         other = document["other_column"]["name"]
         type_of(other, schema)
         require_comparable(schema, name, other)
-        return Compared(name, (op, other))
+        return ComparisonCondition(name, (op, other))
     if op in ("IN", "NOT_IN"):
         found = among(name, document["parameter"], schema)
         return found if op == "IN" else Not(found)
@@ -115,18 +115,22 @@ class _Query:
     def _condition(self, node: ast.expr) -> Condition:
         match node:
             case ast.BoolOp(op, values):
-                return Joined(tuple(map(self._condition, values)), isinstance(op, ast.And))
+                return BooleanCombination(
+                    tuple(map(self._condition, values)), isinstance(op, ast.And)
+                )
             case ast.UnaryOp(ast.Not() | ast.Invert(), inner):
                 return Not(self._condition(inner))
             case ast.Compare(left, ops, rights):
                 steps = zip([left, *rights], ops, rights, strict=False)
-                return Joined(tuple(self._comparison(*step) for step in steps), every=True)
+                return BooleanCombination(
+                    tuple(self._comparison(*step) for step in steps), every=True
+                )
             case ast.Call(ast.Attribute(ast.Attribute(owner, "str"), method), [argument], []):
                 return self._text_method(node, self._operand(owner), method, _value(argument))
             case ast.Call(ast.Attribute(owner, "isnull" | "isna"), [], []):
-                return Not(Present(self._operand(owner)))
+                return Not(IsNotNull(self._operand(owner)))
             case ast.Call(ast.Attribute(owner, "notnull" | "notna"), [], []):
-                return Present(self._operand(owner))
+                return IsNotNull(self._operand(owner))
             case ast.Call(ast.Attribute(owner, "isin"), [values], []):
                 return self._comparison(owner, ast.In(), values)
             case ast.Call(ast.Attribute(owner, "between"), [low, high], []):
@@ -165,7 +169,7 @@ class _Query:
         operands = self._operand(left), self._operand(right)
         if common_type(*(operand_type(each, self._schema) for each in operands)) is None:
             raise ConfigError(f"The two sides of `{ast.unparse(whole)}` cannot be compared.")
-        return Compared(operands[0], (op, operands[1]))
+        return ComparisonCondition(operands[0], (op, operands[1]))
 
     def _operand(self, node: ast.expr) -> Operand:
         match node:

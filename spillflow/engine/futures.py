@@ -10,12 +10,12 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 
 from spillflow.core.errors import SpillflowError
-from spillflow.engine.watchdog import Watchdog, explain_death
+from spillflow.engine.watchdog import Watchdog, killed_worker_error
 
 SECONDS_BETWEEN_CHECKS = 1.0
 
 
-def as_done(client: Client, futures: Sequence[Future[Any]]) -> Iterator[Future[Any]]:
+def as_completed(client: Client, futures: Sequence[Future[Any]]) -> Iterator[Future[Any]]:
     """Each future once it is done. Raises the first error.
 
     Dask's `as_completed` can miss its signal, and sleep 0.1 s.
@@ -67,7 +67,7 @@ def _explained(client: Client) -> Iterator[None]:
     try:
         yield
     except KilledWorker as error:
-        explained = explain_death(client, error)
+        explained = killed_worker_error(client, error)
         raise explained from explained.__cause__
     except MemoryError as error:  # the scheduler's, since a task's own are explained where it runs
         raise SpillflowError(

@@ -8,23 +8,23 @@ import pyarrow as pa
 
 from spillflow.backend import Column
 from spillflow.backend.column import Comparison
-from spillflow.core.errors import ConfigError, at
+from spillflow.core.errors import ConfigError, under_config_key
 from spillflow.quality.base import evaluates
 from spillflow.quality.rows import RowCheck, any_of
 from spillflow.quality.values import Threshold, key_of, literal, members
-from spillflow.quality.view import View
+from spillflow.quality.view import PartitionView
 
 
 @evaluates("expect_column_values_to_not_be_null")
 class NotNull(RowCheck):
     """No value is null or NaN."""
 
-    judges_missing = True
+    checks_nulls = True
 
-    def count(self, view: View) -> int:
+    def count(self, view: PartitionView) -> int:
         return view.missing(self.column)
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         return view[self.column].is_null() if self.count(view) else None
 
 
@@ -32,12 +32,12 @@ class NotNull(RowCheck):
 class Null(RowCheck):
     """Each value is null or NaN."""
 
-    judges_missing = True
+    checks_nulls = True
 
-    def count(self, view: View) -> int:
+    def count(self, view: PartitionView) -> int:
         return view.rows - view.missing(self.column)
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         return view[self.column].is_valid() if self.count(view) else None
 
 
@@ -48,7 +48,7 @@ def beyond_bounds(kwargs: Mapping[str, Any], kind: pa.DataType) -> list[Threshol
     tests, positions = [], []
     for name, op in (("min_value", below), ("max_value", above)):
         if kwargs.get(name) is not None:
-            with at("kwargs", name):
+            with under_config_key("kwargs", name):
                 tests.append(Threshold.of(op, kwargs[name], kind))
                 positions.append(literal(kwargs[name], kind))
     if not tests:
@@ -67,7 +67,7 @@ class Between(RowCheck):
     def bind(self, schema: pa.Schema) -> None:
         self._tests = beyond_bounds(self.kwargs, self.type)
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         summary = view.summary(self.column)
         tests = [test for test in self._tests if not test.excluded_by(summary)]
         return any_of(test.mask(view.frame[self.column]) for test in tests) if tests else None
@@ -86,7 +86,7 @@ class InSet(RowCheck):
             self._members.to_pylist() if pa.types.is_integer(self._members.type) else []
         )
 
-    def _span(self, view: View) -> tuple[int, int] | None:
+    def _span(self, view: PartitionView) -> tuple[int, int] | None:
         """How many members lie in an integer column's range, and how many integers do."""
         if not self._integers:
             return None
@@ -95,10 +95,10 @@ class InSet(RowCheck):
         stop = bisect.bisect_right(self._integers, summary.highest)
         return stop - start, summary.highest - summary.lowest + 1
 
-    def _inside(self, view: View) -> Column:
+    def _inside(self, view: PartitionView) -> Column:
         return key_of(view.frame[self.column]).is_in(self._members)
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         span = self._span(view)
         if self.kwargs["value_set"] is None or (span and span[0] == span[1]):
             return None
@@ -109,6 +109,6 @@ class InSet(RowCheck):
 class NotInSet(InSet):
     """No value is in the set."""
 
-    def breaks(self, view: View) -> Column | None:
+    def violations(self, view: PartitionView) -> Column | None:
         span = self._span(view)
         return None if span and not span[0] else self._inside(view)

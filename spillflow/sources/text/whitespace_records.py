@@ -9,7 +9,7 @@ from spillflow.sources.text.records import Punctuation, Records
 _TAB, _SPACE = 9, 32
 
 
-class Words(Records):
+class WhitespaceRecords(Records):
     """Records without quotes, of which a comment has no fields.
 
     Where the delimiter is a space, any run of spaces and tabs is one, and a line may start and

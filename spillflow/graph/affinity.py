@@ -8,7 +8,7 @@ from dask.base import annotate
 from spillflow.engine import Executor
 
 
-class Lanes:
+class WorkerSlots:
     """The places where blocks are worked on side by side: each GPU, or each thread of a CPU."""
 
     def __init__(self, executor: Executor) -> None:

@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from spillflow import expr
 from spillflow.backend import Backend, Column, Frame, Lookup
-from spillflow.backend.rows import POSITION, exact_keys, run_starts, spread, starts_of
+from spillflow.backend.rows import POSITION, exact_keys, repeat_rows, run_offsets, run_starts
 from spillflow.core.errors import InputError
 from spillflow.engine import Executor, Table
-from spillflow.engine.derived import Holding, Mapped, collect, with_rows
-from spillflow.engine.ordering import ORIGIN, restore, scatter
+from spillflow.engine.derived import MappedTable, PersistedTable, collect, with_row_numbers
+from spillflow.engine.ordering import ORIGIN, hash_partition, restore_order
 from spillflow.engine.state import Tables
 from spillflow.expr import decimals
 from spillflow.expr.casts import convert, try_convert
@@ -40,25 +40,27 @@ class _Index:
         starts = backend.arange(0, len(order)).cast(POSITION).filter(begins)
         stops = backend.concat_columns([starts, backend.full(len(order), 1, POSITION)])
         counts = stops.slice(1, len(stops)).arithmetic("-", starts)
-        index = cls(backend.lookup(backend.filter(keys, begins)), order, starts_of(counts), counts)
+        index = cls(
+            backend.lookup(backend.filter(keys, begins)), order, run_offsets(counts), counts
+        )
         backend.synchronize()
         return index
 
 
-def candidates(
+def prefetch_build_side(
     executor: Executor,
     right: Table,
     columns: Iterable[str],
     not_null: Sequence[str] = (),
     where: str | None = None,
-) -> Holding:
+) -> PersistedTable:
     """Begins to read those columns of the right table's rows that can match."""
     names = list(dict.fromkeys(columns))
     condition = expr.parse(where) if where else None
     tested = condition.columns(right.schema.names) if condition else ()
     choose = partial(_choose, names, not_null, condition.mask if condition else None)
     chosen = right.map(executor, "read", choose, list(dict.fromkeys([*names, *tested])))
-    return Holding(executor, pa.schema([right.schema.field(name) for name in names]), chosen)
+    return PersistedTable(executor, pa.schema([right.schema.field(name) for name in names]), chosen)
 
 
 def _choose(
@@ -86,7 +88,7 @@ def _in_key_type(key: Column, kind: pa.DataType) -> list[Column]:
 
 
 @dataclass(frozen=True)
-class Matching:
+class HashJoin:
     """A join. Rows keep the left table's order, and one row's matches keep the right table's.
 
     `adds` gives the right column behind each new one. `sql_keys` says that null matches nothing,
@@ -102,13 +104,13 @@ class Matching:
     distinct_by: Sequence[str] = ()
     one_to_one: bool = False
 
-    def run(self, left: Table, chosen: Holding, job: Job, limit: int | None) -> Table:
-        """`chosen` is what `candidates` gives of the right table."""
+    def run(self, left: Table, chosen: PersistedTable, job: Job, limit: int | None) -> Table:
+        """`chosen` is what `prefetch_build_side` gives of the right table."""
         executor, right = job.executor, chosen.table("Reading the other table")
         limit = executor.part_size if limit is None else limit
         if right.nbytes <= limit:
             side = executor.start([collect(executor, "broadcast", right, self._side)])
-            return Mapped(
+            return MappedTable(
                 job.schema,
                 left.parts,
                 left,
@@ -119,14 +121,14 @@ class Matching:
             )
 
         count = max(len(left.parts), min(right.rows, -(-right.nbytes // executor.part_size)))
-        schema = with_rows(job.schema)
-        columns = list(dict.fromkeys([*job.reads, *with_rows(job.carried).names]))
-        lefts = scatter(executor, left, columns, partial(self._keys, self.left_on), count)
+        schema = with_row_numbers(job.schema)
+        columns = list(dict.fromkeys([*job.reads, *with_row_numbers(job.carried).names]))
+        lefts = hash_partition(executor, left, columns, partial(self._keys, self.left_on), count)
         names = right.schema.names
-        rights = scatter(executor, right, names, partial(self._keys, self.right_on), count)
+        rights = hash_partition(executor, right, names, partial(self._keys, self.right_on), count)
         match = partial(self._match_group, [*schema.names, ORIGIN])
         joined = [executor.task("join", match, *pair) for pair in zip(lefts, rights, strict=True)]
-        return restore(executor, joined, len(left.parts), schema, "Joining")
+        return restore_order(executor, joined, len(left.parts), schema, "Joining")
 
     def _keys(self, names: Sequence[str], frame: Frame) -> list[Column]:
         pairs = zip(names, self.key_types, strict=True)
@@ -158,7 +160,7 @@ class Matching:
         if index is not None:
             places = index.starts.take(found)
             if len(index.counts) < right.rows:
-                owners, copies = spread(index.counts.take(found).fill_null(1))
+                owners, copies = repeat_rows(index.counts.take(found).fill_null(1))
                 self._allow_growth(result.rows, len(owners))
                 result, places = result.take(owners), places.take(owners).arithmetic("+", copies)
             found = index.order.take(places)

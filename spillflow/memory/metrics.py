@@ -9,7 +9,7 @@ Usage = dict[str, dict[str, float]]
 """By tier: `bytes_in`, `bytes_out`, `seconds` spent moving them, and `peak_bytes`."""
 
 
-class Ledger:
+class SpillMetrics:
     """Counts for one worker. Any thread may add to it."""
 
     def __init__(self) -> None:
@@ -21,7 +21,7 @@ class Ledger:
         return self._tiers.setdefault(tier, zero)
 
     @contextmanager
-    def moving(self, sources: Mapping[str, int], target: str) -> Iterator[None]:
+    def record_transfer(self, sources: Mapping[str, int], target: str) -> Iterator[None]:
         """Spans a transfer of so many bytes from each source. A failed one is not counted."""
         started = time.perf_counter()
         yield
@@ -33,7 +33,7 @@ class Ledger:
             for tier in {*sources, target}:
                 self._of(tier)["seconds"] += seconds
 
-    def holds(self, tier: str, size: int) -> None:
+    def record_usage(self, tier: str, size: int) -> None:
         """Notes how much a tier holds now."""
         with self._lock:
             self._of(tier)["peak_bytes"] = max(self._of(tier)["peak_bytes"], size)
@@ -45,7 +45,7 @@ class Ledger:
         return tiers
 
 
-def added_up(usages: Iterable[Usage]) -> Usage:
+def sum_metrics(usages: Iterable[Usage]) -> Usage:
     """The sum over several workers."""
     total: Usage = {}
     for usage in usages:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from spillflow.core import telemetry
-from spillflow.core.errors import ConfigError, causes
+from spillflow.core.errors import ConfigError, exception_chain
 from spillflow.core.user_code import describe
 
 _loading = threading.Lock()
@@ -19,7 +19,7 @@ class GxError(Exception):
     """Great Expectations could not evaluate an expectation."""
 
 
-class Module(NamedTuple):
+class ExpectationModule(NamedTuple):
     """A file of custom expectations. Its text travels, so workers need not see the file."""
 
     path: str
@@ -28,7 +28,7 @@ class Module(NamedTuple):
     def load(self) -> None:
         """Runs it, unless this process has, which registers its expectations and metrics."""
         name = f"spillflow_expectations_{hashlib.sha256(self.source).hexdigest()[:16]}"
-        telemetry.turn_off()
+        telemetry.disable_telemetry()
         with _loading:
             if name in sys.modules:
                 return
@@ -43,7 +43,7 @@ class Module(NamedTuple):
 
 def expectation_classes() -> Mapping[str, Any]:
     """Every expectation that is registered, by its type."""
-    telemetry.turn_off()
+    telemetry.disable_telemetry()
     from great_expectations.expectations import registry
 
     names = registry.list_registered_expectation_implementations()
@@ -52,7 +52,7 @@ def expectation_classes() -> Mapping[str, Any]:
 
 def expectation_of(expectation_type: str, kwargs: Mapping[str, Any]) -> Any:
     """A real `Expectation`."""
-    telemetry.turn_off()
+    telemetry.disable_telemetry()
     from great_expectations.expectations.registry import get_expectation_impl
 
     # Conditions as text are deprecated, and in most existing suites.
@@ -75,7 +75,7 @@ def compute(calculator: Any, metrics: list[Any]) -> list[Any]:
     try:
         found, _ = calculator.compute_metrics(metrics, {"catch_exceptions": False})
     except Exception as error:
-        *_, cause = causes(error)
+        *_, cause = exception_chain(error)
         raise GxError(describe(cause, installed=False)) from error
     return [found[metric.id] for metric in metrics]
 

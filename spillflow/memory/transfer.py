@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from spillflow.memory.driver import Driver, Image
-from spillflow.memory.ledger import Ledger
+from spillflow.memory.driver import MemoryDriver, SerializedObject
+from spillflow.memory.metrics import SpillMetrics
 from spillflow.memory.spans import Span, aligned, copies, image_size, window
 from spillflow.memory.tiers import Block, DiskTier
 
@@ -16,10 +16,10 @@ _WORTH_TWO_PATHS = 4 * 2**20
 
 
 @dataclass(eq=False)
-class Entry:
+class StoreEntry:
     """An object in the store: on the device as `value`, in tiers as `blocks`, or both.
 
-    The object never changes, so any copy is as good as another. `moving` is held by whoever
+    The object never changes, so any copy is as good as another. `transfer_lock` is held by whoever
     reads, adds or frees blocks. `pins` counts the tasks that are using `value`.
     """
 
@@ -30,22 +30,27 @@ class Entry:
     image_size: int = 0
     rebuild: Callable[[Any], Any] | None = None
     blocks: dict[str, Block] = field(default_factory=dict)
-    moving: threading.Lock = field(default_factory=threading.Lock)
+    transfer_lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-class Mover:
-    """Each method blocks until its bytes have arrived. The caller holds `Entry.moving`."""
+class TierTransfer:
+    """Each method blocks until its bytes have arrived.
 
-    def __init__(self, driver: Driver, ledger: Ledger, packs: bool, uses_two_paths: bool) -> None:
-        self._driver, self._ledger, self._uses_two_paths = driver, ledger, uses_two_paths
+    The caller holds `StoreEntry.transfer_lock`.
+    """
+
+    def __init__(
+        self, driver: MemoryDriver, metrics: SpillMetrics, packs: bool, uses_two_paths: bool
+    ) -> None:
+        self._driver, self._metrics, self._uses_two_paths = driver, metrics, uses_two_paths
         # Taken now, because spilling must work when the device has no memory left.
         self._staging = driver.allocate(_STAGING) if packs else None
         self._staging_lock = threading.Lock()
 
-    def store(self, image: Image, block: Block) -> None:
+    def store(self, image: SerializedObject, block: Block) -> None:
         """From the device to a tier."""
         spans, size = image.spans, image_size(image.spans)
-        with self._ledger.moving({"device": size}, block.tier.name):
+        with self._metrics.record_transfer({"device": size}, block.tier.name):
             if self._staging is None or len(spans) == 1 or size >= len(spans) * _SMALL_BUFFER:
                 block.tier.write(block, spans)
                 return
@@ -57,14 +62,14 @@ class Mover:
 
     def relay(self, source: Block, target: Block, size: int) -> None:
         """From one tier to another."""
-        with self._ledger.moving({source.tier.name: size}, target.tier.name):
+        with self._metrics.record_transfer({source.tier.name: size}, target.tier.name):
             if isinstance(target.tier, DiskTier):
                 target.tier.write(target, window(source.spans, 0, size))
             else:
                 path = source.tier.lender or target.tier.lender
                 self._driver.copy({path: copies(window(target.spans, 0, size), source.spans)})
 
-    def fetch(self, entry: Entry) -> Any:
+    def fetch(self, entry: StoreEntry) -> Any:
         """Back to one buffer on the device, from the nearest copy. Raises `MemoryError`."""
         size = entry.image_size
         address, buffer = self._driver.allocate(size)
@@ -73,7 +78,7 @@ class Mover:
         if peer and host and self._uses_two_paths and size >= _WORTH_TWO_PATHS:
             # The peer's link is the faster, so it carries the larger share.
             cut = aligned(size * 3 // 4)
-            with self._ledger.moving({"peer": cut, "host": size - cut}, "device"):
+            with self._metrics.record_transfer({"peer": cut, "host": size - cut}, "device"):
                 self._driver.copy(
                     {
                         peer.tier.lender: copies(window(whole, 0, cut), peer.spans),
@@ -82,7 +87,7 @@ class Mover:
                 )
         else:
             block = peer or host or entry.blocks["disk"]
-            with self._ledger.moving({block.tier.name: size}, "device"):
+            with self._metrics.record_transfer({block.tier.name: size}, "device"):
                 block.tier.read(block, whole)
         assert entry.rebuild is not None
         value = entry.rebuild(buffer)
