@@ -109,11 +109,14 @@ def _foreign_spec(workers: list[dict[str, Any]], address: str) -> ClusterSpec:
     gpu = min((worker["gpu"] for worker in workers), key=lambda gpu: gpu["total"])
     on_each = Counter(worker["gpu"]["uuid"] for worker in workers)
     sharing = max(on_each.values())
-    share = gpu["total"] // sharing
-    limit = min(gpu["limit"], int(share * 0.8)) if gpu["limit"] else None
+    caps = [worker["gpu"]["cap"] for worker in workers if worker["gpu"]["cap"]]
+    share = min([gpu["total"] // sharing, *caps])
+    # dask-cuda's own limit is by default a share of the GPU, even where the pool is smaller.
+    held = gpu["limit"] if gpu["limit"] and (not caps or gpu["limit"] < share) else None
+    limit = min(held, int(share * 0.8)) if held else None
     as_started = ClusterConfig(threads_per_worker=threads, device_memory_limit=limit)
     budget = gpu_budget(as_started, 1, threads, host_limit, share)
-    budget = dataclasses.replace(budget, pool_size=None, device_limit=gpu["limit"])
+    budget = dataclasses.replace(budget, pool_size=None, device_limit=held)
     remark = f"{len(on_each)} x {gpu['name']} at {address}"
     return ClusterSpec("gpu", len(workers), budget, remark, workers_per_gpu=sharing)
 

@@ -20,7 +20,7 @@ _TASK_MODULES = (
 
 def describe_worker(dask_worker: Any) -> dict[str, Any]:
     """What a run needs to know of a worker that it did not start."""
-    plugins = {type(plugin).__name__ for plugin in dask_worker.plugins.values()}
+    plugins = {type(plugin).__name__: plugin for plugin in dask_worker.plugins.values()}
     status = private_api.worker_status(dask_worker)
     description: dict[str, Any] = {
         "version": __version__,
@@ -33,11 +33,13 @@ def describe_worker(dask_worker: Any) -> dict[str, Any]:
 
         gpu = visible_gpus()[0]
         limit = private_api.device_limit(dask_worker.data)
+        cap = plugins["RMMSetup"].maximum_pool_size  # in bytes once a pool has been made with it
         description["gpu"] = {
             "uuid": gpu.uuid,
             "name": gpu.name,
             "total": gpu.total,
             "limit": limit,
+            "cap": cap if isinstance(cap, int) else None,
         }
     return description
 

@@ -37,3 +37,19 @@ def test_the_current_client_s_gpu_workers_do_the_work(tmp_path):
     assert_tables_equal(written.to_table(), expected, 1e-12)
     loaded = Workflow.load(str(tmp_path / "workflow"))
     assert_tables_equal(loaded.transform(on_cpu).to_arrow(), expected, 1e-12)
+
+
+@pytest.mark.gpu
+def test_the_current_client_s_capped_pool_sorts_more_than_it_holds(tmp_path):
+    from dask_cuda import LocalCUDACluster
+
+    rows = 20_000_000  # 1.28 GB
+    keys = np.random.default_rng(0).permutation(rows)
+    table = pa.table({"key": keys, **{f"x{i}": keys + 0.5 for i in range(7)}})
+    pq.write_table(table, tmp_path / "in.parquet", 250_000, use_dictionary=False)
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "n_workers": 1}
+    pool = {"rmm_pool_size": "512MB", "rmm_maximum_pool_size": "512MB"}
+    with LocalCUDACluster(**options, **pool) as cluster, Client(cluster):
+        workflow = Workflow(["*"] >> ops.Sort(by="key"))
+        workflow.fit_transform(Dataset(tmp_path / "in.parquet")).to_parquet(tmp_path / "out")
+    assert np.array_equal(pq.read_table(tmp_path / "out")["x6"], np.arange(rows) + 0.5)

@@ -70,17 +70,27 @@ def test_each_gpu_gets_its_workers_and_is_locked_once():
             pass
 
 
-def test_a_running_cluster_s_gpus_are_counted_and_not_its_workers():
-    gpu = {"uuid": "GPU-0abc", "name": "Stand-in", "total": 80 * GIB, "limit": None}
+def two_workers(limit=None, cap=None):
+    gpu = {"uuid": "GPU-0abc", "name": "Stand-in", "total": 80 * GIB, "limit": limit, "cap": cap}
     worker = {"version": attach.__version__, "threads": 2, "host_limit": GIB, "gpu": gpu}
-    client = types.SimpleNamespace(
+    return types.SimpleNamespace(
         nthreads=lambda: {"a": 2, "b": 2},
         run=lambda _: {"a": worker, "b": worker},
         get_metadata=lambda _, default: default,
     )
+
+
+@pytest.mark.parametrize("limit", [None, 2 * GIB, 64 * GIB])
+def test_a_running_cluster_s_capped_pool_holds_the_store_and_the_tasks(limit):
+    spec = attach.inspect_cluster(two_workers(limit, cap=4 * GIB), "there", ClusterConfig())
+    assert spec.store.device_limit + 2 * 2 * spec.budget.part_size < 4 * GIB
+
+
+def test_a_running_cluster_s_gpus_are_counted_and_not_its_workers():
+    client = two_workers()
     spec = attach.inspect_cluster(client, "there", ClusterConfig(gpus=1, workers_per_gpu=2))
     assert (spec.workers, spec.remark) == (2, "1 x Stand-in at there")
-    assert 2 * spec.store.device_limit < gpu["total"] / 2
+    assert 2 * spec.store.device_limit < 40 * GIB
     for key, value, has in (("gpus", 2, 1), ("workers_per_gpu", 3, 2)):
         with pytest.raises(ConfigError, match=f"{key}: Is {value}, but .* has {has}"):
             attach.inspect_cluster(client, "there", ClusterConfig(**{key: value}))
