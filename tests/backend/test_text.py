@@ -1,6 +1,8 @@
 import pyarrow as pa
 import pytest
 
+from spillflow.backend.notes import notes_for, take_notes
+
 WORDS = ["a,b", "", None, " né,ß, ", "50%_\\", "x\ny", ",,𐐨İ"]
 WITH_NUL = ["a\0,b", "\0", "É\0", "\x01\0\x01\x03", "\x01\x02,", "\\x", None]
 # libcudf has other kernels for long strings.
@@ -94,3 +96,18 @@ def test_text_that_is_no_number_gives_null(backend):
     real |= dict.fromkeys([".", "1e", "e1", "", "nan", "1,5", "1\0", None])
     real |= {text: float(text) for text in ["0.1", "1.7976931348623157e308", "123456.789e-300"]}
     assert backend.text.to_floats(strings(backend, list(real))).to_list() == [*real.values()]
+
+
+@pytest.mark.parametrize("padding", [b"", b"-" * 300])
+@pytest.mark.parametrize("broken", [b"a\x80\x80b", b"caf\xe9", b"\xf0\x9f", b"\xff"])
+def test_matching_ends_on_text_that_is_not_utf8(backend, broken, padding):
+    values = pa.array([b"skipped", "né z".encode(), None, padding + broken]).view(pa.string())
+    column = backend.column(values).slice(1, 4)
+    with notes_for("broken"):
+        assert backend.text.like(column, "%z%").to_list() == [True, None, False]
+        assert backend.text.search_re2(column, "z+").to_list() == [True, None, False]
+        assert column.search("z+").to_list() == [True, None, False]
+    assert len(take_notes("broken")) == (backend.name == "gpu")
+    with notes_for("whole"):
+        assert backend.text.like(column.slice(0, 2), "%z%").to_list() == [True, None]
+    assert not take_notes("whole")

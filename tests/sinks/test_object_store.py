@@ -7,6 +7,9 @@ from urllib.parse import parse_qs
 
 import fsspec
 import pytest
+
+pytest.importorskip("moto")
+
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.test import Client

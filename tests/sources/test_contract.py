@@ -52,6 +52,14 @@ def make(request, tmp_path):
     return lambda rows=ROWS, name="rows": kind(rows, tmp_path / name)
 
 
+@pytest.fixture
+def executor(executor, request):
+    """Two formats are decoded on the host, and say so."""
+    yield executor
+    if request.node.callspec.params["make"] in ("feather", "jsonl") and executor.backend == "gpu":
+        assert "on the host" in executor.notes()[0]
+
+
 def test_tells_of_its_rows_before_it_is_opened(make):
     source = make()
     assert source.schema.equals(ROWS.schema)

@@ -25,6 +25,7 @@ from spillflow.backend.gpu.interop import (
     stream_epoch,
     synchronize,
 )
+from spillflow.backend.gpu.utf8 import needs_host
 from spillflow.backend.notes import note
 from spillflow.backend.patterns import search_on_host
 from spillflow.backend.regex import for_cudf
@@ -250,8 +251,9 @@ class GpuColumn(Column):
         translated = for_cudf(pattern, ascii_only=is_ascii(self))
         if translated is None:
             note(f"cuDF cannot match the regex {pattern!r} as Python does, so the host matched it.")
-            return upload(search_on_host(self.to_arrow().chunk(0), pattern))
-        return search_on_device(self, translated)
+        elif not needs_host(self.device):
+            return search_on_device(self, translated)
+        return upload(search_on_host(self.to_arrow().chunk(0), pattern))
 
     def integers_to_text(self) -> Column:
         text = plc.strings.convert.convert_integers.from_integers(self.device)

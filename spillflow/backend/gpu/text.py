@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pylibcudf as plc
 
-from spillflow.backend import re2
+from spillflow.backend import get_backend, re2
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of, is_ascii, search_on_device, upload
 from spillflow.backend.gpu.interop import device_scalar, device_type
+from spillflow.backend.gpu.utf8 import needs_host
 from spillflow.backend.notes import note
 from spillflow.backend.parsing import parsing_kernels
 from spillflow.backend.regex import for_cudf
@@ -31,6 +32,10 @@ def _call(kernel: Callable[..., Any], kind: pa.DataType, column: Column, *more: 
     if column.null_count == len(column):
         return column.backend.full(None, len(column), kind)
     return GpuColumn(kernel(device_of(column), *more), kind)
+
+
+def _on_host(kernel: Callable[..., Column], column: Column, *more: Any) -> Column:
+    return upload(kernel(get_backend("cpu").column(column.to_arrow()), *more).to_arrow())
 
 
 @functools.cache
@@ -58,6 +63,8 @@ class GpuStringKernels(StringKernels):
         return _call(plc.strings.attributes.count_characters, pa.int32(), column)
 
     def change_case(self, column: Column, upper: bool) -> Column:
+        if needs_host(device_of(column)):
+            return _on_host(get_backend("cpu").text.change_case, column, upper)
         if is_ascii(column):
             kernel = plc.strings.case.to_upper if upper else plc.strings.case.to_lower
             return _call(kernel, _STRING, column)
@@ -96,6 +103,8 @@ class GpuStringKernels(StringKernels):
     def like(self, column: Column, pattern: str) -> Column:
         if not pattern:
             return self.length(column).compare("==", 0)
+        if needs_host(device_of(column)):
+            return _on_host(get_backend("cpu").text.like, column, pattern)
         if _misleads_like(pattern):
             return column.search(like_to_regex(pattern))
         return _call(plc.strings.contains.like, pa.bool_(), column, pattern, "\\")
@@ -103,11 +112,13 @@ class GpuStringKernels(StringKernels):
     def search_re2(self, column: Column, pattern: str) -> Column:
         if column.null_count == len(column):
             return column.backend.full(None, len(column), pa.bool_())
+        if needs_host(device_of(column)):
+            return _on_host(get_backend("cpu").text.search_re2, column, pattern)
         ascii_only = is_ascii(column)
         translated = re2.to_python(pattern, ascii_only)
         if translated is None or (translated := for_cudf(translated, ascii_only)) is None:
             note(f"cuDF cannot match the regex {pattern!r} as DuckDB does, so the host matched it.")
-            return upload(pc.match_substring_regex(column.to_arrow(), pattern))
+            return _on_host(get_backend("cpu").text.search_re2, column, pattern)
         return search_on_device(column, translated)
 
     def split(self, column: Column, separator: str) -> Column:
