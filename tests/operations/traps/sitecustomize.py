@@ -53,7 +53,7 @@ def lay_traps(module):
     from spillflow.sinks import swap
 
     for stage in ("ingest", "validate", "transform", "export"):
-        setattr(module.Run, stage, trapped(stage, getattr(module.Run, stage)))
+        setattr(module.TableRun, stage, trapped(stage, getattr(module.TableRun, stage)))
     exchange = swap.exchange
 
     def exchange_then_spring(first, second):
