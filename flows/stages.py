@@ -1,5 +1,7 @@
 """Calling the stages of one run as tasks, for any flow that has a runtime."""
 
+from contextlib import ExitStack
+
 from spillflow.pipeline.lifecycle import BaseRun
 from spillflow.pipeline.plan import AnyPlan, Idle
 from spillflow.pipeline.session import run_pipeline
@@ -23,11 +25,10 @@ def run_stages(
 
     def as_tasks(run: BaseRun) -> None:
         config = run.plan.pipeline.config
-        try:
-            for index, stage in enumerate(STAGES):
-                reporter.stage(index)
-                with_retries(stage, config.run, suffix)(run)
-        finally:
-            show_quality(config.name, run.record.gate)
+        afterwards.callback(lambda: show_quality(config.name, run.record.gate))
+        for index, stage in enumerate(STAGES):
+            reporter.stage(index)
+            with_retries(stage, config.run, suffix)(run)
 
-    return run_pipeline(plan, runtime, reporter, force=force, refit=refit, stages=as_tasks)
+    with ExitStack() as afterwards:
+        return run_pipeline(plan, runtime, reporter, force=force, refit=refit, stages=as_tasks)
