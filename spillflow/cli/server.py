@@ -2,10 +2,13 @@
 
 import functools
 import os
+import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from spillflow.cli.logs import show_logs
@@ -14,6 +17,7 @@ from spillflow.core.locks import Lock, wait_for
 from spillflow.report.progress import Reporter
 
 _START_SECONDS = 180  # a new database takes longer than Prefect's own limit
+_GRACE_SECONDS = 5
 _tethers: list[subprocess.Popen[bytes]] = []
 
 
@@ -26,6 +30,15 @@ def exit_with_parent(pid: int) -> None:
             watch, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
         )
     )
+
+
+def _exit_without(server: subprocess.Popen[bytes], is_needed: Callable[[], bool]) -> None:
+    """Ends this process if its server ends first, since Prefect would retry for many minutes."""
+    server.wait()
+    time.sleep(_GRACE_SECONDS)
+    if is_needed():
+        print("Error: The temporary Prefect server was stopped. Run again.", file=sys.stderr)
+        os._exit(SpillflowError.exit_code)
 
 
 def configured_server() -> str | None:
@@ -103,10 +116,15 @@ def ensure_server() -> None:
     settings.home.mkdir(parents=True, exist_ok=True)
     lock = Lock(settings.home / "spillflow-server.lock")
     wait_for(lambda: lock.try_acquire() or None, lambda: "another to start", _START_SECONDS, say)
+    # The server inherits the mask, and so outlives a terminal's Ctrl-C to record how the run ended.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         server = SubprocessASGIServer()
         server.start(timeout=_START_SECONDS)
+        assert server.server_process is not None
+        exit_with_parent(server.server_process.pid)
     finally:
         lock.release()
-    assert server.server_process is not None
-    exit_with_parent(server.server_process.pid)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    watch = server.server_process, lambda: server.running
+    threading.Thread(target=_exit_without, args=watch, daemon=True).start()

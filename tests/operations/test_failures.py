@@ -1,6 +1,7 @@
 """Whatever ends a run, the output is one whole version, and the next run clears up."""
 
 import contextlib
+import os
 import shutil
 import signal
 import subprocess
@@ -65,6 +66,21 @@ def test_kill_9_takes_the_temporary_server_along(prepared, traps):
         assert any("uvicorn" in process.cmdline() for process in traps.processes())
         flow.kill()
         flow.wait()
+    assert_recovers(prepared, traps)
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 1)])
+def test_a_signal_that_also_reaches_the_temporary_server(prepared, traps, number, code):
+    del traps.env["PREFECT_API_URL"]
+    traps.env["PREFECT_HOME"] = str(prepared.root / "prefect")
+    traps.set("ingest", "hang")
+    with start(prepared, traps.env) as flow:
+        traps.sprung("ingest")
+        for process in traps.processes():
+            if os.getpgid(process.pid) == os.getpgid(flow.pid):
+                process.send_signal(number)
+        assert flow.wait(50) == code, (prepared.root / "run.log").read_text()
+    assert prepared.column("x") == OLD
     assert_recovers(prepared, traps)
 
 
