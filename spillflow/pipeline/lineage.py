@@ -24,7 +24,6 @@ from spillflow.sinks.choose import existing_output
 from spillflow.sinks.filesystem import filesystem_for
 from spillflow.sinks.manifest import SIDE_FOLDER, FileRecord, InputRecord, Manifest, version_of
 from spillflow.sources import SourceFile
-from spillflow.sources.delta.log import read_log
 
 Origins = Mapping[str, Sequence[str]]
 
@@ -35,7 +34,7 @@ def origin_key(path: str) -> str:
 
 
 class UpstreamTable:
-    """A Spillflow output, or any Delta table, that some of the listed files are in."""
+    """A Spillflow output, or any table with a log, that some of the listed files are in."""
 
     def __init__(self, root: str, storage_options: dict[str, Any]) -> None:
         self.root, self._options = root, storage_options
@@ -49,7 +48,7 @@ class UpstreamTable:
     def require_whole(self) -> None:
         """Raises if the listed files are not all of one published version."""
         for file in self.files if self.manifest else ():
-            if file.delta is None and self._record(file) is None:
+            if file.log_entry is None and self._record(file) is None:
                 raise InputError(
                     f"{display_path(file.path)} is not in the manifest of "
                     f"{display_path(self.root)}, which is being published or whose last run was "
@@ -61,7 +60,7 @@ class UpstreamTable:
         return {file.path: file for file in self.manifest.files} if self.manifest else {}
 
     def _record(self, file: SourceFile) -> FileRecord | None:
-        inside = file.delta.path if file.delta else _real(file.path)[len(self.root) + 1 :]
+        inside = file.log_entry.path if file.log_entry else _real(file.path)[len(self.root) + 1 :]
         return self._records.get(inside or "")
 
     def has_dropped(self, published: PublishedInput) -> bool:
@@ -69,13 +68,14 @@ class UpstreamTable:
         path = _real(published.file.path) if published.file else _place(published.record)
         if not path.startswith(f"{self.root}/"):
             return False
-        if self.files[0].delta:
+        if self._active is not None:
             return path not in self._active
         return path[len(self.root) + 1 :] not in self._records if self.manifest else published.gone
 
     @functools.cached_property
-    def _active(self) -> Collection[str]:
-        return read_log(self.root, self._options)[1].keys()
+    def _active(self) -> Collection[str] | None:
+        entry = self.files[0].log_entry
+        return entry.snapshot.list_active(self.root, self._options) if entry else None
 
     def rows(self, files: Iterable[SourceFile]) -> int:
         """How many rows these files have."""
@@ -110,7 +110,8 @@ class Lineage:
         self._tables: dict[str, UpstreamTable] = {}
         self._is_output = functools.cache(self._has_manifest)
         for file in listed:
-            if root := file.delta.snapshot.root if file.delta else self._output_of(file.path):
+            entry = file.log_entry
+            if root := entry.snapshot.root if entry else self._output_of(file.path):
                 if root not in self._tables:
                     self._tables[root] = UpstreamTable(root, storage_options)
                 self._tables[root].files.append(file)

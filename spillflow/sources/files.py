@@ -5,7 +5,7 @@ import lzma
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -22,23 +22,27 @@ _SMALL_GAP = 2**16
 
 
 @dataclass(frozen=True)
-class DeltaSnapshot:
-    """A version of the Delta table at `root`, which is a URL or a path without links."""
+class TableSnapshot:
+    """A version of a table whose log lists its files. `root` is a URL, or a path without links.
+
+    `list_active(root, storage_options)` gives the paths of all files that are in the table now.
+    """
 
     root: str
     version: int
     schema: pa.Schema
     partition_columns: tuple[str, ...]
+    list_active: Callable[[str, Mapping[str, Any]], Collection[str]]
 
 
 @dataclass(frozen=True)
-class DeltaEntry:
+class LogEntry:
     """A data file's place in a snapshot: its path below the root, and its partition values.
 
     A table without data files is listed as its log's folder, with an entry whose `path` is `None`.
     """
 
-    snapshot: DeltaSnapshot
+    snapshot: TableSnapshot
     path: str | None
     partition: Mapping[str, Any]
 
@@ -53,7 +57,7 @@ class SourceFile:
     path: str
     size: int
     stamp: str
-    delta: DeltaEntry | None = field(default=None, compare=False, repr=False)
+    log_entry: LogEntry | None = field(default=None, compare=False, repr=False)
     hive_root: str | None = field(default=None, compare=False, repr=False)
 
 

@@ -89,7 +89,7 @@ def _detect(source: SourceConfig, storage: Storage, files: Sequence[SourceFile])
     kinds = {
         kind: file.path
         for file in reversed(files)
-        if (kind := "parquet" if file.delta else _kind(file.path))
+        if (kind := "parquet" if file.log_entry else _kind(file.path))
     }
     if len(kinds) > 1:
         one, other = sorted(kinds.values())[:2]

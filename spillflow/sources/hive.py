@@ -109,17 +109,17 @@ class HivePartitioning:
 
 def _outside_delta(file: SourceFile) -> str:
     """The file's path, less the folders within its Delta table."""
-    inside = (file.delta.path or "").count("/") if file.delta else 0
+    inside = (file.log_entry.path or "").count("/") if file.log_entry else 0
     return file.path.rsplit("/", inside)[0]
 
 
 def _partition_values(file: SourceFile, schema: pa.Schema) -> Iterator[tuple[str, Any]]:
-    if file.delta is None:
+    if file.log_entry is None:
         return
-    for name, value in file.delta.partition.items():
+    for name, value in file.log_entry.partition.items():
         if schema.get_field_index(name) < 0:
             continue
-        logged, kind = file.delta.snapshot.schema.field(name).type, schema.field(name).type
+        logged, kind = file.log_entry.snapshot.schema.field(name).type, schema.field(name).type
         try:
             yield name, value if logged == kind else pa.scalar(value, logged).cast(kind).as_py()
         except pa.ArrowException as error:

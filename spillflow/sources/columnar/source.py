@@ -85,16 +85,16 @@ class ColumnarSource(FileSource):
         )
 
     def _footer(self, file: SourceFile) -> Footer:
-        if file.delta and file.delta.path is None:
+        if file.log_entry and file.log_entry.path is None:
             footer = Footer(FileLayout(pa.schema([])), 0, [])
         else:
             with wrap_read_errors(file.path, self._format.title):
                 footer = self._format.footer(file)
         layout = footer.layout
-        if layout.index is not None and (file.delta or not self._prior.allows(layout.index)):
+        if layout.index is not None and (file.log_entry or not self._prior.allows(layout.index)):
             layout = dataclasses.replace(layout, index=None)
-        if file.delta is not None:
-            snapshot = file.delta.snapshot
+        if file.log_entry is not None:
+            snapshot = file.log_entry.snapshot
             layout = dataclasses.replace(
                 layout, table=snapshot.schema, partition_columns=snapshot.partition_columns
             )
@@ -121,7 +121,11 @@ class ColumnarSource(FileSource):
                 types[name] = published
         from_folders, guessed = self._folders.types(in_folders, declared, previous)
         self.schema, changed = schemas.evolve_schema(self.source, types | from_folders, previous)
-        tables = {f.delta.snapshot.root: f.delta.snapshot.version for f in self.files if f.delta}
+        tables = {
+            f.log_entry.snapshot.root: f.log_entry.snapshot.version
+            for f in self.files
+            if f.log_entry
+        }
         logs = [
             f"{display_path(root)}: a Delta table, at version {n}" for root, n in tables.items()
         ]

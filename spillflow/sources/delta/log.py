@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 from spillflow.core.delta import LOG_FOLDER, delta_storage_options
 from spillflow.core.errors import ConfigError, InputError, MissingInputError
 from spillflow.core.urls import display_path
-from spillflow.sources.files import DeltaEntry, DeltaSnapshot, wrap_read_errors
+from spillflow.sources.files import LogEntry, TableSnapshot, wrap_read_errors
 
 _NEWEST_READER_VERSION = 3
 # A table may enable deletion vectors, column mapping or variants and not use them. Use is refused.
@@ -31,17 +31,18 @@ _OUTSIDE_THE_TABLE = re.compile(r"/|\.\./|[A-Za-z][A-Za-z0-9+.-]*:/")
 
 def read_log(
     root: str, storage_options: Mapping[str, Any]
-) -> tuple[DeltaSnapshot, dict[str, DeltaEntry]]:
+) -> tuple[TableSnapshot, dict[str, LogEntry]]:
     """The latest snapshot, and its data files by path. Refuses what would be misread."""
     with wrap_read_errors(f"{root}/{LOG_FOLDER}"):
         table = _load(root, storage_options)
         for feature in _unsupported_features(table):
             raise _refusal(root, feature)
-        snapshot = DeltaSnapshot(
+        snapshot = TableSnapshot(
             root,
             table.version(),
             pa.schema(table.schema().to_arrow()),
             tuple(table.metadata().partition_columns),
+            _list_active,
         )
         actions = pa.table(table.get_add_actions())
     if not len(actions):
@@ -55,9 +56,13 @@ def read_log(
         raise _refusal(root, "absolute paths to data files, as a shallow clone does")
     values = actions["partition"].to_pylist() if snapshot.partition_columns else [{}] * len(paths)
     return snapshot, {
-        f"{root}/{unquote(path)}": DeltaEntry(snapshot, unquote(path), partition)
+        f"{root}/{unquote(path)}": LogEntry(snapshot, unquote(path), partition)
         for path, partition in zip(paths, values, strict=True)
     }
+
+
+def _list_active(root: str, storage_options: Mapping[str, Any]) -> Collection[str]:
+    return read_log(root, storage_options)[1].keys()
 
 
 def _load(root: str, storage_options: Mapping[str, Any]) -> Any:
