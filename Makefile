@@ -39,6 +39,7 @@ docs: .venv/dev-$(GPU)
 	$(BIN)/python -m spillflow.config.reference > docs/config.md
 	$(BIN)/python -m spillflow.quality.reference > docs/expectations.md
 	$(BIN)/python -m spillflow.ops.reference > docs/operators.md
+	$(BIN)/python -m spillflow.expr.reference > docs/functions.md
 
 # Needs docker-compose and Node.js, but no Docker engine.
 check-infra: .venv/dev-$(GPU)
