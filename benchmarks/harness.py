@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,13 +58,16 @@ def positive(text: str) -> int:
 
 
 def parse(
-    parser: argparse.ArgumentParser, peers: Sequence[str], cpu_peer: str, alone_on_gpu: bool = False
+    parser: argparse.ArgumentParser,
+    peers: Sequence[str],
+    cpu_peer: str,
+    gpu_peers: Sequence[str] | None = None,
 ) -> argparse.Namespace:
     """Adds the options that every comparison has, and applies them.
 
-    By default the first peer runs beside the GPU backend, unless that is `alone_on_gpu`.
+    `gpu_peers` run beside the GPU backend; by default the first peer does.
     """
-    gpu_peers = [] if alone_on_gpu else [peers[0]]
+    gpu_peers = list(peers[:1] if gpu_peers is None else gpu_peers)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("folder", type=Path, help="for the data and outputs, such as /dev/shm")
     parser.add_argument("--repeats", type=positive, default=3)
@@ -175,10 +178,23 @@ def compare(
     digest: Callable[[Path], str],
     arguments: argparse.Namespace,
 ) -> bool:
-    """Runs each in turn, repeatedly, and prints medians. One that fails is left out from then on.
+    """`measure`, and whether all of them finished, with equal digests."""
+    results = measure(job, entrants, digest, arguments).values()
+    return agree(results) and not any(result.failed for result in results)
 
-    Gives whether all of them finished, with equal digests.
-    """
+
+def agree(results: Iterable[Result]) -> bool:
+    """Whether those that finished have one digest."""
+    return len({result.digest for result in results if not result.failed}) < 2
+
+
+def measure(
+    job: str,
+    entrants: Mapping[str, Entrant],
+    digest: Callable[[Path], str],
+    arguments: argparse.Namespace,
+) -> dict[str, Result]:
+    """Runs each in turn, repeatedly, and prints medians. One that fails is not run again."""
     results = {name: Result() for name in entrants}
     for repeat in range(1, arguments.repeats + 1):
         for name, result in results.items():
@@ -197,10 +213,11 @@ def compare(
                 except Exception as error:
                     result.failed = True
                     print(f"{job}, {name}, run {repeat}: FAILED: {error}", flush=True)
-    return _report(job, results)
+    _report(job, results)
+    return results
 
 
-def _report(job: str, results: Mapping[str, Result]) -> bool:
+def _report(job: str, results: Mapping[str, Result]) -> None:
     ours = results[SPILLFLOW]
     for name, result in results.items():
         parts = []
@@ -215,7 +232,5 @@ def _report(job: str, results: Mapping[str, Result]) -> bool:
                 parts.append(f"{label} {median:.2f} s{ratio}")
         parts += [result.digest, *["FAILED"] * result.failed]
         print(f"== {job}, {name}, median of {len(result.work)}: {', '.join(parts)}", flush=True)
-    digests = {result.digest for result in results.values() if not result.failed}
-    if len(digests) > 1:
+    if not agree(results.values()):
         print(f"== {job}: THE DIGESTS DIFFER", flush=True)
-    return len(digests) == 1 and not any(result.failed for result in results.values())

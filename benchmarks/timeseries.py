@@ -70,7 +70,7 @@ def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=positive, default=25)
     parser.add_argument("--rows", type=positive, default=ROWS, help="in each file")
-    arguments = parse(parser, ["duckdb"], "duckdb", alone_on_gpu=True)
+    arguments = parse(parser, ["duckdb"], "duckdb", gpu_peers=[])
 
     def generate(folder: Path) -> None:
         with ThreadPoolExecutor(pa.cpu_count()) as threads:
