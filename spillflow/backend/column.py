@@ -214,7 +214,7 @@ class Column(ABC):
 
     @abstractmethod
     def cumulative_sum(self) -> Column:
-        """The running total of a column without nulls, in its own type."""
+        """The running total of a column without nulls, in its own type. Exact numbers wrap."""
 
     # Lists
 

@@ -37,3 +37,7 @@ class NumericKernels(ABC):
     @abstractmethod
     def repeat(self, counts: Column) -> Column:
         """Each row's int32 position, as often as its int32 count, which is not null, says."""
+
+    @abstractmethod
+    def inverse(self, order: Column) -> Column:
+        """The int32 permutation that undoes this one."""

@@ -32,6 +32,11 @@ def _apply(left: Column, op: Literal["+", "-", "*"], right: Column | int) -> Col
     return _as(_as(left, _OPERAND).arithmetic(op, _as(right, _OPERAND)), _WHOLE)
 
 
+def wrapping(left: Column, op: Literal["+", "-"], right: Column) -> Column:
+    """The sum or difference of two columns of one decimal type, in that type, modulo 2^128."""
+    return _as(_apply(_unscaled(left), op, _unscaled(right)), left.type)
+
+
 def _within(whole: Column, lowest: int, highest: int) -> Column:
     return whole.where(whole.compare(">=", Decimal(lowest)) & whole.compare("<=", Decimal(highest)))
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from spillflow.backend import get_backend
 from spillflow.backend.base import Backend
 from spillflow.backend.column import Arithmetic, Column, Comparison, Function
+from spillflow.backend.cpu import decimals
 from spillflow.backend.cpu.hashing import hash_bytes, hash_words
 from spillflow.backend.patterns import search_on_host
 from spillflow.core.types import scalar
@@ -157,6 +158,8 @@ class CpuColumn(Column):
         return pc.sum(self.values, min_count=0).as_py()
 
     def cumulative_sum(self) -> Column:
+        if pa.types.is_decimal128(self.type):
+            return CpuColumn(decimals.cumulative_sum(self.values))
         return CpuColumn(pc.cumulative_sum(self.values))
 
     def elements(self) -> Column:

@@ -43,3 +43,8 @@ class CpuNumericKernels(NumericKernels):
     def repeat(self, counts: Column) -> Column:
         positions = np.arange(len(counts), dtype=np.int32)
         return CpuColumn(pa.array(np.repeat(positions, _dense(counts))))
+
+    def inverse(self, order: Column) -> Column:
+        places = np.empty(len(order), np.int32)
+        places[_dense(order)] = np.arange(len(order), dtype=np.int32)
+        return CpuColumn(pa.array(places))

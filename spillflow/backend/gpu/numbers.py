@@ -54,3 +54,9 @@ class GpuNumericKernels(NumericKernels):
         positions = counts.backend.arange(0, len(counts)).cast_unchecked(_POSITION)
         repeated = plc.filling.repeat(plc.Table([device_of(positions)]), device_of(counts))
         return GpuColumn(repeated.columns()[0], _POSITION)
+
+    def inverse(self, order: Column) -> Column:
+        places = order.backend.arange(0, len(order)).cast_unchecked(_POSITION)
+        source = plc.Table([device_of(places)])
+        scattered = plc.copying.scatter(source, device_of(order), source)
+        return GpuColumn(scattered.columns()[0], _POSITION)
