@@ -30,6 +30,7 @@ from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.plan import TableRunPlan, make_plan
 from spillflow.pipeline.run import TableRun
 from spillflow.pipeline.session import exclusive
+from spillflow.quality.gx import expectation_of
 from spillflow.quality.results import RESULTS_FILE
 from spillflow.quality.suite import compile_expectations
 from spillflow.report.progress import Reporter
@@ -92,7 +93,10 @@ def on_pandas(file: Path) -> tuple[float, list[tuple[bool, int | None]]]:
     asset = context.data_sources.add_pandas("frames").add_dataframe_asset("frame")
     frame = pq.read_table(file).to_pandas(ignore_metadata=True)
     batch = asset.add_batch_definition_whole_dataframe("whole").get_batch({"dataframe": frame})
-    placed = [r.expectation.copy(update={"meta": {"place": i}}) for i, r in enumerate(rules)]
+    placed = [
+        expectation_of(stored["type"], {**stored["kwargs"], "meta": {"place": i}})
+        for i, stored in enumerate(rule.expectation.stored for rule in rules)
+    ]
     suite, started = gx.ExpectationSuite("clicks", placed), time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
         results = batch.validate(suite, result_format="BASIC").results

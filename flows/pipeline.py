@@ -11,6 +11,7 @@ from spillflow.flows.loading import config_loader
 from spillflow.flows.notify import notify_of_failure, require_block
 from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
+from spillflow.pipeline.head_start import ready_plan
 from spillflow.pipeline.overridable import RunParameters
 from spillflow.pipeline.plan import Idle
 from spillflow.pipeline.session import finish_idle_run, plan_with_retries
@@ -52,7 +53,7 @@ def pipeline(
         load = config_loader(RunParameters(config, profile, with_gpus(overrides, gpus)), reporter)
         loaded = load(date=parse_date(date) if date else flow_run.scheduled_start_time)
         require_block(loaded)
-        plan = plan_with_retries(loaded, reporter, force=force, refit=refit)
+        plan = ready_plan(loaded) or plan_with_retries(loaded, reporter, force=force, refit=refit)
         if isinstance(plan, Idle):
             summary = finish_idle_run(plan, reporter)
         else:
@@ -62,6 +63,6 @@ def pipeline(
                 start_up = round(time.perf_counter() - started, 3)
                 summary = run_stages(plan, runtime, reporter, force=force, refit=refit)
             summary.timings = {"cluster": start_up, **summary.timings}
-        show_summary(summary)
+        reporter.meanwhile(show_summary, summary)
         get_run_logger().info(str(summary))
         return summary

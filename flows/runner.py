@@ -10,9 +10,10 @@ import distributed
 from prefect.context import FlowRunContext
 from prefect_dask.task_runners import DaskTaskRunner
 
-from spillflow.cluster.provision import ClusterHandle, provision_cluster
+from spillflow.cluster.provision import ClusterHandle
 from spillflow.config.load import Pipeline
 from spillflow.core.errors import ConfigError
+from spillflow.pipeline.head_start import cluster_for
 from spillflow.report.progress import Reporter
 from spillflow.runtime import Runtime
 
@@ -31,10 +32,7 @@ _request: ContextVar[_Request] = ContextVar("spillflow_cluster_request")
 def cluster_from_config() -> Iterator[Any]:
     """The runner's cluster factory. The runner holds this open until its flow run ends."""
     request = _request.get()
-    config = request.pipeline.config
-    with provision_cluster(
-        config.cluster, config.run.lock_timeout, request.reporter.say
-    ) as provided:
+    with cluster_for(request.pipeline, request.reporter.say) as provided:
         request.provided = provided
         yield provided.target
 

@@ -25,7 +25,7 @@ def run_stages(
 
     def as_tasks(run: BaseRun) -> None:
         config = run.plan.pipeline.config
-        afterwards.callback(lambda: show_quality(config.name, run.record.gate))
+        afterwards.callback(lambda: reporter.meanwhile(show_quality, config.name, run.record.gate))
         for index, stage in enumerate(STAGES):
             reporter.stage(index)
             with_retries(stage, config.run, suffix)(run)

@@ -6,7 +6,9 @@ import io
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
+from spillflow.cli.stdout import reserved_stdout
 from spillflow.core import telemetry
 from spillflow.core.errors import SpillflowError
 from spillflow.core.version import __version__
@@ -43,12 +45,19 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs one command, and gives its exit code."""
+    """Runs one command, and gives its exit code. Without `argv`, the command is this process."""
     telemetry.disable_telemetry()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names from data must not end a command under a locale that cannot spell them.
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
+    as_json = getattr(arguments, "reports_json", False) or getattr(arguments, "json", False)
+    stdout = reserved_stdout(for_good=argv is None) if as_json else nullcontext(sys.stdout)
+    with stdout as arguments.stdout:
+        return _handle(arguments)
+
+
+def _handle(arguments: argparse.Namespace) -> int:
     try:
         return int(arguments.handler(arguments) or 0)
     except SpillflowError as error:
@@ -57,7 +66,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = redact(str(error))
         print(f"Error: {message}", file=sys.stderr)
         if getattr(arguments, "reports_json", False):
-            print(json.dumps({"status": "failed", "exit_code": error.exit_code, "error": message}))
+            failure = {"status": "failed", "exit_code": error.exit_code, "error": message}
+            print(json.dumps(failure), file=arguments.stdout)
         return error.exit_code
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -3,6 +3,7 @@
 import argparse
 
 from spillflow.cli import options
+from spillflow.cli.preload import preload
 
 
 def register(commands: options.Commands) -> None:
@@ -19,6 +20,7 @@ def register(commands: options.Commands) -> None:
 
 
 def _backfill(arguments: argparse.Namespace) -> None:
+    preload(arguments)
     from spillflow.pipeline.backfill import backfill_dates
 
     loaded = options.load(arguments)
@@ -37,4 +39,4 @@ def _backfill(arguments: argparse.Namespace) -> None:
         overrides=options.overrides_of(arguments),
         force=arguments.force,
     )
-    print(outcome.model_dump_json() if arguments.reports_json else outcome)
+    print(outcome.model_dump_json() if arguments.reports_json else outcome, file=arguments.stdout)

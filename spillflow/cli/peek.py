@@ -28,10 +28,10 @@ def register(commands: options.Commands) -> None:
 def _peek(arguments: argparse.Namespace) -> None:
     try:
         _show(arguments)
-        sys.stdout.flush()
+        arguments.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), arguments.stdout.fileno())
 
 
 def _show(arguments: argparse.Namespace) -> None:
@@ -50,9 +50,9 @@ def _show(arguments: argparse.Namespace) -> None:
 
     if arguments.json:
         print(summary, file=sys.stderr)
-        escaped = (sys.stdout.encoding or "").lower() != "utf-8"
+        escaped = (arguments.stdout.encoding or "").lower() != "utf-8"
         for table in tables:
-            sys.stdout.writelines(preview.json_lines(table, escaped))
+            arguments.stdout.writelines(preview.json_lines(table, escaped))
     else:
         print(summary)
         for table in tables:

@@ -3,6 +3,7 @@
 import argparse
 
 from spillflow.cli import options
+from spillflow.cli.preload import preload
 from spillflow.core.startup import gc_paused
 
 
@@ -18,8 +19,9 @@ def register(commands: options.Commands) -> None:
 def run(arguments: argparse.Namespace) -> None:
     """Plans before Prefect is even imported, so that a mistake costs no server and no cluster."""
     with gc_paused():
+        preload(arguments)
         from spillflow.cli.logs import show_logs
-        from spillflow.cluster.forkserver import preload_workers
+        from spillflow.pipeline.head_start import head_start
         from spillflow.pipeline.plan import Idle
         from spillflow.pipeline.session import finish_idle_run, plan_with_retries
         from spillflow.report.progress import Reporter
@@ -31,18 +33,19 @@ def run(arguments: argparse.Namespace) -> None:
         summary = finish_idle_run(plan, Reporter())
     else:
         with gc_paused():
-            preload_workers(loaded.config.cluster)
-            plan.check()  # imports Great Expectations
-            from spillflow.cli.server import ensure_server
-            from spillflow.flows.pipeline import pipeline
+            plan.check()
+        with head_start(plan):
+            with gc_paused():
+                from spillflow.cli.server import ensure_server
+                from spillflow.flows.pipeline import pipeline
 
-            ensure_server()
-        summary = pipeline(
-            config=str(loaded.path.absolute()),
-            profile=arguments.profile,
-            overrides=options.overrides_of(arguments),
-            date=loaded.date.isoformat(),
-            force=arguments.force,
-            refit=arguments.refit,
-        )
-    print(summary.model_dump_json() if arguments.reports_json else summary)
+                ensure_server()
+            summary = pipeline(
+                config=str(loaded.path.absolute()),
+                profile=arguments.profile,
+                overrides=options.overrides_of(arguments),
+                date=loaded.date.isoformat(),
+                force=arguments.force,
+                refit=arguments.refit,
+            )
+    print(summary.model_dump_json() if arguments.reports_json else summary, file=arguments.stdout)

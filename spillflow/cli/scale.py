@@ -62,7 +62,8 @@ def _scale(arguments: argparse.Namespace) -> None:
     check_efficiency(least)
     study, folder = (_fit if arguments.file is None else _run)(arguments, counts, least)
     files = [(label, str(path)) for label, path in result_files(folder).items()]
-    print(study.model_dump_json() if arguments.reports_json else render_text(study, files))
+    text = study.model_dump_json() if arguments.reports_json else render_text(study, files)
+    print(text, file=arguments.stdout)
 
 
 def _fit(

@@ -2,22 +2,18 @@
 
 import functools
 import os
-import signal
 import socket
 import subprocess
 import sys
-import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from spillflow.cli.logs import show_logs
+from spillflow.cli.temporary_server import START_SECONDS, start_server
 from spillflow.core.errors import ConfigError, SpillflowError
-from spillflow.core.locks import Lock, wait_for
+from spillflow.core.locks import wait_for
 from spillflow.report.progress import Reporter
 
-_START_SECONDS = 180  # a new database takes longer than Prefect's own limit
-_GRACE_SECONDS = 5
 _tethers: list[subprocess.Popen[bytes]] = []
 
 
@@ -30,15 +26,6 @@ def exit_with_parent(pid: int) -> None:
             watch, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
         )
     )
-
-
-def _exit_without(server: subprocess.Popen[bytes], is_needed: Callable[[], bool]) -> None:
-    """Ends this process if its server ends first, since Prefect would retry for many minutes."""
-    server.wait()
-    time.sleep(_GRACE_SECONDS)
-    if is_needed():
-        print("Error: The temporary Prefect server was stopped. Run again.", file=sys.stderr)
-        os._exit(SpillflowError.exit_code)
 
 
 def configured_server() -> str | None:
@@ -90,7 +77,7 @@ def local_server(port: int) -> Iterator[str]:
         return None
 
     try:
-        wait_for(answers, lambda: "the Prefect server to start", _START_SECONDS, print)
+        wait_for(answers, lambda: "the Prefect server to start", START_SECONDS, print)
         with temporary_settings({PREFECT_API_URL: url}):
             yield url
     finally:
@@ -101,30 +88,14 @@ def local_server(port: int) -> Iterator[str]:
 @functools.cache
 def ensure_server() -> None:
     """Uses the configured server, or else starts Prefect's temporary one."""
+    from prefect.context import refresh_global_settings_context
     from prefect.settings import get_current_settings
 
-    settings = get_current_settings()
     show_logs()
     if configured_server() is not None:
         return
-
-    from prefect.server.api.server import SubprocessASGIServer
-
     say = Reporter().say
     say("No Prefect server is configured; starting a temporary one.")
-    # Two servers that set up one database at the same time both fail.
-    settings.home.mkdir(parents=True, exist_ok=True)
-    lock = Lock(settings.home / "spillflow-server.lock")
-    wait_for(lambda: lock.try_acquire() or None, lambda: "another to start", _START_SECONDS, say)
-    # The server inherits the mask, and so outlives a terminal's Ctrl-C to record how the run ended.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        server = SubprocessASGIServer()
-        server.start(timeout=_START_SECONDS)
-        assert server.server_process is not None
-        exit_with_parent(server.server_process.pid)
-    finally:
-        lock.release()
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    watch = server.server_process, lambda: server.running
-    threading.Thread(target=_exit_without, args=watch, daemon=True).start()
+    url = start_server(get_current_settings().home, say)
+    os.environ.update(PREFECT_API_URL=url, PREFECT_UI_URL="")  # It has no UI to link to.
+    refresh_global_settings_context()

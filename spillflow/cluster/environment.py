@@ -1,14 +1,22 @@
 """The environment variables of the workers that Spillflow starts. One that is set already wins."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import dask.config
-import distributed  # noqa: F401 - adds its defaults to Dask's config
 
-from spillflow.backend import BackendName
+if TYPE_CHECKING:
+    from spillflow.backend import BackendName
 
 PRE_SPAWN = "distributed.nanny.pre-spawn-environ"
+# Dask's defaults, which only the slow import of `distributed` would add to its config.
+DASK_ENVIRONMENT = {
+    "MALLOC_TRIM_THRESHOLD_": 65536,
+    **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], 1),
+}
 
 GPU_ENVIRONMENT = {
     # A stream for each thread lets one partition's kernels overlap another's reading and writing.
@@ -31,7 +39,7 @@ def for_libraries(backend: BackendName) -> dict[str, str]:
 def for_process(backend: BackendName) -> dict[str, str]:
     """What must be set before a worker's process starts."""
     allocator = _CPU_ALLOCATOR if backend == "cpu" else {}
-    return _unless_set({**dask.config.get(PRE_SPAWN), **allocator})
+    return _unless_set({**DASK_ENVIRONMENT, **dask.config.get(PRE_SPAWN, {}), **allocator})
 
 
 def _unless_set(defaults: Mapping[str, object]) -> dict[str, str]:

@@ -4,6 +4,9 @@ It takes no GPU, and is no part of a cluster. A process can have only one, with 
 this is for commands that start one cluster.
 """
 
+from __future__ import annotations
+
+import atexit
 import contextlib
 import ctypes
 import multiprocessing
@@ -11,11 +14,16 @@ import multiprocessing.forkserver
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
-from spillflow.backend import BackendName
+import psutil
+
 from spillflow.cluster.devices import resolve_gpu_request
 from spillflow.cluster.environment import for_libraries, for_process
 from spillflow.config.cluster import ClusterConfig
+
+if TYPE_CHECKING:
+    from spillflow.backend import BackendName
 
 BACKEND_VARIABLE = "SPILLFLOW_PRELOAD"
 
@@ -44,6 +52,15 @@ def preload_workers(config: ClusterConfig) -> None:
     with _environment(variables), contextlib.suppress(OSError):
         multiprocessing.forkserver.ensure_running()
         _served.add(backend)
+        # It would finish its imports first, and keep the command's output open that long.
+        atexit.register(_end_server)
+
+
+def _end_server() -> None:
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.Error):
+            if any("multiprocessing.forkserver" in word for word in child.cmdline()):
+                child.kill()
 
 
 def can_fork(backend: BackendName) -> bool:

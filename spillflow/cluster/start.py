@@ -9,6 +9,7 @@ from typing import Any
 import dask.config
 from distributed import LocalCluster
 
+from spillflow.cluster.dashboard import add_dashboard
 from spillflow.cluster.devices import SHARING_VARIABLE, Gpu, named_gpus
 from spillflow.cluster.environment import PRE_SPAWN, for_libraries, for_process
 from spillflow.cluster.forkserver import can_fork
@@ -33,6 +34,7 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
         "host": config.host,
         "scheduler_port": config.scheduler_port,
         "dashboard_address": f"{config.host}:{config.dashboard_port}",
+        "scheduler_kwargs": {"dashboard": False},
         "silence_logs": logging.CRITICAL,
     }
     settings = {
@@ -49,6 +51,7 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
             else:
                 cluster = LocalCluster(processes=True, env=for_libraries("cpu"), **options)
             stack.enter_context(cluster)
+            add_dashboard(cluster.scheduler)
             cluster.sync(_require_started, list(cluster.workers.values()))
         except (RuntimeError, OSError) as error:
             *_, cause = exception_chain(error)

@@ -102,6 +102,7 @@ class BaseRun(ABC):
             if offer.version in history.published:
                 self._published = offer
                 return offer
+        self.record.prepare(destination, self._results())
         version = new_version(history.next_number)
         try:
             destination.begin(version)

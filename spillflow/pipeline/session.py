@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+import pyarrow as pa
+
 from spillflow.config.load import Pipeline
 from spillflow.core.errors import SpillflowError, exception_chain
 from spillflow.pipeline.lifecycle import STAGES, BaseRun
@@ -13,6 +15,7 @@ from spillflow.pipeline.matrix_run import MatrixRun
 from spillflow.pipeline.plan import AnyPlan, Idle, TableRunPlan, make_plan
 from spillflow.pipeline.retries import retrying
 from spillflow.pipeline.run import TableRun
+from spillflow.quality.profile import FIRST_ROWS
 from spillflow.report.progress import Reporter
 from spillflow.report.summary import RunSummary
 from spillflow.runtime import Runtime
@@ -58,8 +61,15 @@ def exclusive(
             plan = again
         means = runtime, reporter
         run = TableRun(plan, *means) if isinstance(plan, TableRunPlan) else MatrixRun(plan, *means)
+        if isinstance(plan, TableRunPlan) and plan.config.validation.profile:
+            run.record.first_rows = partial(_first_rows, plan)
         with run.recorded():
             yield run
+
+
+def _first_rows(plan: TableRunPlan) -> pa.Table:
+    rows, read = plan.source.head(FIRST_ROWS), set(plan.query.source_columns)
+    return rows.select([name for name in rows.column_names if name in read])
 
 
 @contextmanager

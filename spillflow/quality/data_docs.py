@@ -1,6 +1,7 @@
 """Great Expectations' own site, built from a run's saved results and its gate's report."""
 
 import html
+import json
 import re
 import string
 from collections import deque
@@ -9,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from spillflow.config.secrets import redact
-from spillflow.core import telemetry
 from spillflow.quality.base import CheckResult
 from spillflow.quality.findings import describe_result
 from spillflow.quality.gate import ExpectationOutcome, GateReport
-from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE, load_results
+from spillflow.quality.gx import parse_expectation
+from spillflow.quality.gx_process import call_gx
+from spillflow.quality.gx_site import build_site
+from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE
 
 DATA_DOCS_FOLDER = "data_docs"
 
@@ -27,51 +30,15 @@ _HIDE_IN_VALUES = str.maketrans(_RESERVED | {mark: _STAND_INS[mark] for mark in 
 _REVEAL = str.maketrans({stand_in: html.escape(mark) for mark, stand_in in _STAND_INS.items()})
 _COMPARISONS = ("<", "<=", ">", ">=")
 
-_RENDERERS = "spillflow.core.private_api.data_docs"
-_RESULTS_RENDERER = {
-    "module_name": _RENDERERS,
-    "class_name": "PageRenderer",
-    "column_section_renderer": {
-        "class_name": "ValidationResultsColumnSectionRenderer",
-        "table_renderer": {"module_name": _RENDERERS, "class_name": "TableRenderer"},
-    },
-}
-
 
 def build_data_docs(name: str, files: Mapping[str, Path], gate: GateReport, site: Path) -> None:
     """One page of results with a row for each of the gate's outcomes, and one of their suite.
 
     `files` has the run's files of results, by name.
     """
-    telemetry.disable_telemetry()
-    import great_expectations as gx
-    from great_expectations.core.run_identifier import RunIdentifier
-    from great_expectations.data_context.types import base
-    from great_expectations.data_context.types import resource_identifiers as identifiers
-
-    store = {"class_name": "TupleFilesystemStoreBackend", "base_directory": str(site.absolute())}
-    builder = {
-        "class_name": "SiteBuilder",
-        "show_how_to_buttons": False,
-        "store_backend": store,
-        "site_section_builders": {"validations": {"renderer": _RESULTS_RENDERER}},
-    }
-    config = base.DataContextConfig(
-        store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
-        data_docs_sites={"spillflow": builder},
-        analytics_enabled=False,
-    )
-    context: Any = gx.get_context(project_config=config, mode="ephemeral")
-    result = _suite_result(files, gate)
     # The name becomes a file's, and a dot in it a folder.
-    result.suite_name = name = re.sub(r"[^\w-]+", "-", name)
-    expectations = [each.expectation_config for each in result.results]
-    context.suites.add(gx.ExpectationSuite(name, expectations))
-    run = RunIdentifier(**result.meta["run_id"])
-    suite = identifiers.ExpectationSuiteIdentifier(name)
-    key = identifiers.ValidationResultIdentifier(suite, run, "all-rows")
-    context.validation_results_store.set(key, result)
-    context.build_data_docs()
+    named = {"suite_name": re.sub(r"[^\w-]+", "-", name)}
+    call_gx(build_site, _suite_result(files, gate) | named, site)
     pages = {page: page.read_text("utf-8") for page in site.rglob("*.html")}
     for page, text in pages.items():
         page.write_text(text.translate(_REVEAL), "utf-8")
@@ -81,53 +48,49 @@ def build_data_docs(name: str, files: Mapping[str, Path], gate: GateReport, site
             asset.unlink()
 
 
-def _suite_result(files: Mapping[str, Path], gate: GateReport) -> Any:
+def _suite_result(files: Mapping[str, Path], gate: GateReport) -> dict[str, Any]:
     """The source's and the output's results as one, judged as the gate judged them."""
     places = {False: RESULTS_FILE, True: OUTPUT_RESULTS_FILE}
-    saved = {side: load_results(files[file]) for side, file in places.items() if file in files}
-    rows = {side: deque(saved[side].results if side in saved else ()) for side in places}
+    saved = {
+        side: json.loads(files[file].read_bytes()) for side, file in places.items() if file in files
+    }
+    rows = {side: deque(saved[side]["results"] if side in saved else ()) for side in places}
     suite, total = next(iter(saved.values())), len(gate.outcomes)
-    suite.results = [
+    suite["results"] = [
         _shown(rows[o.of_output].popleft() if rows[o.of_output] else _result_of_limit(o), o)
         for o in gate.outcomes
     ]
-    suite.success = "failed" not in gate.counts
-    suite.statistics = {
+    suite["success"] = "failed" not in gate.counts
+    suite["statistics"] = {
         "evaluated_expectations": total,
         "successful_expectations": gate.met,
         "unsuccessful_expectations": total - gate.met,
         "success_percent": gate.met / total * 100,
     }
     unmet = [[f"Status: {status}", n] for status, n in gate.counts.items() if status != "passed"]
-    suite.meta["counts"] = [*unmet, ["Rows Quarantined", f"{gate.set_aside:,}"]]
-    return suite
+    suite["meta"]["counts"] = [*unmet, ["Rows Quarantined", f"{gate.set_aside:,}"]]
+    return dict(suite)
 
 
-def _result_of_limit(outcome: ExpectationOutcome) -> Any:
+def _result_of_limit(outcome: ExpectationOutcome) -> dict[str, Any]:
     """`max_quarantined` is the gate's own check, so no file has its result."""
-    from great_expectations.core import ExpectationValidationResult
-    from great_expectations.expectations.core.expect_table_row_count_to_be_between import (
-        ExpectTableRowCountToBeBetween,
-    )
-
-    expectation = ExpectTableRowCountToBeBetween(description=outcome.expectation)
-    return ExpectationValidationResult(
-        success=outcome.success,
-        expectation_config=expectation.configuration,
-        result={"observed_value": outcome.finding.partition("\n")[0]},
-    )
+    described = {"description": outcome.expectation}
+    parsed = call_gx(parse_expectation, "expect_table_row_count_to_be_between", {}, described)
+    observed = outcome.finding.partition("\n")[0]
+    return {"expectation_config": parsed.stored, "result": {"observed_value": observed}}
 
 
-def _shown(result: Any, outcome: ExpectationOutcome) -> Any:
-    result.success = outcome.status == "passed"
-    result.meta = {"status": outcome.status + " (output)" * outcome.of_output}
-    result.result = _hidden(_renderable(result.result), _HIDE_IN_VALUES)
-    config = result.expectation_config
-    config.kwargs.update(_hidden(config.kwargs, _HIDE_IN_VALUES))
-    config.description = _hidden(config.description, _HIDE_IN_PROSE)
-    config.notes = _hidden(config.notes, _HIDE_IN_PROSE)
-    config.meta = {}
-    return result
+def _shown(result: Mapping[str, Any], outcome: ExpectationOutcome) -> dict[str, Any]:
+    config = result["expectation_config"]
+    prose = {k: _hidden(config[k], _HIDE_IN_PROSE) for k in ("description", "notes") if k in config}
+    kwargs = _hidden(config["kwargs"], _HIDE_IN_VALUES)
+    return {
+        **result,
+        "success": outcome.status == "passed",
+        "meta": {"status": outcome.status + " (output)" * outcome.of_output},
+        "result": _hidden(_renderable(result["result"]), _HIDE_IN_VALUES),
+        "expectation_config": {**config, **prose, "kwargs": kwargs, "meta": {}},
+    }
 
 
 def _hidden(value: Any, table: Mapping[int, str]) -> Any:

@@ -30,7 +30,8 @@ from spillflow.quality.base import (
 from spillflow.quality.checks.distinct import from_keys
 from spillflow.quality.counts import KEY, lowest, without_null
 from spillflow.quality.findings import describe_result
-from spillflow.quality.gx import expectation_of
+from spillflow.quality.gx import parse_expectation
+from spillflow.quality.gx_process import call_gx
 from spillflow.quality.profile import ColumnProfile, Profile, figure
 from spillflow.quality.suite import CompiledExpectation, compile_expectation
 from spillflow.quality.values import common_type, is_comparable, is_numeric
@@ -127,7 +128,9 @@ class Drift:
             "severity": self.config.severity,
             "meta": {"drift": "unseen"},
         }
-        expectation = expectation_of("expect_column_values_to_be_in_set", {**kwargs, **described})
+        expectation = call_gx(
+            parse_expectation, "expect_column_values_to_be_in_set", kwargs, described
+        )
         check = _Seen(
             {"column": self.column, "files": files, "most": self.config.max_change}, schema
         )

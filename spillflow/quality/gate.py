@@ -15,10 +15,10 @@ from spillflow.engine import Executor, Table
 from spillflow.quality.base import CheckResult, Steps
 from spillflow.quality.drift import CATEGORIES_FOLDER, Drift
 from spillflow.quality.findings import format_value
-from spillflow.quality.profile import Profile, profile
+from spillflow.quality.profile import Profile, comes_cheaply, demands_every_row, profile
 from spillflow.quality.quarantine import FailedCheck, RowProvenance, quarantine
 from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE, save_results
-from spillflow.quality.runner import CheckRunner
+from spillflow.quality.runner import CheckRunner, columns_of
 from spillflow.quality.suite import CompiledExpectation
 from spillflow.sinks.filesystem import files_under, link_or_copy
 
@@ -136,7 +136,7 @@ class GateRunner:
         side.mkdir(parents=True, exist_ok=True)
         rules = [rule for rule in self.rules if not rule.of_output]
         rules += self._drift_rules(table, last, folder / "last", report)
-        others: list[Any] = [profile(table)] if self.config.profile or self.drifts else []
+        others: list[Any] = [profile(table)] if self._profiles(table, rules, bool(sharing)) else []
         others += [work for drift in self.drifts for work in drift.remember(table.schema, side)]
         check_runner = CheckRunner(table, self.executor)
         answers = check_runner.run([*(rule.check.evaluate() for rule in rules), *others, *sharing])
@@ -161,6 +161,12 @@ class GateRunner:
             report.quarantined = quarantine(broken, check_runner, origins, *folders)
         self._limit(report, origins.rows + malformed)
         return report
+
+    def _profiles(self, table: Table, rules: Sequence[CompiledExpectation], fits: bool) -> bool:
+        """If not, the report makes do with the source's first rows."""
+        checked = columns_of(rule.check.scope for rule in rules) if rules or fits else None
+        cheap = self.config.profile and comes_cheaply(table, checked)
+        return cheap or bool(self.drifts) or demands_every_row(self.config)
 
     @property
     def checks_output(self) -> bool:

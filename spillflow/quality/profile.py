@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from spillflow.backend import Backend
+from spillflow.backend import Backend, get_backend
 from spillflow.backend.summary import ColumnSummary
+from spillflow.config.validate import ValidateConfig
 from spillflow.core.formats import read_versioned
 from spillflow.core.types import is_number, type_name
-from spillflow.engine import Table
+from spillflow.engine import Table, Task
 from spillflow.quality.base import MetricDomain, RowMetric, Steps, request_metric
 from spillflow.quality.findings import format_value
 from spillflow.quality.statistics import merge_summaries, std_of
@@ -24,7 +25,9 @@ from spillflow.quality.view import PartitionView
 
 FORMAT_VERSION = 1
 PROFILE_FILE = "profile.json"
+FIRST_ROWS = 10_000
 
+_SMALL_BYTES = 2**24
 _PARTITIONS_SAMPLED = 4
 _ROWS_SAMPLED = 2000
 _BINS = 24
@@ -64,6 +67,29 @@ class Profile(BaseModel):
     def save(self, folder: Path) -> None:
         """Leaves it in `folder`."""
         (folder / PROFILE_FILE).write_text(self.model_dump_json(indent=1))
+
+
+def demands_every_row(config: ValidateConfig) -> bool:
+    """Whether the profile is worth a pass of its own."""
+    return bool(config.drift) or (config.profile and "profile" in config.model_fields_set)
+
+
+def comes_cheaply(table: Table, checked: Collection[str] | None) -> bool:
+    """Whether profiling every row reads little more than a pass over the `checked` columns does.
+
+    `None` stands for no pass.
+    """
+    if table.nbytes <= _SMALL_BYTES:
+        return True
+    held = all(isinstance(part.source, Task) for part in table.parts)
+    return checked is not None and (held or set(table.schema.names) <= set(checked))
+
+
+def profile_of(rows: pa.Table) -> Profile:
+    """That of a few rows in this process."""
+    backend, names = get_backend("cpu"), rows.column_names
+    metric = _Profile(MetricDomain(tuple(names)), tuple(rows.schema.types), frozenset([0]))
+    return metric.finish(backend, metric.partial(PartitionView(backend.frame(rows), 0, names)))
 
 
 def profile(table: Table) -> Steps[Profile]:

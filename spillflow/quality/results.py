@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from spillflow.quality.base import CheckResult
+from spillflow.quality.gx import release
+from spillflow.quality.gx_process import call_gx
 from spillflow.quality.suite import CompiledExpectation
 
 FORMAT_VERSION = 1
@@ -26,8 +28,6 @@ def save_results(
     Its own `to_json_dict` copies every result several times, which takes longer than a GPU
     needs to check the rows.
     """
-    import great_expectations
-
     results = [_result(rule, verdict) for rule, verdict in zip(rules, verdicts, strict=True)]
     passed = sum(verdict.success for verdict in verdicts)
     statistics = {
@@ -38,7 +38,7 @@ def save_results(
     }
     meta = {
         "format_version": FORMAT_VERSION,
-        "great_expectations_version": great_expectations.__version__,
+        "great_expectations_version": call_gx(release),
         "run_id": {"run_name": "spillflow", "run_time": dt.datetime.now(dt.UTC).isoformat()},
     }
     suite = {
@@ -71,7 +71,7 @@ def _result(rule: CompiledExpectation, verdict: CheckResult) -> dict[str, Any]:
         ]
     return {
         "success": verdict.success,
-        "expectation_config": rule.expectation.configuration.to_json_dict(),
+        "expectation_config": rule.expectation.stored,
         "result": result,
         "meta": {},
         "exception_info": {

@@ -1,4 +1,4 @@
-"""From the `validate` section to real `Expectation` objects, and the checks that evaluate them."""
+"""From the `validate` section to expectations that Great Expectations accepts, and their checks."""
 
 import dataclasses
 from collections import Counter
@@ -17,14 +17,16 @@ from spillflow.quality.checks.custom import custom_check
 from spillflow.quality.checks.table import Unevaluable
 from spillflow.quality.conditions import MissingColumnError, type_of
 from spillflow.quality.findings import describe_result
-from spillflow.quality.gx import ExpectationModule, expectation_classes, expectation_of
+from spillflow.quality.gx import (
+    ExpectationModule,
+    ParsedExpectation,
+    expectation_classes,
+    expectation_of,
+    parse_expectation,
+)
+from spillflow.quality.gx_process import call_gx
 from spillflow.quality.rows import RowCheck
 
-# Some of these hold Great Expectations' own types, which would make the workers import it.
-_NOT_ARGUMENTS = {
-    *("id", "meta", "notes", "description", "severity", "rendered_content", "windows"),
-    *("result_format", "catch_exceptions", "batch_id", "condition_parser", "library_metadata"),
-}
 _EXACT_NUMBERS = ("min_value", "max_value", "sum_total")
 _NEEDS_NO_COLUMN = "expect_column_to_exist"
 
@@ -44,7 +46,7 @@ NEEDS_A_DATABASE = {
 class CompiledExpectation:
     """An expectation, its check, and the name that it has in messages and in quarantine."""
 
-    expectation: Any
+    expectation: ParsedExpectation
     check: Check
     label: str
     of_output: bool = False
@@ -53,7 +55,7 @@ class CompiledExpectation:
     @property
     def severity(self) -> str:
         """`critical`, `warning` or `info`."""
-        return str(self.expectation.severity.value)
+        return self.expectation.severity
 
     @property
     def quarantines(self) -> bool:
@@ -161,11 +163,11 @@ def compile_expectation(
     missing_fails: bool = False,
 ) -> CompiledExpectation:
     """With `missing_fails`, an absent column fails the expectation, as in Great Expectations."""
-    expectation = _expectation(entry)
-    if expectation.windows:
-        problem = "Spillflow cannot evaluate `windows`. Use `validate.drift`."
-        raise ConfigError(problem, ("kwargs", "windows"))
-    kwargs = expectation.dict(exclude=_NOT_ARGUMENTS)
+    if entry.type not in CHECKS:
+        _require_known(entry.type, expectation_classes())
+    described = entry.model_dump(exclude={"type", "kwargs"}, exclude_unset=True)
+    expectation = call_gx(parse_expectation, entry.type, entry.kwargs, described)
+    kwargs = dict(expectation.kwargs)
     # Great Expectations turns whole numbers into floats, which are inexact past 2^53.
     kwargs.update({k: v for k in _EXACT_NUMBERS if type(v := entry.kwargs.get(k)) is int})
     named = [kwargs[key] for key in ("column", "column_A", "column_B") if key in kwargs]
@@ -179,7 +181,7 @@ def compile_expectation(
         if entry.type in CHECKS:
             check = CHECKS[entry.type](kwargs, schema)
         else:
-            check = custom_check(expectation, kwargs, schema, modules)
+            check = custom_check(expectation_of(entry.type, entry.kwargs), kwargs, schema, modules)
     except MissingColumnError as error:
         if not missing_fails:
             raise
@@ -187,24 +189,3 @@ def compile_expectation(
     return CompiledExpectation(
         expectation, check, f"{entry.type}({', '.join(named)})" if named else entry.type
     )
-
-
-def _expectation(entry: ExpectationConfig) -> Any:
-    classes = expectation_classes()
-    from great_expectations.exceptions.exceptions import GreatExpectationsError
-    from pydantic.v1 import ValidationError
-
-    _require_known(entry.type, classes)
-    fields = classes[entry.type].__fields__
-    for name in entry.kwargs.keys() - fields.keys():
-        known = (each for each in fields if each not in _NOT_ARGUMENTS)
-        raise ConfigError(f"There is no such argument. {suggest(name, known)}", ("kwargs", name))
-    described = entry.model_dump(exclude={"type", "kwargs"}, exclude_unset=True)
-    try:
-        return expectation_of(entry.type, {**entry.kwargs, **described})
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ("kwargs",) if first["loc"][0] == "__root__" else ("kwargs", first["loc"][0])
-        raise ConfigError(f"Great Expectations refuses this: {first['msg']}.", key) from None
-    except GreatExpectationsError as error:
-        raise ConfigError(f"Great Expectations refuses this: {error}", ("kwargs",)) from None

@@ -59,6 +59,8 @@ class RunFacts:
     gate: GateReport
     warnings: Sequence[str]
     profile: Profile | None
+    profile_is_partial: bool
+    """Whether it tells of the source's first rows only."""
     data_docs: str | None
     """A link, relative to the report."""
 
@@ -68,7 +70,8 @@ def _without_secrets(value: Any) -> Any:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def template() -> jinja2.Template:
+    """The page's template, compiled on the first call."""
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -90,7 +93,7 @@ def render_report(run: RunFacts) -> str:
     """Names and values from the data are escaped wherever they appear."""
     seconds = max([0.01, *(span.end for span in run.spans)])
     outcomes = run.gate.by_severity()
-    return _template().render(
+    return template().render(
         run=run,
         release=__version__,
         seconds=seconds,

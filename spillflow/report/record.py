@@ -6,8 +6,11 @@ import datetime as dt
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import pyarrow as pa
 
 from spillflow.config.secrets import redact
 from spillflow.core.errors import ConfigError, SpillflowError
@@ -15,10 +18,11 @@ from spillflow.engine import Executor
 from spillflow.memory.metrics import Usage
 from spillflow.quality.data_docs import DATA_DOCS_FOLDER, build_data_docs
 from spillflow.quality.gate import QUARANTINE_FOLDER, GateReport
-from spillflow.quality.profile import PROFILE_FILE, Profile
+from spillflow.quality.gx_process import has_helper
+from spillflow.quality.profile import PROFILE_FILE, Profile, profile_of
 from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE
 from spillflow.report.memory import MemoryMonitor
-from spillflow.report.page import Node, RunFacts, Span, render_report
+from spillflow.report.page import Node, RunFacts, Span, render_report, template
 from spillflow.report.progress import Reporter
 from spillflow.report.traffic import Traffic, TrafficMeter
 from spillflow.runtime import Runtime
@@ -33,9 +37,10 @@ MOST_FAILURES_KEPT = 20
 
 
 class RunRecorder:
-    """What a run has done so far. Nothing is rendered until it has published or failed.
+    """What a run has done so far. Its report is rendered once it has published or failed.
 
-    `diagram` gives the boxes of the pipeline's graph.
+    `diagram` gives the boxes of the pipeline's graph. `first_rows`, if set, gives what to profile
+    where the gate has not profiled every row.
     """
 
     def __init__(
@@ -62,6 +67,9 @@ class RunRecorder:
         self.traffic: Traffic | None = None
         self.rows_in: int | None = None
         self.report: str | None = None
+        self.first_rows: Callable[[], pa.Table] | None = None
+        self._profile: Future[Profile | None] | None = None
+        self._site: Future[None] | None = None
 
     def warn(self, messages: Iterable[str]) -> None:
         """Logs and records each message that is new."""
@@ -89,9 +97,21 @@ class RunRecorder:
             with suppress(OSError, RuntimeError):  # a lost cluster is for the stages to report
                 self.workers = executor.stop_timing()
 
+    def prepare(self, sink: Sink, results: Mapping[str, Path]) -> None:
+        """Once the gates have passed: begins the reports, while the workers write the output."""
+        if self._profile is not None:
+            return
+        folder, background = _reports_of(sink), ThreadPoolExecutor(2, "spillflow-report")
+        self._profile = background.submit(self._column_profile, results)
+        background.submit(template)
+        # In this process, Great Expectations would keep the scheduler from the interpreter.
+        if has_helper():
+            self._site = background.submit(self._build_site, folder, results)
+        background.shutdown(wait=False)
+
     def published(self, sink: Sink, manifest: Manifest, results: Mapping[str, Path]) -> None:
         """Adds the reports to the published version. `results` are the run's side files."""
-        folder = sink.checkpoints / "reports"
+        folder = _reports_of(sink)
         shutil.rmtree(sink.home / FAILED_FOLDER, ignore_errors=True)
         with self._warning_instead_of_error():
             self._write(folder, results, manifest, None)
@@ -103,6 +123,9 @@ class RunRecorder:
         They go in a folder of this run's own. `FAILED_FOLDER` mirrors that until the next run
         ends, and alone has the rows that were set aside, which may be many.
         """
+        if self._site is not None:
+            wait([self._site])
+            self._site = None
         latest = home / FAILED_FOLDER
         folder = home / FAILURES_FOLDER / f"{self._started:%Y%m%dT%H%M%S.%f}Z"
         with self._warning_instead_of_error():
@@ -133,9 +156,12 @@ class RunRecorder:
         self.stop()
         name, site = self.name, folder / DATA_DOCS_FOLDER
         folder.mkdir(parents=True, exist_ok=True)
-        if self.gate.outcomes and results.keys() & {RESULTS_FILE, OUTPUT_RESULTS_FILE}:
-            with self._warning_instead_of_error():
-                build_data_docs(name, results, self.gate, site)
+        with self._warning_instead_of_error():
+            self._site.result() if self._site else self._build_site(folder, results)
+        profile = None
+        with self._warning_instead_of_error():
+            if self._profile is not None or PROFILE_FILE in results:
+                profile = self._profile.result() if self._profile else self._column_profile(results)
         failures = set(self.gate.warnings()) - set(self.gate.remarks)
         checked = bool(self.gate.outcomes) or "validate" in self.timings
         facts = RunFacts(
@@ -156,10 +182,22 @@ class RunRecorder:
             rows_out=manifest.rows.written if manifest else None,
             gate=self.gate,
             warnings=[note for note in self.warnings if note not in failures],
-            profile=Profile.load(results[PROFILE_FILE].parent) if PROFILE_FILE in results else None,
+            profile=profile,
+            profile_is_partial=PROFILE_FILE not in results,
             data_docs=f"{site.name}/index.html" if (site / "index.html").exists() else None,
         )
         (folder / REPORT_FILE).write_text(render_report(facts), "utf-8", "backslashreplace")
+
+    def _build_site(self, folder: Path, results: Mapping[str, Path]) -> None:
+        if self.gate.outcomes and results.keys() & {RESULTS_FILE, OUTPUT_RESULTS_FILE}:
+            shutil.rmtree(folder / DATA_DOCS_FOLDER, ignore_errors=True)  # an earlier attempt's
+            folder.mkdir(parents=True, exist_ok=True)
+            build_data_docs(self.name, results, self.gate, folder / DATA_DOCS_FOLDER)
+
+    def _column_profile(self, results: Mapping[str, Path]) -> Profile | None:
+        if PROFILE_FILE in results:
+            return Profile.load(results[PROFILE_FILE].parent)
+        return profile_of(self.first_rows()) if self.first_rows else None
 
     @contextmanager
     def _warning_instead_of_error(self) -> Iterator[None]:
@@ -168,6 +206,10 @@ class RunRecorder:
             yield
         except Exception as error:
             self._reporter.warn(redact(f"The report could not be completed: {error!r}"))
+
+
+def _reports_of(sink: Sink) -> Path:
+    return sink.checkpoints / "reports"
 
 
 def _append(error: Exception, line: str) -> None:

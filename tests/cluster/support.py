@@ -1,8 +1,10 @@
 import asyncio
 import contextlib
+from types import SimpleNamespace
 
 import numpy as np
 from distributed import Client
+from distributed.http.routing import RoutingApplication
 
 from spillflow.cluster.provision import provision_cluster
 from spillflow.config.cluster import ClusterConfig
@@ -42,6 +44,7 @@ class StandInCluster:
     def __init__(self, CUDA_VISIBLE_DEVICES, n_workers, **options):
         self.cuda_visible_devices, self.options = CUDA_VISIBLE_DEVICES, options
         self.worker_spec, self.workers = {}, {}
+        self.scheduler = SimpleNamespace(http_application=RoutingApplication())
         while len(self.worker_spec) < n_workers:
             self.worker_spec.update(self.new_worker_spec())
 

@@ -4,9 +4,16 @@ import json
 import subprocess
 import sys
 
+import dask.config
+import distributed  # noqa: F401 - adds its defaults to Dask's config
 import pytest
 
-from spillflow.cluster.environment import CPU_ENVIRONMENT, GPU_ENVIRONMENT
+from spillflow.cluster.environment import (
+    CPU_ENVIRONMENT,
+    DASK_ENVIRONMENT,
+    GPU_ENVIRONMENT,
+    PRE_SPAWN,
+)
 from tests.project import REPOSITORY, cluster_for, environment
 
 START = """
@@ -47,6 +54,13 @@ def test_a_forked_worker_has_its_libraries_and_variables(backend_name, tmp_path)
     assert (GPU_ENVIRONMENT if backend_name == "gpu" else CPU_ENVIRONMENT).items() <= facts.items()
     assert "SPILLFLOW_PRELOAD" not in facts
     assert "PYTHONSAFEPATH" not in facts
+
+
+def test_our_copy_of_dasks_defaults_is_true():
+    assert (
+        dask.config.get(PRE_SPAWN, config=dask.config.merge(*dask.config.defaults))
+        == DASK_ENVIRONMENT
+    )
 
 
 @pytest.mark.parametrize("obstacle", ["no socket", pytest.param("cuda", marks=pytest.mark.gpu)])

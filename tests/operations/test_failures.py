@@ -63,7 +63,7 @@ def test_kill_9_takes_the_temporary_server_along(prepared, traps):
     traps.set("ingest", "hang")
     with start(prepared, traps.env) as flow:
         traps.sprung("ingest")
-        assert any("uvicorn" in process.cmdline() for process in traps.processes())
+        assert "starting a temporary one" in (prepared.root / "run.log").read_text()
         flow.kill()
         flow.wait()
     assert_recovers(prepared, traps)

@@ -271,6 +271,20 @@ def test_data_docs_render_every_kind_of_result(tmp_path, caplog):
     assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
 
 
+@pytest.mark.parametrize(
+    ("validate", "whole"),
+    [({}, False), ({"profile": True}, True), ({"expectations": [POSITIVE]}, True)],
+)
+def test_a_large_source_gets_no_pass_only_for_its_profile(project, monkeypatch, validate, whole):
+    monkeypatch.setattr("spillflow.quality.profile._SMALL_BYTES", 100)
+    monkeypatch.setattr("spillflow.pipeline.session.FIRST_ROWS", 10)
+    monkeypatch.setattr("spillflow.report.record.build_data_docs", lambda *_: None)
+    project.add("a", {"fare": [*range(99), 4321]})
+    page = Page(Path(project.run(validate).report)).source
+    assert ("4321" in page, "the first 10 rows" in page) == (whole, not whole)
+    assert (Profile.load(project.side) is not None) == whole
+
+
 def test_secrets_stay_out_of_the_report(project, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-a-real-key")
     project.add("a", {"x": [1]})

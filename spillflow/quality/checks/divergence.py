@@ -1,6 +1,5 @@
 """KL divergence. The workers count, and Great Expectations does the arithmetic on the counts."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +9,13 @@ import pandas as pd
 import pyarrow as pa
 
 from spillflow.backend import Frame
-from spillflow.core import private_api
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.engine.statistics import COUNT, count_values
 from spillflow.quality.base import Check, CheckResult, RowMetric, Steps, evaluates, request_metric
 from spillflow.quality.checks.distinct import from_keys
 from spillflow.quality.counts import Frequencies
-from spillflow.quality.gx import expectation_of
+from spillflow.quality.gx import judge_metrics
+from spillflow.quality.gx_process import call_gx
 from spillflow.quality.statistics import numbers
 from spillflow.quality.values import is_numeric
 from spillflow.quality.view import PartitionView
@@ -86,10 +85,8 @@ class Divergence(Check):
         return self._judge(_categorical(dict(named)))
 
     def _judge(self, metrics: dict[str, Any]) -> CheckResult:
-        expectation = expectation_of(_TYPE, {name: self.kwargs[name] for name in _ARGUMENTS})
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            found = private_api.judge(expectation, metrics)
-        return CheckResult(bool(found["success"]), found["result"])
+        kwargs = {name: self.kwargs[name] for name in _ARGUMENTS}
+        return CheckResult(*call_gx(judge_metrics, _TYPE, kwargs, metrics))
 
 
 def _categorical(counts: Mapping[Any, int]) -> dict[str, Any]:

@@ -12,7 +12,8 @@ import pyarrow as pa
 from spillflow.backend import Column
 from spillflow.core.errors import ConfigError
 from spillflow.quality.base import CheckResult, Steps, evaluates
-from spillflow.quality.gx import GxError, expectation_of, validate_frame
+from spillflow.quality.gx import GxError, judge_frame
+from spillflow.quality.gx_process import call_gx
 from spillflow.quality.rows import RowCheck
 from spillflow.quality.view import PartitionView
 
@@ -29,9 +30,8 @@ def _stand_in(kind: pa.DataType) -> pa.Array:
 
 @functools.lru_cache(maxsize=256)
 def _judge(expectation_type: str, arguments: str, kind: pa.DataType) -> CheckResult:
-    expectation = expectation_of(expectation_type, {"column": "x", **json.loads(arguments)})
-    found = validate_frame(expectation, pa.table({"x": _stand_in(kind)}).to_pandas())
-    return CheckResult(bool(found.success), dict(found.result))
+    kwargs, frame = {"column": "x", **json.loads(arguments)}, pa.table({"x": _stand_in(kind)})
+    return CheckResult(*call_gx(judge_frame, expectation_type, kwargs, frame.to_pandas()))
 
 
 @evaluates("expect_column_values_to_be_of_type")

@@ -1,0 +1,57 @@
+"""Where Great Expectations runs: in a helper process if a command has started one, or else here.
+
+It takes seconds to import, which the helper spends beside the command's own start.
+"""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from spillflow.core import telemetry
+from spillflow.core.helper_process import HelperProcess
+
+_T = TypeVar("_T")
+_CHECKS = ("expectations", "suite", "project", "drift")
+# Great Expectations imports these if they are installed, for data sources that nothing here uses.
+_UNUSED = ("sqlalchemy", "boto3", "botocore", "pyspark")
+_helper: HelperProcess | None = None
+
+
+def preload_gx(section: Any) -> None:
+    """Starts the helper if this `validate` section, not yet validated, has a use for it."""
+    global _helper
+    # Custom expectations are classes in this process, which needs the library itself for them.
+    if _helper or not isinstance(section, Mapping) or section.get("modules"):
+        return
+    suites = (each for each in (section, section.get("output")) if isinstance(each, Mapping))
+    if any(suite.get(key) for suite in suites for key in _CHECKS):
+        _helper = HelperProcess("Great Expectations", _import_gx)
+
+
+def has_helper() -> bool:
+    """Whether `call_gx` leaves this process free."""
+    return _helper is not None
+
+
+def call_gx(function: Callable[..., _T], *arguments: Any) -> _T:
+    """Calls a function of `quality.gx` or `quality.gx_site`, which take and give plain values."""
+    return function(*arguments) if _helper is None else _helper.call(function, *arguments)
+
+
+def _import_gx() -> None:
+    telemetry.disable_telemetry()
+    sys.modules.update(dict.fromkeys(_UNUSED))  # type: ignore[arg-type]
+    _import_on_first_use("scipy", "stats")
+    importlib.import_module("great_expectations")
+
+
+def _import_on_first_use(package: str, name: str) -> None:
+    spec = importlib.util.find_spec(f"{package}.{name}")
+    assert spec is not None
+    assert spec.loader is not None
+    spec.loader = importlib.util.LazyLoader(spec.loader)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    setattr(sys.modules[package], name, module)
