@@ -71,7 +71,7 @@ def flow_reporter() -> Iterator[FlowReporter]:
         while not last:
             last = over.wait(_SECONDS_BETWEEN_UPDATES)
             if (done := reporter.done) != shown:
-                update_progress_artifact(artifact, round(100 * done, 1))
+                update_progress_artifact(artifact, round(100 * done, 1))  # type: ignore[arg-type]
                 shown = done
 
     with ThreadPoolExecutor(_CALLS_AT_ONCE, "spillflow-prefect") as pool:

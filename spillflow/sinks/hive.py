@@ -6,7 +6,8 @@ from urllib.parse import quote
 
 import pyarrow as pa
 
-from spillflow.backend import Frame
+from spillflow.backend import Column, Frame
+from spillflow.backend.rows import positions
 from spillflow.core.errors import ConfigError, InputError, suggest
 from spillflow.core.types import type_name
 
@@ -36,23 +37,34 @@ def check_partition_columns(names: Sequence[str], schema: pa.Schema) -> None:
         raise ConfigError("Leaves no column for the files. Partition by fewer.", key)
 
 
+def group(frame: Frame, names: Sequence[str]) -> tuple[list[tuple[tuple[Any, ...], int]], Column]:
+    """Each partition's values and row count, ascending, and the positions of its rows in turn."""
+    backend, keys = frame.backend, frame.select(names)
+    if not names or not frame.rows:
+        return [((), frame.rows)] * bool(frame.rows), positions(backend, frame.rows)
+    size = "_" + max(names, key=len)
+    groups = backend.aggregate(keys, {size: (keys[names[0]], "size")})
+    groups = groups.take(backend.sort_order([groups[name] for name in names]))
+    group_of_row = backend.lookup([groups[n] for n in names]).find([keys[n] for n in names])
+    rows = groups.to_arrow().to_pylist()
+    counted = [(tuple(row[name] for name in names), row[size]) for row in rows]
+    return counted, backend.sort_order([group_of_row])
+
+
 def split(frame: Frame, names: Sequence[str]) -> Iterator[tuple[Partition, Frame]]:
     """The rows of each partition, in their own order, without the partition columns."""
     if not names:
         yield {}, frame
         return
-    backend, keys = frame.backend, frame.select(names)
-    size = "_" + max(names, key=len)
-    groups = backend.aggregate(keys, {size: (keys[names[0]], "size")})
-    groups = groups.take(backend.sort_order([groups[name] for name in names]))
-    group_of_row = backend.lookup([groups[n] for n in names]).find([keys[n] for n in names])
-    rest = frame.select(name for name in frame.names if name not in names)
-    rest = rest.take(backend.sort_order([group_of_row]))
-    start = 0
-    for group in groups.to_arrow().to_pylist():
-        stop = start + group[size]
-        yield {name: partition_text(name, group[name]) for name in names}, rest.slice(start, stop)
-        start = stop
+    groups, order = group(frame, names)
+    rest, start = frame.select(name for name in frame.names if name not in names).take(order), 0
+    for values, rows in groups:
+        yield partition_of(names, values), rest.slice(start, start := start + rows)
+
+
+def partition_of(names: Sequence[str], values: Sequence[Any]) -> Partition:
+    """Those values of the partition columns, as text."""
+    return {name: partition_text(name, value) for name, value in zip(names, values, strict=True)}
 
 
 def partition_text(name: str, value: Any) -> str | None:

@@ -1,6 +1,7 @@
 """Workers write a table as files."""
 
 import io
+import itertools
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,13 +19,18 @@ from spillflow.backend.timing import phase
 from spillflow.config.export import Compression
 from spillflow.core.errors import InputError
 from spillflow.core.urls import is_url
-from spillflow.engine import Executor, Table
+from spillflow.engine import Executor, Table, Task
+from spillflow.engine.reduce import PartialResults, piece
 from spillflow.expr.expression import parse
 from spillflow.sinks import hive
 from spillflow.sinks.encoders import ENCODERS
+from spillflow.sinks.file_plan import Grouping, PlannedFile, Run, in_tasks, plan_files
 from spillflow.sinks.manifest import FileRecord
 
 _SAMPLE_ROWS = 100_000
+_BEST_COMPRESSION = 16
+_PARTS_GATHERED = range(4, 49)  # Tasks grow with the square of this.
+_MOST_FILE_BYTES = 3 * 2**29  # decoded; a column of text holds 2 GiB
 
 
 @dataclass(frozen=True)
@@ -92,24 +98,128 @@ def write_table(
 ) -> WriteResult:
     """Writes into a folder or URL. Within a Hive partition, file names sort in row order.
 
+    Each partition is a file, unless the layout has `partition_by` or `file_size`.
     A table without rows gives one empty file, from which readers get the schema.
     """
-    tasks = [
-        table.task(
-            executor,
-            "write",
-            part,
-            partial(_write_partition, folder, f"{prefix}-{i:06}", layout),
-            table.schema.names,
+    if _shares_files(table, layout):
+        batches = _batches(table, executor)
+        results = [r for b in batches for r in _gather(table, b, executor, folder, prefix, layout)]
+    else:
+        writes = (
+            (part, partial(_write_partition, folder, f"{prefix}-{i:06}", layout))
+            for i, part in enumerate(table.parts)
         )
-        for i, part in enumerate(table.parts)
-    ]
-    results: list[WriteResult] = executor.compute(tasks, "Writing")
+        tasks = [table.task(executor, "write", *each, table.schema.names) for each in writes]
+        results = executor.compute(tasks, "Writing")
     files = [file for result in results for file in result.files]
     if not files:
         empty = partial(_write_empty, table.schema, folder, f"{prefix}-empty", layout)
         files = executor.compute([executor.task("write", empty)], "")
     return WriteResult(files, sum((result.counts for result in results), Counter()))
+
+
+def _shares_files(table: Table, layout: WriteOptions) -> bool:
+    """Whether the partitions would give files smaller than are wanted, if each had its own."""
+    if len(table.parts) == 1 or layout.partition_by or layout.file_size is None:
+        return len(table.parts) > 1 and bool(layout.partition_by)
+    return table.nbytes / len(table.parts) < _BEST_COMPRESSION * layout.file_size
+
+
+def _batches(table: Table, executor: Executor) -> list[range]:
+    """Runs of partitions that the workers have room to hold at once."""
+    count, fitting = len(table.parts), executor.cache_size * len(table.parts) / (table.nbytes or 1)
+    most = min(max(int(fitting), _PARTS_GATHERED[0]), _PARTS_GATHERED[-1])
+    if table.nbytes <= executor.part_size:  # as after a filter that left little of each
+        most = count
+    batches = -(-count // most)
+    return [range(count * i // batches, count * (i + 1) // batches) for i in range(batches)]
+
+
+def _gather(
+    table: Table, batch: range, executor: Executor, folder: str, prefix: str, layout: WriteOptions
+) -> list[WriteResult]:
+    """Writes files that take rows from several partitions.
+
+    The workers hold the partitions and count each folder's rows. Each task that writes then has a
+    range of folders and rows, and so gets one piece of each partition.
+    """
+    group, names = partial(_group, layout), table.schema.names
+    held = [table.task(executor, "group", table.parts[i], group, names) for i in batch]
+    held = executor.persist(held, "Grouping")
+    found = executor.compute([executor.task("piece", partial(piece, 0), each) for each in held], "")
+    groupings, counts = zip(*found, strict=True)
+    most = executor.part_size
+    if layout.file_size is not None:
+        most = max(most, min(4 * most, executor.cache_size // 16, _MOST_FILE_BYTES))
+    jobs = list(in_tasks(plan_files(groupings, layout.file_size, most), most))
+    spans = list(map(_spans, jobs))
+    pieces: list[list[Task]] = [[] for _ in jobs]
+    for part in range(len(batch)):
+        takers = [i for i, own in enumerate(spans) if part in own]
+        bounds = [0, *(spans[i][part].stop for i in takers)]
+        cut = executor.task("cut", partial(_cut, bounds), held[part])
+        for place, i in enumerate(takers):
+            pieces[i].append(executor.task("piece", partial(piece, place), cut))
+    write = partial(_write_planned, folder, f"{prefix}-{batch.start:06}", layout)
+    tasks = [
+        executor.task("write", partial(write, job), *own)
+        for job, own in zip(jobs, pieces, strict=True)
+    ]
+    started = executor.start(tasks)
+    del held, cut, pieces, tasks  # so that a partition is freed once it is cut
+    executor.wait(started, "Writing")
+    return [*executor.fetch(started), WriteResult([], sum(counts, Counter()))]
+
+
+def _spans(files: Sequence[PlannedFile]) -> dict[int, Run]:
+    """All that neighbouring files take from each partition, by its number and in that order."""
+    runs = sorted(run for file in files for run in file.runs)
+    by_part = ((part, list(own)) for part, own in itertools.groupby(runs, lambda run: run.part))
+    return {part: Run(part, own[0].start, own[-1].stop) for part, own in by_part}
+
+
+def _group(layout: WriteOptions, frame: Frame) -> PartialResults:
+    frame = _conform(frame, layout)
+    folders, order = hive.group(frame, layout.partition_by)
+    rest = frame.select(name for name in frame.names if name not in layout.partition_by)
+    decoded = max(1, rest.__sizeof__()) / max(1, rest.rows)
+    encoded = _encoded_row_bytes(rest, layout) if layout.file_size and rest.rows else 0
+    found = Grouping(folders, decoded, encoded), task_counts()
+    return PartialResults([found, rest, Frame(frame.backend, {"order": order})])
+
+
+def _cut(bounds: Sequence[int], backend: Backend, grouped: PartialResults) -> PartialResults:
+    return PartialResults(backend.pieces(grouped[1], grouped[2]["order"], bounds))
+
+
+def _write_planned(
+    folder: str,
+    name: str,
+    layout: WriteOptions,
+    files: Sequence[PlannedFile],
+    backend: Backend,
+    *pieces: Frame,
+) -> WriteResult:
+    spans = _spans(files)
+    frames = dict(zip(spans, pieces, strict=True))
+
+    def rows_of(run: Run) -> Frame:
+        first = spans[run.part].start
+        return frames[run.part].slice(run.start - first, run.stop - first)
+
+    written = []
+    for file in files:
+        rows = backend.concat(list(map(rows_of, file.runs)))
+        partition = hive.partition_of(layout.partition_by, file.values)
+        written.append(_write_file(rows, folder, partition, f"{name}-{file.number:05}", layout))
+    return WriteResult(written, Counter())
+
+
+def _conform(frame: Frame, layout: WriteOptions) -> Frame:
+    frame = frame.assign({name: frame[name].cast(kind) for name, kind in layout.casts.items()})
+    for constraint in layout.constraints:
+        constraint.enforce(frame)
+    return frame
 
 
 def _write_empty(
@@ -119,25 +229,26 @@ def _write_empty(
 
 
 def _write_partition(folder: str, name: str, layout: WriteOptions, frame: Frame) -> WriteResult:
-    frame = frame.assign({name: frame[name].cast(kind) for name, kind in layout.casts.items()})
-    for constraint in layout.constraints:
-        constraint.enforce(frame)
-    files = []
+    frame, files = _conform(frame, layout), []
     for partition, rows in hive.split(frame, layout.partition_by) if frame.rows else ():
         step = -(-rows.rows // _file_count(rows, layout))
         for i, start in enumerate(range(0, rows.rows, step)):
-            piece = rows.slice(start, start + step)
-            files.append(_write_file(piece, folder, partition, f"{name}-{i:05}", layout))
+            own = rows.slice(start, start + step)
+            files.append(_write_file(own, folder, partition, f"{name}-{i:05}", layout))
     return WriteResult(files, task_counts())
 
 
 def _file_count(frame: Frame, layout: WriteOptions) -> int:
-    """Encodes some of the rows to see how large all of them would be."""
     if layout.file_size is None:
         return 1
+    return max(1, round(_encoded_row_bytes(frame, layout) * frame.rows / layout.file_size))
+
+
+def _encoded_row_bytes(frame: Frame, layout: WriteOptions) -> float:
+    """Encodes some of the rows to see how large all of them would be."""
     sample, sink = frame.slice(0, _SAMPLE_ROWS), io.BytesIO()
     layout.encode(sample, sink)
-    return max(1, round(sink.tell() * frame.rows / sample.rows / layout.file_size))
+    return sink.tell() / sample.rows
 
 
 def _write_file(

@@ -19,6 +19,7 @@ from spillflow.runtime.warm_up import warm_up
 from tests.cluster.support import busy_project, running
 from tests.project import CATEGORIFY, Project, cluster_for
 from tests.servers import free_port
+from tests.sinks.test_layout import write_by_key
 from tests.support import assert_tables_equal, partitioned
 
 
@@ -30,6 +31,10 @@ def test_a_cluster_gives_what_one_cpu_process_gives(workers, tmp_path):
     assert 22 < rows.quarantined < rows.read
     assert len(spread.manifest()["files"]) > 12
     assert_tables_equal(spread.table(), alone.table(), 1e-12)
+
+
+def test_each_folder_is_gathered_into_one_file_across_workers(workers, tmp_path):
+    assert write_by_key(workers, tmp_path, ["a", "b", "c"] * 9000, 6) == dict.fromkeys("abc", 1)
 
 
 def test_partitions_stay_on_the_workers_as_native_frames(workers):

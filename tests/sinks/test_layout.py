@@ -9,7 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from spillflow.core.errors import ConfigError, InputError
+from spillflow.engine import Executor
+from spillflow.sinks.write import WriteOptions, write_table
 from tests.project import Project
+from tests.support import partitioned
 
 AWKWARD = ["../x", "a/b", "a b", "k=v", "100%", "é", ".", None, "a/b"]
 
@@ -67,6 +70,47 @@ def test_files_come_near_their_target_size(project):
     sizes = [file["size"] for file in project.manifest()["files"]]
     assert all(150_000 < size < 260_000 for size in sizes)
     assert project.column("x") == values.tolist()
+
+
+def test_small_partitions_share_files_of_the_target_size(project):
+    values = np.random.default_rng(0).integers(0, 2**62, 100_000)
+    project.configure(source={"part_size": "50kB"}, export={"file_size": "200kB"})
+    project.add("a", x=values)
+    project.run()
+    assert all(150_000 < file["size"] < 260_000 for file in project.manifest()["files"])
+    assert project.column("x") == values.tolist()
+
+
+def write_by_key(executor, folder, keys, parts, **options):
+    table = partitioned({"x": range(len(keys)), "k": keys}, parts)
+    files = write_table(
+        table, executor, str(folder), "p", WriteOptions(partition_by=["k"], **options)
+    )
+    found = {}
+    for file in sorted(files.files, key=lambda file: file.path):
+        rows = pq.ParquetFile(folder / file.path).read()["x"].to_pylist()
+        assert len(rows) == file.rows > 0
+        found.setdefault(file.partition["k"], []).append(rows)
+    for key, own in found.items():
+        assert [x for rows in own for x in rows] == [i for i, k in enumerate(keys) if k == key]
+    assert found.keys() == set(keys)
+    return {key: len(own) for key, own in found.items()}
+
+
+def test_each_folder_gets_one_file_from_all_partitions(executor, tmp_path):
+    keys = [*["é", None, "a", "Z"] * 50, *["late"] * 70, "a"]
+    assert set(write_by_key(executor, tmp_path, keys, 7).values()) == {1}
+
+
+def test_a_folder_with_most_rows_is_cut_to_fit_in_memory(backend_name, tmp_path):
+    executor = Executor(backend_name, part_size=8000, cache_size=2**30)
+    counts = write_by_key(executor, tmp_path, ["rare", *["usual"] * 99] * 40, 5)
+    assert counts == {"rare": 1, "usual": 4}
+
+
+def test_only_as_many_partitions_as_fit_are_gathered_at_once(backend_name, tmp_path):
+    executor = Executor(backend_name, part_size=8000, cache_size=1)
+    assert write_by_key(executor, tmp_path, ["a", "b"] * 1200, 12) == {"a": 3, "b": 3}
 
 
 @pytest.mark.parametrize(
