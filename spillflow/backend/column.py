@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
@@ -215,6 +215,17 @@ class Column(ABC):
     @abstractmethod
     def cumulative_sum(self) -> Column:
         """The running total of a column without nulls, in its own type. Exact numbers wrap."""
+
+    # Structs
+
+    @abstractmethod
+    def field(self, index: int) -> Column:
+        """One field of each struct; null for a null struct."""
+
+    @staticmethod
+    @abstractmethod
+    def struct(fields: Mapping[str, Column]) -> Column:
+        """Structs, none of them null, of one or more columns of this backend."""
 
     # Lists
 

@@ -7,8 +7,10 @@ import pyarrow as pa
 
 from spillflow.backend.column import Column
 
-Unary = Literal["arccos", "arcsin", "arctan", "cbrt", "cos", "rint", "sin", "tan", "tanh"]
-Binary = Literal["arctan2", "fmod", "power"]
+Unary = Literal[
+    "arccos", "arcsin", "arctan", "cbrt", "cos", "cosh", "rint", "sin", "sinh", "tan", "tanh"
+]
+Binary = Literal["arctan2", "bitwise_and", "bitwise_or", "bitwise_xor", "fmod", "power"]
 
 
 class NumericKernels(ABC):
@@ -20,7 +22,8 @@ class NumericKernels(ABC):
 
     @abstractmethod
     def binary(self, name: Binary, left: Column, right: Column) -> Column:
-        """A function of two float64 columns."""
+        """A function of two float64 columns, or a bitwise one of two columns of one integer
+        type."""
 
     @abstractmethod
     def reinterpret(self, column: Column, to: pa.DataType) -> Column:

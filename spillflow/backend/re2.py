@@ -4,8 +4,10 @@ Unlike Python's, its `\\d`, `\\w`, `\\s` and `\\b` are ASCII, and its `$` is the
 """
 
 import functools
+import itertools
 import re
 import sys
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +27,13 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_PART = re.compile(
+    r"""
+    (?P<group> \( (?: \?P?<\w+> | (?!\?) ) )
+    | \\Q .*? (?: \\E | \Z ) | \[ \^?+ \]?+ (?: \[:\^?[a-z]+:\] | \\. | [^]\\] )*+ \] | \\.
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 _FLAGS = re.compile(r"(?:\(\?[is]+\))*")
 
 
@@ -35,6 +44,25 @@ def is_valid(pattern: str) -> bool:
     except pa.ArrowInvalid:
         return False
     return True
+
+
+def count_groups(pattern: str) -> int:
+    """How many groups a valid pattern captures."""
+    return sum(bool(part["group"]) for part in _PART.finditer(pattern))
+
+
+def capturing(pattern: str, groups: Collection[int]) -> str:
+    """A valid pattern as one item that captures only those groups, by name. 0 is the whole."""
+    numbers = itertools.count()
+
+    def opening() -> str:
+        return f"(?P<g{number}>" if (number := next(numbers)) in groups else "(?:"
+
+    def rewritten(part: re.Match[str]) -> str:
+        is_open_quote = part[0].startswith(r"\Q") and not part[0].endswith(r"\E")
+        return opening() if part["group"] else part[0] + r"\E" * is_open_quote
+
+    return f"{opening()}{_PART.sub(rewritten, pattern)})"
 
 
 @functools.lru_cache(maxsize=256)

@@ -8,6 +8,7 @@ from typing import Literal
 from spillflow.backend.column import Column
 
 Side = Literal["left", "right", "both"]
+Digest = Literal["md5", "sha1", "sha256"]
 
 INTEGER_PATTERN = r"[-+]?[0-9]+"
 FLOAT_PATTERN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -62,6 +63,14 @@ class StringKernels(ABC):
     @abstractmethod
     def split(self, column: Column, separator: str) -> Column:
         """Lists of the pieces between separators, as Python's `str.split(separator)` gives."""
+
+    @abstractmethod
+    def join(self, lists: Column, separator: str) -> Column:
+        """The strings of each list, none of which is null, with the separator between them."""
+
+    @abstractmethod
+    def digest(self, column: Column, algorithm: Digest) -> Column:
+        """The hash of each string or binary value, in lower-case hexadecimal digits."""
 
     @abstractmethod
     def to_integers(self, column: Column) -> Column:

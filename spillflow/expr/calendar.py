@@ -105,6 +105,37 @@ def month_length(months: Column) -> Column:
     return month_start(months.arithmetic("+", 1)).arithmetic("-", month_start(months))
 
 
+def months_of(column: Column) -> Column:
+    """The `month_number` of dates or timestamps."""
+    year, month, _ = year_month_day(days_of(column))
+    return month_number(year, month)
+
+
+def weekday(days: Column) -> Column:
+    """Monday is 0."""
+    return floor_mod(days.arithmetic("+", 3), 7)
+
+
+def day_of_year(days: Column) -> Column:
+    """From 1."""
+    january = month_start(month_number(year_month_day(days)[0], 1))
+    return days.arithmetic("-", january).arithmetic("+", 1)
+
+
+def _thursday(days: Column) -> Column:
+    return days.arithmetic("-", weekday(days)).arithmetic("+", 3)
+
+
+def iso_year(days: Column) -> Column:
+    """An ISO week belongs to the year of its Thursday."""
+    return year_month_day(_thursday(days))[0]
+
+
+def iso_week(days: Column) -> Column:
+    """From 1."""
+    return day_of_year(_thursday(days)).arithmetic("+", 6).arithmetic("//", 7)
+
+
 def between(values: Column, lowest: int, highest: int | Column) -> Column:
     """The values inside the range, and null for the others."""
     return values.where(values.compare(">=", lowest) & values.compare("<=", highest))

@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from spillflow.backend import Column
-from spillflow.backend.notes import note
+from spillflow.backend.parsing import parsing_kernels
 from spillflow.backend.text import FLOAT_PATTERN
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import integer_range, is_number, type_name
-from spillflow.expr import calendar, decimals, formatting
-from spillflow.expr.types import is_exact, is_instant
+from spillflow.expr import calendar, decimals, host, layouts, units
+from spillflow.expr.substrings import broadcast_constant
+from spillflow.expr.types import field_index, is_exact, is_instant
 
 _is = pa.types
 _SPACES = " \t\n\v\f\r"
@@ -31,6 +32,8 @@ def convert(column: Column, to: pa.DataType) -> Column:
     """CAST."""
     if _is.is_list(to) and _is.is_list(column.type):
         return column.with_elements(convert(column.elements(), to.value_type))
+    if _is.is_struct(to) and _is.is_struct(column.type):
+        return _by_field(convert, column, to)
     result = try_convert(column, to)
     if result.null_count > column.null_count:
         raise InputError(
@@ -51,7 +54,7 @@ def first_where(column: Column, mask: Column) -> Any:
     try:
         value = first.to_list()[0]
     except OverflowError:
-        far = formatting.to_iso(first) if is_instant(first.type) else calendar.to_ticks(first)
+        far = layouts.to_iso(first) if is_instant(first.type) else calendar.to_ticks(first)
         return far.to_list()[0]
     return value if isinstance(value, int | float) else str(value)
 
@@ -63,6 +66,13 @@ def try_convert(column: Column, to: pa.DataType) -> Column:
         return column.cast(to)
     if _is.is_list(own) and _is.is_list(to):
         return column.with_elements(try_convert(column.elements(), to.value_type))
+    if _is.is_struct(own) and _is.is_struct(to):
+        return _by_field(try_convert, column, to)
+    if _is.is_string(own) and _is.is_binary(to):
+        return parsing_kernels(column.backend).reinterpret(column, to)
+    if _is.is_string(own) and _is.is_duration(to):
+        micros = host.for_each_value(_fixed_length, pa.int64(), column, why="reads no intervals")
+        return calendar.rescale(calendar.from_ticks(micros, pa.duration("us")), to)
     if _is_numeric(own) and _is_numeric(to):
         return _number_to_number(column, to)
     if (is_instant(own) and is_instant(to)) or (_is.is_duration(own) and _is.is_duration(to)):
@@ -72,6 +82,29 @@ def try_convert(column: Column, to: pa.DataType) -> Column:
     if _is.is_string(own) and (_is_numeric(to) or is_instant(to)):
         return _from_text(column.backend.text.strip(column, _SPACES, "both"), to)
     raise ConfigError(f"There is no cast from {type_name(own)} to {type_name(to)}.")
+
+
+def _by_field(
+    function: Callable[[Column, pa.DataType], Column], structs: Column, to: pa.DataType
+) -> Column:
+    """Fields are matched by name."""
+    if structs.type == to:
+        return structs
+    places = {field.name: field_index(structs.type, field.name) for field in to}
+    if set(places.values()) == {None}:
+        raise ConfigError(f"{type_name(structs.type)} and {type_name(to)} share no field.")
+    absent = structs.backend.full(None, len(structs), pa.null())
+    fields = {
+        name: function(absent if place is None else structs.field(place), to.field(name).type)
+        for name, place in places.items()
+    }
+    return structs.struct(fields).with_nulls_of(structs)
+
+
+def _fixed_length(text: str) -> int | None:
+    """The microseconds of an interval without months."""
+    months, micros = units.parse_interval(text) or (1, 0)
+    return None if months else micros
 
 
 def round_half_away(values: Column) -> Column:
@@ -129,13 +162,9 @@ def _to_text(column: Column) -> Column:
     if _is.is_integer(kind):
         return column.integers_to_text()
     if _is.is_boolean(kind):
-        return (
-            formatting.broadcast_constant(column, "true")
-            .where(column, "false")
-            .with_nulls_of(column)
-        )
+        return broadcast_constant(column, "true").where(column, "false").with_nulls_of(column)
     if is_instant(kind):
-        return formatting.to_iso(column)
+        return layouts.to_iso(column)
     if _is.is_decimal(kind):
         return _on_host(column, pa.string(), "{:f}".format)
     if kind == pa.float32():
@@ -146,7 +175,7 @@ def _to_text(column: Column) -> Column:
 def _from_text(text: Column, to: pa.DataType) -> Column:
     kernels = text.backend.text
     if is_instant(to):
-        return formatting.from_iso(text, to)
+        return layouts.from_iso(text, to)
     if _is.is_boolean(to):
         words = kernels.change_case(text, upper=False)
         return words.is_in(pa.array(_TRUE)).where(words.is_in(pa.array(_TRUE + _FALSE)))
@@ -191,11 +220,5 @@ def _parse_decimal(text: str, to: pa.DataType) -> decimal.Decimal | None:
 
 
 def _on_host(column: Column, to: pa.DataType, function: Callable[[Any], Any]) -> Column:
-    if column.backend.name == "gpu":
-        note(
-            f"cuDF converts {type_name(column.type)} to {type_name(to)} with other digits than "
-            "SQL does, so the host converted it."
-        )
-    encoded = column.to_arrow().combine_chunks().dictionary_encode()
-    converted = pa.array([function(value) for value in encoded.dictionary.to_pylist()], to)
-    return column.backend.column(converted.take(encoded.indices))
+    why = f"converts {type_name(column.type)} to {type_name(to)} with other digits than SQL does"
+    return host.for_each_value(function, to, column, why=why)

@@ -25,12 +25,18 @@ _Values = dict[int, tuple[Node, Column]]
 
 Handler = Callable[["Evaluator", Node], Column]
 
+PARAMETER = "__spillflow_parameter__"
+"""Starts the name of the column that holds a lambda's parameter."""
+
 HANDLERS: dict[type | str, Handler] = {}
 """By the node's class, or by name for the functions that sqlglot does not know."""
 
 
 def evaluates(*kinds: type | str) -> Callable[[Handler], Handler]:
-    """Decorator that says which nodes a function evaluates."""
+    """Decorator that says which nodes a function evaluates.
+
+    The function's docstring is its entry in the reference: SQL in backticks, and what it gives.
+    """
 
     def register(handler: Handler) -> Handler:
         HANDLERS.update(dict.fromkeys(kinds, handler))
@@ -51,14 +57,25 @@ def abbreviated_sql(text: str) -> str:
 
 
 def resolve(node: Node, available: Collection[str]) -> str:
-    """The column that a node names: exactly, or else the only one that differs in case alone."""
-    name = ".".join(part.name for part in node.parts)
-    if name in available:
-        return name
-    similar = [each for each in available if each.casefold() == name.casefold()]
-    if len(similar) != 1:
-        raise ConfigError(f"No column is named `{name}`. {suggest(name, available)}")
-    return similar[0]
+    """The column that a node reads: see `resolve_fields`."""
+    return resolve_fields(node, available)[0]
+
+
+def resolve_fields(node: Node, available: Collection[str]) -> tuple[str, list[str]]:
+    """The column that a node names: exactly, or else the only one that differs in case alone.
+
+    Where no column is named `a.b`, that is the column `a`, and the names of the fields within it.
+    """
+    parts = [part.name for part in node.parts]
+    for count in range(len(parts), 0, -1):
+        name = ".".join(parts[:count])
+        if name in available:
+            return name, parts[count:]
+        similar = [each for each in available if each.casefold() == name.casefold()]
+        if len(similar) == 1:
+            return similar[0], parts[count:]
+    name = ".".join(parts)
+    raise ConfigError(f"No column is named `{name}`. {suggest(name, available)}")
 
 
 def columns_read(node: Node, available: Collection[str]) -> list[str]:
@@ -91,13 +108,17 @@ class Evaluator:
         if self._outer:
             return self._outer.without_rows
         host, columns = get_backend("cpu"), self.frame.columns
-        empty = {n: host.full(None, 0, columns[n].type) for n in columns_read(self._tree, columns)}
+        empty = {n: host.full(None, 0, columns[n].type) for n in self.inputs(self._tree)}
         return _EmptyScope(Frame(host, empty, 0), self._tree, self)
 
     def only(self, mask: Column, node: Node) -> "Evaluator":
         """The scope in which to evaluate `node` for just the rows of `mask`."""
-        names = columns_read(node, self.frame.columns)
-        return Evaluator(self.frame.select(names).filter(mask), node, self)
+        return Evaluator(self.frame.select(self.inputs(node)).filter(mask), node, self)
+
+    def inputs(self, node: Node) -> list[str]:
+        """The columns of the frame that a node may read, lambdas' parameters among them."""
+        parameters = [name for name in self.frame.columns if name.startswith(PARAMETER)]
+        return [*columns_read(node, self.frame.columns), *parameters]
 
     def is_constant(self, node: Node) -> bool:
         """Whether a node has the same value in every row."""
@@ -119,6 +140,10 @@ class Evaluator:
         """`values` of one node."""
         return self.values([node], kind)[0]
 
+    def converted(self, node: Node, kind: pa.DataType) -> Column:
+        """A node's value, cast to any type."""
+        return self.operands([node], lambda _: [kind])[0]
+
     def unified(self, nodes: Sequence[Node]) -> list[Column]:
         """The nodes' values in their common type."""
         columns = [self._evaluate(node) for node in nodes]
@@ -131,6 +156,10 @@ class Evaluator:
         """The nodes' values, in the types that `choose` picks given their own."""
         columns = [self._evaluate(node) for node in nodes]
         return self._converted(nodes, columns, choose([c.type for c in columns]).__getitem__)
+
+    def types(self, nodes: Sequence[Node]) -> list[pa.DataType]:
+        """The types of nodes whose values are about to be asked for."""
+        return [self._evaluate(node).type for node in nodes]
 
     def common_type(self, nodes: Sequence[Node]) -> pa.DataType:
         """The type that `unified` would give, without a look at any row."""
@@ -192,6 +221,8 @@ class Evaluator:
 
     def _repeated(self, constant: Column) -> Column:
         kind = constant.type
+        if pa.types.is_nested(kind):
+            return self.backend.column(constant.to_arrow()).take(self.full(0, pa.int32()))
         if pa.types.is_temporal(kind):
             # Python's own dates end with the year 9999.
             ticks = to_ticks(constant).to_list()[0]
@@ -221,13 +252,23 @@ class _EmptyScope(Evaluator):
 
 
 def _varying_nodes(tree: Node) -> set[int]:
-    """The ids of the nodes that read a column."""
+    """The ids of the nodes that read a column or a parameter, or that fail for any row."""
     varying: set[int] = set()
-    for node in tree.find_all(exp.Column):
+    for node in filter(_varies, tree.walk()):
         while node is not None and id(node) not in varying:
             varying.add(id(node))
             node = node.parent
     return varying
+
+
+def _varies(node: Node) -> bool:
+    if isinstance(node, exp.Identifier):
+        is_field = isinstance(node.parent, exp.Dot) and node.arg_key == "expression"
+        is_label = (
+            isinstance(node.parent, exp.PropertyEQ | exp.ColumnDef) and node.arg_key == "this"
+        )
+        return not (is_field or is_label)
+    return isinstance(node, exp.Anonymous) and node.name.lower() == "error"
 
 
 def _require(node: Node, column: Column, kind: pa.DataType) -> None:
@@ -237,6 +278,10 @@ def _require(node: Node, column: Column, kind: pa.DataType) -> None:
 
 def _handler(node: Node) -> Handler:
     key = node.name.lower() if isinstance(node, exp.Anonymous) else type(node)
+    if key in (exp.CurrentDate, exp.CurrentTimestamp, exp.Rand, exp.Uuid, "now"):
+        raise ConfigError(
+            f"{to_sql(node)} would differ between workers and between retries. Write the value out."
+        )
     if key not in HANDLERS:
         raise ConfigError(f"{to_sql(node)} is not among the SQL that Spillflow evaluates.")
     return HANDLERS[key]
@@ -315,8 +360,18 @@ def refuse_arguments(node: Node, *names: str) -> None:
         raise ConfigError(f"{to_sql(node)} has an argument that Spillflow does not support.")
 
 
-def arguments(node: Node, count: int) -> list[Node]:
-    """The arguments of a function that sqlglot does not know, and so has not counted."""
-    if len(node.expressions) != count:
-        raise ConfigError(f"{to_sql(node)} should have {count} argument{'s' * (count > 1)}.")
-    return list(node.expressions)
+def function_name(node: Node) -> str:
+    """A function's name as written, or sqlglot's key for one that it knows."""
+    return str(node.name.lower() if isinstance(node, exp.Anonymous) else node.key)
+
+
+def arguments(node: Node, count: int, optional: int = 0) -> list[Node]:
+    """A function's arguments, in the order of sqlglot's node, with `None` for those left out."""
+    parts = [node.args.get(key) for key in node.arg_types]
+    parts = [node.expressions] if isinstance(node, exp.Anonymous) else parts
+    flat = (each for part in parts for each in (part if isinstance(part, list) else [part]))
+    given = [each for each in flat if isinstance(each, exp.Expr)]
+    if not count <= len(given) <= count + optional:
+        wanted = f"{count} to {count + optional}" if optional else str(count)
+        raise ConfigError(f"{to_sql(node)} should have {wanted} argument{'s' * (wanted != '1')}.")
+    return given + [None] * (count + optional - len(given))

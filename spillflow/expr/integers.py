@@ -13,9 +13,17 @@ from spillflow.expr.evaluator import Node, to_sql
 _FLOAT = pa.float64()
 
 
+def magnitude(values: Column) -> int:
+    """The largest absolute value of integers; 0 without any."""
+    return int(max(abs(end or 0) for end in values.min_max()))
+
+
 def combine(left: Column, op: Literal["+", "-", "*"], right: Any) -> Column:
     """`left op right` in int64. Null on overflow, which is 2^64 from a float's estimate."""
     result = left.arithmetic(op, right)
+    one, other = magnitude(left), magnitude(right) if isinstance(right, Column) else abs(right)
+    if (one * other if op == "*" else one + other) < 2**63:
+        return result
     rough = left.cast(_FLOAT).arithmetic(
         op, right.cast(_FLOAT) if isinstance(right, Column) else right
     )

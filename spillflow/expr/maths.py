@@ -9,10 +9,10 @@ from sqlglot import exp
 
 from spillflow.backend import Column
 from spillflow.backend.column import Function
-from spillflow.backend.numbers import Unary
+from spillflow.backend.numbers import Binary, Unary
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import is_number, type_name
-from spillflow.expr import decimals, integers, times
+from spillflow.expr import calendar, decimals, integers, intervals
 from spillflow.expr.casts import convert, round_half_away
 from spillflow.expr.evaluator import (
     Evaluator,
@@ -23,6 +23,7 @@ from spillflow.expr.evaluator import (
     to_sql,
     wrong_type,
 )
+from spillflow.expr.macros import defined_as
 from spillflow.expr.types import common_type, decimal_type, digits, is_exact
 
 _is = pa.types
@@ -33,6 +34,11 @@ _SIGNS: dict[type, Literal["+", "-", "*"]] = {
     exp.Sub: "-",
     exp.Mul: "*",
 }
+_BITWISE: dict[type, Binary] = {
+    exp.BitwiseAnd: "bitwise_and",
+    exp.BitwiseOr: "bitwise_or",
+    exp.BitwiseXor: "bitwise_xor",
+}
 _OF_COLUMNS: dict[type, Function] = {exp.Exp: "exp", exp.Ln: "log", exp.Sqrt: "sqrt"}
 _OF_BACKENDS: dict[type, Unary] = {
     exp.Acos: "arccos",
@@ -40,7 +46,9 @@ _OF_BACKENDS: dict[type, Unary] = {
     exp.Atan: "arctan",
     exp.Cbrt: "cbrt",
     exp.Cos: "cos",
+    exp.Cosh: "cosh",
     exp.Sin: "sin",
+    exp.Sinh: "sinh",
     exp.Tan: "tan",
     exp.Tanh: "tanh",
 }
@@ -58,12 +66,15 @@ def _working_type(node: Node, kinds: Sequence[pa.DataType]) -> pa.DataType:
 
 @evaluates(*_SIGNS)
 def _arithmetic(scope: Evaluator, node: Node) -> Column:
+    """`a + b`, `a - b`, `a * b`, `date_add(t, interval)`: Of numbers. A date also takes a number of
+    days, and a date or timestamp an interval. Two dates differ by days, and two timestamps by an
+    interval."""
     op, nodes = _SIGNS[type(node)], [node.this, node.expression]
-    if op != "*" and any(isinstance(each, exp.Interval) for each in nodes):
-        return times.add_interval(scope, node, -1 if op == "-" else 1)
+    if op != "*" and any(map(intervals.is_interval, nodes)):
+        return intervals.add_interval(scope, node, -1 if op == "-" else 1)
 
     def choose(kinds: list[pa.DataType]) -> list[pa.DataType]:
-        if op != "*" and any(map(_is.is_temporal, kinds)):
+        if any(map(_is.is_duration if op == "*" else _is.is_temporal, kinds)):
             return kinds
         kind = _working_type(node, kinds)
         if op == "*" and _is.is_decimal(kind):
@@ -72,7 +83,9 @@ def _arithmetic(scope: Evaluator, node: Node) -> Column:
 
     left, right = scope.operands(nodes, choose)
     if _is.is_temporal(left.type) or _is.is_temporal(right.type):
-        return times.add(node, left, right, -1 if op == "-" else 1)
+        if op == "*":
+            return intervals.scaled(node, left, "*", right)
+        return intervals.add(node, left, right, -1 if op == "-" else 1)
     return _combine(node, left, op, right)
 
 
@@ -88,9 +101,12 @@ def _combine(node: Node, left: Column, op: Literal["+", "-", "*"], right: Column
 
 @evaluates(exp.Div, exp.IntDiv, exp.Mod)
 def _divide(scope: Evaluator, node: Node) -> Column:
+    """`a / b`, `a // b`, `a % b`, `mod(a, b)`: `/` gives a float, and `//` cuts toward zero."""
     nodes, remainder = [node.this, node.expression], isinstance(node, exp.Mod)
 
     def choose(kinds: list[pa.DataType]) -> list[pa.DataType]:
+        if isinstance(node, exp.Div) and _is.is_duration(kinds[0]):
+            return kinds
         kind = _working_type(node, kinds)
         if _is.is_floating(kind) or remainder:
             return [kind, kind]
@@ -101,6 +117,8 @@ def _divide(scope: Evaluator, node: Node) -> Column:
 
     left, right = scope.operands(nodes, choose)
     kind = left.type
+    if _is.is_duration(kind):
+        return intervals.scaled(node, left, "/", right)
     if _is.is_floating(kind):
         if not remainder:
             return left.arithmetic("/", right)
@@ -149,13 +167,17 @@ def _negated(scope: Evaluator, node: Node, values: Column) -> Column:
 
 @evaluates(exp.Neg)
 def _negate(scope: Evaluator, node: Node) -> Column:
+    """`-a`"""
     if node.is_int and -(2**63) <= node.to_py() <= 0:
         return scope.full(node.to_py(), pa.int32() if node.to_py() >= -(2**31) else _INT)
+    if _is.is_duration((values := scope.value(node.this)).type):
+        return intervals.scaled(node, values, "*", scope.full(-1, _INT))
     return _negated(scope, node, _number(scope, node))
 
 
 @evaluates(exp.Abs)
 def _absolute(scope: Evaluator, node: Node) -> Column:
+    """`abs(a)`"""
     values = _number(scope, node)
     if _is.is_floating(values.type):
         return values.function("abs")
@@ -164,6 +186,7 @@ def _absolute(scope: Evaluator, node: Node) -> Column:
 
 @evaluates(exp.Sign)
 def _sign(scope: Evaluator, node: Node) -> Column:
+    """`sign(a)`: -1, 0 or 1."""
     values = _number(scope, node)
     above, below = values.compare(">", 0), values.compare("<", 0)
     return above.cast(pa.int8()).arithmetic("-", below.cast(pa.int8()))
@@ -171,6 +194,8 @@ def _sign(scope: Evaluator, node: Node) -> Column:
 
 @evaluates(exp.Round, exp.Ceil, exp.Floor, exp.Trunc)
 def _round(scope: Evaluator, node: Node) -> Column:
+    """`round(a[, places])`, `floor(a)`, `ceil(a)`, `trunc(a[, places])`: `round` takes halves away
+    from zero."""
     values, how = _number(scope, node), node.key
     places = scope.constant(node.args["decimals"], _INT) if node.args.get("decimals") else 0
     if _is.is_integer(values.type):
@@ -194,6 +219,8 @@ def _is_finite(values: Column) -> Column:
 
 @evaluates(*_OF_COLUMNS, *_OF_BACKENDS)
 def _function(scope: Evaluator, node: Node) -> Column:
+    """`sqrt(a)`, `cbrt(a)`, `exp(a)`, `ln(a)`, `sin(a)`, `cos(a)`, `tan(a)`, `asin(a)`, `acos(a)`,
+    `atan(a)`, `sinh(a)`, `cosh(a)`, `tanh(a)`"""
     values = scope.typed(node.this, _FLOAT)
     if node.args.get("expression"):
         raise wrong_type(node.expression, scope.value(node.expression), "no second argument")
@@ -204,6 +231,7 @@ def _function(scope: Evaluator, node: Node) -> Column:
 
 @evaluates(exp.Log)
 def _logarithm(scope: Evaluator, node: Node) -> Column:
+    """`log(a)`, `log10(a)`, `log2(a)`, `log(base, a)`: `log(a)` has the base 10."""
     nodes = [node.this, node.expression] if node.expression else [exp.Literal.number(10), node.this]
     base, values = scope.values(nodes, _FLOAT)
     result = values.function("log").arithmetic("/", base.function("log"))
@@ -215,32 +243,81 @@ def _logarithm(scope: Evaluator, node: Node) -> Column:
 
 @evaluates(exp.Pow, exp.Atan2)
 def _of_two(scope: Evaluator, node: Node) -> Column:
+    """`pow(a, b)`, `a ** b`, `atan2(y, x)`"""
     left, right = scope.values([node.this, node.expression], _FLOAT)
     return scope.backend.numbers.binary("power" if node.key == "pow" else "arctan2", left, right)
 
 
 @evaluates(exp.Radians, exp.Degrees)
 def _angle(scope: Evaluator, node: Node) -> Column:
+    """`radians(a)`, `degrees(a)`"""
     factor = math.pi / 180 if isinstance(node, exp.Radians) else 180 / math.pi
     return scope.typed(node.this, _FLOAT).arithmetic("*", factor)
 
 
 @evaluates(exp.Pi)
 def _pi(scope: Evaluator, _: Node) -> Column:
+    """`pi()`"""
     return scope.full(math.pi, _FLOAT)
 
 
 @evaluates(exp.IsNan)
 def _is_nan(scope: Evaluator, node: Node) -> Column:
+    """`isnan(a)`"""
     values = scope.typed(node.this, _FLOAT)
     return values.compare("!=", values)
 
 
 @evaluates(exp.IsInf)
 def _is_infinite(scope: Evaluator, node: Node) -> Column:
+    """`isinf(a)`"""
     return scope.typed(node.this, _FLOAT).function("abs").compare("==", math.inf)
 
 
 @evaluates("isfinite")
 def _finite(scope: Evaluator, node: Node) -> Column:
+    """`isfinite(a)`"""
     return _is_finite(scope.typed(arguments(node, 1)[0], _FLOAT))
+
+
+def _integers(scope: Evaluator, node: Node) -> list[Column]:
+    nodes = list(filter(None, [node.this, node.expression]))
+    columns = [each.cast(_INT) if _is.is_null(each.type) else each for each in scope.unified(nodes)]
+    if not _is.is_integer(columns[0].type):
+        raise wrong_type(node.this, columns[0], "an integer type that holds both sides")
+    return columns
+
+
+@evaluates(*_BITWISE, exp.BitwiseNot)
+def _bitwise(scope: Evaluator, node: Node) -> Column:
+    """`a & b`, `a | b`, `xor(a, b)`, `~a`: Of the bits of integers."""
+    left, *others = _integers(scope, node)
+    if others:
+        return scope.backend.numbers.binary(_BITWISE[type(node)], left, others[0])
+    ones = -1 if _is.is_signed_integer(left.type) else 2**left.type.bit_width - 1
+    return scope.backend.numbers.binary("bitwise_xor", left, scope.full(ones, left.type))
+
+
+@evaluates(exp.BitwiseLeftShift, exp.BitwiseRightShift)
+def _shift(scope: Evaluator, node: Node) -> Column:
+    """`a << n`, `a >> n`: In int64. A left shift of a negative number, or past that, is an
+    error."""
+    values, counts = scope.values([node.this, node.expression], _INT)
+    powers = scope.backend.column(pa.array([2**count for count in range(63)]))
+    factors = powers.take(calendar.between(counts, 0, 62).cast(pa.int32()))
+    if isinstance(node, exp.BitwiseLeftShift):
+        shifted = integers.combine(values.where(values.compare(">=", 0)), "*", factors)
+        stays_zero = values.compare("==", 0) & counts.compare(">=", 0)
+        return integers.checked(node, values.where(stays_zero, shifted), values, counts)
+    divisors = factors.fill_null(1)
+    borrow = values.arithmetic("%", divisors).compare("<", 0).cast(_INT)
+    shifted = values.arithmetic("//", divisors).arithmetic("-", borrow)
+    sign = (values.compare("<", 0) & counts.compare("==", 63)).cast(_INT).function("negate")
+    return shifted.where(factors.is_valid(), sign).with_nulls_of(values).with_nulls_of(counts)
+
+
+defined_as("cot(a)", "1 / tan(a)", exp.Cot)
+defined_as("fmod(a, b)", "a::DOUBLE - b * floor(a::DOUBLE / b)")
+defined_as("pmod(a, b)", "CASE WHEN a % b < 0 THEN (a % b + b) % b ELSE a % b END")
+defined_as("nanvl(a, b)", "if(isnan(a), b, a)", exp.Nanvl)
+defined_as("ieee_divide(a, b)", "a::DOUBLE / b", exp.IeeeDivide)

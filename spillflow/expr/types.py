@@ -17,18 +17,25 @@ _NAMED = {
     "SMALLINT": pa.int16(),
     "INT": pa.int32(),
     "BIGINT": pa.int64(),
+    "INT128": pa.decimal128(MOST_DIGITS, 0),
     "UTINYINT": pa.uint8(),
     "USMALLINT": pa.uint16(),
     "UINT": pa.uint32(),
     "UBIGINT": pa.uint64(),
     "FLOAT": pa.float32(),
+    "REAL": pa.float32(),
     "DOUBLE": pa.float64(),
     "TEXT": pa.string(),
     "VARCHAR": pa.string(),
+    "JSON": pa.string(),
+    "BLOB": pa.binary(),
+    "VARBINARY": pa.binary(),
+    "INTERVAL": pa.duration("us"),
     "DATE": pa.date32(),
     "TIMESTAMP": pa.timestamp("us"),
     "TIMESTAMPNTZ": pa.timestamp("us"),
     "DATETIME": pa.timestamp("us"),
+    "TIMESTAMP_S": pa.timestamp("s"),
     "TIMESTAMP_MS": pa.timestamp("ms"),
     "TIMESTAMP_NS": pa.timestamp("ns"),
     "TIMESTAMPTZ": pa.timestamp("us", "UTC"),
@@ -38,6 +45,10 @@ _NAMED = {
 def named_type(node: Any) -> pa.DataType:
     """The Arrow type for the target of a CAST."""
     name = node.this.name
+    if name == "ARRAY" and node.expressions and not node.args.get("values"):
+        return pa.list_(named_type(node.expressions[0]))
+    if name == "STRUCT" and node.expressions and all(f.args.get("kind") for f in node.expressions):
+        return pa.struct([(each.name, named_type(each.args["kind"])) for each in node.expressions])
     if name == "DECIMAL":
         precision, scale, *_ = (*(int(each.name) for each in node.expressions), 0)
         if 1 <= precision <= MOST_DIGITS and scale <= precision:
@@ -46,6 +57,20 @@ def named_type(node: Any) -> pa.DataType:
         raise ConfigError(f"There is no cast to `{node.sql(dialect='duckdb')}`.")
     kind = _NAMED[name]
     return pa.timestamp("ns", kind.tz) if _places(node) > 6 else kind
+
+
+def sql_name(kind: pa.DataType) -> str:
+    """A type as DuckDB spells it."""
+    if _is.is_list(kind):
+        return f"{sql_name(kind.value_type)}[]"
+    if _is.is_struct(kind):
+        return f"STRUCT({', '.join(f'{each.name} {sql_name(each.type)}' for each in kind)})"
+    if _is.is_decimal(kind):
+        return f"DECIMAL({kind.precision},{kind.scale})"
+    if _is.is_timestamp(kind) and kind.tz:
+        return "TIMESTAMP WITH TIME ZONE"
+    name = next((name for name, each in _NAMED.items() if each == kind), str(kind).upper())
+    return {"INT": "INTEGER", "UINT": "UINTEGER", "TEXT": "VARCHAR"}.get(name, name)
 
 
 def coarser_unit(node: Any) -> str | None:
@@ -102,7 +127,30 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
         return pa.timestamp(_finest(stamps), stamps[0].tz or stamps[-1].tz)
     if _is.is_duration(one) and _is.is_duration(other):
         return pa.duration(_finest([one, other]))
+    if _is.is_list(one) and _is.is_list(other):
+        inner = common_type(one.value_type, other.value_type)
+        return None if inner is None else pa.list_(inner)
+    if _is.is_struct(one) and _is.is_struct(other):
+        return _common_struct(one, other)
     return None
+
+
+def _common_struct(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+    """Fields meet by name, and one that a side lacks is null there."""
+    fields = {field.name: field.type for field in one}
+    for field in other:
+        index = field_index(one, field.name)
+        name = field.name if index is None else one.field(index).name
+        fields[name] = common_type(fields.get(name, pa.null()), field.type)
+    return None if any(kind is None for kind in fields.values()) else pa.struct(fields)
+
+
+def field_index(kind: pa.DataType, name: str) -> int | None:
+    """The place of a struct's field of that name, or else of the one that differs in case alone."""
+    if name in kind.names:
+        return int(kind.names.index(name))
+    similar = [i for i, each in enumerate(kind.names) if each.casefold() == name.casefold()]
+    return similar[0] if len(similar) == 1 else None
 
 
 def _finest(kinds: list[pa.DataType]) -> str:

@@ -41,6 +41,10 @@ def agree(one, other, tolerance):
     """Equal, or both failures. Floats may differ by `tolerance`, but zeros not in their sign."""
     if isinstance(one, Failure) or isinstance(other, Failure):
         return type(one) is type(other)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(
+            agree(*p, tolerance) for p in zip(one, other, strict=True)
+        )
     numbers = all(isinstance(each, int | float | Decimal) for each in (one, other))
     if not (numbers and float in (type(one), type(other))):
         return one == other

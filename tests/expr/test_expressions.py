@@ -199,13 +199,13 @@ def test_result_types(text, kind):
         ("s = i", "`i` is int64, where string is needed"),
         ("upper(i)", "where string is needed"),
         ("i and p", "where bool is needed"),
-        ("s like w", "should be a constant"),
+        ("lpad(s, 3, w)", "should be a constant"),
         ("d::int", "no cast from date32"),
         ("date_trunc('eon', t)", "`eon` is not a unit"),
         ("strftime(t, '%Q')", "not `%Q`"),
         ("last_day(d, 'year')", "of a month only"),
         ("d + d", "cannot combine"),
-        ("items = items", "cannot be compared"),
+        ("items = 1", "is needed"),
     ],
 )
 def test_mistakes_are_refused_without_data(text, message):

@@ -7,10 +7,10 @@ import os
 import random
 
 import pytest
-from sqlglot import exp
+from sqlglot import exp, parse_one
 
-from spillflow import expr
 from spillflow.backend.notes import notes_for, take_notes
+from spillflow.expr.dialect import Spillflow
 from spillflow.expr.evaluator import HANDLERS
 from tests.expr.differential import Comparison
 from tests.expr.grammar import RULES, grow, sample
@@ -37,8 +37,13 @@ def test_generated_expressions_give_the_same_values_everywhere(backend, sort):
 def test_the_grammar_has_every_function_and_operator():
     rng = random.Random(0)
     texts = [
-        grow(rng, rule, 0).text for rules in RULES.values() for rule in rules for _ in range(9)
+        grow(rng, rule, 0).text for rules in RULES.values() for rule in rules for _ in range(4)
     ]
-    nodes = [node for text in texts for node in expr.parse(text).tree.walk()]
+    nodes = [
+        node
+        for text in texts
+        for read in ("duckdb", Spillflow)
+        for node in parse_one(text, read=read).walk()
+    ]
     used = {node.name.lower() if isinstance(node, exp.Anonymous) else type(node) for node in nodes}
     assert set(HANDLERS) - used == set()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -161,6 +162,14 @@ class CpuColumn(Column):
         if pa.types.is_decimal128(self.type):
             return CpuColumn(decimals.cumulative_sum(self.values))
         return CpuColumn(pc.cumulative_sum(self.values))
+
+    def field(self, index: int) -> Column:
+        return CpuColumn(pc.struct_field(self.values, [index]))
+
+    @staticmethod
+    def struct(fields: Mapping[str, Column]) -> Column:
+        children = list(map(values_of, fields.values()))
+        return CpuColumn(pa.StructArray.from_arrays(children, list(fields)))
 
     def elements(self) -> Column:
         return CpuColumn(self.values.flatten())

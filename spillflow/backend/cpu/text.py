@@ -1,5 +1,6 @@
 """Text kernels on the CPU."""
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 
 from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
-from spillflow.backend.text import FLOAT_PATTERN, INTEGER_PATTERN, Side, StringKernels
+from spillflow.backend.text import FLOAT_PATTERN, INTEGER_PATTERN, Digest, Side, StringKernels
 
 _STRIPS = {"left": pc.utf8_ltrim, "right": pc.utf8_rtrim, "both": pc.utf8_trim}
 
@@ -76,6 +77,15 @@ class CpuStringKernels(StringKernels):
 
     def split(self, column: Column, separator: str) -> Column:
         return CpuColumn(pc.split_pattern(values_of(column), separator))
+
+    def join(self, lists: Column, separator: str) -> Column:
+        return CpuColumn(pc.binary_join(values_of(lists), separator))
+
+    def digest(self, column: Column, algorithm: Digest) -> Column:
+        encoded, hasher = values_of(column).dictionary_encode(), getattr(hashlib, algorithm)
+        distinct = encoded.dictionary.cast(pa.binary()).to_pylist()
+        digits = [hasher(value, usedforsecurity=False).hexdigest() for value in distinct]
+        return CpuColumn(pa.array(digits, pa.string()).take(encoded.indices))
 
     def to_integers(self, column: Column) -> Column:
         digits = pc.utf8_ltrim(_matching(values_of(column), INTEGER_PATTERN), "+")

@@ -7,6 +7,7 @@ nulls and integer types as Arrow does, and holds the interpreter lock for far le
 from __future__ import annotations
 
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -292,6 +293,18 @@ class GpuColumn(Column):
     def cumulative_sum(self) -> Column:
         inclusive = plc.reduce.ScanType.INCLUSIVE
         return self._like(plc.reduce.scan(self.device, plc.aggregation.sum(), inclusive))
+
+    def field(self, index: int) -> Column:
+        child = self.device.child(index)
+        own = GpuColumn(child.copy() if child.offset() else child, self.type.field(index).type)
+        return own.with_nulls_of(self)
+
+    @staticmethod
+    def struct(fields: Mapping[str, Column]) -> Column:
+        kind = pa.struct([(name, column.type) for name, column in fields.items()])
+        children = list(map(device_of, fields.values()))
+        made = plc.Column(device_type(kind), children[0].size(), None, None, 0, 0, children)
+        return GpuColumn(made, kind)
 
     def elements(self) -> Column:
         if not len(self):

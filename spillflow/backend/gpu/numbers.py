@@ -20,7 +20,7 @@ class GpuNumericKernels(NumericKernels):
         return GpuColumn(plc.unary.unary_operation(device_of(column), operator), column.type)
 
     def binary(self, name: Binary, left: Column, right: Column) -> Column:
-        operator = plc.binaryop.BinaryOperator[_BINARY[name]]
+        operator = plc.binaryop.BinaryOperator[_BINARY.get(name, name.upper())]
         result = plc.binaryop.binary_operation(
             device_of(left), device_of(right), operator, device_type(left.type)
         )

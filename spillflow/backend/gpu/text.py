@@ -16,7 +16,7 @@ from spillflow.backend.gpu.utf8 import needs_host
 from spillflow.backend.notes import note
 from spillflow.backend.parsing import parsing_kernels
 from spillflow.backend.regex import for_cudf
-from spillflow.backend.text import FLOAT_PATTERN, Side, StringKernels, like_to_regex
+from spillflow.backend.text import FLOAT_PATTERN, Digest, Side, StringKernels, like_to_regex
 
 _STRING = pa.string()
 _PAST_CASED_LETTERS = 0x20000
@@ -124,6 +124,18 @@ class GpuStringKernels(StringKernels):
     def split(self, column: Column, separator: str) -> Column:
         kernel = plc.strings.split.split.split_record
         return _call(kernel, pa.list_(_STRING), column, _text(separator), -1)
+
+    def join(self, lists: Column, separator: str) -> Column:
+        if not len(lists.elements()):
+            return lists.backend.full("", len(lists), _STRING).with_nulls_of(lists)
+        combine = plc.strings.combine
+        policies = combine.SeparatorOnNulls.YES, combine.OutputIfEmptyList.EMPTY_STRING
+        texts = _text(separator), _text(None), _text(None)
+        return _call(combine.join_list_elements, _STRING, lists, *texts, *policies)
+
+    def digest(self, column: Column, algorithm: Digest) -> Column:
+        kernel = getattr(plc.hashing, algorithm)
+        return _call(lambda text: kernel(plc.Table([text])), _STRING, column).with_nulls_of(column)
 
     def to_integers(self, column: Column) -> Column:
         kernels, kind = plc.strings.convert.convert_integers, pa.int64()

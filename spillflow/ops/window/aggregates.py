@@ -15,7 +15,7 @@ from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import is_number, type_name
 from spillflow.expr import decimals
 from spillflow.expr.casts import convert
-from spillflow.expr.logic import compare
+from spillflow.expr.comparisons import compare
 from spillflow.expr.types import MOST_DIGITS
 from spillflow.ops.window.folds import exact_totals, float_totals, fold
 from spillflow.ops.window.frames import Ranges
@@ -145,7 +145,7 @@ class Sum(Additive):
 
 def _wrap_distance(total: Column) -> float:
     """A size below which a sum fits, and which is less than the error of one that has wrapped."""
-    return 2.0 ** (total.type.bit_width - 2)
+    return math.ldexp(1, total.type.bit_width - 2)
 
 
 def _unscaled_floats(values: Column) -> Column:
@@ -193,7 +193,7 @@ class Extreme(Aggregate):
 
     def states(self, inputs: Frame) -> dict[str, Column]:
         key, value = inputs[self.key], inputs[self.value]
-        compare(key.slice(0, 0), self.better, key.slice(0, 0))
+        compare(key.slice(0, 0), self.better, key.slice(0, 0))  # refuses what has no order
         if self.key == self.value:
             return {"key": key}
         return {"key": key.with_nulls_of(value), "value": value.with_nulls_of(key)}

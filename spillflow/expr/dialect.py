@@ -1,0 +1,39 @@
+"""DuckDB's SQL as sqlglot reads it, but for three places where that would lose the meaning."""
+
+from typing import Any, ClassVar
+
+from sqlglot import exp
+from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.parsers.duckdb import DuckDBParser
+from sqlglot.tokenizer_core import Token, TokenType
+
+_BEFORE_ARGUMENTS = (TokenType.L_PAREN, TokenType.COMMA)
+_AFTER_INDEX = (TokenType.COMMA, TokenType.R_PAREN, TokenType.ARROW, TokenType.DARROW)
+
+
+class Spillflow(DuckDB):
+    """The dialect to give sqlglot as `read`."""
+
+    class Parser(DuckDBParser):
+        # sqlglot takes the third argument for a unit, and so drops a zone's quotes.
+        FUNCTIONS: ClassVar[dict[str, Any]] = {
+            name: build for name, build in DuckDBParser.FUNCTIONS.items() if name != "TIME_BUCKET"
+        }
+
+    def tokenize(self, sql: str, dialect: Any = None) -> list[Token]:
+        """In `lower(j -> 'a')` the arrow is JSON's. A plus before `j` rules out a lambda."""
+        tokens = super().tokenize(sql, dialect)
+        for i in reversed(range(1, len(tokens) - 3)):
+            before, _, arrow, path, after = (each.token_type for each in tokens[i - 1 : i + 4])
+            is_text = path == TokenType.STRING and after != TokenType.DPIPE
+            is_path = is_text or (path == TokenType.NUMBER and after in _AFTER_INDEX)
+            if arrow == TokenType.ARROW and before in _BEFORE_ARGUMENTS and is_path:
+                name = tokens[i]
+                tokens.insert(
+                    i, Token(TokenType.PLUS, "+", name.line, name.col, name.start, name.end)
+                )
+        return tokens
+
+    def to_json_path(self, path: exp.Expr | None) -> exp.Expr | None:
+        """A path stays text, since sqlglot cannot write every path that it reads."""
+        return path
