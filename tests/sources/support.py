@@ -1,5 +1,6 @@
 """Helpers for tests of ingest."""
 
+import copy
 import random
 import struct
 
@@ -15,8 +16,20 @@ def scanned(path, **options):
 
 
 def read(executor, path, **options):
-    """The whole source, after checking each partition against what was promised of it."""
-    return collect(executor, scanned(path, **options).open(executor))
+    """The whole source, after checking each partition against what was promised of it.
+
+    Text is also read by workers that have room to keep the rows that they check.
+    """
+    source = scanned(path, **options)
+    opened = source.open(executor)
+    rows = collect(executor, opened)
+    if source.provisional and not executor.cache_size:
+        roomy = copy.copy(executor)
+        roomy.cache_size = 2**30
+        again = source.open(roomy)
+        assert (again.guesses, again.file_rows) == (opened.guesses, opened.file_rows)
+        assert repr(collect(roomy, again).to_pylist()) == repr(rows.to_pylist())
+    return rows
 
 
 def collect(executor, opened):

@@ -4,14 +4,15 @@ A large file is cut at nominal offsets, and each stretch is checked as if its fi
 record. A stretch reads on to the end of its last record, so the true blocks form a chain from
 the start of the file. Where the chain breaks, a stretch began inside quotes, and is checked again
 under that assumption. So two parallel rounds always suffice.
+
+While the workers have room, they keep the rows that they decode along the way.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -22,10 +23,12 @@ from spillflow.backend import Backend, get_backend
 from spillflow.backend.notes import note
 from spillflow.core.errors import InputError
 from spillflow.core.urls import display_path, is_url
+from spillflow.engine.reduce import PartialResults, piece
+from spillflow.memory.spillable import make_spillable, nested_pin_scope
 from spillflow.sources.files import Storage
 from spillflow.sources.limits import MOST_RECORD_BYTES
 from spillflow.sources.packing import even_ranges, pack
-from spillflow.sources.text.content import BREAKS, Content, FileRange
+from spillflow.sources.text.content import BREAKS, Chunks, Content, FileRange
 from spillflow.sources.text.encoding import to_utf8
 from spillflow.sources.text.escapes import BACKSLASH
 from spillflow.sources.text.records import Records, on_host
@@ -33,7 +36,7 @@ from spillflow.sources.text.syntax import CheckedBlock, Checker, MalformedRow, T
 from spillflow.sources.text.window import RecordTooLongError, Window, open_window
 
 if TYPE_CHECKING:
-    from spillflow.engine import Executor
+    from spillflow.engine import Executor, Task
 
 _FIRST_LOOK = 2**14
 _LEAST_TASK_BYTES = 2**20
@@ -73,6 +76,19 @@ class TextBlock:
     counts: Counter[str] = field(default_factory=Counter)
     too_long: bool = False
 
+    @property
+    def key(self) -> tuple[int, int]:
+        """The number of its first file, and its offset there."""
+        return self.spans[0].text.index, self.spans[0].start
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """The columns to keep of the checked rows, and the room for them for each byte of text."""
+
+    names: Collection[str] = ()
+    room: float = 0
+
 
 @dataclass(frozen=True)
 class _Job:
@@ -82,6 +98,10 @@ class _Job:
     offsets: range | None = None
     inside_quotes: bool = False
 
+    @property
+    def nbytes(self) -> int:
+        return text_bytes(self.text) if self.offsets is None else len(self.offsets)
+
 
 def content(window: Window, span: RecordRange) -> bytes:
     """The span's text as UTF-8, ending with a line break."""
@@ -90,12 +110,15 @@ def content(window: Window, span: RecordRange) -> bytes:
 
 
 def deferred(window: Window, span: RecordRange) -> Content:
-    """`content`, left in its file if it needs no change."""
+    """`content`, left where it is if it needs no change."""
     container, size = window.container, span.used - span.start
     path = container.file.path
-    as_stored = container.seekable and container.encoding == "utf-8" and not is_url(path)
-    if as_stored and size and window.read(span.used - 1, span.used) in BREAKS:
-        return FileRange(path, span.start, size)
+    is_whole = size and window.read(span.used - 1, span.used) in BREAKS
+    if is_whole and container.window_encoding == "utf-8":
+        if not container.seekable:
+            return Chunks(window.pieces(span.start, span.used))
+        if not is_url(path):
+            return FileRange(path, span.start, size)
     return content(window, span)
 
 
@@ -191,12 +214,17 @@ def too_long(text: TextFile, line: int) -> InputError:
 class _BlockCheckTask:
     """One task's jobs, on a worker."""
 
-    def __init__(self, storage: Storage, checker: Checker, size: int, backend: Backend) -> None:
+    def __init__(
+        self, storage: Storage, checker: Checker, size: int, keeping: Keeping, backend: Backend
+    ) -> None:
         self._storage, self._checker, self._size, self._backend = storage, checker, size, backend
+        self._keeping, self._room = keeping, 0.0
+        self.kept: dict[tuple[int, int], Any] = {}
         self._small: list[tuple[RecordRange, bytes]] = []
         self._small_bytes = 0
 
     def run(self, jobs: Sequence[_Job]) -> Iterator[TextBlock]:
+        self._room = self._keeping.room * sum(job.nbytes for job in jobs)
         for job in jobs:
             self._storage.require_unchanged(job.text.container.file)
             note_host_work(self._backend, job.text)
@@ -244,16 +272,26 @@ class _BlockCheckTask:
     def _block(self, window: Window, text: TextFile, start: int, nominal_stop: int) -> TextBlock:
         try:
             span = _span(window, text, start, _line_end(window, text, nominal_stop - 1))
-            checked = self._check(deferred(window, span), text)
+            data = deferred(window, span)
+            window.read_ahead(self._size)
+            checked = self._check(data, text)
             if checked and checked.unclosed and window.read(span.stop, span.stop + 1):
                 span = _span(window, text, start, _record_end(window, text, span.stop))
                 checked = self._check(deferred(window, span), text)
         except RecordTooLongError:
             return TextBlock([RecordRange(text, start, start, start)], [0], too_long=True)
-        return block_of(span, checked)
+        return self._keep(block_of(span, checked), checked)
 
     def _check(self, data: Content, text: TextFile) -> CheckedBlock | None:
-        return self._checker.check(self._backend, data, text.layout) if data else None
+        names = self._keeping.names if self._room > 0 else ()
+        return self._checker.check(self._backend, data, text.layout, names) if data else None
+
+    def _keep(self, block: TextBlock, checked: CheckedBlock | None) -> TextBlock:
+        if checked and checked.frame is not None and checked.frame.rows:
+            self._room -= checked.frame.__sizeof__()
+            with nested_pin_scope():
+                self.kept[block.key] = make_spillable(checked.frame)
+        return block
 
     def _flush(self) -> Iterator[TextBlock]:
         """Checks the waiting small files as one block, or if that finds a flaw, by halves."""
@@ -265,14 +303,16 @@ class _BlockCheckTask:
         spans, texts = zip(*small, strict=True)
         checked = self._check(join(texts), spans[0].text)
         if len(small) == 1:
-            yield block_of(spans[0], checked)
+            yield self._keep(block_of(spans[0], checked), checked)
             return
         if checked and not checked.bad_rows:
             edges = np.cumsum([0, *(len(data) + data.endswith(b"\r") for data in texts)])
-            if np.isin(edges[:-1][np.diff(edges) > 0], on_host(checked.record_starts)).all():
+            firsts, starts = edges[:-1][np.diff(edges) > 0], on_host(checked.record_starts)
+            if (starts.take(np.searchsorted(starts, firsts), mode="clip") == firsts).all():
                 rows = np.diff(np.searchsorted(on_host(checked.row_starts), edges)).tolist()
                 lines = list(map(_count_lines, texts))
-                yield TextBlock(spans, rows, checked.evidence, lines, counts=checked.counts)
+                block = TextBlock(spans, rows, checked.evidence, lines, counts=checked.counts)
+                yield self._keep(block, checked)
                 return
         yield from self._together(small[: len(small) // 2])
         yield from self._together(small[len(small) // 2 :])
@@ -280,7 +320,7 @@ class _BlockCheckTask:
 
 def _count_lines(data: bytes) -> int:
     returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
-    return data.count(b"\n") + returns
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) + returns
 
 
 def block_of(span: RecordRange, checked: CheckedBlock | None) -> TextBlock:
@@ -299,9 +339,17 @@ def block_of(span: RecordRange, checked: CheckedBlock | None) -> TextBlock:
 
 
 def _run(
-    storage: Storage, checker: Checker, size: int, jobs: Sequence[_Job], backend: Backend
-) -> list[TextBlock]:
-    return list(_BlockCheckTask(storage, checker, size, backend).run(jobs))
+    storage: Storage,
+    checker: Checker,
+    size: int,
+    keeping: Keeping,
+    jobs: Sequence[_Job],
+    backend: Backend,
+) -> PartialResults:
+    """First the blocks and the keys of those whose rows are kept, and then those rows."""
+    task = _BlockCheckTask(storage, checker, size, keeping, backend)
+    blocks = list(task.run(jobs))
+    return PartialResults([(blocks, list(task.kept)), *task.kept.values()])
 
 
 def text_bytes(text: TextFile) -> int:
@@ -310,21 +358,37 @@ def text_bytes(text: TextFile) -> int:
 
 
 def check_blocks(
-    executor: Executor, storage: Storage, checker: Checker, texts: Sequence[TextFile], size: int
-) -> list[TextBlock]:
-    """Has the workers check all rows. Returns the blocks, of about `size` bytes, in order."""
+    executor: Executor,
+    storage: Storage,
+    checker: Checker,
+    texts: Sequence[TextFile],
+    size: int,
+    keeping: Keeping,
+) -> tuple[list[TextBlock], dict[tuple[int, int], Task]]:
+    """Has the workers check all rows.
+
+    Gives the blocks, of about `size` bytes, in order, and by their keys the frames that are kept.
+    """
     found: dict[tuple[int, int], TextBlock] = {}
+    kept: dict[tuple[int, int], Task] = {}
     task_bytes = max(size, _LEAST_TASK_BYTES)
 
     def load(job: _Job) -> float:
-        nbytes = text_bytes(job.text) if job.offsets is None else len(job.offsets)
-        return max(nbytes, task_bytes / _MOST_FILES_PER_TASK)
+        return max(job.nbytes, task_bytes / _MOST_FILES_PER_TASK)
 
     def run(jobs: Sequence[_Job], label: str) -> None:
-        work = partial(_run, storage, checker, size)
+        work = partial(_run, storage, checker, size, keeping)
         tasks = [executor.task("check", partial(work, own)) for own in pack(jobs, load, task_bytes)]
-        for block in itertools.chain.from_iterable(executor.compute(tasks, label)):
-            found[block.spans[0].text.index, block.spans[0].start] = block
+        firsts = [executor.task("blocks", partial(piece, 0), task) for task in tasks]
+        held = executor.start([*tasks, *firsts])
+        bundles, firsts = held[: len(tasks)], held[len(tasks) :]
+        executor.wait(firsts, label)
+        for bundle, (blocks, keys) in zip(bundles, executor.fetch(firsts), strict=True):
+            for block in blocks:
+                found[block.key] = block
+                kept.pop(block.key, None)
+            for place, key in enumerate(keys, 1):
+                kept[key] = executor.task("piece", partial(piece, place), bundle)
 
     def chain(text: TextFile) -> Iterator[TextBlock]:
         offset = text.start
@@ -352,7 +416,7 @@ def check_blocks(
     for text in cut.values():
         if reached(text) < text.container.file.size:
             raise too_long(text, text.lines_before + 1 + sum(b.lines[0] for b in chain(text)))
-    return [block for text in texts for block in chain(text)]
+    return [block for text in texts for block in chain(text)], kept
 
 
 def _jobs(text: TextFile, size: int) -> list[_Job]:

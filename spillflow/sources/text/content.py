@@ -1,7 +1,9 @@
 """A block's text as UTF-8, in host memory or still in its file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column
@@ -40,12 +42,41 @@ class FileRange:
             raise InputError(f"{self.path} changed while it was being read. Run again.")
 
 
-Content = bytes | FileRange
+@dataclass(frozen=True)
+class Chunks:
+    """Whole lines in the pieces that a stream gave. They are copied once, and without the GIL."""
+
+    pieces: Sequence[memoryview]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.pieces))
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self.pieces)
+
+    def fill(self, offset: int, piece: memoryview) -> None:
+        """A `Transfer` of these bytes."""
+        target, filled = np.asarray(piece), 0
+        for own in within(self.pieces, offset, offset + len(piece)):
+            target[filled : (filled := filled + len(own))] = np.asarray(own)
+
+
+def within(pieces: Sequence[memoryview], start: int, stop: int) -> list[memoryview]:
+    """That range of the bytes of pieces that lie end to end."""
+    found = []
+    for piece in pieces:
+        if start < len(piece) and stop > max(start, 0):
+            found.append(piece[max(start, 0) : stop])
+        start, stop = start - len(piece), stop - len(piece)
+    return found
+
+
+Content = bytes | FileRange | Chunks
 
 
 def as_column(backend: Backend, data: Content) -> Column:
     """The text as uint8, ending with a line break."""
-    if isinstance(data, FileRange):
+    if not isinstance(data, bytes):
         return parsing_kernels(backend).load(len(data), data.fill)
     if not data.endswith(BREAKS):
         data += b"\n"

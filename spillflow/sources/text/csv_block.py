@@ -28,7 +28,7 @@ from spillflow.sources.text.syntax import (
     MalformedRow,
 )
 from spillflow.sources.text.whitespace_records import WhitespaceRecords
-from spillflow.sources.values.inference import TypeInferrer, example
+from spillflow.sources.values.inference import TypeEvidence, TypeInferrer, example
 from spillflow.sources.values.parser import ValueParser
 
 _NOT_ASCII = re.compile(rb"[\x80-\xff]+")
@@ -222,7 +222,7 @@ class Rows:
             firsts = self.records.first_fields.take(numbers)
             return self.records.texts(firsts, indices, keep_bare=True, keep_quoted=True)
 
-        for index in (min(header.key, width - 1), 0):
+        for index in (0, min(header.key, width - 1)):
             if len(numbers):
                 numbers = numbers.filter(next(fields([index])).is_in(spellings))
         if not len(numbers):
@@ -286,21 +286,34 @@ def type_mismatch_reason(name: str, value: str, parser: ValueParser) -> str:
 
 @dataclass(frozen=True)
 class CsvChecker(Checker):
-    """`candidates` has the parsers that the sample left for each column whose type is open."""
+    """`candidates` has the parsers that the sample left for each column whose type is open.
+
+    `decoder` has the one that the sample chose.
+    """
 
     rules: CsvRules
     candidates: Mapping[str, int]
+    decoder: "CsvDecoder | None" = None
 
-    def check(self, backend: Backend, data: Content, layout: Dialect) -> CheckedBlock:
-        rows, examine = Rows(backend, data, layout, self.rules), self.rules.inferrer.gather_evidence
+    def expecting(self, decoder: Decoder) -> Checker:
+        assert isinstance(decoder, CsvDecoder)
+        return dataclasses.replace(self, decoder=decoder)
+
+    def check(
+        self, backend: Backend, data: Content, layout: Dialect, names: Collection[str] = ()
+    ) -> CheckedBlock:
+        rows = Rows(backend, data, layout, self.rules)
         still_open = {name for name, candidates in self.candidates.items() if candidates}
-        evidence, records, counts = {}, rows.records, rows.counts
-        for name, text in rows.texts(still_open):
-            seen = evidence[name] = examine(text, self.candidates[name])
-            if seen.counterexample is not None and self.candidates[name] > 0:
-                evidence[name] = dataclasses.replace(
-                    seen, line=rows.line_of(text, seen.counterexample)
-                )
+        wanted = set(names) - self.decoder.spare if self.decoder else set()
+        evidence, columns, records, counts = {}, {}, rows.records, rows.counts
+        for name, text in rows.texts(still_open | wanted):
+            seen, values = self._examine(rows, name, text) if name in still_open else (None, None)
+            if seen is not None:
+                evidence[name] = seen
+            if self.decoder and name in wanted:
+                columns[name] = self.decoder.attempt(name, text, seen) if values is None else values
+        decoded = {name: values for name, values in columns.items() if values is not None}
+        is_whole = bool(wanted) and len(decoded) == len(columns)
         if self.rules.count_backslashes and records.backslashes:
             counts += records.backslashes.census(layout.punctuation.delimiter)
         return CheckedBlock(
@@ -311,7 +324,23 @@ class CsvChecker(Checker):
             evidence,
             records.unclosed,
             counts,
+            Frame(backend, decoded, len(rows)) if is_whole else None,
         )
+
+    def _examine(self, rows: Rows, name: str, text: Column) -> tuple[TypeEvidence, Column | None]:
+        """A column's evidence, and its values if finding that has given them."""
+        inferrer, candidates = self.rules.inferrer, self.candidates[name]
+        expected = self.decoder.parsers.get(name) if self.decoder else None
+        if (
+            expected
+            and name not in self.rules.declared
+            and (confirmed := inferrer.confirm(text, expected, candidates))
+        ):
+            return confirmed
+        seen = inferrer.gather_evidence(text, candidates)
+        if seen.counterexample is not None and candidates > 0:
+            seen = dataclasses.replace(seen, line=rows.line_of(text, seen.counterexample))
+        return seen, None
 
 
 @dataclass(frozen=True)
@@ -332,17 +361,32 @@ class CsvDecoder(Decoder):
     ) -> Frame:
         rows = Rows(backend, data, layout, self.rules, trusted=plain)
         texts = rows.texts(set(names) - self.spare)
-        columns = {name: self._typed(name, text) for name, text in texts}
+        columns = {name: self._typed(name, text, name in self.untidy) for name, text in texts}
         return Frame(backend, columns, len(rows))
 
-    def _typed(self, name: str, text: Column) -> Column:
+    def agrees_with(self, other: Decoder) -> bool:
+        assert isinstance(other, CsvDecoder)
+        return self == dataclasses.replace(other, untidy=self.untidy)
+
+    def attempt(self, name: str, text: Column, seen: TypeEvidence | None) -> Column | None:
+        """A column of a block with that evidence, unless it does not have the expected type."""
+        parser, untidy = self.parsers.get(name), name in self.untidy or bool(seen and seen.untidy)
+        guessed = parser is not None and name not in self.rules.declared
+        if guessed and not (seen and parser in self.rules.inferrer.candidates(seen)):
+            return None
+        try:
+            return self._typed(name, text, untidy)
+        except InputError:
+            return None  # `decode` tells of it, unless a malformed row does first.
+
+    def _typed(self, name: str, text: Column, untidy: bool) -> Column:
         if name in self.binary:
             return parsing_kernels(text.backend).reinterpret(text, pa.binary())
         if (parser := self.parsers.get(name)) is None:
             return text
-        if name in self.untidy and (values := parser.parse_if_plain(text)) is not None:
+        if untidy and (values := parser.parse_if_plain(text)) is not None:
             return values
         try:
-            return parser.parse(self.rules.inferrer.tidy(text) if name in self.untidy else text)
+            return parser.parse(self.rules.inferrer.tidy(text) if untidy else text)
         except InputError as error:
             raise InputError(f"Column `{name}`: {error} Declare another type for it.") from error

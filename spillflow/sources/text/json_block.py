@@ -3,12 +3,16 @@
 cuDF's reader turns a value of the wrong type into a null or another value without a word, so it
 only gets blocks that a strict parser has passed. That is pyarrow's, given the sample's types; a
 block that it refuses goes line by line through Python's, which says what is new or wrong in it.
+Where the workers keep the checked rows, pyarrow's are the ones kept, and nothing is parsed again.
 """
 
+import dataclasses
+import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,18 +23,19 @@ from spillflow.backend import Backend, Column, Frame, get_backend
 from spillflow.backend.notes import note
 from spillflow.backend.parsing import parsing_kernels
 from spillflow.core.errors import InputError
+from spillflow.core.threads import thread_map
 from spillflow.core.types import children
 from spillflow.sources.convert import convert
 from spillflow.sources.limits import MOST_NESTING
 from spillflow.sources.text.content import Content
 from spillflow.sources.text.csv_block import type_mismatch_reason
-from spillflow.sources.text.encoding import is_utf8
 from spillflow.sources.text.json_shape import Fraction, JsonShape
 from spillflow.sources.text.syntax import CheckedBlock, Checker, Decoder, MalformedRow
 from spillflow.sources.values.inference import TypeInferrer
 from spillflow.sources.values.parser import ValueParser
 
 _LF, _OPENING_BRACE = 10, ord("{")
+_PIECE_BYTES = 2**22
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _ADVICE = "JSON Lines has one whole object on each line."
 _TOO_DEEP = f"is nested deeper than the limit of {MOST_NESTING} levels"
@@ -148,11 +153,32 @@ class Lines:
             for n in sorted(problems)
         ]
 
+    def shape(self) -> JsonShape:
+        """That of the good rows."""
+        shape = JsonShape()
+        for row in self.rows:
+            shape.add(row)
+        return shape
 
-def _read_with_pyarrow(data: bytes, schema: pa.Schema, others: str) -> pa.Table:
+
+def _read_with_pyarrow(backend: Backend, data: bytes, schema: pa.Schema, others: str) -> pa.Table:
+    """In pieces, which keeps the parser's own data in the processor's cache."""
+    cuts = [data.rfind(b"\n", 0, at) + 1 for at in range(0, len(data), _PIECE_BYTES)]
+    whole, edges = pa.py_buffer(data), sorted({*cuts, len(data)})
+    pieces = [whole[start:stop] for start, stop in itertools.pairwise(edges)] or [whole]
+    read = partial(_read_piece, schema, others)
+    # A GPU's worker has fewer threads than the machine has cores.
+    return pa.concat_tables(
+        thread_map(read, pieces) if backend.name == "gpu" else map(read, pieces)
+    )
+
+
+def _read_piece(schema: pa.Schema, others: str, data: pa.Buffer) -> pa.Table:
     parser = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
     parsing = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others)
-    return pyarrow.json.read_json(pa.BufferReader(data), parser, parsing)
+    table = pyarrow.json.read_json(pa.BufferReader(data), parser, parsing)
+    table.validate(full=True)  # which covers the strings' UTF-8
+    return table
 
 
 def _has_nested_lists(kind: pa.DataType) -> bool:
@@ -182,12 +208,22 @@ def _has_lone_returns(data: bytes) -> bool:
 
 @dataclass(frozen=True)
 class JsonChecker(Checker):
-    """`expected` has the types that the sample suggests, if there has been one."""
+    """`expected` has the types that the sample suggests, and `decoder` what they become."""
 
     declared: DeclaredTypes
-    expected: pa.Schema | None
+    expected: pa.Schema
+    decoder: "JsonDecoder | None" = None
 
-    def check(self, backend: Backend, data: Content, layout: None) -> CheckedBlock:
+    def expecting(self, decoder: Decoder) -> Checker:
+        assert isinstance(decoder, JsonDecoder)
+        # An append may want the text of values that the sample has shown to be numbers.
+        pairs = ((field.type, decoder.stored.field(field.name).type) for field in self.expected)
+        alike = all(own == stored or pa.types.is_integer(stored) for own, stored in pairs)
+        return dataclasses.replace(self, decoder=decoder if alike else None)
+
+    def check(
+        self, backend: Backend, data: Content, layout: None, names: Collection[str] = ()
+    ) -> CheckedBlock:
         data = bytes(data)
         if backend.name == "gpu":
             note("JSON Lines were checked on the host, since cuDF does not check their types.")
@@ -197,12 +233,13 @@ class JsonChecker(Checker):
         regular = not _has_lone_returns(data) and bool(
             (np.frombuffer(data, np.uint8)[starts] == _OPENING_BRACE).all()
         )
-        if regular and (shape := self._confirm(data, len(starts))):
-            offsets = cpu.column(pa.array(starts))
-            return CheckedBlock(offsets, offsets, len(starts), [], ObservedShape(shape, regular))
-        lines, shape = Lines(data, self.declared), JsonShape()
-        for row in lines.rows:
-            shape.add(row)
+        if regular and (confirmed := self._confirm(backend, data, len(starts))):
+            offsets, (shape, table) = cpu.column(pa.array(starts)), confirmed
+            frame = self.decoder.attempt(backend, table, names) if self.decoder and names else None
+            evidence = ObservedShape(shape, regular)
+            return CheckedBlock(offsets, offsets, len(starts), [], evidence, frame=frame)
+        lines = Lines(data, self.declared)
+        shape = lines.shape()
         line_starts, row_starts = (
             cpu.column(pa.array(o)) for o in (lines.line_starts, lines.row_starts)
         )
@@ -210,13 +247,14 @@ class JsonChecker(Checker):
             line_starts, row_starts, lines.count, lines.bad_rows, ObservedShape(shape, regular)
         )
 
-    def _confirm(self, data: bytes, lines: int) -> JsonShape | None:
-        """The block's shape, if all of it has the expected types."""
-        if not self.expected or not is_utf8(data):
+    def _confirm(
+        self, backend: Backend, data: bytes, lines: int
+    ) -> tuple[JsonShape, pa.Table] | None:
+        """The block's shape and rows, if all of it has the expected types."""
+        if not self.expected:
             return None
         try:
-            table = _read_with_pyarrow(data, self.expected, "error")
-            table.validate(full=True)
+            table = _read_with_pyarrow(backend, data, self.expected, "error").combine_chunks()
         except pa.ArrowException:
             return None
         shape = JsonShape()
@@ -226,7 +264,7 @@ class JsonChecker(Checker):
             text = get_backend("cpu").column(table[name])
             if pa.types.is_string(text.type) and self.declared.misfits(name, text).sum():
                 return None
-        return shape
+        return shape, table
 
 
 @dataclass(frozen=True)
@@ -244,6 +282,17 @@ class JsonDecoder(Decoder):
         frame = self._parse(backend, bytes(data), schema, plain)
         return frame.assign(dict(self._finish(frame)))
 
+    def agrees_with(self, other: Decoder) -> bool:
+        return self == other
+
+    def attempt(self, backend: Backend, parsed: pa.Table, names: Collection[str]) -> Frame | None:
+        """`decode` of a block that pyarrow has parsed, unless a value does not fit."""
+        frame = backend.frame(parsed.select([n for n in parsed.column_names if n in names]))
+        try:
+            return frame.assign(dict(self._finish(frame)))
+        except InputError:
+            return None  # `decode` tells of it, unless a malformed row does first.
+
     def _parse(self, backend: Backend, data: bytes, schema: pa.Schema, plain: bool) -> Frame:
         if not plain:
             if backend.name == "gpu":
@@ -256,8 +305,7 @@ class JsonDecoder(Decoder):
         if not rest.names:
             return frame
         try:
-            table = _read_with_pyarrow(data, rest, "ignore")
-            table.validate()
+            table = _read_with_pyarrow(backend, data, rest, "ignore")
         except pa.ArrowException:
             # Python's parser has passed the block, and takes a little more than this one.
             return frame.assign(self._line_by_line(backend, data, rest).columns)

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pyarrow as pa
 
-from spillflow.backend import get_backend
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
 from spillflow.core.threads import thread_map
@@ -73,11 +72,16 @@ class JsonSyntax(Syntax):
 
     def checker(self, samples: Sequence[tuple[TextFile, bytes]]) -> Checker:
         undeclared = DeclaredTypes(self._inferrer, {})
-        rows = [row for _, data in samples for row in Lines(data, undeclared).rows]
+        parsed = [Lines(data, undeclared) for _, data in samples]
+        rows = [row for lines in parsed for row in lines.rows]
         self._typed_strings = self._strings_that_look_typed(rows[:_HINT_ROWS])
         self._parsers = self._declared({name for row in rows for name in row})
-        blank, cpu = JsonChecker(self._parsers, None), get_backend("cpu")
-        self._sampled = [(text, blank.check(cpu, data, None).evidence) for text, data in samples]
+        if self._parsers.parsers:
+            parsed = [Lines(data, self._parsers) for _, data in samples]
+        self._sampled = [
+            (text, ObservedShape(lines.shape(), regular=False))
+            for (text, _), lines in zip(samples, parsed, strict=True)
+        ]
         shape = self._merge([])
         expected = self._stored(shape)
         for name, parser in self._parsers.parsers.items():

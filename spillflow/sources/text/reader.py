@@ -30,12 +30,17 @@ MALFORMED = pa.schema(
 
 @dataclass(frozen=True)
 class Batch:
-    """Spans that are decoded in one go, with the rows and the folder values of each."""
+    """Spans that are decoded in one go, with the rows and the folder values of each.
+
+    They are part of the block with the key `block`, after `skipped` of its rows.
+    """
 
     spans: Sequence[RecordRange]
     rows: Sequence[int]
     folders: Sequence[Mapping[str, Any]]
     plain: bool
+    block: tuple[int, int]
+    skipped: int = 0
 
 
 def load(storage: Storage, span: RecordRange, owner: str | None = None) -> Content:
@@ -61,14 +66,34 @@ class TextReader:
     owner: str | None = None
 
     def __call__(self, backend: Backend, names: Sequence[str]) -> Frame:
+        return self._join(backend, names, {})
+
+    def assemble(self, keys: Sequence[tuple[int, int]], backend: Backend, *kept: Frame) -> Any:
+        """The backend's own frame of all columns. The blocks with those keys are decoded."""
+        frames = dict(zip(keys, kept, strict=True))
+        return backend.to_native(self._join(backend, self.schema.names, frames))
+
+    def _join(
+        self, backend: Backend, names: Sequence[str], kept: Mapping[tuple[int, int], Frame]
+    ) -> Frame:
         fields = [self.schema.field(name) for name in names]
         if not self.batches:
             return Frame(backend, {f.name: backend.full(None, 0, f.type) for f in fields}, 0)
-        return backend.concat([self._read(backend, batch, fields) for batch in self.batches])
+        frames = []
+        for batch in self.batches:
+            if batch.block in kept:
+                frame = kept[batch.block].slice(batch.skipped, batch.skipped + sum(batch.rows))
+            else:
+                frame = self._decode(backend, batch, names)
+            runs = list(zip(batch.folders, batch.rows, strict=True))
+            absent = [field for field in fields if field.name not in frame.columns]
+            constants = {field.name: constant_column(backend, field, runs) for field in absent}
+            frames.append(frame.assign(constants).select(names))
+        return backend.concat(frames)
 
-    def _read(self, backend: Backend, batch: Batch, fields: Sequence[pa.Field]) -> Frame:
+    def _decode(self, backend: Backend, batch: Batch, names: Sequence[str]) -> Frame:
         text, rows = batch.spans[0].text, sum(batch.rows)
-        if not fields:
+        if not names:
             return Frame(backend, {}, rows)
         note_host_work(backend, text)
         each = [load(self.storage, span, self.owner) for span in batch.spans]
@@ -76,17 +101,12 @@ class TextReader:
         others = " or a file read with it" if len(batch.spans) > 1 else ""
         where = display_path(text.container.file.path) + others
         try:
-            names = [field.name for field in fields]
             frame = self.decoder.decode(backend, data, text.layout, names, batch.plain)
         except InputError as error:
             raise InputError(f"{where}: {error}") from error
         if frame.rows != rows:
             raise InputError(f"{where} changed while it was being read. Run again.")
-        runs = list(zip(batch.folders, batch.rows, strict=True))
-        absent = [field for field in fields if field.name not in frame.columns]
-        return frame.assign({f.name: constant_column(backend, f, runs) for f in absent}).select(
-            names
-        )
+        return frame
 
 
 def quarantine_malformed(

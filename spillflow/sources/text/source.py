@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import bisect
+import dataclasses
 import itertools
 import math
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,7 @@ from spillflow.sources.hive import HivePartitioning
 from spillflow.sources.packing import pack
 from spillflow.sources.pruning import rules_out
 from spillflow.sources.text import blocks
-from spillflow.sources.text.blocks import RecordRange, TextBlock
+from spillflow.sources.text.blocks import Keeping, RecordRange, TextBlock
 from spillflow.sources.text.reader import Batch, TextReader, quarantine_malformed
 from spillflow.sources.text.syntax import (
     EMPTY_ROWS,
@@ -40,7 +41,7 @@ from spillflow.sources.types import fixed_width
 from spillflow.sources.values.inference import example
 
 if TYPE_CHECKING:
-    from spillflow.engine import Executor
+    from spillflow.engine import Executor, Task
 
 _SAMPLED_FILES = 4
 _SAMPLE_BYTES = 2**18
@@ -141,6 +142,7 @@ class TextSource(FileSource):
                 block.rows,
                 [folders[block.spans[0].text.index]],
                 self._is_plain(block, self._typing),
+                block.key,
             )
             for block in self._samples
         ]
@@ -173,15 +175,17 @@ class TextSource(FileSource):
         on_gpu = executor.backend == "gpu"
         largest = self._syntax.most_gpu_block_bytes if on_gpu else _MOST_CPU_BLOCK_BYTES
         size = max(1, min(most // _MOST_EXPANSION, largest))
-        found = blocks.check_blocks(
-            executor, self._storage, self._checker, self._syntax.files, size
-        )
+        checker, texts = self._checker.expecting(self._typing.decoder), self._syntax.files
+        keeping = self._keeping(executor, columns)
+        found, kept = blocks.check_blocks(executor, self._storage, checker, texts, size, keeping)
         owner = uuid.uuid4().hex
         malformed = self._handle_bad_rows(executor, found, quarantine, owner)
         self._confirm_rows(found)
         typing = self._syntax.typing(self._evidence(found))
         for problem in typing.undecided:
             raise InputError(problem)
+        if not typing.decoder.agrees_with(self._typing.decoder):
+            kept = {}  # A type has changed since the sample, so the rows are decoded again.
         whole, guesses = self._settle(typing)
         guesses += self._review(found, [span for block in found for span in block.spans])
         schema, folders = project(whole, columns), self._folders.values(whole)
@@ -200,6 +204,7 @@ class TextSource(FileSource):
         file_rows, unbroken = [0] * len(self.files), list[list[tuple[int, Batch]]]()
         row, next_row = 0, -1
         for block in found:
+            first_row = row
             filled = [pair for pair in zip(block.spans, block.rows, strict=True) if pair[1]]
             for wanted, members in itertools.groupby(filled, lambda pair: is_wanted(pair[0])):
                 spans, rows = zip(*members, strict=True)
@@ -207,7 +212,8 @@ class TextSource(FileSource):
                     file_rows[span.text.index] += count
                 if wanted:
                     plain = self._is_plain(block, typing)
-                    batch = Batch(spans, rows, [folders[s.text.index] for s in spans], plain)
+                    values = [folders[span.text.index] for span in spans]
+                    batch = Batch(spans, rows, values, plain, block.key, row - first_row)
                     if row != next_row:
                         unbroken.append([])
                     unbroken[-1].append((row, batch))
@@ -227,8 +233,19 @@ class TextSource(FileSource):
             batches = [batch for _, batch in entries]
             count = sum(sum(batch.rows) for batch in batches)
             parts.append(Partition(reader(batches), entries[0][0], count, sum(map(weigh, batches))))
+        for i, task in _assembled(executor, [part.source for part in parts], kept).items():
+            parts[i] = dataclasses.replace(parts[i], source=task)
         table = Table(schema, parts or [Partition(reader([]), 0, 0, 0)])
         return OpenedSource(table, file_rows, typing.prior.on(whole), malformed, guesses)
+
+    def _keeping(self, executor: Executor, columns: Sequence[str] | None) -> Keeping:
+        """All rows if they fit. Of text that is dear to read again, as many as fit."""
+        texts = self._syntax.files
+        streams = any(not text.container.seekable for text in texts)
+        if self.decoded_bytes > executor.cache_size and not streams:
+            return Keeping()
+        names = set(self._typing.types if columns is None else columns)
+        return Keeping(names, executor.cache_size / max(1, sum(map(blocks.text_bytes, texts))))
 
     def _confirm_rows(self, found: Sequence[TextBlock]) -> None:
         counts = [0] * len(self.files)
@@ -276,6 +293,19 @@ class TextSource(FileSource):
             tasks = [executor.task("malformed", partial(write, batch, owner)) for batch in batches]
             executor.compute(tasks, "Setting malformed rows aside")
         return sum(block.bad_rows for block in found)
+
+
+def _assembled(
+    executor: Executor, readers: Sequence[Any], kept: Mapping[tuple[int, int], Task]
+) -> dict[int, Task]:
+    """Has the workers begin to join kept blocks into partitions. Gives those by their numbers."""
+    tasks = {}
+    for i, reader in enumerate(readers):
+        if keys := [key for key in dict.fromkeys(b.block for b in reader.batches) if key in kept]:
+            tasks[i] = executor.task(
+                "read", partial(reader.assemble, keys), *(kept[key] for key in keys)
+            )
+    return dict(zip(tasks, executor.start(list(tasks.values())), strict=True))
 
 
 def _place(block: TextBlock, lines_read: int, line: int) -> str:

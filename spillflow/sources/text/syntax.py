@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +50,7 @@ class CheckedBlock:
 
     Starts are byte offsets. If `unclosed`, the block ends inside quotes. `counts` has the
     `EMPTY_ROWS`, which hold only separators, the `REPEATED_HEADERS`, and the syntax's own.
+    `frame` has the good rows, if they were asked for and have the expected types.
     """
 
     record_starts: Column
@@ -59,14 +60,21 @@ class CheckedBlock:
     evidence: Any
     unclosed: bool = False
     counts: Counter[str] = field(default_factory=Counter)
+    frame: Frame | None = None
 
 
 class Checker(ABC):
     """Checks blocks on the workers, with what the sample has shown."""
 
     @abstractmethod
-    def check(self, backend: Backend, data: Content, layout: Any) -> CheckedBlock:
-        """Goes through every row of a block of UTF-8."""
+    def check(
+        self, backend: Backend, data: Content, layout: Any, names: Collection[str] = ()
+    ) -> CheckedBlock:
+        """Goes through every row of a block of UTF-8, and decodes the named columns meanwhile."""
+
+    @abstractmethod
+    def expecting(self, decoder: "Decoder") -> "Checker":
+        """One that first tries the types of `decoder`, and gives the frames that it would."""
 
 
 class Decoder(ABC):
@@ -80,6 +88,10 @@ class Decoder(ABC):
 
         A `plain` block is known to have none, and to need no other special care.
         """
+
+    @abstractmethod
+    def agrees_with(self, other: "Decoder") -> bool:
+        """Whether both give the same frame for a block that fits both."""
 
 
 @dataclass(frozen=True)

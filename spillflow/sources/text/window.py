@@ -6,6 +6,7 @@ import lzma
 import re
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from spillflow.core.errors import InputError
 from spillflow.core.urls import display_path
 from spillflow.sources.files import SourceFile, Storage, wrap_read_errors
 from spillflow.sources.limits import MOST_RECORD_BYTES
+from spillflow.sources.text.content import within
 
 _MAGIC = {
     "gzip": re.compile(rb"\x1f\x8b"),
@@ -25,7 +27,7 @@ _MAGIC = {
 }
 _LINE_END = re.compile(rb"\r\n?|\n")
 _FIRST_LOOK = 4096
-_CHUNK = 2**18
+_LEAST_CHUNK, _MOST_CHUNK = 2**16, 2**22
 _MOST_IDLE_STREAMS = 32
 
 
@@ -77,12 +79,14 @@ class Window:
             self._raw = storage.open(container.file.path)
         self._stream: Any = self._raw
         if container.compression == "xz":
-            self._stream = lzma.LZMAFile(self._raw)  # noqa: SIM115
+            self._stream = pa.PythonFile(lzma.LZMAFile(self._raw), "r")  # noqa: SIM115
         elif container.compression:
             self._stream = pa.CompressedInputStream(self._raw, container.compression)
         wide = not keeps_ascii(container.encoding)
         self._decoder = codecs.getincrementaldecoder(container.encoding)() if wide else None
-        self._held = bytearray()
+        self._held: list[memoryview] = []
+        self._stop = 0
+        self._ahead: Future[list[memoryview]] | None = None
         self._ended = False
 
     def read(self, start: int, stop: int) -> bytes:
@@ -91,30 +95,57 @@ class Window:
             stop = min(stop, self.container.file.size)
             with wrap_read_errors(self.container.file.path):
                 return bytes(self._raw.read_at(stop - start, start)) if start < stop else b""
-        while self.base + len(self._held) < stop and not self._ended:
-            self._held += self._pull()
-        with memoryview(self._held) as view:
-            return bytes(view[start - self.base : stop - self.base])
+        return b"".join(self.pieces(start, stop))
+
+    def pieces(self, start: int, stop: int) -> list[memoryview]:
+        """`read` of a stream, without a copy."""
+        while self._stop < stop and not self._ended:
+            self._extend(stop - self._stop)
+        return within(self._held, start - self.base, stop - self.base)
+
+    def read_ahead(self, size: int) -> None:
+        """Has another thread decode that much more of a stream meanwhile."""
+        if not (self.container.seekable or self._ended or self._ahead):
+            thread = ThreadPoolExecutor(1, "spillflow-inflate")
+            self._ahead = thread.submit(self._pull, size)
+            thread.shutdown(wait=False)
 
     def forget(self, offset: int) -> None:
         """Lets go of everything before `offset`."""
         while not self.container.seekable and self.base < offset:
-            if not self._held:
+            if self.base == self._stop:
                 if self._ended:
                     return
-                self._held += self._pull()
-            count = min(len(self._held), offset - self.base)
-            del self._held[:count]
-            self.base += count
+                self._extend(min(offset - self._stop, _MOST_CHUNK))
+            base = min(offset, self._stop)
+            self._held = within(self._held, base - self.base, self._stop - self.base)
+            self.base = base
 
-    def _pull(self) -> bytes:
-        with wrap_read_errors(self.container.file.path, self.container.compression or ""):
-            chunk: bytes = self._stream.read(_CHUNK)
-        self._ended = not chunk
+    def _extend(self, size: int) -> None:
+        ahead, self._ahead = self._ahead, None
+        chunks = ahead.result() if ahead else self._pull(size)
+        self._ended = not chunks
+        self._held += chunks
+        self._stop += sum(map(len, chunks))
+
+    def _pull(self, size: int) -> list[memoryview]:
+        """At least that many bytes, or all that are left."""
+        chunks = []
+        while size > 0:
+            with wrap_read_errors(self.container.file.path, self.container.compression or ""):
+                raw = self._stream.read_buffer(min(max(size, _LEAST_CHUNK), _MOST_CHUNK))
+            if chunk := self._decoded(memoryview(raw).cast("B")):
+                chunks.append(chunk)
+                size -= len(chunk)
+            if not raw.size:
+                break
+        return chunks
+
+    def _decoded(self, chunk: memoryview) -> memoryview:
         if self._decoder is None:
             return chunk
         try:
-            return self._decoder.decode(chunk, final=self._ended).encode()
+            return memoryview(self._decoder.decode(chunk, final=not chunk).encode())
         except UnicodeError as error:
             raise InputError(
                 f"{display_path(self.container.file.path)} is truncated, or not in the encoding "
@@ -136,7 +167,7 @@ class Window:
             size *= 4
 
     def _length(self) -> int:
-        return self.container.file.size if self.container.seekable else self.base + len(self._held)
+        return self.container.file.size if self.container.seekable else self._stop
 
     @property
     def exhausted(self) -> bool:
@@ -145,6 +176,8 @@ class Window:
 
     def close(self) -> None:
         """Closes the file."""
+        if self._ahead:
+            self._ahead.exception()
         self._stream.close()
         self._raw.close()
 

@@ -130,6 +130,7 @@ class TypeInferrer:
         self._number_bits = sum(
             1 << i for i, r in enumerate(self.parsers) if isinstance(r, NumberParser)
         )
+        self._any_form = "|".join(dict.fromkeys(parser.pattern for parser in self.parsers))
         self._unsigned_bit = 1 << [r.type for r in self.parsers].index(pa.uint64())
 
     def _numbers(self) -> Iterator[NumberParser]:
@@ -152,6 +153,25 @@ class TypeInferrer:
         """The strings without padding, and null for those that stand for no value."""
         stripped = parsing_kernels(text.backend).strip(text, _BLANKS)
         return stripped.where(~stripped.is_in(pa.array(self._markers)))
+
+    def confirm(
+        self, text: Column, expected: ValueParser, candidates: int
+    ) -> tuple[TypeEvidence, Column] | None:
+        """`gather_evidence` and the values in one go, if all plainly fit the `expected` parser."""
+        evidence = TypeEvidence(candidates & ((1 << len(self.parsers)) - 1), has_values=True)
+        others = self.candidates(evidence)
+        if text.null_count == len(text) or expected not in others:
+            return None
+        if not isinstance(expected, IntegerParser):
+            implied = all(other == expected or expected.implies(other) for other in others)
+            values = expected.parse_if_all_fit(text) if implied else None
+            return None if values is None else (evidence, values)
+        if (values := expected.parse_if_plain(text)) is None:
+            return None
+        left = evidence.candidates & self._number_bits
+        if left & self._unsigned_bit and values.min_max()[0] < 0:
+            left &= ~self._unsigned_bit
+        return TypeEvidence(left, has_values=True), values
 
     def gather_evidence(self, text: Column, candidates: int = -1) -> TypeEvidence:
         """Tests the parsers in `candidates` on every value."""
@@ -188,7 +208,7 @@ class TypeInferrer:
             if not candidates >> i & 1 or any(other.implies(parser) for other in proven):
                 continue
             # Most parsers fail on a value that is already here, which saves a pass.
-            if all(_looks_like(parser, suspect) for suspect in suspects):
+            if all(_matches(parser.pattern, suspect) for suspect in suspects):
                 misfits = values.filter(~parser.fits(values))
                 if not len(misfits):
                     proven.append(parser)
@@ -204,7 +224,7 @@ class TypeInferrer:
 
     def looks_typed(self, text: str) -> bool:
         """Whether one string has the form of a number, a date or a boolean."""
-        return any(_looks_like(parser, text.strip(_BLANKS)) for parser in self.parsers)
+        return _matches(self._any_form, text.strip(_BLANKS))
 
     def choose(
         self,
@@ -294,10 +314,10 @@ class TypeInferrer:
         raise ConfigError(f"source.dtypes: text cannot be read as {type_name(kind)}, for `{name}`.")
 
 
-def _looks_like(parser: ValueParser, text: str) -> bool:
+def _matches(pattern: str, text: str) -> bool:
     for space in WIDE_SPACES:
         text = text.replace(space, " ")
-    return re.fullmatch(parser.pattern, text) is not None
+    return re.fullmatch(pattern, text) is not None
 
 
 def _style(parser: ValueParser) -> str | None:

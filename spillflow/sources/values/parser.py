@@ -36,6 +36,10 @@ class ValueParser(ABC):
         """The values, if a quick look shows that all strings fit as they are."""
         return None
 
+    def parse_if_all_fit(self, text: Column) -> Column | None:
+        """`fits` and `parse`, which some parsers do in one go."""
+        return self.parse(text) if all_true(self.fits(text)) else None
+
     def implies(self, other: "ValueParser") -> bool:
         """Whether whatever fits this parser is known to fit `other`."""
         return False
@@ -44,6 +48,11 @@ class ValueParser(ABC):
     def remark(self) -> str:
         """What is worth telling of this parser, and the option that overrides it."""
         return ""
+
+
+def all_true(mask: Column) -> bool:
+    """Whether every value that is not null is true."""
+    return bool(mask.sum() == len(mask) - mask.null_count)
 
 
 def _spellings(words: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from spillflow.backend import Column
 from spillflow.backend.parsing import parsing_kernels
 from spillflow.core.errors import InputError
-from spillflow.sources.values.parser import ValueParser
+from spillflow.sources.values.parser import ValueParser, all_true
 
 _INT64 = pa.int64()
 _MONTHS = (
@@ -165,10 +165,33 @@ class TemporalParser(ValueParser):
         return _scaled_sum(days, 24 * 60 * per_minute, ticks), exists & on_the_clock, year
 
     def fits(self, text: Column) -> Column:
+        if self.parse_if_plain(text) is not None:
+            return text.is_valid().with_nulls_of(text)
         return self._evaluate(text)[1].fill_null(False).with_nulls_of(text)
 
+    def parse_if_plain(self, text: Column) -> Column | None:
+        if self.spelling not in (ISO, DECLARED_ISO):
+            return None
+        return parsing_kernels(text.backend).plain_times(text, self.type)
+
+    def parse_if_all_fit(self, text: Column) -> Column | None:
+        if (values := self.parse_if_plain(text)) is not None:
+            return values
+        stored, exists, years = self._evaluate(text)
+        if not all_true(exists.fill_null(False).with_nulls_of(text)):
+            return None
+        try:
+            return self._values(text, stored, years)
+        except InputError:
+            return None
+
     def parse(self, text: Column) -> Column:
+        if (values := self.parse_if_plain(text)) is not None:
+            return values
         stored, _, years = self._evaluate(text)
+        return self._values(text, stored, years)
+
+    def _values(self, text: Column, stored: Column, years: Column | None) -> Column:
         if years is not None and pa.types.is_timestamp(self.type) and self.type.unit == "ns":
             for year in years.min_max():
                 if year is not None and year not in _NANOSECOND_YEARS:
