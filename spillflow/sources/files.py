@@ -5,6 +5,8 @@ import lzma
 import os
 import re
 import tempfile
+import zipfile
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -65,7 +67,8 @@ def _is_damage(error: Exception) -> bool:
     """Whether a decoder raised it. Those of the system and the network have a number or a class."""
     if type(error) is OSError:
         return error.errno is None
-    return isinstance(error, pa.ArrowException | ValueError | EOFError | lzma.LZMAError)
+    inflating = EOFError | lzma.LZMAError | zipfile.BadZipFile | zlib.error
+    return isinstance(error, pa.ArrowException | ValueError | inflating)
 
 
 @contextmanager

@@ -250,7 +250,7 @@ def test_an_open_quote_does_not_run_into_the_next_file(executor, tmp_path):
         (WRAPPED["gzip"][:-12], "truncated, corrupt or not gzip"),
         (WRAPPED["zstd"][:-5], "truncated, corrupt or not zstd"),
         (WRAPPED["utf-16"][:-1], "truncated, or not in the encoding utf-16"),
-        (b"PK\x03\x04....", "Excel workbook"),
+        (b"\xd0\xcf\x11\xe0....", "Excel workbook"),
         (bytes(range(256)), "is not text"),
         (b"", "is empty"),
         (b"a,b\n1,2,3\n4,5,6\n", "line 2: .* has 3 fields instead of 2"),

@@ -163,8 +163,3 @@ def test_a_malformed_line_fails_the_run_or_is_quarantined(executor, tmp_path, li
     (row,) = pq.read_table(tmp_path / "aside").to_pylist()
     assert (row["_line"], row["_raw"]) == (2, line.decode(errors="backslashreplace"))
     took_the_host(executor, "on the host")
-
-
-def test_a_json_array_is_refused_with_the_way_to_convert_it(tmp_path):
-    with pytest.raises(InputError, match="one JSON document or array"):
-        scanned(write(tmp_path / "a.json", json.dumps(ROWS, indent=1)))

@@ -143,6 +143,7 @@ class Rows:
             line -= data.count(b"\r\n", counted, start)
             counted = start
             raw = data[start : ends[record]].rstrip(b"\r\n").decode(errors="backslashreplace")
+            raw = self._dialect.punctuation.restored(raw)
             bad_rows.append(MalformedRow(line, reason, advice, raw))
         return bad_rows
 

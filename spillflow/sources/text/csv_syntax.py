@@ -25,6 +25,7 @@ from spillflow.sources.text.dialect import Dialect
 from spillflow.sources.text.encoding import FileHead, read_head
 from spillflow.sources.text.escapes import look_like_escapes
 from spillflow.sources.text.quoting import JOINED_ROWS
+from spillflow.sources.text.rewriting import STAND_IN, LongDelimiter
 from spillflow.sources.text.sniffer import SniffResult, sniff
 from spillflow.sources.text.syntax import REPEATED_HEADERS, Checker, InferredTypes, Syntax, TextFile
 from spillflow.sources.values.inference import InferredType, TypeEvidence, TypeInferrer, example
@@ -55,6 +56,10 @@ class CsvSyntax(Syntax):
             }
             source = source.model_copy(update=unset)
             prior = dataclasses.replace(prior, types={**self._exported, **prior.types})
+        self._rewriting = None
+        if source.delimiter and len(source.delimiter.encode()) > 1:
+            self._rewriting = LongDelimiter(source.delimiter)
+            source = source.model_copy(update={"delimiter": STAND_IN})
         self._source, self._prior, self._has_header = source, prior, prior.header
         self._read_dialects(files)
         self._dialects: dict[Dialect, str] = {}
@@ -72,7 +77,11 @@ class CsvSyntax(Syntax):
         self.name = "tsv" if tabs else "csv"
 
     def _head(self, file: SourceFile) -> FileHead:
-        return read_head(self._storage, file, self._source.encoding, self._source.skip_lines or 0)
+        return self._head_with(file, self._source.skip_lines or 0)
+
+    def _head_with(self, file: SourceFile, lines: int) -> FileHead:
+        encoding = self._source.encoding
+        return read_head(self._storage, file, encoding, lines, lambda _: self._rewriting)
 
     def _sniff(self, head: FileHead, header: bool | None) -> SniffResult | None:
         found = sniff(head, self._source, self._inferrer.looks_typed, header, self._prior)
@@ -130,7 +139,7 @@ class CsvSyntax(Syntax):
         text = TextFile(
             index, head.container, start, own.lines, own.dialect, punctuation, filler.encode()
         )
-        return text, [*filter(None, [head.remark]), *own.guesses]
+        return text, [*head.remarks, *own.guesses]
 
     def checker(self, samples: Sequence[tuple[TextFile, bytes]]) -> Checker:
         source, inferrer, cpu = self._source, self._inferrer, get_backend("cpu")

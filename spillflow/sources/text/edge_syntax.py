@@ -15,7 +15,7 @@ from spillflow.sources.prior_inference import PriorInference
 from spillflow.sources.text import edge_headers
 from spillflow.sources.text.csv_syntax import CsvSyntax
 from spillflow.sources.text.edge_headers import Preamble, lines_of
-from spillflow.sources.text.encoding import FileHead, read_head
+from spillflow.sources.text.encoding import FileHead
 from spillflow.sources.text.syntax import TextFile
 from spillflow.sources.values.inference import TypeEvidence
 from spillflow.sources.values.numbers import IntegerParser
@@ -44,7 +44,7 @@ class EdgeSyntax(CsvSyntax):
             lines = list(lines_of(head.text))
             if any(line.is_data for line in lines[skipped:]):
                 break
-            longer = read_head(self._storage, file, self._source.encoding, 2 * len(lines))
+            longer = self._head_with(file, 2 * len(lines))
             if longer.text == head.text and not longer.is_whole:
                 raise InputError(
                     f"{display_path(file.path)} has no row in its first {len(lines):,} lines."
@@ -61,7 +61,7 @@ class EdgeSyntax(CsvSyntax):
                 layout = own.dialect, own.dialect.punctuation
                 texts.append(TextFile(index, head.container, start, own.last.number, *layout, b""))
                 self._preambles[index] = own
-                guesses += [*filter(None, [head.remark]), *own.guesses]
+                guesses += [*head.remarks, *own.guesses]
         self.files, self.guesses = texts, list(dict.fromkeys(guesses))
 
     def _opening(self, file: SourceFile) -> tuple[FileHead, Preamble, int] | None:

@@ -1,7 +1,9 @@
 """Telling how a text file is compressed and encoded, and reading its first lines."""
 
 import codecs
+import dataclasses
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -10,7 +12,8 @@ from spillflow.core.errors import InputError
 from spillflow.core.urls import display_path
 from spillflow.sources.files import SourceFile, Storage
 from spillflow.sources.limits import MOST_RECORD_BYTES
-from spillflow.sources.text.window import TextSource, compression_of, open_window
+from spillflow.sources.text.rewriting import Rewriting
+from spillflow.sources.text.window import TextSource, compression_of, keeps_ascii, open_window
 
 _HEAD_BYTES = 2**16
 _LEAST_LINES = 4
@@ -22,7 +25,7 @@ _MARKS = [
     (codecs.BOM_UTF8, "utf-8"),
 ]
 _NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save it as CSV",
+    b"PK\x03\x04": "a zip archive inside another archive. Unpack it",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
     b"SQLite format 3": "a SQLite database. Export a table as CSV or Parquet",
     b"Obj\x01": "an Avro file. Convert it to Parquet",
@@ -52,14 +55,29 @@ class FileHead:
     is_whole: bool
     remark: str
 
+    @property
+    def remarks(self) -> list[str]:
+        """What the user is told of how the file is read."""
+        rewriting = self.container.rewriting
+        return [each for each in (self.remark, rewriting and rewriting.remark) if each]
+
     def offset_of(self, characters: int) -> int:
         """The window's offset of that position in the text."""
         encoding = self.container.window_encoding
         return self.offset + len(self.text[:characters].encode(encoding, "surrogateescape"))
 
 
-def read_head(storage: Storage, file: SourceFile, encoding: str | None, lines: int = 0) -> FileHead:
-    """The start of a file, with a few more than `lines` lines if it has them."""
+def read_head(
+    storage: Storage,
+    file: SourceFile,
+    encoding: str | None,
+    lines: int = 0,
+    choose_rewriting: Callable[[bytes], Rewriting | None] | None = None,
+) -> FileHead:
+    """The start of a file, with a few more than `lines` lines if it has them.
+
+    `choose_rewriting` is shown the first bytes of its text.
+    """
     raw = storage.head(file, _HEAD_BYTES)
     compression = compression_of(raw)
     if compression:
@@ -67,6 +85,9 @@ def read_head(storage: Storage, file: SourceFile, encoding: str | None, lines: i
             raw = window.read(0, _HEAD_BYTES)
     encoding, remark = _settle(raw, file.path, encoding)
     container, size = TextSource(file, compression, encoding), _HEAD_BYTES
+    if choose_rewriting is not None:
+        start = raw if keeps_ascii(encoding) else raw.decode(encoding, "ignore").encode()
+        container = dataclasses.replace(container, rewriting=choose_rewriting(start))
     if not container.seekable or (len(raw) == size and _lines(raw) < lines + _LEAST_LINES):
         with open_window(storage, container) as window:
             raw = window.read(0, size)

@@ -61,7 +61,7 @@ def parse_rows(
     try:
         for cells in itertools.islice(reader, MOST_ROWS):
             start = rows[-1].next_line if rows else first
-            rows.append(Row(cells, start, first + reader.line_num))
+            rows.append(Row(list(map(punctuation.restored, cells)), start, first + reader.line_num))
     except csv.Error:  # A field past the module's limit; the rows before it are enough.
         return rows
     cut_short = not is_whole and len(rows) > 1 and rows[-1].next_line == len(lines)

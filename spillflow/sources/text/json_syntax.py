@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 import pyarrow as pa
 
 from spillflow.config.source import SourceConfig
-from spillflow.core.errors import InputError
 from spillflow.core.threads import thread_map
 from spillflow.core.urls import display_path
 from spillflow.sources import schema as schemas
@@ -21,6 +20,7 @@ from spillflow.sources.text.json_block import (
 )
 from spillflow.sources.text.json_shape import JsonShape
 from spillflow.sources.text.records import Punctuation
+from spillflow.sources.text.rewriting import JsonDocuments
 from spillflow.sources.text.syntax import Checker, InferredTypes, Syntax, TextFile
 from spillflow.sources.types import widen
 from spillflow.sources.values.inference import TypeInferrer
@@ -28,6 +28,10 @@ from spillflow.sources.values.inference import TypeInferrer
 _UNQUOTED = Punctuation(quote="")
 _HINT_ROWS = 50
 _BLANK = b" \t\r\n"
+
+
+def _rewriting(start: bytes) -> JsonDocuments | None:
+    return JsonDocuments() if JsonDocuments.needed_for(start) else None
 
 
 class JsonSyntax(Syntax):
@@ -44,20 +48,16 @@ class JsonSyntax(Syntax):
         self._storage, self._inferrer = Storage(source.storage_options), TypeInferrer(source)
         found = [pair for pair in thread_map(self._describe, list(enumerate(files))) if pair]
         self.files = [text for text, _ in found]
-        self.guesses = list(dict.fromkeys(remark for _, remark in found if remark))
+        self.guesses = list(dict.fromkeys(remark for _, remarks in found for remark in remarks))
 
-    def _describe(self, numbered: tuple[int, SourceFile]) -> tuple[TextFile, str] | None:
+    def _describe(self, numbered: tuple[int, SourceFile]) -> tuple[TextFile, list[str]] | None:
         index, file = numbered
-        head = read_head(self._storage, file, self._source.encoding)
-        opening = head.text.lstrip()
-        if not opening and head.is_whole:
+        head = read_head(self._storage, file, self._source.encoding, 0, _rewriting)
+        if head.is_whole and not head.text.strip():
             return None
-        if opening.startswith(("[", "{\n", "{\r")):
-            raise InputError(
-                f"{display_path(file.path)} is one JSON document or array, and not JSON Lines, "
-                "which has one object on each line. `jq -c '.[]'` turns an array into that."
-            )
-        return TextFile(index, head.container, head.offset, 0, None, _UNQUOTED, _BLANK), head.remark
+        return TextFile(
+            index, head.container, head.offset, 0, None, _UNQUOTED, _BLANK
+        ), head.remarks
 
     def _declared(self, names: Iterable[str]) -> DeclaredTypes:
         """A pattern finds the sample's keys. A later key that it matches is only converted."""

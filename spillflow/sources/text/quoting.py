@@ -10,8 +10,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from spillflow.sources.text.rewriting import STAND_IN
+
 JOINED_ROWS = "joined rows"
-OFTEN_UNQUOTED = ("\t", "|", "\x01")
+OFTEN_UNQUOTED = ("\t", "|", "\x01", STAND_IN)
 
 _QUOTED_FIELD = re.compile(r'"(?:[^"]|"")*"')
 

@@ -31,7 +31,8 @@ class Punctuation:
 
     With `comments`, the signs that start one, the grammar is that of
     `whitespace_records.WhitespaceRecords`. If `escaped`, a backslash makes the next character plain
-    text, and with `control_letters` also starts a tab or a line break as in C.
+    text, and with `control_letters` also starts a tab or a line break as in C. The files have
+    `spelled`, if that is set, where their rewritten text has the `delimiter`.
     """
 
     delimiter: str = ","
@@ -40,6 +41,11 @@ class Punctuation:
     comments: str = ""
     escaped: bool = False
     control_letters: bool = False
+    spelled: str = ""
+
+    def restored(self, text: str) -> str:
+        """Some of the text as its file has it."""
+        return text.replace(self.delimiter, self.spelled) if self.spelled else text
 
 
 def on_host(column: Column) -> NDArray[Any]:
@@ -205,6 +211,8 @@ class Records:
                 text = unescape(text, self._meanings, quote, doubling)
             elif self._has_doubled_quotes and (enclosed := quoted(index)).sum():
                 text = self._kernels.replace(text, 2 * quote, quote).where(enclosed, text)
+            if (spelled := self._punctuation.spelled) and (self._has_quotes or self._has_escapes):
+                text = self._kernels.replace(text, self._punctuation.delimiter, spelled)
             yield text
 
     def _holds_backslash(self, text: Column) -> bool:

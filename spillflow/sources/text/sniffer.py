@@ -20,6 +20,7 @@ from spillflow.sources.text.head_rows import MOST_ROWS, Row, parse_rows, usual_w
 from spillflow.sources.text.header import VOTING_ROWS, HeaderDetector, LooksTyped
 from spillflow.sources.text.quoting import OFTEN_UNQUOTED, QuoteStyle, detect_quote_style
 from spillflow.sources.text.records import Punctuation
+from spillflow.sources.text.rewriting import LongDelimiter
 from spillflow.sources.values.inference import NULL_MARKERS, example
 
 # Where two fit equally well the rarer one wins: commas also occur inside numbers and names.
@@ -59,7 +60,9 @@ class _Sniffer:
     def _punctuation(self, delimiter: str, trim: bool) -> Punctuation:
         escaped = bool(self._source.escape)
         is_dump = escaped and (delimiter == "\t" or not self._quote or NULL in self._head.text)
-        return Punctuation(delimiter, self._quote, trim, escaped=escaped, control_letters=is_dump)
+        rewriting = self._head.container.rewriting
+        spelled = rewriting.delimiter if isinstance(rewriting, LongDelimiter) else ""
+        return Punctuation(delimiter, self._quote, trim, "", escaped, is_dump, spelled)
 
     def _rows(self, delimiter: str, trim: bool = False) -> list[Row]:
         punctuation = self._punctuation(delimiter, trim)

@@ -17,13 +17,16 @@ from spillflow.core.errors import InputError
 from spillflow.core.urls import display_path
 from spillflow.sources.files import SourceFile, Storage, wrap_read_errors
 from spillflow.sources.limits import MOST_RECORD_BYTES
+from spillflow.sources.text.archives import open_only_member
 from spillflow.sources.text.content import within
+from spillflow.sources.text.rewriting import Rewriting
 
 _MAGIC = {
     "gzip": re.compile(rb"\x1f\x8b"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
     "bz2": re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P)"),
     "xz": re.compile(rb"\xfd7zXZ\x00"),
+    "zip": re.compile(rb"PK\x03\x04"),
 }
 _LINE_END = re.compile(rb"\r\n?|\n")
 _FIRST_LOOK = 4096
@@ -57,11 +60,12 @@ class TextSource:
     file: SourceFile
     compression: str | None = None
     encoding: str = "utf-8"
+    rewriting: Rewriting | None = None
 
     @property
     def seekable(self) -> bool:
         """Whether the text can be read from any offset without reading what comes before."""
-        return self.compression is None and keeps_ascii(self.encoding)
+        return not (self.compression or self.rewriting) and keeps_ascii(self.encoding)
 
     @property
     def window_encoding(self) -> str:
@@ -74,16 +78,21 @@ class Window:
 
     def __init__(self, storage: Storage, container: TextSource) -> None:
         self.container = container
-        self.base = 0
+        self.base, shown = 0, display_path(container.file.path)
         with wrap_read_errors(container.file.path):
             self._raw = storage.open(container.file.path)
         self._stream: Any = self._raw
         if container.compression == "xz":
             self._stream = pa.PythonFile(lzma.LZMAFile(self._raw), "r")  # noqa: SIM115
+        elif container.compression == "zip":
+            with wrap_read_errors(container.file.path, "zip"):
+                self._stream = pa.PythonFile(open_only_member(self._raw, shown), "r")
         elif container.compression:
             self._stream = pa.CompressedInputStream(self._raw, container.compression)
         wide = not keeps_ascii(container.encoding)
         self._decoder = codecs.getincrementaldecoder(container.encoding)() if wide else None
+        rewriting, encoding = container.rewriting, container.window_encoding
+        self._rewriter = rewriting.rewriter(shown, encoding) if rewriting else None
         self._held: list[memoryview] = []
         self._stop = 0
         self._ahead: Future[list[memoryview]] | None = None
@@ -134,7 +143,11 @@ class Window:
         while size > 0:
             with wrap_read_errors(self.container.file.path, self.container.compression or ""):
                 raw = self._stream.read_buffer(min(max(size, _LEAST_CHUNK), _MOST_CHUNK))
-            if chunk := self._decoded(memoryview(raw).cast("B")):
+            chunk = self._decoded(memoryview(raw).cast("B"))
+            if self._rewriter:
+                text = self._rewriter(bytes(chunk)) if chunk else b""
+                chunk = memoryview(text if raw.size else text + self._rewriter(b""))
+            if chunk:
                 chunks.append(chunk)
                 size -= len(chunk)
             if not raw.size:

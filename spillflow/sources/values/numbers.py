@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 
 import pyarrow as pa
 
 from spillflow.backend import Column
+from spillflow.backend.notes import note
 from spillflow.backend.parsing import parsing_kernels
 from spillflow.core.types import integer_range
 from spillflow.sources.convert import convert
@@ -14,6 +16,7 @@ from spillflow.sources.values.parser import ValueParser
 WIDE_SPACES = ("\u00a0", "\u202f")
 _NOT_FINITE = r"nan|NaN|NAN|(?:\+|\-)?(?:inf|Inf|INF|infinity|Infinity)"
 _SIGN = r"(?:\+|\-)?"
+_EXPONENT = f"[eE]{_SIGN}[0-9]{{1,3}}"
 _MARK_NAMES = {".": "points", ",": "commas", "'": "apostrophes", " ": "spaces"}
 
 
@@ -139,7 +142,22 @@ class DecimalParser(NumberParser):
     @property
     def pattern(self) -> str:
         mark = re.escape(self.decimal)
-        return f"{_SIGN}(?:(?:[0-9]+{self._grouped(12)})(?:{mark}[0-9]*)?|{mark}[0-9]+)"
+        body = f"(?:(?:[0-9]+{self._grouped(12)})(?:{mark}[0-9]*)?|{mark}[0-9]+)"
+        return f"{_SIGN}{body}(?:{_EXPONENT})?"
+
+    def _plain(self, text: Column) -> Column:
+        """Also without exponents, which Java and Python write for zero and for tiny values."""
+        text, backend = super()._plain(text), text.backend
+        scientific = rf"{_SIGN}(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+){_EXPONENT}"
+        chosen = parsing_kernels(backend).matches(text, scientific).fill_null(False)
+        if not chosen.sum():
+            return text
+        if backend.name == "gpu":
+            note("Decimals with exponents were written out on the host.")
+        coded = text.filter(chosen).to_arrow().combine_chunks().dictionary_encode()
+        written = pa.array([format(Decimal(each), "f") for each in coded.dictionary.to_pylist()])
+        places = chosen.cast(pa.int32()).cumulative_sum().arithmetic("-", 1)
+        return backend.column(written.take(coded.indices)).take(places).where(chosen, text)
 
     def fits(self, text: Column) -> Column:
         whole, scale = self.type.precision - self.type.scale, self.type.scale
