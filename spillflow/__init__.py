@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from spillflow import ops
     from spillflow.api.dataset import Dataset
     from spillflow.api.output import Shuffle
+    from spillflow.api.sql import query
     from spillflow.api.workflow import Workflow
     from spillflow.ops.graph import ColumnSelector, Subgraph
     from spillflow.ops.schema import ColumnSchema, Schema, Tags, get_embedding_sizes
@@ -27,6 +28,7 @@ __all__ = [
     "__version__",
     "get_embedding_sizes",
     "ops",
+    "query",
 ]
 
 # Loaded on first use, so that the command line starts without pyarrow and Dask.
@@ -35,6 +37,7 @@ _HOMES = {
     "Runtime": "runtime",
     "Shuffle": "api.output",
     "Workflow": "api.workflow",
+    "query": "api.sql",
     **dict.fromkeys(["ColumnSelector", "Subgraph"], "ops.graph"),
     **dict.fromkeys(["ColumnSchema", "Schema", "Tags", "get_embedding_sizes"], "ops.schema"),
 }

@@ -11,7 +11,7 @@ from spillflow.core.errors import ConfigError, suggest
 from spillflow.core.hashing import digest
 from spillflow.engine import Executor
 from spillflow.ops.schema import Schema
-from spillflow.plan.nodes import MAIN, Relational, SourceInfo, lineage
+from spillflow.plan.nodes import MAIN, Alias, Relational, SourceInfo, lineage
 from spillflow.plan.plan import Plan, Sources
 from spillflow.plan.steps import Steps
 from spillflow.runtime import Execution
@@ -85,7 +85,9 @@ class Transformed(Source):
         return f"{self._input.describe()}, transformed"
 
     def fingerprint(self) -> str:
-        steps = [node.id for node in lineage(self.plan.steps) if isinstance(node, Relational)]
+        steps = [
+            node.id for node in lineage(self.plan.steps) if isinstance(node, Relational | Alias)
+        ]
         return digest(
             (self._input.fingerprint(), [call.id for call in self.plan.calls]), steps[::-1]
         )

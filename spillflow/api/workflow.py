@@ -28,7 +28,7 @@ from spillflow.ops.options import importable_name
 from spillflow.ops.schema import Schema
 from spillflow.plan.explain import explain
 from spillflow.plan.graphs import Graph
-from spillflow.plan.nodes import MAIN, SourceInfo, side
+from spillflow.plan.nodes import MAIN, Alias, Relational, SourceInfo, lineage, side
 from spillflow.plan.plan import Plan, Recipe
 from spillflow.runtime import Execution
 from spillflow.runtime.saved import SavedState, save_state
@@ -132,7 +132,9 @@ class Workflow:
             source = Transformed(self._inputs(dataset), plan, self._state)
             return source, source.plan.output_schema
 
-        return self._produce(data, make, all(node.operator.keeps_rows for node in plan.relational))
+        steps = (node for node in lineage(plan.steps) if isinstance(node, Relational | Alias))
+        same_rows = all(isinstance(node, Relational) and node.operator.keeps_rows for node in steps)
+        return self._produce(data, make, same_rows)
 
     def inverse_transform(self, data: Any) -> Any:
         """Turns the ids that Categorify gave back into values. Other columns stay as they are.

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from spillflow.backend.base import Backend
+from spillflow.backend.base import Aggregation, Backend
 from spillflow.backend.column import Column
+from spillflow.backend.frame import Frame
 from spillflow.core.errors import InputError
 from spillflow.core.types import integer_range
 
@@ -33,6 +34,15 @@ def repeat_rows(counts: Column) -> tuple[Column, Column]:
     owners = counts.backend.numbers.repeat(counts)
     place = positions(counts.backend, len(owners))
     return owners, place.arithmetic("-", run_offsets(counts).take(owners))
+
+
+def count_each_position(ascending: Column, rows: int) -> Column:
+    """How often each of the positions below `rows` occurs among these, which are sorted."""
+    backend = ascending.backend
+    if not len(ascending):
+        return backend.full(0, rows, POSITION)
+    ends = backend.numbers.count_up_to(ascending, positions(backend, rows + 1, -1))
+    return ends.slice(1, rows + 1).arithmetic("-", ends.slice(0, rows))
 
 
 def shifted(column: Column, by: int) -> Column:
@@ -67,6 +77,25 @@ def exact_keys(column: Column) -> list[Column]:
         return [column]
     is_nan = column.compare("!=", column)
     return [is_nan, column.arithmetic("+", 0.0).where((~is_nan).fill_null(True), 0.0)]
+
+
+def distinct_keys(keys: Frame) -> Frame:
+    """Each combination once, in no set order. The columns must be in `exact_keys` form."""
+    size = "_" + max(keys.names, key=len)
+    return keys.backend.aggregate(keys, {size: (keys[keys.names[0]], "size")}).select(keys.names)
+
+
+def distinct_rows(frame: Frame, names: Sequence[str], keep: str = "first") -> Frame:
+    """The first or last of the rows that are equal in those columns, in order."""
+    backend = frame.backend
+    keys = (key for name in names for key in exact_keys(frame[name]))
+    request: tuple[Column, Aggregation] = (
+        positions(backend, frame.rows),
+        "min" if keep == "first" else "max",
+    )
+    numbered = Frame(backend, {str(i): key for i, key in enumerate(keys)})
+    kept = backend.aggregate(numbered, {"kept": request})["kept"]
+    return frame if len(kept) == frame.rows else frame.take(kept.take(backend.sort_order([kept])))
 
 
 def from_exact_keys(keys: Sequence[Column], kind: pa.DataType) -> Column:

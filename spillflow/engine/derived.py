@@ -1,8 +1,9 @@
 """Tables made from other tables: lazily, or from results that the workers hold."""
 
+import dataclasses
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,7 +12,9 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, Frame
 from spillflow.engine.executor import Executor, Task
-from spillflow.engine.table import ROW, Partition, Table
+from spillflow.engine.table import ROW, Estimate, Partition, Table
+
+_SMALL_PARTS_IN_ONE = 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,9 @@ class DerivedTable(Table, ABC):
     """
 
     parent: Table = field(repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "expected", self.expected or self.parent.estimate)
 
     @abstractmethod
     def derivation(self, part: Partition, columns: Sequence[str]) -> Derivation:
@@ -91,6 +97,31 @@ def _select(make: Callable[..., Frame], columns: list[str], frame: Frame, *input
     return make(frame, columns, *inputs).select(columns)
 
 
+def by_partition(table: Table, tasks: Sequence[Task]) -> Callable[[Partition], Sequence[Task]]:
+    """`MappedTable.inputs` that gives each of the table's partitions a task of its own."""
+    own = {id(part): task for part, task in zip(table.parts, tasks, strict=True)}
+    return lambda part: [own[id(part)]]
+
+
+def renamed(table: Table, sources: Mapping[str, str]) -> Table:
+    """A table that has, under each of these names, the column that it maps to."""
+    fields = [table.schema.field(old).with_name(new) for new, old in sources.items()]
+    return _Renamed(pa.schema(fields), table.parts, table, sources)
+
+
+@dataclass(frozen=True)
+class _Renamed(DerivedTable):
+    sources: Mapping[str, str]
+
+    def derivation(self, part: Partition, columns: Sequence[str]) -> Derivation:
+        wanted = {name: ROW if name == ROW else self.sources[name] for name in columns}
+        return Derivation(partial(_rename, wanted), list(dict.fromkeys(wanted.values())), ())
+
+
+def _rename(sources: Mapping[str, str], frame: Frame) -> Frame:
+    return Frame(frame.backend, {new: frame[old] for new, old in sources.items()}, frame.rows)
+
+
 class PersistedTable:
     """A table that the workers have begun to persist, and that nobody waits for yet."""
 
@@ -119,6 +150,43 @@ def persist(executor: Executor, schema: pa.Schema, frames: Sequence[Task], label
     return PersistedTable(executor, schema, frames).table(label)
 
 
+def materialize(
+    executor: Executor, table: Table, label: str, with_rows: bool = False, coalesce: bool = True
+) -> Table:
+    """The table on the workers, with its real sizes. `with_rows` keeps its row numbers.
+
+    With `coalesce`, neighbouring partitions that a filter has left small become one.
+    """
+    if table.is_persisted:
+        return table
+    schema = with_row_numbers(table.schema) if with_rows else table.schema
+    held = persist(executor, schema, table.map(executor, "read", unchanged, schema.names), label)
+    runs = list(_runs(held.parts, executor.part_size // _SMALL_PARTS_IN_ONE))
+    if coalesce and 2 * len(runs) <= len(held.parts):
+        merged = [collect(executor, "coalesce", Table(schema, run), unchanged) for run in runs]
+        held = persist(executor, schema, merged, "")
+    held = measured(held, table.estimate)
+    return renamed(held, {name: name for name in table.schema.names}) if with_rows else held
+
+
+def measured(held: Table, before: Estimate) -> Table:
+    """A persisted table, which knows from an estimate of it how many rows it was chosen from."""
+    expected = Estimate(held.rows, max(held.rows, before.unfiltered))
+    return dataclasses.replace(held, expected=expected)
+
+
+def _runs(parts: Sequence[Partition], most: int) -> Iterator[list[Partition]]:
+    run: list[Partition] = []
+    size = 0
+    for part in parts:
+        if run and size + part.nbytes > most:
+            yield run
+            run, size = [], 0
+        run.append(part)
+        size += part.nbytes
+    yield run
+
+
 def collect(executor: Executor, name: str, held: Table, finish: Callable[[Frame], Any]) -> Task:
     """One task that calls `finish` on all rows of a table that `persist` has given."""
     natives = [part.source for part in held.parts if isinstance(part.source, Task)]
@@ -139,6 +207,17 @@ def with_row_numbers(schema: pa.Schema) -> pa.Schema:
 def unchanged(frame: Frame) -> Frame:
     """The function of a task that only loads."""
     return frame
+
+
+def on_frame(function: Callable[[Frame], Any], _: Backend, frame: Frame) -> Any:
+    """Bound to `function`, the function of a task whose one input is a frame."""
+    return function(frame)
+
+
+def total_bytes(executor: Executor, held: Sequence[Task]) -> int:
+    """The size of frames that `Executor.persist` has given."""
+    sizes = executor.compute([executor.task("weigh", _weigh, each) for each in held], "")
+    return sum(nbytes for _, nbytes in sizes)
 
 
 def concat(backend: Backend, *frames: Frame) -> Frame:

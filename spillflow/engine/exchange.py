@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -19,7 +20,7 @@ _FAN_OUT = 32
 
 
 def exchange(
-    executor: Executor, frames: Sequence[Task], count: int, finish: Callable[[Frame], Frame]
+    executor: Executor, frames: Sequence[Task], count: int, finish: Callable[[Frame], Any]
 ) -> list[Task]:
     """A task for each of `count` partitions: `finish` of the rows whose `TARGET` it is.
 
@@ -69,6 +70,6 @@ def split_by_target(edges: Sequence[int], backend: Backend, frame: Frame) -> Par
     return PartialResults(backend.pieces(frame, order, bounds))
 
 
-def _arrive(finish: Callable[[Frame], Frame], backend: Backend, *pieces: Frame) -> Frame:
+def _arrive(finish: Callable[[Frame], Any], backend: Backend, *pieces: Frame) -> Any:
     names = [name for name in pieces[0].names if name != TARGET]
     return finish(backend.concat([each.select(names) for each in pieces]))

@@ -26,6 +26,8 @@ from spillflow.memory.spillable import current_store, make_spillable, pin_scope,
 
 Task = Delayed
 
+_WORTH_A_CORE = 8 * 2**20
+
 
 def _run(
     name: BackendName,
@@ -82,7 +84,7 @@ class Executor:
     """Runs tasks on one backend: on the client's workers, or without a client in this process.
 
     `part_size` is the decoded size that a partition aims for, and `cache_size` how much decoded
-    data the workers may keep between passes.
+    data the `workers` together may keep between passes. Each runs `threads` tasks at a time.
     """
 
     def __init__(
@@ -92,12 +94,15 @@ class Executor:
         *,
         part_size: int = 128 * 2**20,
         cache_size: int = 0,
+        workers: int = 1,
+        threads: int = 1,
         progress: Progress | None = None,
     ) -> None:
         self.backend = backend
         self.client = client
         self.part_size = part_size
         self.cache_size = cache_size
+        self.workers, self.threads = workers, threads
         self.progress = progress or Progress()
         self._part_limit = sys.maxsize
         self._largest_part = 0
@@ -110,6 +115,16 @@ class Executor:
         size = min(requested or self.part_size, self._part_limit)
         self._largest_part = max(self._largest_part, min(size, total))
         return size
+
+    def partition_count(self, nbytes: int) -> int:
+        """Into how many partitions to regroup so many bytes.
+
+        One task can fill a GPU, but only one core of a CPU.
+        """
+        count = -(-nbytes // self.part_size)
+        if self.backend == "cpu":
+            count = max(count, min(self.workers * self.threads, nbytes // _WORTH_A_CORE))
+        return max(1, count)
 
     def halve_partitions(self) -> int:
         """Halves the partitions of sources that are opened from now on, and gives their size."""

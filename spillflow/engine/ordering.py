@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
-from spillflow.backend.rows import POSITION, exact_keys
+from spillflow.backend.rows import POSITION, exact_keys, null_safe_equal, run_numbers
 from spillflow.engine.derived import persist, unchanged
 from spillflow.engine.exchange import TARGET, exchange, hash_targets
 from spillflow.engine.executor import Executor, Task
@@ -24,8 +24,12 @@ _SAMPLES = 256
 
 def sort_order(frame: Frame, order: Order) -> Column:
     """The positions that sort a frame. Stable; NaN is highest; nulls go last."""
-    pairs = [(key, down) for name, down in order.items() for key in exact_keys(frame[name])]
+    pairs = _sort_keys(frame, order)
     return frame.backend.sort_order([key for key, _ in pairs], [down for _, down in pairs])
+
+
+def _sort_keys(frame: Frame, order: Order) -> list[tuple[Column, bool]]:
+    return [(key, down) for name, down in order.items() for key in exact_keys(frame[name])]
 
 
 def range_partition(
@@ -42,11 +46,16 @@ def range_partition(
     """
     if count == 1:
         return exchange(executor, table.map(executor, "read", unchanged, columns), 1, finish)
-    samples = table.map(executor, "sample", sample, list(order))
-    choose = executor.task("bounds", partial(choose_bounds, order, count), *samples)
-    (bounds,) = executor.persist([choose], "Sampling keys", watch=samples)
+    bounds = range_bounds(executor, table, order, count)
     routed = table.map(executor, "route", partial(range_targets, order), columns, bounds)
     return exchange(executor, routed, count, finish)
+
+
+def range_bounds(executor: Executor, table: Table, order: Order, count: int) -> Task:
+    """What `range_targets` needs to cut the table into `count` ranges, from a sample of it."""
+    samples = table.map(executor, "sample", sample, list(order))
+    choose = executor.task("bounds", partial(choose_bounds, order, count), *samples)
+    return executor.persist([choose], "Sampling keys", watch=samples)[0]
 
 
 def sample(frame: Frame) -> Frame:
@@ -70,12 +79,33 @@ def choose_bounds(order: Order, count: int, backend: Backend, *samples: Frame) -
 
 
 def range_targets(order: Order, frame: Frame, bounds: Frame) -> Frame:
-    """A row's target is the number of bounds that sort before it, which a joint sort tells."""
+    """A row's target is the number of bounds that do not sort after it, by binary search."""
     backend = frame.backend
-    ranked = sort_order(backend.concat([bounds, frame.select(order)]), order)
-    passed = ranked.compare("<", bounds.rows).cast(POSITION).cumulative_sum()
-    targets = passed.take(backend.sort_order([ranked]))
-    return frame.assign({TARGET: targets.slice(bounds.rows, len(targets))})
+    keys, limits = (_sort_keys(each, order) for each in (frame, bounds))
+    targets = backend.full(0, frame.rows, POSITION)
+    for bit in reversed(range(bounds.rows.bit_length())):
+        tried = targets.arithmetic("+", 1 << bit)
+        place = tried.clip(None, bounds.rows).arithmetic("-", 1)
+        passed = _at_or_after(keys, [limit for limit, _ in limits], place)
+        targets = tried.where(passed & tried.compare("<=", bounds.rows), targets)
+    return frame.assign({TARGET: targets})
+
+
+def _at_or_after(
+    keys: Sequence[tuple[Column, bool]], bounds: Sequence[Column], place: Column
+) -> Column:
+    """Whether each row sorts no earlier than the bound at `place`. Only ties need later keys."""
+    (key, down), *rest = keys
+    bound = bounds[0].take(place)
+    after = key.compare("<" if down else ">", bound)
+    if key.null_count or bound.null_count:
+        after = after.fill_null(bound.is_valid())
+    tied = null_safe_equal(key, bound)
+    if not rest or not tied.sum():
+        return after | tied
+    later = [(column.filter(tied), down) for column, down in rest]
+    decided = _at_or_after(later, bounds[1:], place.filter(tied))
+    return decided.take(run_numbers(tied)).where(tied, after)
 
 
 def hash_partition(
@@ -94,8 +124,22 @@ def hash_partition(
 
 
 def _mark(index: int, keys: Callable[[Frame], Sequence[Column]], count: int, frame: Frame) -> Frame:
-    origins = frame.backend.arange(index << 32, frame.rows)
-    return frame.assign({ORIGIN: origins, TARGET: hash_targets(keys(frame), count)})
+    return with_origins(frame, index).assign({TARGET: hash_targets(keys(frame), count)})
+
+
+def with_origins(frame: Frame, index: int) -> Frame:
+    """The partition of that number, with `ORIGIN`."""
+    return frame.assign({ORIGIN: frame.backend.arange(index << 32, frame.rows)})
+
+
+def origin_positions(origins: Column) -> Column:
+    """Where in its partition each row was."""
+    return origins.arithmetic("%", 1 << 32).cast_unchecked(POSITION)
+
+
+def homeward(frame: Frame) -> Frame:
+    """The rows, each addressed to the partition that it came from."""
+    return frame.assign({TARGET: frame[ORIGIN].arithmetic("//", 1 << 32).cast_unchecked(POSITION)})
 
 
 def restore_order(
@@ -107,8 +151,7 @@ def restore_order(
 
 
 def _homeward(names: Sequence[str], _: Backend, frame: Frame) -> Frame:
-    targets = frame[ORIGIN].arithmetic("//", 1 << 32).cast_unchecked(POSITION)
-    return frame.select([*names, ORIGIN]).assign({TARGET: targets})
+    return homeward(frame.select([*names, ORIGIN]))
 
 
 def _by_origin(frame: Frame) -> Frame:

@@ -1,8 +1,8 @@
 """A table cut into partitions, which tasks read from files or find on the workers."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ It does not depend on partitioning. With each file's row count it gives the file
 """
 
 _LEAST_SHARE_KEPT = 0.25
+_TEXT_BYTES = 24
 
 Reader = Callable[[Backend, Sequence[str]], Frame]
 """Reads the named columns of one partition. It is pickled and called on a worker."""
@@ -41,11 +42,52 @@ class Partition:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """About how many `rows` a table has, and how many it had before any were filtered out.
+
+    `resident` counts the bytes of other tables that each of its tasks needs at hand.
+    """
+
+    rows: float
+    unfiltered: float
+    resident: int = 0
+
+    @classmethod
+    def of(cls, rows: float) -> "Estimate":
+        """For a table that was not chosen from a larger one."""
+        return cls(rows, rows)
+
+    def scaled(self, share: float, resident: int = 0) -> "Estimate":
+        """After a step that keeps that share of the rows, and needs so many more bytes."""
+        return Estimate(self.rows * share, self.unfiltered, self.resident + resident)
+
+
+def row_width(kinds: Iterable[pa.DataType]) -> float:
+    """The usual bytes of a row with columns of these types."""
+    fixed = (pa.types.is_primitive, pa.types.is_decimal)
+    widths = (k.bit_width / 8 if any(f(k) for f in fixed) else _TEXT_BYTES for k in kinds)
+    return sum(widths) or 1
+
+
+@dataclass(frozen=True)
 class Table:
     """At least one partition, in row order, each with the columns of `schema`."""
 
     schema: pa.Schema
     parts: Sequence[Partition]
+    expected: Estimate | None = field(default=None, kw_only=True)
+
+    @property
+    def estimate(self) -> Estimate:
+        """`expected`, or else what the partitions say."""
+        return self.expected or Estimate.of(self.rows)
+
+    @property
+    def is_persisted(self) -> bool:
+        """Whether the workers hold all of its rows, so that reading them computes nothing."""
+        return type(self) is Table and all(
+            isinstance(part.source, Task) and part.row_filter is None for part in self.parts
+        )
 
     @property
     def rows(self) -> int:

@@ -12,22 +12,7 @@ from spillflow.backend import Column, Frame, get_backend
 from spillflow.core.errors import ConfigError
 from spillflow.expr import decimals
 from spillflow.expr.depth import MOST_LEVELS, deep_stack, levels
-from spillflow.expr.evaluator import Evaluator, Node, abbreviated_sql, columns_read, to_sql
-
-_AGGREGATES = {
-    exp.ArrayAgg: "list",
-    exp.Avg: "mean",
-    exp.Count: "count",
-    exp.First: "first",
-    exp.Last: "last",
-    exp.Max: "max",
-    exp.Median: "median",
-    exp.Min: "min",
-    exp.Stddev: "std",
-    exp.StddevSamp: "std",
-    exp.Sum: "sum",
-    exp.Variance: "var",
-}
+from spillflow.expr.evaluator import Evaluator, Node, abbreviated_sql, columns_read
 
 
 @dataclass(frozen=True)
@@ -81,27 +66,10 @@ class Expression:
             return True
         return any(kind.is_type("decimal") for kind in self.tree.find_all(exp.DataType))
 
-    def split_aggregates(self) -> tuple["Expression", dict[str, tuple[str, "Expression"]]]:
-        """This expression over columns that hold aggregates, and each one's kind and argument."""
-        found: dict[str, tuple[str, Expression]] = {}
 
-        def replace(node: Node) -> Node:
-            if type(node) not in _AGGREGATES:
-                return node
-            how, argument = _AGGREGATES[type(node)], node.this
-            if how == "count" and isinstance(argument, exp.Distinct):
-                if len(argument.expressions) > 1:
-                    raise ConfigError(f"{to_sql(node)} should count one expression.")
-                how, argument = "nunique", argument.expressions[0]
-            elif how == "count" and (argument is None or isinstance(argument, exp.Star)):
-                argument = exp.true()
-            if node.args.get("expressions") or node.args.get("expression"):
-                raise ConfigError(f"{to_sql(node)} should have one argument.")
-            name = Expression(node).text
-            found[name] = how, Expression(argument.copy())
-            return exp.column(name, quoted=True)
-
-        return Expression(self.tree.transform(replace)), found
+def quoted(name: str) -> str:
+    """A column's name as SQL."""
+    return str(exp.column(name, quoted=True).sql(dialect="duckdb"))
 
 
 @functools.lru_cache(maxsize=16_384)  # a pipeline with more would parse each at every use

@@ -33,6 +33,7 @@ from spillflow.ops.columns import (
     TagAsUserFeatures,
     TagAsUserID,
 )
+from spillflow.ops.deduplicate import Deduplicate
 from spillflow.ops.describe import DataStats, ValueCount
 from spillflow.ops.functions import LambdaOp, Python
 from spillflow.ops.graph_algorithms import BFS, ConnectedComponents, Louvain, PageRank
@@ -43,9 +44,11 @@ from spillflow.ops.lists import Explode, ListSlice, Split
 from spillflow.ops.numeric import Clip, FillMissing, LogOp, Normalize
 from spillflow.ops.partitions import map_by_key, map_partitions
 from spillflow.ops.ranges import Bucketize, FillMedian, NormalizeMinMax, ReduceDtypeSize
-from spillflow.ops.rows import Deduplicate, Dropna, Filter, Sort, TrainValidSplit
+from spillflow.ops.rows import Dropna, Filter, TrainValidSplit
 from spillflow.ops.schema import ColumnSchema, get_embedding_sizes
 from spillflow.ops.similarity import ColumnSimilarity
+from spillflow.ops.sort import Sort
+from spillflow.ops.sql import Sql
 
 __all__ = [
     "BFS",
@@ -99,6 +102,7 @@ __all__ = [
     "Shape",
     "Sort",
     "Split",
+    "Sql",
     "State",
     "Table",
     "TableOperator",

@@ -1,6 +1,7 @@
 """Steps that turn each group of rows into one."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Annotated, Literal
 
@@ -11,8 +12,11 @@ from spillflow import expr
 from spillflow.backend import Frame
 from spillflow.core.errors import ConfigError, under_config_key
 from spillflow.engine import Table
+from spillflow.engine.table import Estimate
+from spillflow.ops.aggregation.calls import AggregateCalls
+from spillflow.ops.aggregation.grouping import SET_NUMBER, GroupAggregation
+from spillflow.ops.aggregation.reducers import Measure, require_suitable
 from spillflow.ops.base import Job, Selection, Shape, TableOperator, flatten_selection, register
-from spillflow.ops.grouping import GroupAggregation, require_suitable
 from spillflow.ops.options import Names, Sql, one_or_more
 from spillflow.ops.schema import ColumnSchema, Schema
 
@@ -35,32 +39,36 @@ _Statistics = Annotated[
     ],
     BeforeValidator(one_or_more),
 ]
+_Texts = tuple[tuple[str, str], ...]
 _NARROWED = {
     **dict.fromkeys(["count", "nunique"], pa.int32()),
     **dict.fromkeys(["sum", "mean", "median", "std", "var"], pa.float32()),
 }
 
 
-_Split = tuple[dict[str, expr.Expression], dict[str, tuple[str, expr.Expression]]]
+@lru_cache(maxsize=256)
+def _split(aggregates: _Texts) -> tuple[dict[str, expr.Expression], AggregateCalls]:
+    """Each output over the columns that hold measures, and those."""
+    calls = AggregateCalls()
+    return {name: calls.split(expr.parse(text)) for name, text in aggregates}, calls
 
 
-@lru_cache(maxsize=64)
-def _split(aggregates: tuple[tuple[str, str], ...]) -> _Split:
-    """Each output over the columns that hold aggregates, and each of those."""
-    outer, inner = {}, {}
-    for name, text in aggregates:
-        outer[name], found = expr.parse(text).split_aggregates()
-        inner.update(found)
-    return outer, inner
+def _prepare(keys: Sequence[str], aggregates: _Texts, frame: Frame) -> Frame:
+    arguments = _split(aggregates)[1].arguments
+    return frame.select(keys).assign({n: each.evaluate(frame) for n, each in arguments.items()})
+
+
+def _present(keys: Sequence[str], aggregates: _Texts, groups: Frame) -> Frame:
+    values = {name: each.evaluate(groups) for name, each in _split(aggregates)[0].items()}
+    return groups.select(keys).assign(values)
 
 
 @register
 class Aggregate(TableOperator):
     """SQL's GROUP BY: one row for each key, in key order, with null as a key that comes last.
 
-    The functions are `count(*)`, `count`, `count(distinct x)`, `sum`, `avg`, `min`, `max`,
-    `stddev`, `variance`, `median`, and `list`, `first` and `last` in row order. An expression may
-    combine them with each other and with the keys.
+    An expression may combine [aggregate functions](sql.md#aggregates) with each other and with
+    the keys. `list`, `first`, `last` and `string_agg` follow their ORDER BY, or the rows' order.
     """
 
     op = "aggregate"
@@ -74,21 +82,32 @@ class Aggregate(TableOperator):
     aggregates: Annotated[dict[str, Sql], Field(min_length=1)]
     """New columns by name, such as `{revenue: "sum(price * quantity)"}`."""
 
-    def _split(self) -> _Split:
-        return _split(tuple(self.aggregates.items()))
+    @property
+    def grouping_sets(self) -> Sequence[Sequence[str]] | None:
+        """The lists of keys that it groups by in turn, if not by all at once."""
+        return None
 
-    def _grouping(self) -> GroupAggregation:
-        results = {name: (how, f"({each.text})") for name, (how, each) in self._split()[1].items()}
-        return GroupAggregation(self._prepare, self.by, results, self._present)
+    @property
+    def uses_order(self) -> Literal["no", "ties", "yes"]:
+        measures = _split(tuple(self.aggregates.items()))[1].measures.values()
+        own_orders = [bool(each.order) for each in measures if each.follows_order]
+        return "no" if not own_orders else "ties" if all(own_orders) else "yes"
 
-    def _prepare(self, frame: Frame) -> Frame:
-        arguments = {f"({each.text})": each for _, each in self._split()[1].values()}
-        values = {name: each.evaluate(frame) for name, each in arguments.items()}
-        return frame.select(self.by).assign(values)
+    def estimate(self, rows: Estimate, sides: Sequence[Estimate]) -> Estimate:
+        return super().estimate(rows, sides) if self.by else Estimate.of(1)
 
-    def _present(self, groups: Frame) -> Frame:
-        values = {name: each.evaluate(groups) for name, each in self._split()[0].items()}
-        return groups.select(self.by).assign(values)
+    def _texts(self, adds: Collection[str]) -> _Texts:
+        return tuple(each for each in self.aggregates.items() if each[0] in adds)
+
+    def _grouping(self, adds: Collection[str]) -> GroupAggregation:
+        texts = self._texts(adds)
+        prepare, present = (partial(each, self.by, texts) for each in (_prepare, _present))
+        measures = _split(texts)[1].measures
+        return GroupAggregation(prepare, self.by, measures, present, self.grouping_sets)
+
+    def needed_reads(self, reads: Sequence[str], adds: Collection[str]) -> Collection[str]:
+        arguments = _split(self._texts(adds))[1].arguments.values()
+        return {*self.by, *(name for each in arguments for name in each.columns(reads))}
 
     def shape(
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
@@ -96,30 +115,41 @@ class Aggregate(TableOperator):
         with under_config_key("by"):
             for name in self.by:
                 columns[name].require_flat()
-        reads = dict.fromkeys(self.by)
+        reads, types = dict.fromkeys(self.by), columns.to_arrow()
         for name, text in self.aggregates.items():
             with under_config_key("aggregates", name):
                 if name in self.by:
                     raise ConfigError("Is the name of a key. Choose another.")
-                outer, inner = expr.parse(text).split_aggregates()
-                for how, argument in inner.values():
+                outputs, calls = _split(((name, text),))
+                kinds = {label: each.type(types) for label, each in calls.arguments.items()}
+                for argument in calls.arguments.values():
                     reads.update(dict.fromkeys(argument.columns(columns.column_names)))
-                    require_suitable(
-                        how, ColumnSchema(argument.text, argument.type(columns.to_arrow()))
-                    )
-                for loose in set(outer.columns([*columns.column_names, *inner])) - {
-                    *inner,
-                    *self.by,
-                }:
+                for measure in calls.measures.values():
+                    require_suitable(measure, kinds)
+                results = {*calls.measures, *self.by, *[SET_NUMBER] * bool(self.grouping_sets)}
+                for loose in set(outputs[name].columns([*types.names, *results])) - results:
                     raise ConfigError(f"`{loose}` should be in `by`, or inside an aggregate.")
         with under_config_key("aggregates"):
-            schema = self._grouping().schema(columns.select_by_name(reads).to_arrow())
+            schema = self._grouping(self.aggregates).schema(
+                columns.select_by_name(reads).to_arrow()
+            )
         return Shape(
             list(reads), [columns[c.name] if c.name in self.by else c for c in Schema(schema)]
         )
 
     def run(self, table: Table, job: Job) -> Table:
-        return self._grouping().run(table, job)
+        return self._grouping(job.adds.names).run(table, job)
+
+
+class GroupingSets(Aggregate):
+    """A query's GROUP BY, which may have several sets of keys, and no aggregate at all."""
+
+    aggregates: dict[str, Sql]
+    sets: list[list[str]] | None = None
+
+    @property
+    def grouping_sets(self) -> Sequence[Sequence[str]] | None:
+        return self.sets
 
 
 @register
@@ -154,11 +184,24 @@ class Groupby(TableOperator):
         wanted = self.aggs if isinstance(self.aggs, dict) else dict.fromkeys(names, self.aggs)
         return {f"{n}{self.name_sep}{s}": (s, n) for n, chosen in wanted.items() for s in chosen}
 
+    @property
+    def uses_order(self) -> Literal["no", "ties", "yes"]:
+        asked = self.aggs.values() if isinstance(self.aggs, dict) else [self.aggs]
+        if not any(self._measure(which, "").follows_order for each in asked for which in each):
+            return "no"
+        return "ties" if self.sort_cols else "yes"
+
+    def _measure(self, which: str, name: str) -> Measure:
+        function = {"nunique": "count", "median": "quantile_cont"}.get(which, which)
+        measure = Measure(function, name, distinct=which == "nunique")
+        order = tuple((each, not self.ascending) for each in self.sort_cols or ())
+        return dataclasses.replace(measure, order=order) if measure.follows_order else measure
+
     def _grouping(self, selection: Selection) -> GroupAggregation:
         results = self._results(selection)
-        within = dict.fromkeys(self.sort_cols or (), not self.ascending)
+        measures = {label: self._measure(*each) for label, each in results.items()}
         return GroupAggregation(
-            self._prepare, self.groupby_cols, results, partial(_narrow, results), within
+            self._prepare, self.groupby_cols, measures, partial(_narrow, results)
         )
 
     def _prepare(self, frame: Frame) -> Frame:
@@ -177,7 +220,7 @@ class Groupby(TableOperator):
         results = self._results(selection)
         with under_config_key("aggs"):
             for which, name in results.values():
-                require_suitable(which, columns[name])
+                require_suitable(self._measure(which, name), {c.name: c.type for c in columns})
         values: Sequence[str] = [name for _, name in results.values()]
         reads = columns.select_by_name([*self.groupby_cols, *(self.sort_cols or ()), *values])
         made = Schema(self._grouping(selection).schema(reads.to_arrow()))

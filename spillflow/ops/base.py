@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
@@ -17,6 +17,7 @@ from spillflow.core.user_code import describe, user_code
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import PersistedTable
 from spillflow.engine.state import State
+from spillflow.engine.table import Estimate
 from spillflow.expr import Expression
 from spillflow.ops.graph import Node
 from spillflow.ops.options import to_plain_value
@@ -32,6 +33,8 @@ EXTRA = "__spillflow_extra__"
 """Starts the names under which an operator sees the columns of its `dependency_option`."""
 
 ENTRY_POINT_GROUP = "spillflow.operators"
+
+_SHARE_OF_ROWS = {"filter": 0.9, "aggregate": 0.1, "distinct": 0.9, "unnest": 4.0}
 
 
 def flatten_selection(selection: Selection) -> list[str]:
@@ -246,6 +249,7 @@ class Job:
 
     `adds` holds only what later steps use. `one_to_one` says that another branch of a graph is
     aligned with the result, so that no row may be repeated. `prefetched` is what `prefetch` began.
+    Unless `ordered`, nothing depends on the order of the result's rows.
     """
 
     executor: Executor
@@ -256,6 +260,8 @@ class Job:
     side_sources: Mapping[str, Table]
     one_to_one: bool = False
     prefetched: PersistedTable | None = None
+    ordered: bool = True
+    read_schema: pa.Schema = field(default_factory=lambda: pa.schema([]))
 
     @property
     def further(self) -> Mapping[str, Table]:
@@ -279,12 +285,12 @@ class TableOperator(BaseOperator):
     """Whether its result for a row depends on other rows."""
     relation: ClassVar[str] = "step"
     """What the planner may take it for: `filter`, `join`, `aggregate`, `window`, `sort`,
-    `distinct` or `unnest`."""
+    `distinct`, `unnest`, `limit` or `union`."""
 
-    @property
-    def row_limit(self) -> int | None:
-        """The most rows that it gives, if its options say."""
-        return None
+    def estimate(self, rows: Estimate, sides: Sequence[Estimate]) -> Estimate:
+        """A guess at the size of its result, from those of its input and its side sources."""
+        guess = rows.scaled(_SHARE_OF_ROWS.get(self.relation, 1.0))
+        return Estimate.of(guess.rows) if self.relation in ("aggregate", "unnest") else guess
 
     @property
     def carries_columns(self) -> bool:
@@ -301,6 +307,19 @@ class TableOperator(BaseOperator):
         """Whether it can give each row once, in order, so that other branches may be aligned."""
         return False
 
+    @property
+    def uses_order(self) -> Literal["no", "ties", "yes"]:
+        """Whether its values or its choice of rows depend on the order of the rows that it reads.
+
+        With `ties`, that order only decides among rows that it otherwise holds equal.
+        """
+        return "ties"
+
+    @property
+    def replaced_columns(self) -> Sequence[str]:
+        """The columns that its outputs may replace, even without `overwrites`."""
+        return ()
+
     @abstractmethod
     def shape(
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
@@ -313,13 +332,15 @@ class TableOperator(BaseOperator):
         """The columns that it reads of each of its side sources, to make `adds`."""
         return {name: schema.column_names for name, schema in side_sources.items()}
 
+    def needed_reads(self, reads: Sequence[str], adds: Collection[str]) -> Collection[str]:
+        """Those of `Shape.reads` that it takes to make `adds`."""
+        return reads
+
     def joined_columns(self, right: Schema) -> Mapping[str, str]:
         """For a join: the other table's column behind each that it adds."""
         return {}
 
-    def prefetch(
-        self, executor: Executor, side_sources: Mapping[str, Table], adds: Collection[str]
-    ) -> PersistedTable | None:
+    def prefetch(self, job: Job) -> PersistedTable | None:
         """Begins to read what `run` needs of a side source. It is not called in every run."""
         return None
 

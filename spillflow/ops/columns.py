@@ -23,6 +23,7 @@ from spillflow.ops.base import (
     register,
     single_column,
 )
+from spillflow.ops.inline_windows import around_windows
 from spillflow.ops.options import Function, Names, Sql, TypeName
 from spillflow.ops.schema import ColumnSchema, Schema
 
@@ -231,7 +232,7 @@ class Cast(Operator):
 
 @register
 class Derive(Operator):
-    """Adds or replaces columns with SQL expressions. Each may use those before it."""
+    """Adds or replaces columns with SQL expressions. Each may use those before it, and windows."""
 
     op = "derive"
     takes_columns = "none"
@@ -242,7 +243,10 @@ class Derive(Operator):
     """Expressions by column name, such as `{tip_share: "tip / nullif(fare, 0)"}`."""
 
     def in_sequence(self) -> Sequence[BaseOperator]:
-        return [Derive(expressions={name: text}) for name, text in self.expressions.items()]
+        return around_windows(
+            {("expressions", name): text for name, text in self.expressions.items()},
+            lambda key, text: Derive(expressions={str(key[-1]): text}),
+        )
 
     @property
     def _only(self) -> tuple[str, expr.Expression]:

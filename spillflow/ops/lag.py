@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pyarrow as pa
 from pydantic import BeforeValidator, Field
@@ -11,7 +11,7 @@ from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.rows import shifted
 from spillflow.core.errors import under_config_key
 from spillflow.engine import Table
-from spillflow.engine.derived import MappedTable
+from spillflow.engine.derived import MappedTable, by_partition
 from spillflow.engine.reduce import PartialResults
 from spillflow.expr.calendar import DAY, ticks_per_day, to_ticks
 from spillflow.expr.casts import convert
@@ -43,6 +43,10 @@ class DifferenceLag(TableOperator):
     def keeps_rows(self) -> bool:
         return True
 
+    @property
+    def uses_order(self) -> Literal["yes"]:
+        return "yes"
+
     def _outputs(self, selection: Selection) -> dict[str, tuple[str, int]]:
         return {
             f"{n}_difference_lag_{s}": (n, s)
@@ -73,7 +77,6 @@ class DifferenceLag(TableOperator):
         joined = executor.task("neighbours", partial(_neighbours, reach), *ends)
         picks = [executor.task("pick", partial(_pick, i), joined) for i in range(len(ends))]
         held = executor.persist(picks, "Reading the ends of partitions", watch=ends)
-        by_part = {(p.first_row, p.rows): task for p, task in zip(table.parts, held, strict=True)}
         outputs = self._outputs(job.selection)
         return MappedTable(
             job.schema,
@@ -82,7 +85,7 @@ class DifferenceLag(TableOperator):
             partial(self._differences, outputs),
             job.reads,
             list(outputs),
-            lambda part: [by_part[part.first_row, part.rows]],
+            by_partition(table, held),
         )
 
     def _differences(

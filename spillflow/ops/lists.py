@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import pyarrow as pa
 from pydantic import Field, model_validator
@@ -131,6 +131,10 @@ class Explode(TableOperator):
 
     keep_empty: bool = False
     """Give a null or empty list one row with null, where by default it gives none."""
+
+    @property
+    def uses_order(self) -> Literal["no"]:
+        return "no"
 
     def shape(
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]

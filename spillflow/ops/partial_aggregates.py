@@ -4,7 +4,7 @@ A summary is a frame of distinct keys, and columns named `<measure> of <value>`.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -15,8 +15,10 @@ from spillflow.expr.casts import convert
 from spillflow.expr.decimals import fits
 from spillflow.expr.types import MOST_DIGITS
 
-MERGEABLE = ("count", "sum", "mean", "var", "std", "min", "max")
+MERGEABLE = ("count", "sum", "mean", "var", "std", "min", "max", "covar")
 SIZE = "size of all"
+PAIRED = " paired"
+"""Ends the name of the second value of `covar`, which has the same nulls and a `mean`."""
 
 _is = pa.types
 _FLOAT = pa.float64()
@@ -25,14 +27,15 @@ _FLOAT = pa.float64()
 def summarize(keys: Frame, values: Mapping[str, tuple[Column, Collection[str]]]) -> Frame:
     """The summary that gives those statistics of each value. Key names have no ` of ` in them."""
     requests: dict[str, tuple[Column, Aggregation]] = {SIZE: (keys[keys.names[0]], "size")}
-    spreads, exact_sums = {}, []
+    spreads: dict[str, Column | None] = {}
+    exact_sums = []
     for name, (column, statistics) in values.items():
         wanted = set(statistics)
         if _is.is_null(column.type):
             column = column.cast(_FLOAT)
         if column.null_count:
             requests[f"count of {name}"] = (column.is_valid().cast(pa.int8()), "sum")
-        if wanted & {"sum", "mean", "var", "std"}:
+        if wanted & {"sum", "mean", "var", "std", "covar"}:
             numbers = column.cast(pa.int8()) if _is.is_boolean(column.type) else column
             exact = "sum" in wanted and not _is.is_floating(numbers.type)
             if exact:
@@ -40,11 +43,12 @@ def summarize(keys: Frame, values: Mapping[str, tuple[Column, Collection[str]]])
                 exact_sums.append(name)
                 if _may_overflow(numbers):
                     requests[f"estimate of {name}"] = (convert(numbers, _FLOAT), "sum")
-            if wanted & {"mean", "var", "std"} or not exact:
+            if wanted & {"mean", "var", "std", "covar"} or not exact:
                 requests[f"total of {name}"] = (convert(numbers, _FLOAT), "sum")
             if wanted & {"var", "std"}:
-                ones = column.backend.full(1, len(column), _FLOAT)
-                spreads[name] = (ones, requests[f"total of {name}"][0], None)
+                spreads[f"spread of {name}"] = None
+            if "covar" in wanted:
+                spreads[f"cospread of {name}"] = None
         if wanted & {"min", "max"}:
             requests[f"min of {name}"] = (column.nan_to_null(), "min")
             requests[f"max of {name}"] = (column.nan_to_null(), "max")
@@ -59,7 +63,10 @@ def summarize(keys: Frame, values: Mapping[str, tuple[Column, Collection[str]]])
         estimate = found.pop(f"estimate of {name}", None)
         exact_sum = found[f"sum of {name}"]
         counts[f"estimate of {name}"] = convert(exact_sum, _FLOAT) if estimate is None else estimate
-    return _with_spreads(keys, Frame(keys.backend, found | counts), spreads)
+    summary = Frame(keys.backend, found | counts)
+    return _with_spreads(
+        keys, summary, spreads, lambda name: (None, requests[f"total of {name}"][0])
+    )
 
 
 def _may_overflow(numbers: Column) -> bool:
@@ -79,40 +86,51 @@ def merge(summaries: Sequence[Frame]) -> Frame:
     rows = summaries[0].backend.concat(summaries)
     keys = rows.select(name for name in rows.names if " of " not in name)
     requests: dict[str, tuple[Column, Aggregation]] = {}
-    spreads = {}
+    spreads: dict[str, Column | None] = {}
     for label, column in rows.columns.items():
-        measure, _, name = label.partition(" of ")
-        if measure == "spread":
-            counts = rows[f"count of {name}"].cast(_FLOAT)
-            spreads[name] = (counts, rows[f"total of {name}"].arithmetic("/", counts), column)
+        measure = label.partition(" of ")[0]
+        if measure in ("spread", "cospread"):
+            spreads[label] = column
         elif label not in keys.columns:
             requests[label] = (
                 column,
                 "min" if measure == "min" else "max" if measure == "max" else "sum",
             )
-    return _with_spreads(keys, rows.backend.aggregate(keys, requests), spreads)
+
+    def piece(name: str) -> tuple[Column, Column]:
+        return rows[f"count of {name}"].cast(_FLOAT), statistic(rows, name, "mean")
+
+    return _with_spreads(keys, rows.backend.aggregate(keys, requests), spreads, piece)
 
 
 def _with_spreads(
-    keys: Frame, summary: Frame, pieces: Mapping[str, tuple[Column, Column, Column | None]]
+    keys: Frame,
+    summary: Frame,
+    spreads: Mapping[str, Column | None],
+    piece: Callable[[str], tuple[Column | None, Column]],
 ) -> Frame:
     """Adds squared distances from each key's mean, which do not cancel as raw squares do.
 
-    A piece is a count, a mean, and the spread around that mean.
+    Each row is a piece: a count, a mean and a spread around that mean, or else one bare value.
+    A `cospread` multiplies the distances of two values.
     """
     backend = keys.backend
-    if not pieces or not summary.rows:
-        return summary.assign({f"spread of {name}": backend.full(0, 0, _FLOAT) for name in pieces})
+    if not spreads or not summary.rows:
+        return summary.assign({label: backend.full(0, 0, _FLOAT) for label in spreads})
     index = backend.lookup([summary[name] for name in keys.names])
     group = index.find(list(keys.columns.values()))
     requests: dict[str, tuple[Column, Aggregation]] = {}
-    for name, (counts, means, own) in pieces.items():
-        gap = means.arithmetic("-", statistic(summary, name, "mean").take(group))
-        spread = gap.arithmetic("*", gap).arithmetic("*", counts)
-        requests[f"spread of {name}"] = (
-            spread if own is None else spread.arithmetic("+", own),
-            "sum",
-        )
+
+    def gap(name: str) -> Column:
+        return piece(name)[1].arithmetic("-", statistic(summary, name, "mean").take(group))
+
+    for label, own in spreads.items():
+        measure, _, name = label.partition(" of ")
+        first = gap(name)
+        spread = first.arithmetic("*", first if measure == "spread" else gap(name + PAIRED))
+        if own is not None:
+            spread = spread.arithmetic("*", piece(name)[0]).arithmetic("+", own)
+        requests[label] = spread, "sum"
     found = backend.aggregate(Frame(backend, {"group": group}), requests)
     return summary.assign(found.select(requests).take(backend.sort_order([found["group"]])).columns)
 
@@ -135,8 +153,9 @@ def statistic(summary: Frame, name: str, which: str) -> Column:
     if which == "mean":
         return summary[f"total of {name}"].arithmetic("/", counts.cast(_FLOAT))
     freedom = counts.where(counts.compare(">", 1)).arithmetic("-", 1).cast(_FLOAT)
-    variance = summary[f"spread of {name}"].arithmetic("/", freedom)
-    return variance if which == "var" else variance.function("sqrt")
+    spread = summary[f"{'cospread' if which == 'covar' else 'spread'} of {name}"]
+    variance = spread.arithmetic("/", freedom)
+    return variance.function("sqrt") if which == "std" else variance
 
 
 def _sum(summary: Frame, name: str) -> Column:

@@ -1,4 +1,4 @@
-"""Steps that drop, reorder or set apart rows."""
+"""Steps that drop rows or set them apart, each by its own values."""
 
 import datetime as dt
 import functools
@@ -8,32 +8,43 @@ from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import pyarrow as pa
-from pydantic import Field, PositiveInt, ValidationInfo, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from spillflow import expr
-from spillflow.backend import Backend, Column, Frame, get_backend
-from spillflow.backend.rows import POSITION, exact_keys, positions
+from spillflow.backend import Column, Frame, get_backend
+from spillflow.backend.rows import POSITION, exact_keys
 from spillflow.core.errors import ConfigError, InputError, under_config_key
 from spillflow.core.types import scalar, type_name
 from spillflow.engine import ROW, Table
-from spillflow.engine.derived import MappedTable, persist, with_row_numbers
-from spillflow.engine.exchange import exchange
-from spillflow.engine.ordering import (
-    Order,
-    hash_partition,
-    range_partition,
-    restore_order,
-    sort_order,
-)
+from spillflow.engine.derived import MappedTable
 from spillflow.engine.shuffle import seeded_random
+from spillflow.engine.table import Estimate
 from spillflow.expr.casts import convert
 from spillflow.expr.types import is_instant
-from spillflow.ops.base import Job, Selection, Shape, TableOperator, flatten_selection, register
+from spillflow.ops.base import (
+    BaseOperator,
+    Job,
+    Selection,
+    Shape,
+    TableOperator,
+    flatten_selection,
+    register,
+)
+from spillflow.ops.conditions import selectivity
+from spillflow.ops.inline_windows import around_windows
 from spillflow.ops.options import Function, Names, Sql
 from spillflow.ops.schema import ColumnSchema, Schema
 from spillflow.ops.udf import rows_kept_by
 
 TRAIN, VALID = "train", "valid"
+
+
+def filtered(table: Table, schema: pa.Schema, condition: expr.Expression) -> Table:
+    """Those columns of the rows that meet the condition."""
+    reads = condition.columns(table.schema.names)
+    keep, expected = partial(_keep, condition.mask, reads), table.estimate
+    expected = expected.scaled(selectivity(condition.tree))
+    return MappedTable(schema, table.parts, table, keep, reads, expected=expected)
 
 
 def _filtered(table: Table, job: Job, mask: Callable[[Frame], Column]) -> Table:
@@ -49,6 +60,8 @@ def _keep(
 @register
 class Filter(TableOperator):
     """Keeps the rows for which an SQL condition is true; null is not true.
+
+    A window in the condition sees all the rows before the filter, as under SQL's QUALIFY.
 
     In Python it takes the condition, or a function that is given the selected columns as the
     backend's own frame and returns a boolean mask or some of the frame's rows.
@@ -82,6 +95,18 @@ class Filter(TableOperator):
     def expression(self) -> expr.Expression | None:
         return None if self.where is None else expr.parse(self.where)
 
+    @property
+    def uses_order(self) -> Literal["no", "ties"]:
+        return "no" if self.f is None else "ties"
+
+    def estimate(self, rows: Estimate, sides: Sequence[Estimate]) -> Estimate:
+        return rows.scaled(0.5 if self.where is None else selectivity(expr.parse(self.where).tree))
+
+    def in_sequence(self) -> Sequence[BaseOperator]:
+        if self.where is None:
+            return [self]
+        return around_windows({("where",): self.where}, lambda _, text: Filter(where=text))
+
     def shape(
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
     ) -> Shape:
@@ -93,7 +118,7 @@ class Filter(TableOperator):
     def run(self, table: Table, job: Job) -> Table:
         if self.f is not None:
             return _filtered(table, job, partial(rows_kept_by, self.f))
-        return _filtered(table, job, expr.parse(self.where).mask)
+        return filtered(table, job.schema, expr.parse(self.where))
 
 
 @register
@@ -104,6 +129,10 @@ class Dropna(TableOperator):
     relation = "filter"
     takes_columns = "optional"
     extends = True
+
+    @property
+    def uses_order(self) -> Literal["no"]:
+        return "no"
 
     def shape(
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
@@ -117,112 +146,6 @@ class Dropna(TableOperator):
 def _complete(frame: Frame) -> Column:
     masks = (column.nan_to_null().is_valid() for column in frame.columns.values())
     return functools.reduce(operator.and_, masks)
-
-
-@register
-class Sort(TableOperator):
-    """Sorts all rows. Ties keep their order, NaN is highest, and nulls go last either way."""
-
-    op = "sort"
-    relation = "sort"
-    takes_columns = "none"
-    extends = True
-    whole_table = True
-
-    by: Annotated[Names, Field(min_length=1)]
-    """The columns to sort by."""
-    descending: bool | list[bool] = False
-    """The direction: for all of `by`, or for each."""
-    limit: PositiveInt | None = None
-    """Keep only this many rows from the top. They must fit in one partition."""
-
-    @model_validator(mode="after")
-    def _one_direction_each(self) -> Self:
-        if isinstance(self.descending, list) and len(self.descending) != len(self.by):
-            raise ValueError("`descending` should have one entry for each of `by`")
-        return self
-
-    @property
-    def row_limit(self) -> int | None:
-        return self.limit
-
-    def shape(
-        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
-    ) -> Shape:
-        with under_config_key("by"):
-            for name in self.by:
-                columns[name].require_flat()
-        return Shape(self.by)
-
-    def run(self, table: Table, job: Job) -> Table:
-        downs = self.descending
-        order = dict(
-            zip(self.by, downs if isinstance(downs, list) else [downs] * len(self.by), strict=True)
-        )
-        # With the row number as a last key, a value that most rows share still spreads out.
-        spread = {**order, ROW: False}
-        columns = list(dict.fromkeys([*job.carried.names, *spread]))
-        finish = partial(_sorted, order, self.limit, job.carried.names)
-        if self.limit is not None:
-            best = table.map(
-                job.executor, "top", partial(_sorted, order, self.limit, columns), columns
-            )
-            return persist(
-                job.executor, job.schema, exchange(job.executor, best, 1, finish), "Sorting"
-            )
-        ranges = range_partition(job.executor, table, columns, spread, len(table.parts), finish)
-        return persist(job.executor, job.schema, ranges, "Sorting")
-
-
-def _sorted(order: Order, limit: int | None, columns: Sequence[str], frame: Frame) -> Frame:
-    ranked = sort_order(frame, order)
-    return frame.select(columns).take(ranked if limit is None else ranked.slice(0, limit))
-
-
-@register
-class Deduplicate(TableOperator):
-    """Keeps one of the rows that are equal in the columns, where null equals null. Order stays."""
-
-    op = "deduplicate"
-    relation = "distinct"
-    takes_columns = "optional"
-    extends = True
-    whole_table = True
-
-    keep: Literal["first", "last"] = "first"
-    """Which of the equal rows stays."""
-
-    def shape(
-        self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
-    ) -> Shape:
-        for name in flatten_selection(selection):
-            columns[name].require_flat()
-        return Shape(flatten_selection(selection))
-
-    def run(self, table: Table, job: Job) -> Table:
-        schema, count, executor = with_row_numbers(job.schema), len(table.parts), job.executor
-        columns = list(dict.fromkeys([*job.reads, *schema.names]))
-        groups = hash_partition(executor, table, columns, partial(_keys, job.reads), count)
-        keep = partial(_one_of_each, job.reads, self.keep)
-        kept = [executor.task("deduplicate", keep, group) for group in groups]
-        return restore_order(executor, kept, count, schema, "Deduplicating")
-
-
-def _keys(names: Sequence[str], frame: Frame) -> list[Column]:
-    return [key for name in names for key in exact_keys(frame[name])]
-
-
-def _one_of_each(names: Sequence[str], keep: str, _: Backend, frame: Frame) -> Frame:
-    return distinct_rows(frame, names, keep)
-
-
-def distinct_rows(frame: Frame, names: Sequence[str], keep: str = "first") -> Frame:
-    """The first or last of the rows that are equal in those columns, in order."""
-    backend = frame.backend
-    keys = Frame(backend, {str(i): key for i, key in enumerate(_keys(names, frame))})
-    place = positions(backend, frame.rows)
-    kept = backend.aggregate(keys, {"kept": (place, "min" if keep == "first" else "max")})["kept"]
-    return frame.take(kept.take(backend.sort_order([kept])))
 
 
 @register
@@ -257,6 +180,10 @@ class TrainValidSplit(TableOperator):
             raise ValueError("needs either `valid_fraction`, or `time_column` and `valid_from`")
         return self
 
+    @property
+    def uses_order(self) -> Literal["no", "yes"]:
+        return "no" if self.by or self.time_column else "yes"
+
     def _cutoff(self, kind: pa.DataType) -> Any:
         value = self.valid_from
         try:
@@ -289,7 +216,7 @@ class TrainValidSplit(TableOperator):
         if self.name not in columns:
             return frame
         if self.valid_fraction is not None:
-            hashes = frame.backend.hash_rows(_keys(reads, frame))
+            hashes = frame.backend.hash_rows([k for name in reads for k in exact_keys(frame[name])])
             is_valid = seeded_random(hashes, self.seed, "split").compare(
                 "<", int(self.valid_fraction * 2**64)
             )

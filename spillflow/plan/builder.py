@@ -4,7 +4,7 @@ import bisect
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import pyarrow as pa
 
@@ -22,8 +22,10 @@ from spillflow.ops.base import (
 )
 from spillflow.ops.rows import TrainValidSplit
 from spillflow.ops.schema import ColumnSchema, Schema
+from spillflow.ops.sql import Sql
 from spillflow.plan.nodes import (
     MAIN,
+    Alias,
     Apply,
     Call,
     ColumnRef,
@@ -32,22 +34,21 @@ from spillflow.plan.nodes import (
     Project,
     Relational,
     Scan,
+    Scope,
+    SourceInfo,
     StateKey,
+    content_id,
     side,
+    transform,
+    walk,
 )
 from spillflow.plan.plan import Params, Plan, Recipe, Sources, StepSummary
-
-Scope = Mapping[str, ColumnRef]
-"""Columns by name."""
-
-
-def _id(*parts: object) -> str:
-    """Format 1 of the fitted state was keyed by these hashes, so its migration needs them."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+from spillflow.plan.sql.query import lower_statement
+from spillflow.plan.sql.statement import parse_statement
 
 
 def _ids_after(*first: object) -> Callable[..., str]:
-    """`partial(_id, *first)` that hashes those parts once. Options can name every column."""
+    """`partial(content_id, *first)` that hashes those parts once. Options can name every column."""
     begun = hashlib.sha256(json.dumps(first, sort_keys=True).removesuffix("]").encode())
 
     def finish(*rest: object) -> str:
@@ -59,7 +60,12 @@ def _ids_after(*first: object) -> Callable[..., str]:
 
 
 def _source_ref(column: ColumnSchema, source: str = MAIN) -> ColumnRef:
-    return ColumnRef(column, _id(source, column.name))
+    return ColumnRef(column, content_id(source, column.name))
+
+
+def scan_of(name: str, info: SourceInfo) -> Scan:
+    """The node that reads all of a source."""
+    return Scan((), name, info, tuple(_source_ref(each, name) for each in info.schema))
 
 
 def _second_column(name: str) -> ConfigError:
@@ -78,6 +84,24 @@ def by_name(refs: Iterable[ColumnRef]) -> dict[str, ColumnRef]:
     return scope
 
 
+@dataclasses.dataclass(frozen=True)
+class _Query:
+    """A lowered `sql` step, in which `placeholder` stands for the rows so far."""
+
+    operator: Sql
+    result: Alias
+    placeholder: Node
+
+    @property
+    def id(self) -> str:
+        return self.result.id
+
+    def over(self, rows: Node) -> Node:
+        return transform(
+            self.result, lambda n, inputs: rows if n is self.placeholder else n.on(*inputs)
+        )
+
+
 class Builder:
     """Collects a plan's steps, and then makes a node of each.
 
@@ -87,17 +111,15 @@ class Builder:
 
     def __init__(self, sources: Sources, params: Params, fitting: bool) -> None:
         self.sources, self.params, self.fitting = sources, params, fitting
-        self._scans = {
-            name: Scan((), name, info, tuple(_source_ref(each, name) for each in info.schema))
-            for name, info in sources.items()
-        }
+        self._scans = {name: scan_of(name, info) for name, info in sources.items()}
         self.source_columns = by_name(self._scans[MAIN].read)
         self._sides = {n.partition(".")[2]: info.schema for n, info in sources.items() if n != MAIN}
-        self.relational: list[Relational] = []
+        self.relational: list[Relational | _Query] = []
+        self._unordered_since: int | None = None  # the step of a query without ORDER BY
         self.calls: dict[str, Call] = {}
         self._row_wise: list[list[tuple[Call, ...]]] = [[]]
         self._depths: dict[str, int] = {}
-        self._summaries: dict[int, tuple[str, list[str]]] = {}
+        self._summaries: dict[int, tuple[str, dict[str, None]]] = {}
         self._splits: list[ColumnRef | None] = [None]
         self._split_depth: int | None = None
         self._regroupings: list[int] = []  # the table-wide steps that carry no columns
@@ -137,6 +159,8 @@ class Builder:
         depth: int,
     ) -> dict[str, ColumnRef]:
         """Adds the calls in which `operator` works on the selection, and gives their outputs."""
+        if operator.uses_rows:
+            self._require_order(operator)
         options = operator.options()
         if operator.dependency_option is not None:
             # The id has the dependencies' own ids, whether names or a node chose them.
@@ -159,7 +183,9 @@ class Builder:
             params = self.params.get(key, self.params.get(call_id))
             if isinstance(operator, FittedOperator) and params is not None:
                 columns = [operator.refine(column, params) for column in columns]
-            outputs = tuple(ColumnRef(column, _id(call_id, column.name)) for column in columns)
+            outputs = tuple(
+                ColumnRef(column, content_id(call_id, column.name)) for column in columns
+            )
             for ref in outputs:
                 name = ref.column.name
                 if name in made or (
@@ -179,11 +205,15 @@ class Builder:
         self, step: int, operator: TableOperator, selection: Selection, scope: Scope
     ) -> dict[str, ColumnRef]:
         """Adds a table-wide step, and gives the columns that it makes."""
-        scans = []
+        if operator.uses_order == "yes":
+            self._require_order(operator)
+        if operator.relation in ("sort", "aggregate"):
+            self._unordered_since = None
+        scans = {}
         for option in operator.source_options:
             name = getattr(operator, option)
             if isinstance(name, str) and name in self._sides:
-                scans.append(self._scans[side(name)])
+                scans[name] = self._scans[side(name)]
             elif name is not None or type(operator).model_fields[option].is_required():
                 problem = f"`{name}` is not under `sources`. {suggest(str(name), self._sides)}"
                 raise ConfigError(problem, (option,))
@@ -193,26 +223,71 @@ class Builder:
         self._require_carried(reads, depth)
         # Sources are left out, so that a file and a graph may name the same one differently.
         options = {k: v for k, v in operator.options().items() if k not in operator.source_options}
-        node_id = _id(operator.op, options, [ref.id for ref in reads], *self._after(depth))
-        made = by_name(ColumnRef(column, _id(node_id, column.name)) for column in shape.adds)
+        node_id = content_id(operator.op, options, [ref.id for ref in reads], *self._after(depth))
+        made = by_name(ColumnRef(column, content_id(node_id, column.name)) for column in shape.adds)
         self._depths.update((ref.id, depth + 1) for ref in made.values())
-        inputs = self._scans[MAIN], *dict.fromkeys(scans)
+        inputs = self._scans[MAIN], *scans.values()
         adds, carried = tuple(made.values()), None if operator.carries_columns else ()
-        self.relational.append(
-            Relational(
-                inputs, node_id, step, operator, selection, reads, adds, carried, frozenset(made)
-            )
+        sides = {name: by_name(scan.read) for name, scan in scans.items()}
+        node = Relational(
+            inputs, node_id, step, operator, selection, reads, adds, carried, frozenset(made), sides
         )
-        self._row_wise.append([])
-        self._splits.append(self._split_after(operator, reads, made))
-        if not operator.carries_columns:
-            self._regroupings.append(depth)
+        self._add_level(node, self._split_after(operator, reads, made), operator.carries_columns)
         self._describe(step, operator, list(made or shape.reads))
         return made
 
+    def add_query(self, step: int, operator: Sql, scope: Scope) -> dict[str, ColumnRef]:
+        """Adds a query over these columns and the side sources, and gives its result's columns."""
+        depth, refs = len(self.relational), tuple(scope.values())
+        self._require_carried(refs, depth)
+        placeholder = Scan((), operator.input, self.sources[MAIN], refs)
+        tables = {
+            name: (scan := self._scans[side(name)], by_name(scan.read)) for name in self._sides
+        }
+        seed = content_id(
+            operator.op, operator.options(), [r.id for r in refs], *self._after(depth)
+        )
+        with under_config_key("query"):
+            statement = parse_statement(operator.query or "", operator.dialect)
+            result = lower_statement(
+                statement, {**tables, operator.input: (placeholder, scope)}, seed, step
+            )
+            if placeholder not in walk(result):
+                raise ConfigError(
+                    f"The query does not read `{operator.input}`, so the rows before it would be "
+                    "lost. If it is the first step and reads only `sources`, leave out `source`."
+                )
+        made, split = by_name(result.sources), self._splits[-1]
+        self._depths.update((ref.id, depth + 1) for ref in made.values())
+        kept = made.get(split.column.name) if split else None
+        self._add_level(_Query(operator, result, placeholder), kept, carries=False)
+        self._unordered_since = step if result.any_order else None
+        self._describe(step, operator, list(made))
+        return made
+
+    def _add_level(self, node: Relational | _Query, split: ColumnRef | None, carries: bool) -> None:
+        if not carries:
+            self._regroupings.append(len(self.relational))
+        self.relational.append(node)
+        self._row_wise.append([])
+        self._splits.append(split)
+
+    def _require_order(self, operator: BaseOperator) -> None:
+        if self._unordered_since is not None:
+            raise ConfigError(
+                f"`{operator.op}` depends on the order of the rows, which the query of step "
+                f"{self._unordered_since} leaves open. Give that query an ORDER BY."
+            )
+
     def align_with(self, index: int) -> None:
         """Has a table-wide step fail, rather than repeat a row that another branch has once."""
-        self.relational[index] = dataclasses.replace(self.relational[index], one_to_one=True)
+        node = self.relational[index]
+        if not (isinstance(node, Relational) and node.operator.keeps_rows):
+            raise ConfigError(
+                f"One branch of the graph goes through {type(node.operator).__name__} and another "
+                "does not, so their rows differ. Start both from that operator's output."
+            )
+        self.relational[index] = dataclasses.replace(node, one_to_one=True)
 
     def plan(self, recipe: Recipe, outputs: Scope) -> Plan:
         """The plan that gives these outputs, with a node for each step."""
@@ -223,9 +298,11 @@ class Builder:
             for calls in filter(None, steps):
                 fits = self.fitting and calls[0].operator.is_fitted
                 node = Apply((node, Fit((node,), calls)) if fits else (node,), calls)
-            if relational is not None:
+            if isinstance(relational, _Query):
+                node = relational.over(node)
+            elif relational is not None:
                 node = relational.on(node, *relational.inputs[1:])
-        summaries = [StepSummary(step, *each) for step, each in self._summaries.items()]
+        summaries = [StepSummary(n, op, [*names]) for n, (op, names) in self._summaries.items()]
         plan = Plan(
             recipe,
             self.sources,
@@ -282,13 +359,13 @@ class Builder:
                 )
 
     def _describe(self, step: int, operator: BaseOperator, names: list[str]) -> None:
-        self._summaries.setdefault(step, (operator.op, []))[1].extend(names)
+        self._summaries.setdefault(step, (operator.op, {}))[1].update(dict.fromkeys(names))
 
 
 def refuse_overwriting(operator: TableOperator, made: Scope, scope: Scope) -> None:
     """Raises if a table-wide step's outputs would displace columns that go along with them."""
     if operator.carries_columns and not operator.overwrites:
-        for name in filter(scope.__contains__, made):
+        for name in (n for n in made if n in scope and n not in operator.replaced_columns):
             raise _second_column(name)
 
 

@@ -20,8 +20,9 @@ from spillflow.ops.base import (
     operator_errors,
 )
 from spillflow.ops.graph import Node
-from spillflow.plan.builder import Builder, Scope, by_name, refuse_overwriting
-from spillflow.plan.nodes import ColumnRef
+from spillflow.ops.sql import Sql
+from spillflow.plan.builder import Builder, by_name, refuse_overwriting
+from spillflow.plan.nodes import ColumnRef, Scope
 from spillflow.plan.plan import Params, Plan, Sources
 
 
@@ -170,12 +171,6 @@ class _Walk:
         new = steps & ~self._aligned
         self._aligned |= new
         for index in (i for i in range(new.bit_length()) if new >> i & 1):
-            operator = self._builder.relational[index].operator
-            if not operator.keeps_rows:
-                raise ConfigError(
-                    f"One branch of the graph goes through {type(operator).__name__} and another "
-                    "does not, so their rows differ. Start both from that operator's output."
-                )
             self._builder.align_with(index)
 
     def _subtract(self, node: Node) -> _Visit:
@@ -220,12 +215,15 @@ class _Walk:
         if isinstance(operator, SchemaOperator):
             kept = builder.relabel(step, operator, selection, columns.values)
             return _Columns.of(by_name(kept.values()), behind)
-        if isinstance(operator, TableOperator):
+        if isinstance(operator, TableOperator | Sql):
             self._align((1 << len(builder.relational)) - 1 & ~behind)
-            made = builder.add_relational(step, operator, selection, visible)
-            refuse_overwriting(operator, made, columns.values)
+            if isinstance(operator, Sql):
+                made = builder.add_query(step, operator, columns.values)
+            else:
+                made = builder.add_relational(step, operator, selection, visible)
+                refuse_overwriting(operator, made, columns.values)
+                extends = extends and operator.carries_columns
             behind |= 1 << len(builder.relational) - 1
-            extends = extends and operator.carries_columns
         else:
             assert isinstance(operator, Operator)
             extra = builder.dependencies(operator, visible)

@@ -1,7 +1,9 @@
 """The nodes of a plan. Each is immutable, and knows its columns and about how large it is."""
 
 import dataclasses
-import math
+import hashlib
+import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +12,7 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 
 from spillflow.config.validate import ValidateConfig
+from spillflow.engine.table import Estimate, row_width
 from spillflow.expr import Expression
 from spillflow.ops.base import Operator, Selection, TableOperator
 from spillflow.ops.schema import ColumnSchema, Schema
@@ -19,9 +22,6 @@ from spillflow.sources import Predicate, Source
 
 MAIN = "source"
 """The name of the input that the steps start from. The others are named by `side`."""
-
-_TEXT_BYTES = 24
-_SHARE_OF_ROWS = {"filter": 0.5, "aggregate": 0.1, "distinct": 0.9, "unnest": 4.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,22 @@ class ColumnRef:
 
     column: ColumnSchema
     id: str
+
+    def named(self, name: str) -> "ColumnRef":
+        """The same values under another name."""
+        return ColumnRef(self.column.named(name), self.id)
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+
+Scope = Mapping[str, ColumnRef]
+"""Columns by name."""
+
+
+def content_id(*parts: object) -> str:
+    """Format 1 of the fitted state was keyed by these hashes, so its migration needs them."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class StateKey(NamedTuple):
@@ -101,21 +117,31 @@ class SourceInfo:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A table. Its rows come from the first of `inputs`; the others are states and side sources.
+    """A table. Its rows come from the first of `inputs`; the others are states and side tables.
 
-    `rows` is an estimate, and `scale` corrects the usual widths of columns by the source's size.
+    `scale` corrects the usual widths of columns by the source's size.
     """
 
     inputs: tuple["Node", ...] = field(repr=False)
-    rows: float = field(init=False)
+    estimate: Estimate = field(init=False)
     scale: float = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        for name, value in zip(("rows", "scale"), self._estimate(), strict=True):
+        for name, value in zip(("estimate", "scale"), self._estimate(), strict=True):
             object.__setattr__(self, name, value)
 
-    def _estimate(self) -> tuple[float, float]:
-        return self.input.rows, self.input.scale
+    def _estimate(self) -> tuple[Estimate, float]:
+        return self.input.estimate, self.input.scale
+
+    @property
+    def rows(self) -> float:
+        """About how many rows it has."""
+        return self.estimate.rows
+
+    @property
+    def tables(self) -> tuple["Node", ...]:
+        """Its inputs that are rows, and not fitted state."""
+        return tuple(each for each in self.inputs if not isinstance(each, Fit))
 
     @property
     def input(self) -> "Node":
@@ -162,15 +188,62 @@ class Scan(Node):
     read: tuple[ColumnRef, ...]
     predicates: tuple[Predicate, ...] = ()
 
-    def _estimate(self) -> tuple[float, float]:
+    def _estimate(self) -> tuple[Estimate, float]:
         info, width = self.info, _width(self.info.schema)
         if not info.rows:
-            return (info.nbytes / width if info.rows is None else 0), 1.0
-        return info.rows, info.nbytes / info.rows / width or 1.0
+            return Estimate.of(info.nbytes / width if info.rows is None else 0), 1.0
+        return Estimate.of(info.rows), info.nbytes / info.rows / width or 1.0
 
     @property
     def kept(self) -> Iterable[ColumnRef]:
         return self.read
+
+
+@dataclass(frozen=True, eq=False)
+class Values(Node):
+    """Rows that a query spells out. `table` names each column by its id."""
+
+    table: pa.Table
+    refs: tuple[ColumnRef, ...]
+
+    def _estimate(self) -> tuple[Estimate, float]:
+        return Estimate.of(self.table.num_rows), 1.0
+
+    @property
+    def kept(self) -> Iterable[ColumnRef]:
+        return self.refs
+
+
+@dataclass(frozen=True, eq=False)
+class Shared(Node):
+    """Rows that several nodes may read, such as a CTE's. Then they are computed once."""
+
+    carried: tuple[ColumnRef, ...] | None = None
+
+    @property
+    def is_computed(self) -> bool:
+        """False if its rows are a source's, which each reader can as well read itself."""
+        return any(isinstance(node, Relational) for node in lineage(self))
+
+    @property
+    def kept(self) -> Iterable[ColumnRef] | None:
+        return self.carried
+
+
+@dataclass(frozen=True, eq=False)
+class Alias(Node):
+    """One use of a table: its columns as new ones, so that two uses can meet in a join.
+
+    `sources` has the column behind each. With `any_order`, the rows' order is not part of a result.
+    """
+
+    id: str
+    sources: Mapping[ColumnRef, ColumnRef]
+    any_order: bool = False
+
+    @property
+    def kept(self) -> Iterable[ColumnRef]:
+        return self.sources
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,7 +297,9 @@ class Apply(Node):
 class Relational(Node):
     """A step that changes which rows there are, or that looks at other rows or tables.
 
-    `carried` go along with their rows; `None` stands for all. Further inputs are side sources.
+    `carried` go along with their rows; `None` stands for all. `sides` has the columns of each
+    further input, under the operator's name for that table. Unless `ordered`, nothing depends on
+    the order of its rows. `expected_rows` is a better estimate than the operator's own.
     `made_names` are those of all that it can add, whether or not `adds` asks for them.
     `one_to_one` says that another branch of a graph is aligned with it, so no row may be repeated.
     """
@@ -237,11 +312,16 @@ class Relational(Node):
     adds: tuple[ColumnRef, ...]
     carried: tuple[ColumnRef, ...] | None
     made_names: frozenset[str]
+    sides: Mapping[str, Scope] = field(default_factory=dict)
     one_to_one: bool = False
+    ordered: bool = True
+    expected_rows: float | None = None
 
-    def _estimate(self) -> tuple[float, float]:
-        rows = self.input.rows * _SHARE_OF_ROWS.get(self.operator.relation, 1.0)
-        return min(rows, self.operator.row_limit or math.inf), self.input.scale
+    def _estimate(self) -> tuple[Estimate, float]:
+        own, *sides = (each.estimate for each in self.inputs)
+        guess = self.operator.estimate(own, sides)
+        rows = guess.rows if self.expected_rows is None else self.expected_rows
+        return Estimate(rows, max(rows, guess.unfiltered)), self.input.scale
 
     @property
     def kept(self) -> Iterable[ColumnRef] | None:
@@ -257,10 +337,14 @@ class Relational(Node):
         return self.operator.expression if self.operator.relation == "filter" else None
 
     @property
-    def side_scans(self) -> dict[str, Scan]:
-        """Its side sources, by the names that its options have for them."""
-        scans = (scan for scan in self.inputs[1:] if isinstance(scan, Scan))
-        return {scan.name.partition(".")[2]: scan for scan in scans}
+    def side_inputs(self) -> dict[str, Node]:
+        """Its further inputs, by the names in `sides`."""
+        return dict(zip(self.sides, self.inputs[1:], strict=True))
+
+    @property
+    def side_schemas(self) -> dict[str, Schema]:
+        """`sides`, as its operator takes them."""
+        return {name: schema_of(scope) for name, scope in self.sides.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -288,6 +372,11 @@ def side(name: str) -> str:
     return f"sources.{name}"
 
 
+def schema_of(scope: Scope) -> Schema:
+    """The columns of a scope."""
+    return Schema(ref.column for ref in scope.values())
+
+
 def lineage(node: Node) -> Iterator[Node]:
     """The node, the one that its rows come from, and so on down to the scan."""
     yield node
@@ -295,16 +384,22 @@ def lineage(node: Node) -> Iterator[Node]:
         yield (node := node.input)
 
 
-def walk(root: Node) -> list[Node]:
+def walk(root: Node, fits: bool = True) -> list[Node]:
     """Each node once, after its inputs. A plan may be deeper than Python's stack."""
     done: dict[Node, None] = {}
     pending = [root]
     while pending:
-        if missing := [each for each in reversed(pending[-1].inputs) if each not in done]:
+        inputs = pending[-1].inputs if fits else pending[-1].tables
+        if missing := [each for each in reversed(inputs) if each not in done]:
             pending += missing
         else:
             done[pending.pop()] = None
     return list(done)
+
+
+def reader_counts(root: Node) -> Counter[Node]:
+    """How many times each node is some other's input."""
+    return Counter(each for node in walk(root) for each in node.inputs)
 
 
 def transform(root: Node, change: Callable[[Node, tuple[Node, ...]], Node]) -> Node:
@@ -316,6 +411,4 @@ def transform(root: Node, change: Callable[[Node, tuple[Node, ...]], Node]) -> N
 
 
 def _width(columns: Iterable[ColumnSchema]) -> float:
-    kinds = (column.type for column in columns)
-    fixed = (pa.types.is_primitive, pa.types.is_decimal)
-    return sum(k.bit_width / 8 if any(f(k) for f in fixed) else _TEXT_BYTES for k in kinds) or 1
+    return row_width(column.type for column in columns)

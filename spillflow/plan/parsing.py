@@ -1,6 +1,6 @@
 """Parsing the steps of a `transform` section into operators."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -8,7 +8,9 @@ from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo
 
 from spillflow.config.base import StrictModel
 from spillflow.config.pipeline import StepParser
-from spillflow.ops import BaseOperator, find_operator
+from spillflow.ops import BaseOperator, Sql, find_operator
+from spillflow.plan.sql.scope import named
+from spillflow.plan.sql.statement import parse_statement
 
 
 class StepKeys(StrictModel):
@@ -62,7 +64,17 @@ def dump_step(step: Step) -> dict[str, Any]:
     return {"op": step.operator.op, **columns, **step.operator.options()}
 
 
-STEP_PARSER = StepParser(_parse, _allowed_keys)
+def _first_table(step: Any, names: Collection[str], info: ValidationInfo) -> str | None:
+    try:
+        operator = _parse(step, info).operator
+        assert isinstance(operator, Sql)
+        read = parse_statement(operator.query or "", operator.dialect).tables
+    except ValueError:
+        return None
+    return next((name for table in read for name in named(names, table)), None)
+
+
+STEP_PARSER = StepParser(_parse, _allowed_keys, _first_table)
 StepConfig = Annotated[
     Step, PlainValidator(_parse, json_schema_input_type=dict[str, Any]), PlainSerializer(dump_step)
 ]

@@ -21,7 +21,6 @@ from spillflow.plan.nodes import (
     Relational,
     Scan,
     SourceInfo,
-    lineage,
     walk,
 )
 
@@ -134,8 +133,11 @@ class Plan:
 
     def reads_of_source(self, until: Collection[Node]) -> int:
         """How many of the passes of these nodes read the source, and not a persisted result."""
-        reading = (n for n in until if not any(map(_persists, list(lineage(n))[1:])))
-        return len({self.passes[node] for node in reading if node in self.passes})
+        reading: set[Node] = {self.scans[MAIN]}
+        for node in self.nodes:
+            if any(each in reading and not _persists(each) for each in node.tables):
+                reading.add(node)
+        return len({self.passes[node] for node in until if node in reading and node in self.passes})
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -169,10 +171,13 @@ class Plan:
 
 
 def _persists(node: Node) -> bool:
-    return isinstance(node, Relational) and node.operator.reads_other_rows
+    """Deduplication only persists which rows stay, and then reads them again."""
+    return isinstance(node, Relational) and _gathers(node) and node.operator.relation != "distinct"
 
 
 def _gathers(node: Node) -> bool:
     if isinstance(node, Gate):
         return node.has_checks or node.config.profile
-    return isinstance(node, Fit) or _persists(node)
+    return isinstance(node, Fit) or (
+        isinstance(node, Relational) and node.operator.reads_other_rows
+    )

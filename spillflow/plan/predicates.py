@@ -9,6 +9,7 @@ from sqlglot import exp
 from spillflow.backend.column import Comparison
 from spillflow.expr import Expression
 from spillflow.expr.evaluator import Node, resolve
+from spillflow.ops.conditions import conjuncts
 from spillflow.sources import Predicate
 
 # Each comparison, and the same with its sides exchanged.
@@ -24,24 +25,7 @@ _COMPARISONS: dict[type, tuple[Comparison, Comparison]] = {
 
 def implied_by(condition: Expression, schema: pa.Schema) -> list[Predicate]:
     """Comparisons of a column with a literal that hold wherever the condition is true."""
-    return [each for part in _conjuncts(condition.tree) for each in _predicates(part, schema)]
-
-
-def only_compares(condition: Expression, schema: pa.Schema) -> bool:
-    """Whether the condition is nothing but such comparisons, which fail on no row."""
-    return all(
-        len(list(_predicates(part, schema))) == (1 if type(part) in _COMPARISONS else 2)
-        for part in _conjuncts(condition.tree)
-    )
-
-
-def _conjuncts(tree: Node) -> Iterator[Node]:
-    pending = [tree]
-    while pending:
-        if isinstance(node := pending.pop().unnest(), exp.And):
-            pending += [node.expression, node.this]
-        else:
-            yield node
+    return [each for part in conjuncts(condition.tree) for each in _predicates(part, schema)]
 
 
 def _predicates(part: Node, schema: pa.Schema) -> Iterator[Predicate]:

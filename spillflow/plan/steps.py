@@ -15,8 +15,9 @@ from spillflow.ops.base import (
     flatten_selection,
     operator_errors,
 )
-from spillflow.plan.builder import Builder, Scope, by_name, refuse_overwriting
-from spillflow.plan.nodes import ColumnRef
+from spillflow.ops.sql import Sql
+from spillflow.plan.builder import Builder, by_name, refuse_overwriting
+from spillflow.plan.nodes import ColumnRef, Scope
 from spillflow.plan.parsing import Step, dump_step
 from spillflow.plan.plan import Params, Plan, Sources
 
@@ -61,6 +62,8 @@ def _apply(
         if operator.replaces_all:
             return by_name(kept.values())
         return by_name(kept.get(n, v) for n, v in scope.items() if n in kept or n not in selected)
+    if isinstance(operator, Sql):
+        return builder.add_query(index, operator, scope)
     if isinstance(operator, TableOperator):
         made = builder.add_relational(index, operator, selection, scope)
         refuse_overwriting(operator, made, scope)

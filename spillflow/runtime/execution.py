@@ -4,18 +4,19 @@ import copy
 import dataclasses
 import functools
 import itertools
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from spillflow.engine import Executor, Table
-from spillflow.engine.derived import PersistedTable
+from spillflow.engine.derived import PersistedTable, materialize
 from spillflow.engine.shuffle import in_equal_parts, shuffle_rows
 from spillflow.ops.base import Job
 from spillflow.plan.nodes import (
     MAIN,
+    Alias,
     Apply,
     Call,
     Gate,
@@ -23,9 +24,14 @@ from spillflow.plan.nodes import (
     Project,
     Relational,
     Scan,
+    Scope,
+    Shared,
     StateKey,
+    Values,
     Write,
+    by_id,
     lineage,
+    walk,
 )
 from spillflow.plan.plan import Plan
 from spillflow.quality.base import Steps
@@ -35,6 +41,7 @@ from spillflow.runtime.relation import Relation
 from spillflow.runtime.state import FittedState
 from spillflow.sinks.write import WriteOptions, WriteResult, write_table
 from spillflow.sources import OpenedSource, Source
+from spillflow.sources.frames.arrow import ArrowSource
 
 
 class Execution:
@@ -53,7 +60,7 @@ class Execution:
         self.plan, self.executor, self.state = plan, executor, state or FittedState()
         self.opened: dict[str, OpenedSource] = {}
         self._sources = sources
-        self._source: Table
+        self._scanned: dict[str, Table] = {}
         self._found_by_gate: dict[StateKey, dict[str, Any]] = {}
         self._relations: dict[int, Relation] = {}
         self._prefetched: dict[str, PersistedTable] = {}
@@ -79,39 +86,31 @@ class Execution:
         schemas = {name: each.source_schema for name, each in self.opened.items()}
         if replan and any(schemas[name] != self._sources[name].schema for name in schemas):
             self.plan = replan(schemas)
-        main = self.opened[MAIN].table
-        fields = map(main.schema.field, _present(self.plan.scans[MAIN], main.schema))
-        self._source = main = dataclasses.replace(main, schema=pa.schema(fields))
-        self._prefetch(self.executor.cache_size - main.nbytes)
+        for name, scan in self.plan.scans.items():
+            table = self.opened[name].table
+            fields = map(table.schema.field, _present(scan, table.schema))
+            self._scanned[name] = dataclasses.replace(table, schema=pa.schema(fields))
+        main = self._scanned.get(MAIN)
+        self._prefetch(self.executor.cache_size - (main.nbytes if main else 0))
         passes = self.plan.fits if only_fitting else self.plan.nodes
         if type(main) is Table and self.plan.reads_of_source(passes) > 1:
-            self._source = main.cached(self.executor, "Reading")
+            self._scanned[MAIN] = main.cached(self.executor, "Reading")
 
     def _prefetch(self, room: int) -> None:
-        """Has the workers read side sources while the steps before their joins run."""
+        """Has the workers read side sources while the steps before their joins run.
+
+        One that is much larger than the rows that it is joined with waits for their keys.
+        """
         for node in self.plan.relational if self.executor.client else ():
-            tables = self._side_tables(node)
-            size = sum(table.nbytes for table in tables.values())
-            adds = [ref.column.name for ref in node.adds]
-            if (
-                tables
-                and size <= room
-                and (begun := node.operator.prefetch(self.executor, tables, adds))
-            ):
+            sides = node.inputs[1:]
+            if not sides or not all(map(_only_reads_side_sources, sides)):
+                continue
+            job = self._job(node, [self._relation(each) for each in sides])
+            size = sum(table.nbytes for table in job.side_sources.values())
+            waits = size > self.executor.part_size and sides[0].rows > 2 * node.input.rows
+            if size <= room and not waits and (begun := node.operator.prefetch(job)):
                 self._prefetched[node.id] = begun
                 room -= size
-
-    def _side_tables(self, node: Relational) -> dict[str, Table]:
-        """Each has all of its source's columns, of which tasks read those that they ask for."""
-        return {
-            name: dataclasses.replace(self.opened[scan.name].table, schema=self._side_schema(scan))
-            for name, scan in node.side_scans.items()
-        }
-
-    def _side_schema(self, scan: Scan) -> pa.Schema:
-        opened = self.opened[scan.name]
-        read = {field.name: field for field in opened.table.schema}
-        return pa.schema([read.get(field.name, field) for field in opened.source_schema])
 
     def table(self, node: Node) -> Table:
         """The rows of a scan, a gate or a projection, with the user's names for the columns."""
@@ -120,54 +119,80 @@ class Execution:
     @functools.cached_property
     def output(self) -> Table:
         """The plan's rows. Table-wide steps run now, and the others in the result's tasks."""
-        table = self.table(self.plan.root)
-        self._relations = {}  # The result holds on to what it needs of them.
-        return table
+        return self._relation(self.plan.root, last=True).table
 
-    def _relation(self, node: Node) -> Relation:
-        relation, identity = None, 0
-        for each in reversed(list(lineage(node))):
-            if relation is not None and isinstance(each, Apply):
-                relation = relation.applying(each.calls)
-            elif relation is not None and isinstance(each, Project):
-                relation = relation.projected(each.outputs, self.state)
-            elif isinstance(each, Scan | Relational):
+    def _relation(self, top: Node, last: bool = False) -> Relation:
+        """In the `last` call, a result is let go of once its readers have what they need."""
+        nodes = walk(top, fits=False)
+        readers = Counter(each for node in nodes for each in node.tables)
+        unread, earlier = readers.copy(), self._relations
+        self._relations = {} if last else earlier
+        made: dict[Node, Relation] = {}
+        keys: dict[Node, int] = {}
+        for node in nodes:
+            inputs = [made[each] for each in node.tables]
+            if isinstance(node, Apply | Project | Gate | Write):
+                keys[node], made[node] = keys[node.input], self._row_wise(node, inputs[0])
+            else:
                 # A refined plan has new nodes, of which these stand for the same rows as before.
-                identity = hash((identity, each.id if isinstance(each, Relational) else each.name))
-                if identity not in self._relations:
-                    self._relations[identity] = self._run(each, relation)
-                relation = self._relations[identity]
-        assert relation is not None
-        return relation
+                key = keys[node] = hash((_identity(node), *map(keys.__getitem__, node.tables)))
+                if key not in earlier:
+                    earlier[key] = self._run(node, inputs, readers[node])
+                made[node] = earlier.pop(key) if last else earlier[key]
+            del inputs
+            for each in node.tables:
+                unread[each] -= 1
+                if not unread[each]:
+                    del made[each]
+        return made[top]
 
-    def _run(self, node: Scan | Relational, rows: Relation | None) -> Relation:
-        if isinstance(node, Scan):
-            return Relation.of_source(self._source, node.read)
-        assert rows is not None
-        columns = {ref.column.name: ref for ref in node.reads}
-        reads, made = list(columns), node.made_names
-        # A column that is both read and carried is moved only once.
-        shared = {ref.id: name for name, ref in columns.items() if name not in made}
-        refs = node.input.columns if node.carried is None else node.carried
-        carried = {shared.get(ref.id, ref.id): ref for ref in refs}
-        job = Job(
+    def _row_wise(self, node: Node, rows: Relation) -> Relation:
+        if isinstance(node, Apply):
+            return rows.applying(node.calls)
+        return rows.projected(node.outputs, self.state) if isinstance(node, Project) else rows
+
+    def _run(self, node: Node, inputs: Sequence[Relation], readers: int) -> Relation:
+        match node:
+            case Scan():
+                return Relation.of_source(self._scanned[node.name], node.read)
+            case Values():
+                table = ArrowSource(node.table).table(self.executor, None)
+                return Relation(table, {ref.id: ref.id for ref in node.refs}, {})
+            case Alias():
+                return inputs[0].aliased(node.sources, self.state)
+            case Shared() if readers > 1 and node.is_computed:
+                rows = inputs[0].projected(by_id(node.columns), self.state)
+                table = materialize(self.executor, rows.table, "Computing", with_rows=True)
+                return dataclasses.replace(rows, table=table)
+            case Relational():
+                columns, carried = _columns_of(node)
+                table = inputs[0].projected({**columns, **carried}, self.state).table
+                names = {ref.id: name for name, ref in carried.items()}
+                names.update((ref.id, ref.column.name) for ref in node.adds)
+                result = node.operator.run(table, self._job(node, inputs[1:]))
+                return Relation(result, names, inputs[0].metadata)
+        return inputs[0]
+
+    def _job(self, node: Relational, sides: Sequence[Relation]) -> Job:
+        """A side table has all of its columns, of which tasks compute those that they ask for."""
+        columns, carried = _columns_of(node)
+        scopes = zip(node.sides.items(), sides, strict=True)
+        return Job(
             self.executor,
             node.selection,
-            reads,
-            pa.schema([(name, ref.column.type) for name, ref in carried.items()]),
-            pa.schema([(ref.column.name, ref.column.type) for ref in node.adds]),
-            self._side_tables(node),
+            list(columns),
+            _schema(carried),
+            _schema({ref.column.name: ref for ref in node.adds}),
+            {name: rows.projected(scope, self.state).table for (name, scope), rows in scopes},
             node.one_to_one,
             self._prefetched.pop(node.id, None),
+            node.ordered,
+            _schema(columns),
         )
-        table = rows.projected(columns | carried, self.state).table
-        names = {ref.id: name for name, ref in carried.items()}
-        names.update((ref.id, ref.column.name) for ref in node.adds)
-        return Relation(node.operator.run(table, job), names, rows.metadata)
 
     def restrict(self, change: Callable[[Table], Table]) -> None:
         """From now on, the steps start from `change` of the source's rows."""
-        self._source = change(self._source)
+        self._scanned = self._scanned | {MAIN: change(self._scanned[MAIN])}
         self._relations = {}
         vars(self).pop("output", None)
 
@@ -229,3 +254,32 @@ class Execution:
 def _present(scan: Scan, schema: pa.Schema) -> list[str]:
     names = set(schema.names)
     return [ref.column.name for ref in scan.read if ref.column.name in names] or schema.names[:1]
+
+
+def _identity(node: Node) -> object:
+    if isinstance(node, Values):
+        return node.table.num_rows, *by_id(node.refs)
+    return node.name if isinstance(node, Scan) else getattr(node, "id", None)
+
+
+def _only_reads_side_sources(top: Node) -> bool:
+    """Whether its rows take nothing but one pass over one."""
+    return not any(isinstance(node, Shared) and node.is_computed for node in lineage(top)) and all(
+        isinstance(node, Alias | Apply | Shared)
+        or (isinstance(node, Relational) and node.predicate is not None)
+        or (isinstance(node, Scan) and node.name != MAIN)
+        for node in lineage(top)
+    )
+
+
+def _columns_of(node: Relational) -> tuple[Scope, Scope]:
+    """Those that it reads and those that it carries, under their names in its input's table."""
+    columns = {ref.column.name: ref for ref in node.reads}
+    # A column that is both read and carried is moved only once.
+    shared = {ref.id: name for name, ref in columns.items() if name not in node.made_names}
+    refs = node.input.columns if node.carried is None else node.carried
+    return columns, {shared.get(ref.id, ref.id): ref for ref in refs}
+
+
+def _schema(columns: Scope) -> pa.Schema:
+    return pa.schema([(name, ref.column.type) for name, ref in columns.items()])

@@ -59,6 +59,13 @@ class Relation:
         table = _Computed(pa.schema(fields), self.table.parts, self.table, self, columns, state)
         return Relation(table, {ref.id: name for name, ref in columns.items()}, self.metadata)
 
+    def aliased(self, sources: Mapping[ColumnRef, ColumnRef], state: FittedState) -> "Relation":
+        """The rows with each of these columns in place of the one that it maps to."""
+        table = self.projected({new.id: old for new, old in sources.items()}, state).table
+        known = self.metadata
+        metadata = {new.id: known[old.id] for new, old in sources.items() if old.id in known}
+        return Relation(table, {new.id: new.id for new in sources}, metadata)
+
 
 def _cast(kinds: Mapping[str, pa.DataType], frame: Frame, _: Sequence[str]) -> Frame:
     return frame.assign({n: frame[n].cast(kind) for n, kind in kinds.items() if n in frame.columns})

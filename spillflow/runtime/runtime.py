@@ -123,8 +123,16 @@ def _executor(
     client: Client | None = None,
     progress: Progress | None = None,
 ) -> Executor:
-    part_size, cache_size = cluster.budget.part_size, cluster.budget.cache_size * cluster.workers
-    return Executor(backend, client, part_size=part_size, cache_size=cache_size, progress=progress)
+    budget = cluster.budget
+    return Executor(
+        backend,
+        client,
+        part_size=budget.part_size,
+        cache_size=budget.cache_size * cluster.workers,
+        workers=cluster.workers,
+        threads=budget.threads,
+        progress=progress,
+    )
 
 
 @functools.cache

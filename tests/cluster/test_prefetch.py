@@ -10,6 +10,7 @@ import pytest
 from spillflow.core.errors import InputError
 from spillflow.engine import Executor
 from spillflow.ops import join
+from spillflow.ops.joins import strategy
 from spillflow.pipeline.session import exclusive
 from spillflow.report.progress import Reporter
 from tests.project import CATEGORIFY, Project
@@ -37,14 +38,15 @@ def joining(root, executor, steps=STEPS):
 @pytest.fixture
 def begun(monkeypatch):
     """The columns of each other table whose reading has begun."""
-    columns, begin = [], join.prefetch_build_side
+    columns, begin = [], strategy.start_build_side
 
     def spy(*arguments):
         holding = begin(*arguments)
-        columns.append(holding.schema.names)
+        columns.append([name.rpartition("__")[2] for name in holding.schema.names])
         return holding
 
-    monkeypatch.setattr(join, "prefetch_build_side", spy)
+    for module in (join, strategy):
+        monkeypatch.setattr(module, "start_build_side", spy)
     return columns
 
 

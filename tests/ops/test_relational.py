@@ -184,16 +184,18 @@ def plan(executor, *steps):
     return fit_steps(executor, list(steps), random_table(1, 9), sources={"r": random_table(2, 9)})
 
 
-def test_only_a_large_source_is_shuffled(executor):
-    def parts_of(limit):
-        fitted = plan(executor, join("left", "k", broadcast_limit=limit))
-        table = partitioned(random_table(1, 40), 2)
-        return fitted.transform(table).parts, table.parts
-
-    kept, given = parts_of("1MB")
-    assert kept is given
-    moved, given = parts_of(10)
-    assert moved is not given
+@pytest.mark.parametrize(
+    "step",
+    [
+        join("left", "k", broadcast_limit="1MB"),
+        join("left", "k", broadcast_limit=10),
+        {"op": "deduplicate", "columns": ["k"]},
+    ],
+    ids=["broadcast", "fetched", "deduplicate"],
+)
+def test_rows_stay_in_their_partitions(executor, step):
+    table = partitioned(random_table(1, 40), 2)
+    assert plan(executor, step).transform(table).parts is table.parts
 
 
 def test_a_sort_spreads_even_one_value_over_partitions(executor):

@@ -68,4 +68,4 @@ def test_many_fitted_columns_give_the_same_state_in_batches(executor, monkeypatc
 @pytest.mark.parametrize("rest", [([],), (["a[", "é"],), (["a"], "after")])
 def test_ids_with_a_shared_start_are_those_of_saved_state(rest):
     first = "op", {"z": {"b]": 1, "a": None}, "y": []}
-    assert builder._ids_after(*first)(*rest) == builder._id(*first, *rest)
+    assert builder._ids_after(*first)(*rest) == builder.content_id(*first, *rest)

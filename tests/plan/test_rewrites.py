@@ -101,7 +101,7 @@ def test_a_filter_goes_before_steps_and_joins_and_into_both_scans():
     plan = planned(DERIVE, JOIN | {"where": "town <> 'a'"}, where("id > 9"), where("size > 4"))
     assert kinds(plan) == ["Scan", "Filter", "Apply", "Scan", "Join", "Filter", "Project"]
     assert pushed(plan) == [("id", ">", 9)]
-    assert pushed(plan, side("shops")) == [("town", "!=", "a"), ("size", ">", 4)]
+    assert pushed(plan, side("shops")) == [("size", ">", 4), ("town", "!=", "a")]
 
 
 @pytest.mark.parametrize(

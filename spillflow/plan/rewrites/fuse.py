@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from spillflow.ops.base import FittedOperator
-from spillflow.plan.nodes import Apply, Call, Fit, Gate, Node, by_id, lineage, needed_calls, walk
+from spillflow.plan.nodes import Apply, Call, Fit, Gate, Node, by_id, needed_calls, walk
 
 
 def fuse(root: Node) -> Node:
@@ -14,17 +14,16 @@ def fuse(root: Node) -> Node:
     for node in walk(root):
         if isinstance(node, Fit):
             fitted_on[node.input] += node.calls
-    runs: list[list[Node]] = []
-    for node in reversed(list(lineage(root))):
-        if isinstance(node, Apply):
-            runs[-1].append(node)
-        else:
-            runs.append([node])
-
     fit_of: dict[str, Fit] = {}
-    top: Node | None = None
-    for run in runs:
-        base = run[0] if top is None else run[0].on(top, *run[0].inputs[1:])
+    new: dict[Node, Node] = {}
+
+    def fused(top: Node) -> Node:
+        """The run of `Apply` nodes that ends at `top`, on the node below them, which is done."""
+        run = [top]
+        while isinstance(run[-1], Apply):
+            run.append(run[-1].input)
+        run.reverse()
+        base = new[run[0]]
         calls = [call for node in run if isinstance(node, Apply) for call in node.calls]
         levels = _levels(calls, [call for node in run for call in fitted_on[node]])
         if levels and isinstance(base, Gate) and _can_share(base, levels[0]):
@@ -35,9 +34,12 @@ def fuse(root: Node) -> Node:
             fit = Fit((_applied(base, _feeding(calls, level), fit_of),), level)
             fit_of.update((call.id, fit) for call in level)
         applied = {call.id: call for call in calls}
-        top = _applied(base, tuple(applied.values()), fit_of)
-    assert top is not None
-    return top
+        return _applied(base, tuple(applied.values()), fit_of)
+
+    for node in walk(root, fits=False):
+        if not isinstance(node, Apply):
+            new[node] = node.on(*map(fused, node.inputs))
+    return fused(root)
 
 
 def _levels(calls: Sequence[Call], to_fit: Sequence[Call]) -> list[tuple[Call, ...]]:

@@ -4,7 +4,9 @@ import dataclasses
 from collections import defaultdict
 from typing import Any
 
+from spillflow.ops.window import Window
 from spillflow.plan.nodes import (
+    Alias,
     Apply,
     ColumnRef,
     Fit,
@@ -13,6 +15,7 @@ from spillflow.plan.nodes import (
     Project,
     Relational,
     Scan,
+    Shared,
     by_id,
     needed_calls,
     transform,
@@ -39,6 +42,12 @@ def prune_columns(root: Node) -> Node:
     def rebuild(node: Node, inputs: tuple[Node, ...]) -> Node:
         if isinstance(node, Apply) and not changes[node]["calls"]:
             return inputs[0]
+        if (
+            isinstance(node, Relational)
+            and isinstance(node.operator, Window)
+            and not changes[node]["adds"]
+        ):
+            return inputs[0]
         used = tuple(each for each in inputs if not isinstance(each, Fit) or each.calls)
         return dataclasses.replace(node, inputs=used, **changes[node])
 
@@ -50,6 +59,13 @@ def _prune(node: Node, refs: _Wanted, wanted: dict[Node, _Wanted]) -> dict[str, 
     match node:
         case Scan():
             return {"read": tuple(ref for ref in node.read if ref.id in refs)}
+        case Shared():
+            return {"carried": tuple(refs.values())}
+        case Alias():
+            sources = {ref: source for ref, source in node.sources.items() if ref.id in refs}
+            refs.clear()
+            refs.update(by_id(sources.values()))
+            return {"sources": sources}
         case Project():
             refs.clear()
             refs.update(by_id(node.outputs.values()))
@@ -72,13 +88,14 @@ def _prune(node: Node, refs: _Wanted, wanted: dict[Node, _Wanted]) -> dict[str, 
             return {"calls": calls}
         case Relational():
             adds = tuple(ref for ref in node.adds if refs.pop(ref.id, None))
-            carried = tuple(refs.values())
-            refs.update(by_id(node.reads))
-            scans = node.side_scans
-            schemas = {name: scan.info.schema for name, scan in scans.items()}
-            used = node.operator.side_columns(schemas, [ref.column.name for ref in adds])
-            for name, scan in scans.items():
-                names = set(used[name])
-                wanted[scan].update(by_id(ref for ref in scan.read if ref.column.name in names))
-            return {"adds": adds, "carried": carried}
+            carried, names = tuple(refs.values()), [ref.column.name for ref in adds]
+            if isinstance(node.operator, Window) and not adds:
+                return {"adds": adds}
+            needed = set(node.operator.needed_reads([r.column.name for r in node.reads], names))
+            reads = tuple(ref for ref in node.reads if ref.column.name in needed)
+            refs.update(by_id(reads))
+            used = node.operator.side_columns(node.side_schemas, names)
+            for name, table in node.side_inputs.items():
+                wanted[table].update(by_id(node.sides[name][column] for column in used[name]))
+            return {"adds": adds, "carried": carried, "reads": reads}
     return {}

@@ -1,105 +1,213 @@
-"""Filter pushdown: a filter runs before the work that it does not need, and reaches the scans.
+"""Filter pushdown: each conjunct of a filter runs before the work that it does not need.
 
-It never passes a gate that checks anything, nor a node whose rows something is fitted on.
+None passes a gate, or a node that is read twice, as are the rows that something is fitted on. One
+that could fail on some row passes no earlier step that may have dropped that row.
 """
 
 import dataclasses
-from collections import Counter, defaultdict
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
 
-import pyarrow as pa
+from sqlglot import exp
 
-from spillflow.plan.nodes import Apply, Gate, Node, Relational, Scan, lineage, transform, walk
-from spillflow.plan.predicates import implied_by, only_compares
-from spillflow.sources import Predicate
+from spillflow.ops.aggregate import Aggregate
+from spillflow.ops.algebra import RIGHT, ConditionJoin, UnionAll
+from spillflow.ops.conditions import cannot_fail, without_parentheses
+from spillflow.ops.joins.matching import How
+from spillflow.ops.sort import Sort
+from spillflow.plan.algebra import condition_of, filtered, rejoined
+from spillflow.plan.nodes import (
+    Alias,
+    Apply,
+    ColumnRef,
+    Node,
+    Relational,
+    Shared,
+    reader_counts,
+    walk,
+)
+from spillflow.plan.terms import Term, ref_of, refs_in, substituted
+
+_NULL_REJECTING = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Like, exp.ILike)
+
+
+@dataclass(frozen=True, eq=False)
+class _Conjunct:
+    """`siblings` counts the conjuncts of `origin`, as long as this one is as it was there."""
+
+    term: Term
+    ids: frozenset[str]
+    is_safe: bool
+    origin: Relational
+    siblings: int
+
+    @classmethod
+    def all_of(cls, node: Relational) -> list[Self]:
+        terms = condition_of(node)
+        count = len(terms) if node.predicate else 0
+        return [cls(t, frozenset(refs_in(t)), cannot_fail(t), node, count) for t in terms]
+
+    def over(self, refs: Mapping[str, ColumnRef]) -> Self:
+        term = substituted(self.term, refs)
+        return dataclasses.replace(self, term=term, ids=frozenset(refs_in(term)), siblings=0)
+
+    def may_see_rows_dropped_by(self, step: int) -> bool:
+        return self.is_safe or self.origin.step == step
+
+
+_Moved = Mapping[int, _Conjunct]
+"""A conjunct as each of a node's inputs takes it, by their positions. Empty if it stays."""
+
+_CONDITION = -1
+"""The position that stands for a join's own condition."""
 
 
 def push_filters(root: Node) -> Node:
-    """The plan with its filters as early as they can be, and with predicates on its scans."""
-    return _with_predicates(_reordered(root))
-
-
-def _readers(root: Node) -> Counter[Node]:
-    return Counter(each for node in walk(root) for each in node.inputs)
-
-
-def _schema(node: Relational) -> pa.Schema:
-    return pa.schema([(ref.column.name, ref.column.type) for ref in node.reads])
-
-
-def _is_join(node: Node) -> bool:
-    return isinstance(node, Relational) and node.operator.relation == "join"
-
-
-def _reordered(root: Node) -> Node:
-    """Filters keep their own order, since one may guard the next from rows that it cannot take."""
-    readers, old = _readers(root), list(lineage(root))[::-1]
-    made = {node: {ref.id for ref in node.added} for node in old}
-    order: list[Node] = []
-    floor = 0
-    for node in old:
-        place = len(order)
+    """The plan with its filters as early as they can be."""
+    readers, nodes = reader_counts(root), walk(root)
+    edges: dict[tuple[Node, int], list[_Conjunct]] = defaultdict(list)
+    edge_above: dict[Node, tuple[Node, int]] = {}
+    joins: dict[Node, How] = {}
+    for node in reversed(nodes):
+        arriving = edges.pop(edge_above[node], []) if readers[node] == 1 else []
+        edge_above.update((each, (node, i)) for i, each in enumerate(node.inputs))
         if isinstance(node, Relational) and node.predicate is not None:
-            reads = {ref.id for ref in node.reads}
-            # A join may drop rows, on which a filter that does more than compare could fail.
-            harmless = only_compares(node.predicate, _schema(node))
-            while (
-                place > floor
-                and (isinstance(below := order[place - 1], Apply) or (harmless and _is_join(below)))
-                and reads.isdisjoint(made[below])
-            ):
-                place -= 1
-        order.insert(place, node)
-        if readers[node] > 1:
-            floor = len(order)
-    if order == old:
-        return root
-    new: dict[Node, Node] = {old[0]: old[0]}
-    for before, position, node in zip(old, old[1:], order[1:], strict=False):
-        others = (each.on(new[each.input]) if each.inputs else each for each in node.inputs[1:])
-        if isinstance(node, Relational) and node.operator.carries_columns:
-            node = dataclasses.replace(node, carried=None)
-        new[position] = node.on(new[before], *others)
+            edges[node, 0] = [*_Conjunct.all_of(node), *arriving]
+            continue
+        if isinstance(node, Relational) and isinstance(node.operator, ConditionJoin):
+            joins[node] = how = _narrowest_kind(node, node.operator, arriving)
+            for each in _Conjunct.all_of(node):
+                edges[node, _place_of_own(node, how, each)].append(each)
+        move = _rule(node, joins.get(node)) if arriving else None
+        stayed_steps: set[int] = set()
+        for each in arriving:
+            may_overtake = all(map(each.may_see_rows_dropped_by, stayed_steps))
+            moved = move(each) if move and may_overtake else {}
+            for position, taken in moved.items():
+                edges[node, position].append(taken)
+            if not moved:
+                edges[edge_above[node]].append(each)
+                stayed_steps.add(each.origin.step)
+
+    new: dict[Node, Node] = {}
+    for node in nodes:
+        inputs = [_with_filters(new[each], edges[node, i]) for i, each in enumerate(node.inputs)]
+        if isinstance(node, Relational) and node.predicate is not None:
+            new[node] = inputs[0]
+        elif isinstance(node, Relational) and node in joins:
+            terms = [each.term for each in edges[node, _CONDITION]]
+            new[node] = rejoined(node, inputs[0], inputs[1], terms, joins[node])
+        else:
+            new[node] = node.on(*inputs)
     return new[root]
 
 
-def _with_predicates(root: Node) -> Node:
-    readers = _readers(root)
-    found: dict[Node, list[Predicate]] = defaultdict(list)
-    # What every row that matters meets, by the id of the column that it is about.
-    implied: dict[str, list[Predicate]] = defaultdict(list)
-    for node in lineage(root):
-        if readers[node] > 1:
-            implied.clear()
-        if isinstance(node, Scan):
-            for ref in node.read:
-                found[node] += _about(ref.column.name, implied.get(ref.id, []))
-        elif isinstance(node, Relational) and node.predicate is not None:
-            ids = {ref.column.name: ref.id for ref in node.reads}
-            for predicate in implied_by(node.predicate, _schema(node)):
-                implied[ids[predicate.column]].append(predicate)
-        elif isinstance(node, Relational) and _is_join(node):
-            for scan in (scan for scan in node.side_scans.values() if readers[scan] == 1):
-                found[scan] = _for_side(node, scan, implied)
-        elif not (isinstance(node, Apply) or (isinstance(node, Gate) and not node.has_checks)):
-            implied.clear()
-
-    def with_predicates(node: Node, inputs: tuple[Node, ...]) -> Node:
-        if isinstance(node, Scan) and node.info.can_push_filters:
-            return dataclasses.replace(node, predicates=tuple(found[node]))
-        return node.on(*inputs)
-
-    return transform(root, with_predicates) if any(found.values()) else root
+def _with_filters(node: Node, conjuncts: Sequence[_Conjunct]) -> Node:
+    """Within a step, those that cannot fail come first: they may be there to guard the others."""
+    for step, group in itertools.groupby(conjuncts, lambda each: each.origin.step):
+        own = list(group)
+        for is_safe in (True, False):
+            chosen = [each for each in own if each.is_safe is is_safe]
+            if chosen and all(
+                e.origin is chosen[0].origin and e.siblings == len(chosen) for e in chosen
+            ):
+                node = dataclasses.replace(chosen[0].origin, inputs=(node,), carried=None)
+            else:
+                node = filtered(node, step, [each.term for each in chosen])
+    return node
 
 
-def _for_side(join: Relational, scan: Scan, implied: dict[str, list[Predicate]]) -> list[Predicate]:
-    """A row that loses its match gets nulls, which meet no comparison either."""
-    schema, condition = scan.info.schema, join.operator.expression
-    predicates = implied_by(condition, schema.to_arrow()) if condition else []
-    sources = join.operator.joined_columns(schema)
-    for ref in join.adds:
-        predicates += _about(sources[ref.column.name], implied.get(ref.id, []))
-    return predicates
+def _rule(node: Node, how: How | None) -> Callable[[_Conjunct], _Moved] | None:
+    """What becomes of a conjunct that reaches the node."""
+    made = {ref.id for ref in node.added}
+    if isinstance(node, Apply | Shared):
+        return lambda each: {0: each} if made.isdisjoint(each.ids) else {}
+    if isinstance(node, Alias):
+        behind = {ref.id: source for ref, source in node.sources.items()}
+        return lambda each: {0: each.over(behind)}
+    if not isinstance(node, Relational):
+        return None
+    operator, step = node.operator, node.step
+    if how is not None:
+        return lambda each: _through_join(node, how, each)
+    if isinstance(operator, UnionAll):
+        scopes = [{ref.column.name: ref for ref in node.reads}, *node.sides.values()]
+        return lambda each: _into_each(node, scopes, each)
+    if isinstance(operator, Aggregate) and operator.by and operator.grouping_sets is None:
+        keys = {ref.column.name: ref for ref in node.reads if ref.column.name in operator.by}
+        return lambda each: _into_each(node, [keys], each)
+    drops_rows = not operator.keeps_rows and not isinstance(operator, Sort)
+    if isinstance(operator, Sort):
+        passes = operator.limit is None
+    else:
+        passes = operator.relation in ("join", "unnest") and not operator.reads_other_rows
+
+    def through(each: _Conjunct) -> _Moved:
+        allowed = each.may_see_rows_dropped_by(step) or not drops_rows
+        return {0: each} if allowed and made.isdisjoint(each.ids) else {}
+
+    return through if passes else None
 
 
-def _about(column: str, predicates: list[Predicate]) -> list[Predicate]:
-    return [dataclasses.replace(predicate, column=column) for predicate in predicates]
+def _into_each(
+    node: Relational, scopes: Sequence[Mapping[str, ColumnRef]], each: _Conjunct
+) -> _Moved:
+    """For a node whose columns are those of the same names and types in each of its inputs."""
+    wanted = [ref for ref in node.adds if ref.id in each.ids]
+    for scope, ref in itertools.product(scopes, wanted):
+        name = ref.column.name
+        if name not in scope or scope[name].column.type != ref.column.type:
+            return {}
+    return {
+        position: each.over({ref.id: scope[ref.column.name] for ref in wanted})
+        for position, scope in enumerate(scopes)
+    }
+
+
+def _right_ids(join: Relational) -> set[str]:
+    return {ref.id for ref in (*join.sides[RIGHT].values(), *join.adds)}
+
+
+def _through_join(join: Relational, how: How, each: _Conjunct) -> _Moved:
+    operator = join.operator
+    assert isinstance(operator, ConditionJoin)
+    right = _right_ids(join)
+    is_safe = each.may_see_rows_dropped_by(join.step)
+    if right.isdisjoint(each.ids):
+        return (
+            {0: each}
+            if how in ("left", "mark") or (is_safe and how not in ("right", "full"))
+            else {}
+        )
+    if operator.as_of or not is_safe:
+        return {}
+    if each.ids <= right and how in ("inner", "right"):
+        return {1: each}
+    return {_CONDITION: each} if how == "inner" else {}
+
+
+def _place_of_own(join: Relational, how: How, each: _Conjunct) -> int:
+    """A conjunct about one table filters that, unless its rows are kept without a match too."""
+    right = _right_ids(join)
+    if right.isdisjoint(each.ids) and how in ("inner", "semi", "right"):
+        return 0
+    return 1 if each.ids <= right and how not in ("right", "full") else _CONDITION
+
+
+def _narrowest_kind(join: Relational, operator: ConditionJoin, above: Sequence[_Conjunct]) -> How:
+    """A left join is an inner one if a filter above it drops the rows without a match."""
+    if operator.how != "left" or operator.as_of or operator.too_many:
+        return operator.how
+    right = _right_ids(join)
+    rejected = (ref for each in above for ref in _rejects_nulls_of(each.term))
+    return "inner" if any(ref and ref.id in right for ref in rejected) else "left"
+
+
+def _rejects_nulls_of(term: Term) -> list[ColumnRef | None]:
+    node = without_parentheses(term)
+    if isinstance(node, _NULL_REJECTING):
+        return [ref_of(node.this), ref_of(node.expression)]
+    return [ref_of(node.this)] if isinstance(node, exp.Between | exp.In) else []

@@ -1,0 +1,1 @@
+"""How rows become groups: the calls in SQL, each kind's partial results, and what moves where."""

@@ -1,0 +1,1 @@
+"""How two tables are joined: the condition, the work on one partition, and what moves where."""

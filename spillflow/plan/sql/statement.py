@@ -1,0 +1,153 @@
+"""A query's text: parsing it, and saying where in it something is wrong."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.optimizer.scope import traverse_scope
+
+from spillflow.core.errors import ConfigError, suggest
+from spillflow.expr.depth import MOST_LEVELS, deep_stack
+from spillflow.expr.evaluator import to_sql
+from spillflow.plan.terms import Term, is_query
+
+_NATIVE = "duckdb"
+_SHOWN = 40
+
+
+class QueryError(ConfigError):
+    """A problem with the part of the query that `node` is."""
+
+    node: Term = None
+
+
+def error_at(node: Term, problem: str) -> QueryError:
+    """The error for a problem there."""
+    error = QueryError(problem)
+    error.node = node
+    return error
+
+
+def unsupported(node: Term, what: str | None = None) -> QueryError:
+    """The error for SQL that is valid, and that no node does."""
+    return error_at(node, f"{what or to_sql(node)} is not among the SQL that Spillflow runs.")
+
+
+def refuse_clauses(node: Term, *allowed: str) -> None:
+    """Raises if the node has any but these arguments, rather than ignore it."""
+    for name, given in node.args.items():
+        if given and name not in allowed:
+            part = given[0] if isinstance(given, list) else given
+            raise unsupported(part if isinstance(part, exp.Expr) else node)
+
+
+@contextmanager
+def errors_at(node: Term) -> Iterator[None]:
+    """Places any error from this block that has no place yet."""
+    try:
+        yield
+    except ConfigError as error:
+        raise error if isinstance(error, QueryError) else error_at(node, error.problem) from None
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`tree` is in DuckDB's dialect. `original` is that of the text, where it is in another."""
+
+    text: str
+    tree: Term
+    original: Term
+
+    @property
+    def tables(self) -> list[str]:
+        """The names that it reads and does not define, the outermost query's first."""
+        scopes = traverse_scope(self.tree)
+        found = (source for scope in reversed(scopes) for source in scope.sources.values())
+        return list(dict.fromkeys(each.name for each in found if isinstance(each, exp.Table)))
+
+    @contextmanager
+    def located(self) -> Iterator[None]:
+        """Adds the line and column to a `QueryError` from this block."""
+        try:
+            with deep_stack():
+                yield
+        except QueryError as error:
+            raise ConfigError(error.problem + _place(self.text, self._start(error.node))) from None
+        except RecursionError:
+            raise _too_deep() from None
+
+    def _start(self, node: Term) -> int | None:
+        """Only names and literals know their places. A translated one is sought in the original."""
+        for each in (node, *_ancestors(node)):
+            placed = [part for part in each.walk() if "start" in part.meta]
+            if placed and self.original is not self.tree:
+                names = {part.name.casefold() for part in placed[:1]} - {""}
+                placed = [
+                    p
+                    for p in self.original.walk()
+                    if "start" in p.meta and p.name.casefold() in names
+                ]
+            if placed:
+                return int(min(part.meta["start"] for part in placed))
+        return None
+
+
+def _ancestors(node: Term) -> Iterator[Term]:
+    while (node := node.parent) is not None:
+        yield node
+
+
+def _place(text: str, start: int | None) -> str:
+    if start is None:
+        return ""
+    line, column = text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start)
+    near = text[start : start + _SHOWN].partition("\n")[0].rstrip()
+    return f" See line {line}, column {column} of the query: `{near}`."
+
+
+def _too_deep() -> ConfigError:
+    return ConfigError(
+        f"The query is nested more than {MOST_LEVELS} levels deep. Split it into steps."
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def parse_statement(text: str, dialect: str = _NATIVE) -> Statement:
+    """Raises `ConfigError` unless the text is one query."""
+    if dialect not in (known := [each.value for each in sqlglot.Dialects if each.value]):
+        raise ConfigError(f"There is no dialect `{dialect}`. {suggest(dialect, known)}")
+    try:
+        with deep_stack():
+            original = tree = _only_query(text, dialect)
+            if dialect != _NATIVE:
+                translated = original.sql(_NATIVE, unsupported_level=sqlglot.ErrorLevel.RAISE)
+                tree = _only_query(translated, _NATIVE)
+    except RecursionError:
+        raise _too_deep() from None
+    except sqlglot.errors.UnsupportedError as error:
+        raise ConfigError(f"The query cannot be translated from {dialect}: {error}") from None
+    return Statement(text, tree, original)
+
+
+def _only_query(text: str, dialect: str) -> Term:
+    try:
+        trees = [
+            t for t in sqlglot.parse(text, read=dialect) if t and not isinstance(t, exp.Semicolon)
+        ]
+    except sqlglot.errors.ParseError as error:
+        first = error.errors[0] if error.errors else None
+        if first is None:
+            raise ConfigError(f"The query is not valid SQL: {error}") from None
+        near = first["highlight"]
+        column = max(1, first["col"] - len(near) + 1)
+        raise ConfigError(
+            f"The query is not valid SQL at line {first['line']}, column {column}, near `{near}`."
+        ) from None
+    except sqlglot.errors.SqlglotError as error:
+        raise ConfigError(f"The query is not valid SQL: {error}") from None
+    if len(trees) != 1 or not is_query(trees[0]):
+        raise ConfigError("The query should be one SELECT statement.")
+    return trees[0]
