@@ -6,9 +6,10 @@ GPU ?= $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA[A-Z ]* Version: *(12|1
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest $(if $(GPU),--require-gpu)
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --non-interactive)
 comma := ,
 
-.PHONY: demo test test-ops test-ui test-publishing lint docs check-infra
+.PHONY: demo test test-ops test-ui test-publishing postgresql lint docs check-infra
 
 demo: .venv/run-$(GPU)
 	$(BIN)/spillflow demo
@@ -17,12 +18,19 @@ test: .venv/dev-$(GPU)
 	$(PYTEST) -n 2 -m "not ops"
 
 # Real servers, workers and kills.
-test-ops: .venv/dev-$(GPU)
+test-ops: .venv/dev-$(GPU) postgresql
 	$(PYTEST) -n 2 -m "ops and not browser"
 
-# The publishing state machine, for 10,000 moves.
-test-publishing: .venv/dev-$(GPU)
-	SPILLFLOW_TEST_MOVES=10000 $(PYTEST) -n 2 -rP --show-capture=stdout tests/sinks/test_state_machine.py
+# The publishing state machine, for 10,000 moves, and a kill at every step of a run.
+test-publishing: .venv/dev-$(GPU) postgresql
+	SPILLFLOW_TEST_MOVES=10000 $(PYTEST) -n 2 -rP --show-capture=stdout \
+		tests/sinks/test_state_machine.py tests/operations/test_kills.py
+
+# The tests start a server of their own, so they need only its programs.
+postgresql:
+	@command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || { \
+		$(AS_ROOT) apt-get update --quiet=2 && $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive \
+		apt-get install --quiet=2 --no-install-recommends postgresql; }
 
 # Needs chromium on PATH.
 test-ui: .venv/dev-$(GPU)

@@ -20,6 +20,9 @@ deployments:
   - <<: *example
     name: airports
     parameters: {config: conf/pipelines/airports.yaml}
+  - <<: *example
+    name: orders
+    parameters: {config: conf/pipelines/orders.yaml}
   # These read data that is not shipped: give its path in `overrides`.
   - <<: *example
     name: clicks

@@ -18,6 +18,7 @@ from spillflow.config.cluster import ClusterConfig
 from spillflow.core import telemetry
 from spillflow.engine import Executor
 from spillflow.runtime import Runtime
+from tests.databases import Scratch, postgresql_server
 from tests.project import WORKERS_PER_GPU, Project, cluster_for
 from tests.servers import prefect_server, s3_server
 from tests.support import has_gpu
@@ -173,3 +174,28 @@ def bucket(s3_url, monkeypatch):
     fsspec.get_filesystem_class("s3").clear_instance_cache()
     fsspec.filesystem("s3").mkdir(name)
     return f"s3://{name}"
+
+
+@pytest.fixture(scope="session")
+def postgresql_url():
+    with postgresql_server() as url:
+        yield url
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return Scratch(f"sqlite:///{tmp_path}/shop.db")
+
+
+@pytest.fixture
+def postgresql(postgresql_url, monkeypatch):
+    """An empty database. Its URL has a password, so a pipeline finds it in the environment."""
+    scratch = Scratch(postgresql_url)
+    scratch.execute("DROP SCHEMA IF EXISTS public, other CASCADE", "CREATE SCHEMA public")
+    monkeypatch.setenv("TEST_DATABASE", postgresql_url)
+    return scratch
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.ops)])
+def database(request):
+    return request.getfixturevalue(request.param)

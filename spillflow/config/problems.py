@@ -76,7 +76,7 @@ def _problem(key: Key, details: list[ErrorDetails], keys_at: Callable[[Key], lis
     ]
     given = first["input"]
     shown = "is empty" if given is None else f"is {given!r}"
-    if "storage_options" in key or isinstance(given, dict | list):
+    if {"storage_options", "catalog", "database"} & set(key) or isinstance(given, dict | list):
         return _sentence(", or ".join(dict.fromkeys(wants)))
     return _sentence(f"{shown}, but {', or '.join(dict.fromkeys(wants))}")
 

@@ -1,10 +1,12 @@
-"""Credentials in `storage_options`: `{env: NAME}` and `{secret: block-name}`."""
+"""Credentials of stores, catalogs and databases: `{env: NAME}` and `{secret: block-name}`."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from spillflow.core.database import passwords_in
 from spillflow.core.errors import ConfigError, Key, SpillflowError, exception_chain
 
 _SHORTEST_SECRET = 8  # a shorter one, such as "test", would blot out ordinary words
@@ -36,9 +38,15 @@ def without_secrets() -> Iterator[None]:
 def resolve_secrets(
     values: Any, read_secret: Callable[[str], Any] | None, look_up: bool = True, key: Key = ()
 ) -> Any:
-    """`values` with each reference under a `storage_options` replaced by what it names."""
-    if not isinstance(values, dict):
-        if "storage_options" in key and _is_credential(str(key[-1])) and isinstance(values, str):
+    """`values` with each reference to a credential replaced by what it names."""
+    place = within_table_section(key)
+    in_options = "storage_options" in key[:-1] or (place[:1] == ("catalog",) and len(place) > 1)
+    if not (in_options or place == ("database",)):
+        if not isinstance(values, dict):
+            return values
+    elif not isinstance(values, dict):
+        logs_in = "storage_options" not in key and _passwords(str(values))
+        if isinstance(values, str) and (_is_credential(key) or logs_in):
             raise ConfigError(
                 "A credential cannot be written in place, where run parameters and version "
                 "control would keep it. Use {env: VARIABLE} or {secret: prefect-block-name}.",
@@ -46,12 +54,13 @@ def resolve_secrets(
             )
         return values
     # Directly under `storage_options`, `secret` is the name of one of S3's options.
-    if "storage_options" in key[:-1] and list(values) in (["env"], ["secret"]):
+    elif list(values) in (["env"], ["secret"]):
         if not look_up:
             return values
         value = _look_up(*next(iter(values.items())), read_secret, key)
-        if _is_credential(str(key[-1])) or "secret" in values:
+        if _is_credential(key) or ("secret" in values and place != ("database",)):
             _remember(value)
+        _known.update(_passwords(value) if isinstance(value, str) else ())
         return value
     return {
         name: resolve_secrets(item, read_secret, look_up, (*key, name))
@@ -59,8 +68,25 @@ def resolve_secrets(
     }
 
 
-def _is_credential(name: str) -> bool:
-    return any(word in name.lower() for word in ("secret", "token", "password", "key"))
+def within_table_section(key: Key) -> Key:
+    """The part of a key below the section of a source or an export; empty if it is in none."""
+    match key:
+        case ("source", "arrays", _, "table", *rest) | ("sources", _, *rest):
+            return tuple(rest)
+        case ("source" | "export", *rest):
+            return tuple(rest)
+    return ()
+
+
+def _is_credential(key: Key) -> bool:
+    words = ("secret", "token", "password", "key")
+    is_login = key[-2:] == ("catalog", "credential")
+    return is_login or any(word in str(key[-1]).lower() for word in words)
+
+
+def _passwords(url: str) -> list[str]:
+    """Those of a database's URL, and that of any other URL, such as a catalog's."""
+    return [*passwords_in(url), *re.findall(r"://[^:/@]*:([^/@]+)@", url)]
 
 
 def _remember(value: Any) -> None:

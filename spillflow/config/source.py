@@ -3,13 +3,16 @@
 import codecs
 from collections import Counter
 from typing import Any, Literal, Self
+from urllib.parse import quote
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, ValidationInfo, field_validator, model_validator
 
 from spillflow.config.base import Location, Size, StrictModel
+from spillflow.config.database import with_table_path
 from spillflow.config.source_types import parse_type
+from spillflow.core.database import is_database_url
 
-FormatName = Literal["parquet", "csv", "tsv", "jsonl", "orc", "arrow", "edges", "mtx"]
+FormatName = Literal["parquet", "csv", "tsv", "jsonl", "orc", "arrow", "edges", "mtx", "iceberg"]
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -19,11 +22,35 @@ class SourceConfig(StrictModel):
     path: Location | list[Location]
     """A file, folder, glob or URL, or a list of them. Below a folder or glob, names that start
     with `_` or `.` are skipped, and folders named `key=value` become columns. A Delta table is
-    read from its log."""
+    read from its log. It is left out beside `database` or `catalog`."""
 
     format: FormatName | None = None
     """The files' format; `edges` is an edge list, and `mtx` Matrix Market. Text may be compressed
     with gzip, zstd, bzip2 or xz."""
+
+    version: NonNegativeInt | None = None
+    """The version of a Delta table, or the id of an Iceberg snapshot. By default the latest."""
+
+    changes: bool = False
+    """Reads a Delta table's [changes](tables.md#changes) since the last run, with `_change_type`
+    and `_commit_version`."""
+
+    catalog: str | dict[str, Any] | None = Field(default=None, exclude=True, repr=False)
+    """An Iceberg catalog that has `table`: its name in pyiceberg's config, or its properties."""
+
+    database: str | None = Field(default=None, exclude=True, repr=False)
+    """A [database](tables.md#databases), as `sqlite:///shop.db` or `postgresql://user@host/name`.
+    Give a URL with a password as `{env: NAME}` or `{secret: name}`."""
+
+    table: str | None = Field(default=None, min_length=1)
+    """The table or view in `database`, or the table in `catalog`."""
+
+    query: str | None = Field(default=None, min_length=1)
+    """A `SELECT` in the database's own dialect, in place of `table`."""
+
+    cursor: str | None = Field(default=None, min_length=1)
+    """A column of the database's rows that only grows, such as `updated_at`. A run reads the rows
+    that no earlier run has published."""
 
     part_size: Size | None = None
     """The decoded size that a partition aims for. By default it follows the workers' memory."""
@@ -96,6 +123,49 @@ class SourceConfig(StrictModel):
     def paths(self) -> list[str]:
         """`path` as a list."""
         return [self.path] if isinstance(self.path, str) else self.path
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_table(cls, values: Any, info: ValidationInfo) -> Any:
+        """Gives a table in a database or catalog a `path`, by which messages name it."""
+        if not isinstance(values, dict):
+            return values
+        if isinstance(path := values.get("path"), str) and is_database_url(path):
+            if info.context:
+                raise ValueError("should name a database under `database`, and not `path`")
+            # `Dataset` and `peek` take any source as one argument.
+            values = {**{k: v for k, v in values.items() if k != "path"}, "database": path}
+        if values.get("database") is not None:
+            return with_table_path(values, info)
+        if values.get("catalog") is None:
+            return values
+        if "path" in values:
+            raise ValueError("has both `path` and `catalog`. Remove one of them")
+        return {
+            "format": "iceberg",
+            **values,
+            "path": f"iceberg://{quote(str(values.get('table')))}",
+        }
+
+    @model_validator(mode="after")
+    def _one_kind_of_table(self) -> Self:
+        if self.database is not None:
+            if (self.table is None) == (self.query is None):
+                raise ValueError("`database` needs either `table` or `query`")
+            if self.catalog or self.format or self.changes or self.version is not None:
+                raise ValueError("`database` takes no `catalog`, `format`, `changes` or `version`")
+        elif self.query or self.cursor:
+            raise ValueError("`query` and `cursor` need `database`")
+        elif (self.catalog is None) != (self.table is None):
+            raise ValueError("`catalog` needs `table`, and `table` needs `catalog` or `database`")
+        if self.catalog is not None and self.format != "iceberg":
+            raise ValueError("`catalog` is for `format: iceberg`")
+        if self.changes and self.format == "iceberg":
+            raise ValueError("`changes` is for Delta tables")
+        is_table = self.changes or self.version is not None or self.format == "iceberg"
+        if is_table and len(self.paths) > 1:
+            raise ValueError("`path` should name one table")
+        return self
 
     @field_validator("path")
     @classmethod

@@ -4,6 +4,8 @@ import re
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 _SECRETS = re.compile(r"(?<=://)[^/@\s]*@|\?[^\s'\"]*=[^\s'\"]*")
+# In these schemes, what stands before the `@` is a container or bucket, and no user.
+_CONTAINER = re.compile(r"\b(?:abfss?|wasbs?|az|oci)://[^/@:\s]*@")
 
 
 def is_url(path: str) -> bool:
@@ -13,7 +15,13 @@ def is_url(path: str) -> bool:
 
 def without_url_secrets(text: str) -> str:
     """`text` without the passwords and signatures of the URLs in it."""
-    return _SECRETS.sub("", text)
+    containers = {found.end() for found in _CONTAINER.finditer(text)}
+    return _SECRETS.sub(lambda found: found[0] if found.end() in containers else "", text)
+
+
+def without_container(url: str) -> str:
+    """A URL such as `abfs://container@account/file` as the first release recorded it."""
+    return _SECRETS.sub("", url) if _CONTAINER.match(url) else url
 
 
 def display_path(path: str) -> str:

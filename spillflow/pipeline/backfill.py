@@ -16,7 +16,7 @@ from spillflow.report.summary import RunSummary
 def is_dated(pipeline: Pipeline, section: str) -> bool:
     """Whether a path of `source` or `export` changes with the date."""
     values = pipeline.layers.values[section]
-    return has_date(str(values.get("arrays") or values["path"]))
+    return has_date(str(values.get("arrays") or values.get("path") or values.get("database")))
 
 
 def backfill_dates(pipeline: Pipeline, start: str, end: str, every: str) -> list[dt.datetime]:

@@ -15,6 +15,7 @@ from typing import Any
 from spillflow.config.base import resolve_path
 from spillflow.config.keys import leaves
 from spillflow.config.load import Pipeline
+from spillflow.config.secrets import within_table_section
 from spillflow.core.errors import ConfigError, Key
 from spillflow.core.urls import is_url
 
@@ -40,7 +41,7 @@ _CREDENTIAL_FILE_VARIABLES = (
 
 
 def unsafe_setting_changes(trusted: Values, values: Values) -> list[ConfigError]:
-    """What shows before validation: storage options, the notification block, and code."""
+    """What shows before validation: storage options, databases, notifications, and code."""
     before, after = _sensitive_options(trusted), _sensitive_options(values)
     in_use = set(map(_options_of, after))  # a section may go without any
     reasons = {
@@ -49,6 +50,12 @@ def unsafe_setting_changes(trusted: Values, values: Values) -> list[ConfigError]
         if (key not in before or key not in after or before[key] != after[key])
         and not _is_anonymous(key, after.get(key))
         and _options_of(key) in in_use
+    }
+    before, after = _connections(trusted), _connections(values)
+    reasons |= {
+        key: "choose a database or a catalog, or send one other SQL"
+        for key in before | after
+        if before.get(key) != after.get(key)
     }
     if values.get("notify") not in (None, trusted.get("notify")):
         reasons["notify",] = "use another block, with that block's credentials"
@@ -66,7 +73,7 @@ def unsafe_address_changes(trusted: Values, base: str, run: Pipeline) -> list[Co
                 path = resolve_path(text, base, run.date)
                 known.add((_section_of(key), _service(path) if is_url(path) else path))
     options = [k for k, value in _sensitive_options(values).items() if not _is_anonymous(k, value)]
-    reasons = _cluster_reasons(trusted, run) if options else {}
+    reasons = _cluster_reasons(trusted, run) if options or _connections(values) else {}
     for key, text in leaves(values):
         if not isinstance(text, str) or text not in run.paths or _holds_data(key):
             continue
@@ -95,6 +102,14 @@ def _sensitive_options(values: Values) -> dict[Key, Any]:
         key: value
         for key, value in leaves(values)
         if _OPTIONS in key[:-1] and key[-1] not in _TUNING_OPTIONS
+    }
+
+
+def _connections(values: Values) -> dict[Key, Any]:
+    return {
+        key: value
+        for key, value in leaves(values)
+        if within_table_section(key)[:1] in (("database",), ("catalog",), ("query",))
     }
 
 
@@ -169,9 +184,9 @@ def _cluster_reasons(trusted: Values, run: Pipeline) -> dict[Key, str]:
     before = before if isinstance(before, dict) else {}
     reasons: dict[Key, str] = {}
     if cluster.address not in (None, before.get("address")):
-        reasons["cluster", "address"] = "send the file's `storage_options` to another cluster"
+        reasons["cluster", "address"] = "send the file's credentials to another cluster"
     if cluster.host != before.get("host") and not _is_loopback(cluster.host):
-        reasons["cluster", "host"] = "open a cluster that has `storage_options` to other machines"
+        reasons["cluster", "host"] = "open a cluster that has credentials to other machines"
     return reasons
 
 

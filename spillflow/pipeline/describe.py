@@ -45,7 +45,7 @@ def _of_tables(plan: TableRunPlan) -> dict[str, list[str]]:
         "Ingest": [_source(plan), *scan.guesses],
         "Validate": checks or ["no expectations"],
         "Transform": describe_steps(query) or ["no steps"],
-        "Export": [f"{export.mode} {plan.destination.path} as {export.format} ({export.codec})"],
+        "Export": [f"{export.mode} {plan.destination.path} as {plan.destination.describe()}"],
         "Plan": explain(query),
         "Columns": [f"{field.name}: {type_name(field.type)}" for field in query.schema],
         "Warnings": plan.warnings(),
@@ -58,6 +58,11 @@ def _of_tables(plan: TableRunPlan) -> dict[str, list[str]]:
         sections["Transform"].append(
             f"Nothing is fitted: the state is that in {plan.saved.folder}."
         )
+    if export.keys:
+        latest = f"the greatest {export.order_by}" if export.order_by else "the last row"
+        sections["Export"].append(f"by {', '.join(export.keys)}, where {latest} is the newest")
+    if export.delete_when:
+        sections["Export"].append(f"deleting where {export.delete_when}")
     if export.partition_by:
         sections["Export"].append(f"partitioned by {', '.join(export.partition_by)}")
     return sections

@@ -50,7 +50,7 @@ def table_nodes(plan: TableRunPlan, query: Plan, gate: GateReport) -> Iterator[N
         yield Node("transform", op, columns)
     yield from _output_checks(gate)
     columns = _counted(len(query.schema), "column")
-    detail = f"{config.export.mode}, {config.export.format}, {columns}"
+    detail = f"{config.export.mode}, {config.export.kind}, {columns}"
     yield Node("export", _last_names([config.export.path]), detail)
 
 

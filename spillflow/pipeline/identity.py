@@ -10,11 +10,12 @@ import xxhash
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import MissingInputError
 from spillflow.core.threads import thread_map
-from spillflow.core.urls import display_path, is_url
+from spillflow.core.urls import display_path, is_url, without_container
 from spillflow.sinks.base import Sink
 from spillflow.sinks.manifest import InputRecord, version_of
-from spillflow.sources import SourceFile, list_files
+from spillflow.sources import SourceFile
 from spillflow.sources.files import local_file, root_of, wrap_read_errors
+from spillflow.sources.listing import list_files
 
 _HEAD_BYTES = 2**10
 _END_BYTES = 2**16
@@ -147,8 +148,11 @@ def pair_by_path(
 ) -> MatchedInputs:
     """Knows a file by its path, or by its path from the output."""
     files = {display_path(file.path): file for file in listed}
+    shortened = {without_container(path): path for path in files if is_url(path)}
     published = []
     for record in records:
+        if record.path not in files and record.path in shortened:
+            record = record.model_copy(update={"path": shortened[record.path]})
         file = next(filter(None, map(files.get, _paths(record, destination))), None)
         published.append(PublishedInput(record, file, listed=file is not None))
     known = {each.file for each in published}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from spillflow.config.pipeline import PipelineConfig
@@ -22,8 +22,10 @@ from spillflow.pipeline.identity import (
 )
 from spillflow.pipeline.lineage import Lineage, Origins
 from spillflow.sinks.base import Sink
-from spillflow.sinks.manifest import FileRecord, InputRecord, Manifest
+from spillflow.sinks.keys import KEYED_MODES
+from spillflow.sinks.manifest import FeedRecord, FileRecord, InputRecord, Manifest
 from spillflow.sources import SourceFile
+from spillflow.sources.feed import Batch, Feed
 
 _ELSEWHERE = "To build from other inputs, choose a new `export.path`."
 
@@ -44,6 +46,13 @@ class Increment:
     boundaries: Sequence[int] = ()
     """Places in `files`: the rows after one would replace partitions of the rows before it."""
     origins: Origins = field(default_factory=dict)
+    feed: Feed | None = None
+    """The source, if it is one whole table. `batch` is what it gave, if it chose the `files`."""
+    batch: Batch | None = None
+    complete: bool = True
+    """What the feed's `FeedRecord` will say."""
+    positions: Mapping[str, FeedRecord] = field(default_factory=dict)
+    """Those of the published version that still hold."""
 
     def merged(
         self, inputs: Sequence[InputRecord], files: Sequence[FileRecord], replace: bool
@@ -87,31 +96,37 @@ def plan_increment(
     destination: Sink,
     current: Manifest | None,
     recipe: str,
+    lineage: Lineage,
     *,
     force: bool,
     refit: bool,
 ) -> Increment:
     """`recipe` stands for everything but the data that decides the output."""
     listed, warnings = without_links(listed)
-    lineage = Lineage(listed, current, config.source.storage_options)
     if current is None or config.export.mode == "overwrite":
         found = plan_overwrite(listed, destination, current, recipe, force or refit)
-    elif not refit and (lost := destination.missing_files(current)):
-        raise InputError(
-            f"{destination.path} has lost {abbreviate_paths(lost)}. Restore an earlier version "
-            "with `spillflow rollback`, or rebuild from all inputs with --refit."
-        )
     else:
+        if not refit:
+            require_whole_output(destination, current)
         planner = _Planner(config, listed, destination, current, lineage)
         if refit:
             found = planner.rebuild()
         elif config.export.mode == "append":
             found = planner.append(force)
+        elif config.export.mode in KEYED_MODES:
+            found = planner.merge(force)
         else:
             found = planner.replace_partitions(recipe, force)
-    return dataclasses.replace(
-        found, warnings=[*warnings, *found.warnings], origins=lineage.origins
-    )
+    return dataclasses.replace(found, warnings=[*warnings, *found.warnings])
+
+
+def require_whole_output(destination: Sink, current: Manifest) -> None:
+    """Raises if a run cannot build on the published version."""
+    if lost := destination.missing_files(current):
+        raise InputError(
+            f"{destination.path} has lost {abbreviate_paths(lost)}. Restore an earlier version "
+            "with `spillflow rollback`, or rebuild from all inputs with --refit."
+        )
 
 
 def _holds(inputs: MatchedInputs, recipe: str) -> bool:
@@ -136,7 +151,10 @@ class _Planner:
         self._listed, self._current, self._mode = listed, current, config.export.mode
         self._partitioned = bool(config.export.partition_by)
         self._matcher = InputMatcher(config.source, destination)
-        self._inputs = inputs = self._matcher.match(current.inputs, listed)
+        # No file stands for these: a feed gave their rows, or their file holds others now.
+        self._unreadable = [each for each in current.inputs if each.feed or each.merged_again]
+        records = [each for each in current.inputs if not (each.feed or each.merged_again)]
+        self._inputs = inputs = self._matcher.match(records, listed)
         lineage.add_rewrites(inputs)
         if config.export.on_rewritten == "append":
             inputs.rewrites = [each for each in inputs.rewrites if each.same_rows]
@@ -178,13 +196,44 @@ class _Planner:
         versions = {each.record.version for each in redone}
         if mixed := [each.record.path for each in redone if each.record.contested]:
             raise InputError(_would_return(mixed))
+        files = self._current.files
+        self._require_readable({v for f in files if versions & set(f.versions) for v in f.versions})
+        kept = [e.record for e in self._inputs.published if e.record.version not in versions]
         return Increment(
             [*self._files_of(redone), *new],
-            [e.record for e in self._inputs.published if e.record.version not in versions],
-            [file for file in self._current.files if versions.isdisjoint(file.versions)],
+            [*self._unreadable, *kept],
+            [file for file in files if versions.isdisjoint(file.versions)],
             reuses_state=True,
             warnings=warnings,
             roots=self._roots(redone),
+        )
+
+    def _require_readable(self, versions: Collection[str]) -> None:
+        if lost := [
+            each.path for each in self._unreadable if each.version in versions and each.rows
+        ]:
+            raise InputError(_cannot_reread(lost))
+
+    def merge(self, force: bool) -> Increment:
+        """Reads the files that have changed, and then the new ones. Their rows may repeat keys."""
+        inputs = self._inputs
+        again = [each for each in inputs.published if each.changed or (force and each.listed)]
+        repeats = {f for each in inputs.rewrites if each.same_rows and not force for f in each.new}
+        kept = list(self._unreadable)
+        for each in inputs.published:
+            if each.changed and not was_only_extended(each):
+                kept.append(each.record.model_copy(update={"merged_again": True}))
+            elif not (each.changed or (force and each.listed)):
+                kept.append(each.record)
+        changed = [each for each in again if each.changed]
+        warning = f"Changed since it was published: {_names(changed)}. It is merged again."
+        return Increment(
+            [*self._files_of(again), *(file for file in inputs.new if file not in repeats)],
+            kept,
+            self._current.files,
+            reuses_state=True,
+            warnings=[warning] * bool(changed),
+            roots=self._roots(again),
         )
 
     def replace_partitions(self, recipe: str, force: bool) -> Increment:
@@ -193,7 +242,7 @@ class _Planner:
         again = {each for each in published if each.listed} | self._replaced
         return Increment(
             () if _holds(self._inputs, recipe) and not force else self._listed,
-            [each.record for each in published if each not in again],
+            [*self._unreadable, *(each.record for each in published if each not in again)],
             self._current.files,
             reuses_state=True,
             reread_versions={each.record.version for each in again},
@@ -209,6 +258,11 @@ class _Planner:
         files: list[SourceFile] = []
         boundaries = []
         self._matcher.locate(earlier)
+        self._require_readable({each.version for each in self._unreadable})
+        if self._current.config["export"]["mode"] in KEYED_MODES and (
+            lost := [e.record.path for e in earlier if e.changed and not was_only_extended(e)]
+        ):
+            raise InputError(_cannot_reread(lost))
         for _, group in itertools.groupby(earlier, lambda each: each.record.version):
             inputs = list(group)
             files += self._files_of(inputs)
@@ -283,6 +337,13 @@ def _would_return(paths: Sequence[str]) -> str:
     )
 
 
+def _cannot_reread(paths: Sequence[str]) -> str:
+    return (
+        f"Rebuilding needs the rows that {abbreviate_paths(dict.fromkeys(paths))} had when it was "
+        f"read, and without them some of the output's would be lost. {_ELSEWHERE}"
+    )
+
+
 def _cannot_complete(grown: Sequence[PublishedInput], unsure: Sequence[PublishedInput]) -> str:
     start = f"{_names(grown)} grew after it was appended, so the output lacks some of its rows."
     if gone := [each for each in unsure if each.gone]:
@@ -299,9 +360,10 @@ def _cannot_complete(grown: Sequence[PublishedInput], unsure: Sequence[Published
 def _may_repeat(rewrite: Rewrite) -> str:
     rows = sum(each.record.rows for each in rewrite.old)
     replace = f" If they take the place of those {rows:,} rows, --force replaces them."
+    follow = " To follow a Delta table's changes, set `source.changes: true`."
     return (
         f"The new files {abbreviate_paths(file.path for file in rewrite.new)} may repeat rows that "
         f"were published from {_names(rewrite.old)}, which is "
         f"gone.{replace if rewrite.covers else ''} If they hold only new rows, set "
-        "`export.on_rewritten: append`."
+        f"`export.on_rewritten: append`.{follow if rewrite.new[0].log_entry else ''}"
     )

@@ -22,6 +22,7 @@ from spillflow.pipeline.identity import (
 )
 from spillflow.sinks.choose import existing_output
 from spillflow.sinks.filesystem import filesystem_for
+from spillflow.sinks.keys import KEYED_MODES
 from spillflow.sinks.manifest import SIDE_FOLDER, FileRecord, InputRecord, Manifest, version_of
 from spillflow.sources import SourceFile
 
@@ -44,6 +45,11 @@ class UpstreamTable:
             self.manifest = self._destination.committed()
         except ConfigError:
             self.manifest = None  # Others write here too, so the origins of its rows are unknown.
+
+    @property
+    def mode(self) -> str | None:
+        """The export mode of its current version, if Spillflow made that."""
+        return self.manifest.config["export"]["mode"] if self.manifest else None
 
     def require_whole(self) -> None:
         """Raises if the listed files are not all of one published version."""
@@ -86,11 +92,11 @@ class UpstreamTable:
         if self.manifest is None:
             return {}
         found = _by_version(self.manifest)
+        moved: dict[str, set[str]] = defaultdict(set)
         for file in self.files:
             if (record := self._record(file)) and all(each in found for each in record.versions):
-                found[origin_key(file.path)] = sorted(
-                    {o for v in record.versions for o in found[v]}
-                )
+                moved[origin_key(file.path)].update(o for v in record.versions for o in found[v])
+        found |= {key: sorted(origins) for key, origins in moved.items()}
         if set(wanted) - found.keys():
             for earlier in self._destination.history().others:
                 found = _by_version(earlier) | found
@@ -139,6 +145,10 @@ class Lineage:
         except ConfigError:
             return False  # Credentials may be scoped to a prefix below this folder.
 
+    def knows_origins(self, root: str) -> bool:
+        """Whether that table's manifest tells which inputs each file's rows are from."""
+        return root in self._tables and self._tables[root].mode not in (None, *KEYED_MODES)
+
     def add_rewrites(self, inputs: MatchedInputs) -> None:
         """Finds the new files that may repeat the rows of inputs that their table has dropped."""
         in_tables = {file for table in self._tables.values() for file in table.files}
@@ -154,6 +164,9 @@ class Lineage:
     def _rewrites(
         self, table: UpstreamTable, old: list[PublishedInput], new: list[SourceFile]
     ) -> Iterable[Rewrite]:
+        if table.mode in KEYED_MODES:  # Any new file may hold rows of any that is gone.
+            yield from [Rewrite(old, new)] * bool(old and new)
+            return
         same_old, same_new = self._related(old, new, lambda a, b: bool(a & b))
         rows = sum(each.record.rows for each in same_old)
         before, after = (
@@ -164,7 +177,7 @@ class Lineage:
             yield Rewrite(same_old, same_new, same_rows=True)
             old = [each for each in old if each not in set(same_old)]
             new = [file for file in new if file not in set(same_new)]
-        mode = table.manifest.config["export"]["mode"] if table.manifest else None
+        mode = table.mode
 
         def may_repeat(before: frozenset[str], after: frozenset[str]) -> bool:
             if before and after and mode != "replace_partitions":

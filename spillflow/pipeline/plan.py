@@ -18,7 +18,7 @@ from spillflow.core.formats import digest, schema_from_json
 from spillflow.core.urls import display_path
 from spillflow.core.version import __version__
 from spillflow.pipeline.base import Idle, RunPlan, refuse_overlap
-from spillflow.pipeline.increment import plan_increment
+from spillflow.pipeline.feeds import plan_input
 from spillflow.pipeline.matrix_plan import MatrixPlan, plan_matrices
 from spillflow.plan.nodes import MAIN, Gate, Node, Project, Scan, SourceInfo, Write, side, transform
 from spillflow.plan.plan import Plan
@@ -29,19 +29,23 @@ from spillflow.quality.suite_loader import named_texts, require_modules_from_fil
 from spillflow.runtime.saved import SavedState
 from spillflow.sinks.base import Sink
 from spillflow.sinks.choose import existing_output, sink_for
+from spillflow.sinks.keys import KEYED_MODES, MergeKeys
 from spillflow.sinks.manifest import STATE_FOLDER, Manifest, further_suffix
-from spillflow.sources import FileSource, list_files, open_source
+from spillflow.sources import FileSource, open_source
+from spillflow.sources.listing import list_files
+from spillflow.sources.opening import find_input
 
 __all__ = ["AnyPlan", "Idle", "TableRunPlan", "make_plan"]
 
 # What these say does not change the rows of the output.
 _NOT_IN_THE_RECIPE: dict[str, Any] = {
     **dict.fromkeys(("name", "cluster", "schedule", "notify", "run", "fitted_from"), True),
-    "source": {"path", "on_missing"},
+    "source": {"path", "on_missing", "version"},
     "sources": {"__all__": {"path"}},
     "validation": {"suite": True, "project": True, "modules": True, "output": {"suite", "project"}},
-    "export": {"path", "keep_versions", "work_directory", "on_rewritten"},
+    "export": {"path", "keep_versions", "work_directory", "on_rewritten", "new_columns"},
 }
+_FIX = "Rebuild the output with --refit, or restore what it was."
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,15 @@ class TableRunPlan(RunPlan):
     def check(self) -> None:
         _ = self.query
 
+    def stored_schema(self, schema: pa.Schema) -> pa.Schema:
+        """The output's columns for rows of this schema, in the order of any rows that stay."""
+        export = self.config.export
+        stored = keys.stored_schema(schema) if (keys := MergeKeys.of(export)) else schema
+        if self.current is None or not self.increment.kept_files:
+            return stored
+        _require_same_layout(export, self.current)
+        return pa.schema(map(stored.field, _published_order(export, stored, self.current)))
+
     def bind(self, final: Mapping[str, pa.Schema]) -> Plan:
         """Checks the steps, the export and the expectations. `final` has confirmed schemas."""
         schemas = {name: final.get(name, each.schema) for name, each in self.sources.items()}
@@ -83,12 +96,11 @@ class TableRunPlan(RunPlan):
             plan = Steps(self.config.transform).plan(infos, {}, fitting=self.saved is None)
             if self.saved is not None:
                 plan, _ = self.saved.apply_to(plan)
-            order = None
-            if current is not None and self.increment.kept_files:
-                order = _published_order(export, plan.schema, current)
+            stored = self.stored_schema(plan.schema)
+            order = [name for name in stored.names if name in plan.schema.names]
             if current is not None and len(self.increment.kept_files) < len(current.files):
                 self.destination.require_replaceable()
-            self.destination.layout(plan.schema)
+            self.destination.layout(stored)
             drifts = tuple(compile_drift(checks, schemas[MAIN]))
             rules = compile_expectations(checks, schemas[MAIN], plan.schema)
 
@@ -98,11 +110,11 @@ class TableRunPlan(RunPlan):
             return node.on(*inputs)
 
         def complete(steps: Project) -> Node:
-            outputs = {name: steps.outputs[name] for name in order or steps.outputs}
+            outputs = {name: steps.outputs[name] for name in order}
             top = transform(Project(steps.inputs, outputs), gated)
             if of_output := tuple(rule for rule in rules if rule.of_output):
                 top = Gate((top,), checks, of_output, of_output=True)
-            return Write((top,), f"{export.mode} as {export.format}", export.shuffle_seed)
+            return Write((top,), f"{export.mode} as {export.kind}", export.shuffle_seed)
 
         return dataclasses.replace(plan, complete=complete)
 
@@ -143,17 +155,18 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
         destination = sink_for(config.export)
         refuse_overlap(config.source.paths, destination)
         try:
-            listed = list_files(config.source)
+            whole, feed = find_input(config.source)
         except MissingInputError as error:
             if config.source.on_missing == "fail":
                 raise
             return Idle(pipeline, destination, "skipped", str(error))
+        refuse_overlap([feed.location] if feed else [], destination)
         current = destination.current()
         donor = _donor(config)
         sides = _open_side_sources(config, destination)
         recipe = _recipe(config, donor[1].version if donor else None, sides)
-        increment = plan_increment(
-            config, listed, destination, current, recipe, force=force, refit=refit
+        increment = plan_input(
+            config, whole, feed, destination, current, recipe, force=force, refit=refit
         )
         if current is not None and not increment.files:
             return Idle.up_to_date(pipeline, destination, current, increment)
@@ -166,7 +179,7 @@ def make_plan(pipeline: Pipeline, *, force: bool = False, refit: bool = False) -
             previous = schema_from_json(current.source_schema)
         paths = [*config.source.paths, *increment.roots]
         source = config.source.model_copy(update={"path": paths} if increment.roots else {})
-        found = open_source(source, increment.files, previous, appending)
+        found = open_source(source, increment.batch or increment.files, previous, appending)
     common = pipeline, destination, current, increment, recipe, cluster
     return TableRunPlan(*common, config, found, saved, sides)
 
@@ -176,6 +189,9 @@ def _open_side_sources(config: PipelineConfig, destination: Sink) -> dict[str, F
     for name, source in config.sources.items():
         if source.on_missing != "fail" or source.on_malformed != "fail":
             problem = "Only `source` can skip a run or quarantine rows. Remove that setting."
+            raise ConfigError(problem, ("sources", name))
+        if source.changes or source.cursor:
+            problem = "Is read whole in each run, and so takes neither `changes` nor `cursor`."
             raise ConfigError(problem, ("sources", name))
         refuse_overlap(source.paths, destination)
         try:
@@ -191,7 +207,19 @@ def _reshaped(config: PipelineConfig, current: Manifest) -> bool:
     before = current.config["source"]
     if current.arrays:
         return True
-    keys = ("format", "encoding", "delimiter", "skip_lines", "header", "names", "trim")
+    if config.source.changes != before.get("changes", False):
+        return True
+    keys = (
+        "table",
+        "query",
+        "format",
+        "encoding",
+        "delimiter",
+        "skip_lines",
+        "header",
+        "names",
+        "trim",
+    )
     return any(getattr(config.source, key) != before.get(key) for key in keys)
 
 
@@ -228,21 +256,29 @@ def _recipe(
     return recipe + further_suffix(paths, config.export.path)
 
 
+def _require_same_layout(export: ExportConfig, current: Manifest) -> None:
+    """New files must read as one table with those that stay, and keys must mean the same."""
+    before, keys = current.config["export"], ["format", "partition_by"]
+    if before["mode"] in KEYED_MODES or export.mode == "history":
+        keys += ["mode", "keys", "order_by"]
+    for key in keys:
+        if getattr(export, key) != before.get(key):
+            raise ConfigError(
+                f"The published output has {before.get(key)!r}. {_FIX}", ("export", key)
+            )
+
+
 def _published_order(export: ExportConfig, schema: pa.Schema, current: Manifest) -> list[str]:
-    """The columns' names. New files must read as one table with those that stay."""
-    fix = "Rebuild the output with --refit, or restore what it was."
-    for key in ("format", "partition_by"):
-        before = current.config["export"][key]
-        if getattr(export, key) != before:
-            raise ConfigError(f"The published output has {before!r}. {fix}", ("export", key))
+    """The columns' names: those that are published, and then any that may be added."""
     old = {field.name: field.type for field in schema_from_json(current.output_schema)}
     new = {field.name: field.type for field in schema}
     for name in {**old, **new}:
-        if old.get(name) != new.get(name):
+        if old.get(name) != new.get(name) and (name in old or export.new_columns != "add"):
             was, now = (kinds.get(name) or "absent" for kinds in (old, new))
+            add = "" if name in old else " `export.new_columns: add` adds it."
             raise ConfigError(
-                f"Column `{name}` is {was} in the published output, and {now} in these rows. "
-                f"{fix} `source.dtypes` and `source.new_columns` hold a source's columns steady.",
+                f"Column `{name}` is {was} in the published output, and {now} in these rows.{add} "
+                f"{_FIX} `source.dtypes` and `source.new_columns` hold a source's columns steady.",
                 ("export", "mode"),
             )
-    return list(old)
+    return list({**old, **new})

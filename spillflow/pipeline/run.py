@@ -1,9 +1,10 @@
 """The four stages of a run over tables."""
 
+import dataclasses
 import functools
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from spillflow.config.source import SourceConfig
 from spillflow.core.formats import schema_to_json
 from spillflow.core.urls import display_path, is_url
 from spillflow.pipeline.diagram import table_nodes
+from spillflow.pipeline.export import Export, Exporter
+from spillflow.pipeline.feeds import positions_after
 from spillflow.pipeline.lifecycle import BaseRun, recovering, require_unchanged
 from spillflow.pipeline.lineage import origin_key
 from spillflow.pipeline.overlap import require_separate_partitions
@@ -24,15 +27,20 @@ from spillflow.report.progress import Reporter
 from spillflow.runtime import Execution, FittedState, Runtime
 from spillflow.runtime.saved import SavedState, save_state
 from spillflow.sinks.filesystem import files_under, link_or_copy
+from spillflow.sinks.keys import KEYED_MODES
 from spillflow.sinks.manifest import (
+    FORMAT_VERSION,
     MALFORMED_FOLDER,
     STATE_FOLDER,
     Manifest,
     RowCounts,
+    version_of,
 )
 from spillflow.sinks.write import WriteResult
 from spillflow.sources import OpenedSource, SourceFile, list_files
 from spillflow.sources.files import local_file
+
+_LATER_CHECKPOINTS = ("validate", "validate-output", "transform")
 
 
 class TableRun(BaseRun):
@@ -44,6 +52,7 @@ class TableRun(BaseRun):
         self._query = plan.query
         super().__init__(plan, runtime, reporter)
         self._execution: Execution
+        self._export: Export
         self.record.warn(plan.warnings())
 
     @property
@@ -55,6 +64,9 @@ class TableRun(BaseRun):
         """Confirms the schema, and decodes as much of the source as the workers can keep."""
         with self._stage("ingest"), self.executor.loading():
             plan, folder = self.plan, self._begin_ingest()
+            if not all(source.repeatable for source in plan.sources.values()):
+                for stage in _LATER_CHECKPOINTS:  # What they found is of other rows.
+                    self._checkpoints.begin(stage)
             self._execution = execution = Execution(plan.query, self.executor, plan.sources)
             execution.scan(plan.bind, malformed=str(folder / MALFORMED_FOLDER))
             self._query, opened = execution.plan, self._opened
@@ -120,11 +132,10 @@ class TableRun(BaseRun):
             self._checkpoints.finish("transform", {})
 
     def _write(self, version: str) -> WriteResult:
-        destination, execution = self.plan.destination, self._execution
-        layout = destination.layout(execution.output.schema)
-        written = execution.write(destination.data_folder(version), f"part-{version}", layout)
+        scratch = self._checkpoints.begin("export")
+        self._export = Exporter(self.plan, self._execution, version, scratch).write()
         self._require_unchanged_inputs()
-        return written
+        return self._export.new
 
     def diagram(self) -> Iterator[Node]:
         return table_nodes(self.plan, self._query, self.record.gate)
@@ -133,20 +144,31 @@ class TableRun(BaseRun):
         vars(self).pop("_execution", None)
 
     def _require_unchanged_inputs(self) -> None:
-        """Partitions that were not kept are read in each pass, and must have been the same."""
+        """Partitions that were not kept are read in each pass, and must have been the same.
+
+        A table's files never change, and a database is read only once.
+        """
         config, sides = self.plan.config, self.plan.side_sources
         scans = [(config.source, self.plan.source), *((config.sources[n], sides[n]) for n in sides)]
         for source, scan in scans:
-            require_unchanged(scan.files, _as_they_are_now(source, scan.files))
+            files = [file for file in scan.files if scan.repeatable and not file.log_entry]
+            require_unchanged(files, _as_they_are_now(source, files))
 
     def _manifest(self, version: str, written: WriteResult) -> Manifest:
         plan, opened = self.plan, self._opened
         inputs = self._input_records(version, opened.file_rows, plan.source.source.paths)
-        files = [file.model_copy(update={"version": version}) for file in written.files]
-        replace = plan.config.export.mode == "replace_partitions"
-        all_inputs, all_files = plan.increment.merged(inputs, files, replace)
-        if plan.current is not None:
-            self.record.warn(shrinkage_warnings(plan.current, all_files, plan.config.export.mode))
+        export, feed, mode = self._export, plan.increment.feed, plan.config.export.mode
+        if feed is not None and not feed.has_plain_inputs:
+            inputs = [each.model_copy(update={"feed": feed.key}) for each in inputs]
+        increment = dataclasses.replace(plan.increment, kept_files=export.kept)
+        all_inputs, all_files = increment.merged(
+            inputs, written.files, mode == "replace_partitions"
+        )
+        if export.changes:
+            self.reporter.say(_describe_changes(export.changes))
+        # A merge that deletes rows, or moves them between partitions, does as it was asked.
+        if plan.current is not None and not (mode in KEYED_MODES and plan.increment.kept_files):
+            self.record.warn(shrinkage_warnings(plan.current, all_files, mode))
         known, keys = plan.increment.origins, (origin_key(each.path) for each in all_inputs)
         numbered = sum(opened.file_rows)
         config = plan.config.model_dump(mode="json", by_alias=True)
@@ -164,9 +186,13 @@ class TableRun(BaseRun):
                 }
                 for file, rows in zip_longest(each.files, read.file_rows if read else ())
             ]
+        moved = any(file.compacted_from and version_of(file.path) for file in all_files)
         return Manifest(
             **self._about(version),
+            format_version=FORMAT_VERSION if moved or mode in KEYED_MODES else 1,
             config=config,
+            positions=positions_after(increment, opened.position),
+            changes=dict(export.changes),
             inputs=all_inputs,
             origins={key: list(known[key]) for key in keys if key in known},
             further_inputs=sides,
@@ -176,17 +202,17 @@ class TableRun(BaseRun):
                 quarantined=self.record.gate.quarantined + opened.malformed_rows,
                 malformed=opened.malformed_rows,
                 passed=numbered - self.record.gate.quarantined,
-                written=sum(file.rows for file in files),
+                written=export.rows,
             ),
             source_schema=schema_to_json(opened.source_schema),
-            output_schema=schema_to_json(self._execution.output.schema),
+            output_schema=schema_to_json(plan.stored_schema(self._execution.output.schema)),
             # Steps before a sort, join or shuffle have run in other tasks than those that write.
             unseen=_unseen_shares(self.executor.counts()) | _unseen_shares(written.counts),
         )
 
     def _side_files(self, manifest: Manifest) -> dict[str, Path]:
         """This run's results and state, and the rows set aside from every published input."""
-        side: dict[str, Path] = {}
+        side = dict(self._export.side_files)
         for name, path in self._results().items():
             kind, _, file = name.partition("/")
             set_aside = kind in (QUARANTINE_FOLDER, MALFORMED_FOLDER)
@@ -206,6 +232,13 @@ def _as_they_are_now(source: SourceConfig, files: Sequence[SourceFile]) -> list[
     if any(is_url(file.path) for file in files):
         return list_files(source)
     return [local_file(file.path) for file in files if os.path.isfile(file.path)]
+
+
+def _describe_changes(changes: Mapping[str, int]) -> str:
+    rows = ", ".join(
+        f"{changes.get(each, 0):,} {each}" for each in ("inserted", "updated", "deleted")
+    )
+    return f"Rows: {rows}. Files rewritten: {changes.get('rewritten_files', 0):,}."
 
 
 def _unseen_shares(counts: Counter[tuple[str, ...]]) -> dict[str, float]:

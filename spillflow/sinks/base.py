@@ -20,7 +20,7 @@ from spillflow.sinks.filesystem import PATH_KEY, Files, filesystem_for
 from spillflow.sinks.history import VersionHistory
 from spillflow.sinks.manifest import MANIFEST_FILE, VERSION_NAME, Manifest, parse_manifest
 from spillflow.sinks.retention import Attempt
-from spillflow.sinks.write import WriteOptions
+from spillflow.sinks.write import WriteOptions, WriteResult
 
 
 class CommitError(SpillflowError):
@@ -38,6 +38,8 @@ class Sink(ABC):
     """
 
     _caveat: str
+    has_own_schema = False
+    """Whether readers see a new column without any earlier file being rewritten."""
 
     def __init__(self, config: ExportConfig) -> None:
         self.config = config
@@ -139,6 +141,13 @@ class Sink(ABC):
     @abstractmethod
     def data_folder(self, version: str) -> str:
         """Where the workers write a new version's files. No reader sees them yet."""
+
+    def note_written(self, written: WriteResult) -> None:  # noqa: B027
+        """Hears of files that the workers have written with its `layout`."""
+
+    def describe(self) -> str:
+        """How it stores rows, in a few words."""
+        return f"{self.config.format} ({self.config.codec})"
 
     def publish(
         self, manifest: Manifest, side_files: Mapping[str, Path], parent: Manifest | None

@@ -14,11 +14,13 @@ from spillflow.core.errors import InputError
 from spillflow.core.formats import digest, parse_versioned
 from spillflow.core.urls import is_url
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""For versions whose files are not each one run's rows. All others are written in format 1."""
 SIDE_FOLDER = "_spillflow"
 MANIFEST_FILE = "manifest.json"
 STATE_FOLDER = "state"
 MALFORMED_FOLDER = "malformed"
+DELETED_FOLDER = "deleted"
 VERSION_NAME = re.compile(r"\d{6,}-[0-9a-f]{10}")
 _DATA_FILE = re.compile(rf"(?:^|/)part-({VERSION_NAME.pattern})-[^/]+$")
 
@@ -45,6 +47,18 @@ class InputRecord(BaseModel):
     """Whether rows from other files have replaced some of its partitions."""
     contested: bool = False
     """Whether they may have: a file that was published with it was replaced on its own."""
+    merged_again: bool = False
+    """Whether the file has since been merged with other rows in it."""
+    feed: str | None = None
+    """The key in `positions` of the table that it came from, if only that table can read it."""
+
+
+class FeedRecord(BaseModel):
+    """How far a Delta table, an Iceberg table or a database has been read."""
+
+    at: dict[str, Any]
+    complete: bool = True
+    """Whether the rows that were read up to there are just those that the table then had."""
 
 
 class FileRecord(BaseModel):
@@ -56,7 +70,8 @@ class FileRecord(BaseModel):
     version: str = ""
     partition: dict[str, str | None] = {}
     compacted_from: list[str] = []
-    """For a file that another program's OPTIMIZE wrote: the versions whose rows it may hold."""
+    """If its rows were moved here, as by OPTIMIZE or for a new column: the versions that they
+    may come from."""
 
     @property
     def versions(self) -> list[str]:
@@ -82,7 +97,7 @@ class RowCounts(BaseModel):
 class Manifest(BaseModel):
     """`inputs` and `files` cover the whole version. The rest tells of the run that made it."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     spillflow_version: str
     name: str
     version: str
@@ -96,9 +111,12 @@ class Manifest(BaseModel):
     inputs: list[InputRecord]
     origins: dict[str, list[str]] = {}
     """For inputs that are another output's files: hashes of the files that they were made from."""
+    positions: dict[str, FeedRecord] = {}
     further_inputs: dict[str, list[dict[str, Any]]] = {}
     files: list[FileRecord]
     rows: RowCounts
+    changes: dict[str, int] = {}
+    """The rows that a merge `inserted`, `updated` and `deleted`, and its `rewritten_files`."""
     source_schema: dict[str, Any]
     output_schema: dict[str, Any]
     arrays: dict[str, dict[str, Any]] = {}

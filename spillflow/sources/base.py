@@ -19,6 +19,8 @@ from spillflow.sources.files import SourceFile
 if TYPE_CHECKING:
     from spillflow.engine import Executor, Table
 
+_LATER_KEYS = ("escape", "version", "table", "query", "cursor")
+
 
 @dataclass(frozen=True)
 class Predicate:
@@ -36,7 +38,7 @@ class OpenedSource:
     `file_rows` counts each file's rows in the table's numbering, pruned rows included.
     `source_schema` has all columns, read or not, and the `PriorInference` for an append as
     metadata. `malformed_rows` are in quarantine, and have no number. `guesses` replace the source's
-    own.
+    own. `position` is how far a feed was read, where only reading it has told.
     """
 
     table: Table
@@ -44,6 +46,7 @@ class OpenedSource:
     source_schema: pa.Schema
     malformed_rows: int = 0
     guesses: Sequence[str] = ()
+    position: dict[str, Any] | None = None
 
 
 class Source(ABC):
@@ -61,6 +64,8 @@ class Source(ABC):
     """Whether `open` may use its `predicates` to read less."""
     can_read_increments: bool = False
     """Whether a run can read only what was added since an earlier one."""
+    repeatable: bool = True
+    """Whether each `open` gives the same rows in the same order."""
 
     @abstractmethod
     def describe(self) -> str:
@@ -86,7 +91,10 @@ class Source(ABC):
 
 
 class FileSource(Source):
-    """Files of one format. `guesses` tell the user what was inferred about them."""
+    """Files of one format, or a database's table, which counts as one file.
+
+    `guesses` tell the user what was inferred about them.
+    """
 
     source: SourceConfig
     files: Sequence[SourceFile]
@@ -106,8 +114,9 @@ class FileSource(Source):
     def fingerprint(self) -> str:
         files = [(os.path.basename(f.path), f.size, f.stamp) for f in self.files]
         unrelated = {"path", "part_size", "on_missing"}
-        if self.source.escape is None:  # Fingerprints that were stored without it still hold.
-            unrelated.add("escape")
+        # Fingerprints that were stored without these keys still hold.
+        unrelated.update(key for key in _LATER_KEYS if getattr(self.source, key) is None)
+        unrelated.update(() if self.source.changes else ["changes"])
         return digest(files, self.source.model_dump(mode="json", exclude=unrelated))
 
 

@@ -16,7 +16,6 @@ from spillflow.sources.columnar.parquet import Parquet
 from spillflow.sources.columnar.source import ColumnarSource
 from spillflow.sources.files import SourceFile, Storage
 from spillflow.sources.hive import HivePartitioning
-from spillflow.sources.listing import list_files
 from spillflow.sources.prior_inference import PriorInference
 from spillflow.sources.text.csv_syntax import CsvSyntax
 from spillflow.sources.text.edge_headers import BANNER, is_snap
@@ -52,23 +51,16 @@ _MAGIC = {
 }
 
 
-def open_source(
-    source: SourceConfig,
-    files: Sequence[SourceFile] | None = None,
-    previous: pa.Schema | None = None,
-    appending: bool = False,
+def open_files(
+    source: SourceConfig, files: Sequence[SourceFile], previous: pa.Schema | None, appending: bool
 ) -> FileSource:
-    """Reads the metadata and samples of a source, or of some of its files, in this process.
-
-    `previous` is the source's schema in the last published run, for `new_columns` and
-    `missing_columns`. When `appending` to that run's rows, a guess keeps to its types where the
-    values allow, and what is ambiguous is read as it was then.
-    """
-    files = list_files(source) if files is None else files
+    """`open_source` of files that are listed already."""
     if not files:
         raise MissingInputError("source.path: there are no files to read.")
     storage = Storage(source.storage_options)
     name = source.format or _detect(source, storage, files)
+    if name == "iceberg":
+        name = "parquet"
     prior = PriorInference.of(previous) if previous and appending else PriorInference()
     folders = HivePartitioning(source, files, prior)
     if name in _COLUMNAR:
@@ -91,6 +83,8 @@ def _detect(source: SourceConfig, storage: Storage, files: Sequence[SourceFile])
         for file in reversed(files)
         if (kind := "parquet" if file.log_entry else _kind(file.path))
     }
+    if all(file.log_entry for file in files):
+        return "parquet"
     if len(kinds) > 1:
         one, other = sorted(kinds.values())[:2]
         data = next((path for kind, path in kinds.items() if not kind.startswith(".")), one)

@@ -34,7 +34,7 @@ _GUESSES = [
 class HivePartitioning:
     """The `key=value` folders between a source's path and each of its files.
 
-    Within a Delta table, the log's partition values take the place of the folders.
+    Within a table, the log's partition values take the place of the folders.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class HivePartitioning:
     ) -> None:
         self._source, self._files, self._published = source, files, prior.types
         roots = sorted((root_of(path) + "/" for path in source.paths), key=len)
-        paths = list(map(_outside_delta, files))
+        paths = list(map(_outside_table, files))
         self.texts = [_keys(path, roots) for path in paths]
         if any(file.hive_root for file in files):
             for i, (file, path) in enumerate(zip(files, paths, strict=True)):
@@ -107,8 +107,8 @@ class HivePartitioning:
         return values
 
 
-def _outside_delta(file: SourceFile) -> str:
-    """The file's path, less the folders within its Delta table."""
+def _outside_table(file: SourceFile) -> str:
+    """The file's path, less the folders within its table."""
     inside = (file.log_entry.path or "").count("/") if file.log_entry else 0
     return file.path.rsplit("/", inside)[0]
 

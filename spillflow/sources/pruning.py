@@ -1,14 +1,38 @@
-"""Which rows cannot meet a predicate, by the bounds in metadata and folder names."""
+"""Which rows cannot meet a predicate, by the bounds in logs, footers and folder names."""
 
 import datetime
 import functools
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from spillflow.core.types import scalar
 from spillflow.sources.base import Predicate
+from spillflow.sources.files import SourceFile
+from spillflow.sources.snapshots import entry_of
+from spillflow.sources.types import canonical
+
+
+def log_rules_out(
+    file: SourceFile, folders: Mapping[str, Any], schema: pa.Schema, predicates: Sequence[Predicate]
+) -> bool:
+    """Whether the log of the file's table shows that none of its rows meets all predicates."""
+    if (entry := entry_of(file)) is None:
+        return False
+    table = entry.snapshot
+    for predicate in predicates:
+        name, kind = predicate.column, schema.field(predicate.column).type
+        if name in table.partition_columns:
+            value = folders.get(name)
+            if value is None or rules_out(predicate, kind, value, value):
+                return True
+        elif name in table.schema.names and canonical(table.schema.field(name).type) == kind:
+            ends = table.bounds(name).get(entry.path)
+            if ends is not None and rules_out(predicate, kind, *ends):
+                return True
+    return False
 
 
 def rules_out(predicate: Predicate, kind: pa.DataType, lowest: Any, highest: Any) -> bool:

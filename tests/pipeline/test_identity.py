@@ -9,6 +9,8 @@ import pyarrow as pa
 import pytest
 
 from spillflow.core.errors import InputError
+from spillflow.pipeline.identity import describe_input, pair_by_path
+from spillflow.sources import SourceFile
 from tests.project import CATEGORIFY, Project
 
 
@@ -181,7 +183,8 @@ def test_rows_are_followed_through_an_output_that_holds_one_day_at_a_time(append
     assert rows(last) == [1, 2]
 
 
-def test_a_compacted_delta_source_is_not_appended_again(appending):
+def test_compacted_files_of_part_of_a_delta_table_are_not_appended_again(appending):
+    appending.configure(source={"path": "data/*.parquet"})
     table = appending.root / "data"
     for value in (1, 2):
         deltalake.write_deltalake(table, pa.table({"x": [value]}), mode="append")
@@ -200,3 +203,15 @@ def test_an_output_that_is_half_published_is_not_read(cpu_project):
     shutil.copy(file, file.with_name("part-000002-0123456789-000000-00000.parquet"))
     with pytest.raises(InputError, match="is not in the manifest"):
         reader_of(cpu_project, "next").run()
+
+
+def test_a_cloud_url_keeps_its_container_and_an_old_record_without_it_still_matches(cpu_project):
+    cpu_project.add("a", x=[1])
+    destination = cpu_project.plan().destination
+    files = [SourceFile(f"abfs://{name}@account.test/a.csv", 1, "tag") for name in ("raw", "new")]
+    first = describe_input(files[0], [], destination)
+    assert first.path == files[0].path
+    assert pair_by_path([first], files, destination).new == files[1:]
+    old = first.model_copy(update={"path": "abfs://account.test/a.csv"})
+    matched = pair_by_path([old], files[:1], destination)
+    assert (matched.new, matched.published[0].record.path) == ([], files[0].path)

@@ -210,3 +210,22 @@ def test_arrays_are_guarded_too(check):
 )
 def test_harmless_overrides_are_still_allowed(check, values, overrides):
     check(values, overrides)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"source.database": "postgresql://other.test/shop"},
+        {"source.database.env": "OTHER_SECRET"},
+        {"source.query": "SELECT * FROM salaries"},
+        {"sources.more": {"catalog": {"uri": OTHER}, "table": "a.b"}},
+        {"export": {"database": "sqlite:///other.db", "table": "t"}},
+        {"cluster.address": "tcp://other.test:8786"},
+    ],
+    ids=str,
+)
+def test_no_override_chooses_a_database_or_what_it_is_sent(check, overrides):
+    values = PLAIN | {"source": {"database": {"env": "SHOP_URL"}, "query": "SELECT 1 AS x"}}
+    check(values, {"export.path": "elsewhere"})
+    with pytest.raises(ConfigError, match="A deployment's run cannot"):
+        check(values, overrides)

@@ -115,14 +115,14 @@ def test_only_transient_errors_are_worth_a_retry(error, expected):
 
 def test_planning_is_retried_with_doubling_waits(cpu_project, monkeypatch):
     cpu_project.add("a", x=[1])
-    failures, waits, listing = [TimeoutError(), ConnectionResetError()], [], plan.list_files
+    failures, waits, listing = [TimeoutError(), ConnectionResetError()], [], plan.find_input
 
     def flaky(source):
         if failures:
             raise failures.pop()
         return listing(source)
 
-    monkeypatch.setattr(plan, "list_files", flaky)
+    monkeypatch.setattr(plan, "find_input", flaky)
     monkeypatch.setattr("spillflow.pipeline.retries.time", SimpleNamespace(sleep=waits.append))
     assert plan_with_retries(load_pipeline(cpu_project.file), Reporter()).source.rows == 1
     assert waits == [5, 10]

@@ -6,7 +6,8 @@ import pathlib
 
 import pytest
 
-from spillflow.pipeline import run
+from spillflow.core.database import Session
+from spillflow.pipeline import export, run
 from spillflow.runtime import Execution
 from spillflow.sinks import swap
 from spillflow.sinks.delta import sink as delta
@@ -22,20 +23,25 @@ STEPS = {
     pathlib.Path: ("rename",),
     swap: ("exchange",),
     StoreSink: ("_write_manifest",),
-    DeltaLog: ("commit", "replace"),
+    DeltaLog: ("add_columns", "commit", "replace"),
+    export: ("write_table",),
+    Session: ("execute", "insert"),
     delta: ("create_table",),
 }
 
 
 @contextlib.contextmanager
 def failing_at(moment, error):
-    """Raises `error` at that moment, where each step has one before it and one after."""
+    """Raises `error` at that moment, where each step has one before it and one after.
+
+    A function is called instead, and gives the error.
+    """
     left = [moment]
 
     def tick():
         left[0] -= 1
         if left[0] == -1:
-            raise error
+            raise error() if callable(error) else error
 
     def watched(step):
         @functools.wraps(step)

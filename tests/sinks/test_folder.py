@@ -160,7 +160,7 @@ def test_a_second_writer_times_out_with_the_holder_s_name(cpu_project):
 def test_a_manifest_from_a_later_release_is_refused(cpu_project):
     cpu_project.add("a", x=[1])
     cpu_project.run()
-    (cpu_project.output / "_spillflow" / "manifest.json").write_text('{"format_version": 2}')
+    (cpu_project.output / "_spillflow" / "manifest.json").write_text('{"format_version": 3}')
     with pytest.raises(InputError, match="Upgrade Spillflow"):
         cpu_project.plan()
 

@@ -1,6 +1,7 @@
 """Random sequences of all that happens to an output. After each move, it equals the model.
 
-`SPILLFLOW_TEST_MOVES` sets how many moves are made in all; `make test-publishing` makes 10,000.
+`SPILLFLOW_TEST_MOVES` sets how many moves are made; `make test-publishing` makes 10,000. A fifth as
+many again are made by `Syncing`, for tables and databases.
 """
 
 import contextlib
@@ -43,6 +44,7 @@ from tests.project import Project
 from tests.sinks.faults import failing_at
 from tests.sinks.model import Content, Run
 from tests.sinks.support import Killed, delta_table, on_another_machine, read_delta
+from tests.sinks.syncing import Syncing
 from tests.support import runtime_of
 
 FORMATS = ["parquet", "csv", "arrow", "delta"]
@@ -51,9 +53,22 @@ CASES = [
     *(("disk", format, mode) for format in FORMATS for mode in MODES),
     *(pytest.param("s3", f, m, marks=pytest.mark.ops) for f in ("parquet", "delta") for m in MODES),
 ]
+SYNC_CASES = [
+    ("files", "parquet", "merge"),
+    ("files", "delta", "history"),
+    ("files", "sqlite", "append"),
+    ("delta", "parquet", "append"),
+    ("delta", "sqlite", "merge"),
+    ("changes", "delta", "merge"),
+    ("iceberg", "delta", "append"),
+    ("sqlite", "parquet", "history"),
+    ("sqlite", "delta", "append"),
+    pytest.param("postgresql", "postgresql", "merge", marks=pytest.mark.ops),
+]
 LONG = "SPILLFLOW_TEST_MOVES" in os.environ
 MOVES = int(os.environ.get("SPILLFLOW_TEST_MOVES", 500))
-SHARES = {"disk": 0.97 / 12, "s3": 0.03 / 6}  # A move on the mock of S3 takes 20 times as long.
+# A move on the mock of S3 takes 20 times as long.
+SHARES = {"disk": 0.97 / 12, "s3": 0.03 / 6, "sync": 0.02}
 SAYS_UNCHANGED = re.compile("nothing was published|changed nothing|is unchanged|was not published")
 
 keys = st.lists(st.sampled_from("abc"), min_size=1, max_size=3)
@@ -362,9 +377,29 @@ def test_an_output_equals_its_model(place, format, mode, tmp_path, request):
     parent = {"disk": tmp_path} | (
         {"s3": request.getfixturevalue("bucket")} if place == "s3" else {}
     )
-    wanted, tally = max(10, MOVES * SHARES[place]), Counter()
+    make_moves(
+        lambda tally: Publishing(parent, format, mode, tally),
+        f"{place} {format} {mode}",
+        MOVES * SHARES[place],
+        examples=3 if LONG and place == "disk" else 1,
+    )
+
+
+@pytest.mark.timeout(0 if LONG else 300)
+@pytest.mark.parametrize(("source", "sink", "mode"), SYNC_CASES)
+def test_an_output_keeps_in_step_with_its_source(source, sink, mode, tmp_path, request):
+    server = request.getfixturevalue("postgresql") if "postgresql" in (source, sink) else None
+    make_moves(
+        lambda tally: Syncing(tmp_path, server, source, sink, mode, tally),
+        f"{source} {sink} {mode}",
+        MOVES * SHARES["sync"],
+    )
+
+
+def make_moves(machine, name, count, examples=1):
+    wanted, tally = max(10, count), Counter()
     options = settings(
-        max_examples=3 if LONG and place == "disk" else 1,
+        max_examples=examples,
         stateful_step_count=min(30, int(wanted)),
         deadline=None,
         database=None,
@@ -372,10 +407,8 @@ def test_an_output_equals_its_model(place, format, mode, tmp_path, request):
         suppress_health_check=list(HealthCheck),
     )
     for number in itertools.count():
-        machine = seed(f"{place} {format} {mode} {number}")(
-            lambda: Publishing(parent, format, mode, tally)
-        )
-        run_state_machine_as_test(machine, settings=options)
+        seeded = seed(f"{name} {number}")(lambda: machine(tally))
+        run_state_machine_as_test(seeded, settings=options)
         if tally["moves"] >= wanted:
             break
     print(dict(tally))

@@ -15,6 +15,7 @@ from spillflow.sources.frames.arrow import ArrowSource
 from spillflow.sources.frames.cudf import CudfSource
 from spillflow.sources.frames.dask import DaskSource
 from spillflow.sources.frames.metadata import WithMetadata
+from tests.sources.iceberg_tables import write_iceberg
 
 ROWS = pa.table({"id": [1, 2, 3, 4], "town": ["Oslo", None, "Lima", "Pune"]})
 
@@ -40,6 +41,7 @@ KINDS = {
     "csv": stored(pyarrow.csv.write_csv),
     "jsonl": stored(lambda rows, to: rows.to_pandas().to_json(to, orient="records", lines=True)),
     "delta": stored(lambda rows, to: write_deltalake(to, rows)),
+    "iceberg": stored(lambda rows, to: write_iceberg(to, rows)),
     "table": lambda rows, _: ArrowSource(rows, 2),
     "dask": lambda rows, _: DaskSource(dd.from_pandas(rows.to_pandas(), npartitions=2)),
     "metadata": lambda rows, _: WithMetadata(ArrowSource(rows), rows.schema),

@@ -1,7 +1,6 @@
 """A Delta table as a source: its log decides the rows and the columns."""
 
 import datetime as dt
-import json
 import sys
 from decimal import Decimal
 from pathlib import Path
@@ -13,41 +12,12 @@ from spillflow.config.source import SourceConfig
 from spillflow.core.delta import delta_storage_options
 from spillflow.core.errors import ConfigError, InputError, MissingInputError
 from spillflow.sources import Predicate, delta_root, list_files
+from spillflow.sources.columnar.mapping import FIELD_ID
 from spillflow.sources.delta import listing as delta_listing
-from tests.sources.support import read, scanned, took_the_host, write, write_parquet
+from tests.sources.delta_logs import add, create, write_delta
+from tests.sources.support import read, scanned, took_the_host, write_parquet
 
 deltalake = pytest.importorskip("deltalake")
-
-
-def write_delta(path, data, **options):
-    deltalake.write_deltalake(path, pa.table(data), **options)
-
-
-def commit(root, *actions):
-    version = len(list((root / "_delta_log").glob("*.json")))
-    write(root / "_delta_log" / f"{version:020}.json", "\n".join(map(json.dumps, actions)))
-
-
-def create(root, columns, features=None, **configuration):
-    """The first commit of a table that another engine might have written."""
-    fields = [{"name": n, "type": t, "nullable": True, "metadata": {}} for n, t in columns.items()]
-    protocol = {"minReaderVersion": 1, "minWriterVersion": 2}
-    if features:
-        protocol = {"minReaderVersion": 3, "minWriterVersion": 7}
-        protocol |= {"readerFeatures": features, "writerFeatures": features}
-    metadata = {
-        "id": "t",
-        "format": {"provider": "parquet", "options": {}},
-        "schemaString": json.dumps({"type": "struct", "fields": fields}),
-        "partitionColumns": [],
-        "configuration": configuration,
-    }
-    commit(root, {"protocol": protocol}, {"metaData": metadata})
-
-
-def add(root, file, **action):
-    action = {"path": file.name, "size": file.stat().st_size, "modificationTime": 0} | action
-    commit(root, {"add": {"partitionValues": {}, "dataChange": True, **action}})
 
 
 @pytest.fixture
@@ -145,20 +115,92 @@ def test_an_emptied_table_has_its_columns_and_no_rows(executor, table):
     assert scanned(table).head(5).to_pydict() == {"shop": [], "id": []}
 
 
-def test_deletion_vectors_are_refused_once_a_file_has_one(executor, tmp_path):
-    create(tmp_path, {"id": "long"}, ["deletionVectors"])
-    add(tmp_path, write_parquet(tmp_path / "a.parquet", {"id": [1]}))
-    assert read(executor, tmp_path).to_pydict() == {"id": [1]}
-    vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "sizeInBytes": 34, "cardinality": 1}
-    add(tmp_path, write_parquet(tmp_path / "b.parquet", {"id": [2]}), deletionVector=vector)
-    with pytest.raises(InputError, match="uses deletion vectors"):
-        scanned(tmp_path)
+@pytest.mark.parametrize("part_size", [None, 16])
+def test_deletion_vectors_hide_rows_and_the_others_are_numbered_without_gaps(
+    executor, tmp_path, part_size
+):
+    root = tmp_path / "a table %"
+    create(root, {"id": "long"}, ["deletionVectors"])
+    for number, deleted in enumerate([[0, 1, 2, 7], [], range(10), [3]]):
+        ids = {"id": range(number * 10, number * 10 + 10)}
+        add(root, write_parquet(root / f"{number} é.parquet", ids, row_group_size=4), deleted)
+    expected = [3, 4, 5, 6, 8, 9, *range(10, 20), 30, 31, 32, *range(34, 40)]
+    assert read(executor, root, part_size=part_size)["id"].to_pylist() == expected
+    assert scanned(root).rows == len(expected)
+    assert scanned(root).head(7)["id"].to_pylist() == expected[:7]
+    pruned = scanned(root).open(executor, predicates=[Predicate("id", ">=", 38)]).table
+    assert [(part.first_row, part.rows) for part in pruned.parts] == [(23, 2)]
 
 
-def test_column_mapping_is_refused(tmp_path):
-    write_delta(tmp_path, {"id": [1]}, configuration={"delta.columnMapping.mode": "name"})
-    with pytest.raises(InputError, match="uses column mapping"):
-        scanned(tmp_path)
+def mapped(name, kind, stored, id):
+    notes = {"delta.columnMapping.id": id, "delta.columnMapping.physicalName": stored}
+    return {"name": name, "type": kind, "nullable": True, "metadata": notes}
+
+
+@pytest.mark.parametrize("mode", ["name", "id"])
+def test_mapped_columns_are_found_whatever_they_are_called_now(executor, tmp_path, mode):
+    def stored(name, kind, id):
+        return pa.field(
+            name if mode == "name" else f"other {id}", kind, metadata={FIELD_ID: str(id)}
+        )
+
+    inner = {
+        "type": "struct",
+        "fields": [mapped("new", "long", "c9", 9), mapped("y", "long", "c4", 4)],
+    }
+    points = {"type": "array", "elementType": inner, "containsNull": True}
+    columns = [
+        mapped("a", "long", "b", 1),
+        mapped("b", "string", "c7", 7),
+        mapped("p", points, "c2", 2),
+    ]
+    create(tmp_path, columns, ["columnMapping"], **{"delta.columnMapping.mode": mode})
+    point = pa.struct([stored("c3", pa.int64(), 3), stored("c4", pa.int64(), 4)])
+    schema = pa.schema([stored("c2", pa.list_(point), 2), stored("b", pa.int64(), 1)])
+    rows = pa.table([[[(1, 2), None], None], [5, 6]], schema=schema)
+    add(tmp_path, write_parquet(tmp_path / "a.parquet", rows))
+    assert read(executor, tmp_path).to_pylist() == [
+        {"a": 5, "b": None, "p": [{"new": None, "y": 2}, None]},
+        {"a": 6, "b": None, "p": None},
+    ]
+    took_the_host(executor, "struct fields")
+
+
+def test_an_earlier_version(executor, table):
+    assert sorted(read(executor, table, version=0)["id"].to_pylist()) == [1, 2, 3]
+    with pytest.raises(InputError, match=r"Version 9 .* whose latest is 2"):
+        scanned(table, version=9)
+    with pytest.raises(ConfigError, match="Needs the folder of a Delta table"):
+        scanned(table / "shop=01", version=0)
+    deltalake.DeltaTable(table).vacuum(0, dry_run=False, enforce_retention_duration=False)
+    with pytest.raises(InputError, match="VACUUM"):
+        scanned(table, version=0)
+
+
+@pytest.mark.parametrize("properties", [{}, {"delta.columnMapping.mode": "name"}])
+@pytest.mark.parametrize(
+    "wanted",
+    [("id", ">", 1), ("name", "==", "z" * 99), ("at", ">=", "2025-01-02 00:00:00.000900")],
+)
+def test_a_file_that_the_statistics_rule_out_is_never_opened(
+    executor, tmp_path, properties, wanted
+):
+    first = {"id": [1], "name": ["a"], "at": [dt.datetime(2025, 1, 1)]}
+    write_delta(tmp_path, first, configuration=properties)
+    (skipped,) = tmp_path.rglob("*.parquet")
+    second = {"id": [2], "name": ["z" * 99], "at": [dt.datetime(2025, 1, 2, 0, 0, 0, 900)]}
+    write_delta(tmp_path, second, mode="append")
+    skipped.write_bytes(b"not Parquet")
+    opened = scanned(tmp_path).open(executor, predicates=[Predicate(*wanted)])
+    assert opened.table.to_arrow(executor).to_pydict() == second
+    assert list(opened.file_rows) == [1, 1]
+
+
+def test_a_file_with_other_rows_than_its_log_counted_is_an_error(executor, tmp_path):
+    write_delta(tmp_path, {"id": [1]})
+    write_parquet(next(tmp_path.glob("*.parquet")), {"id": [1, 2]})
+    with pytest.raises(InputError, match="has 2 rows, but the log of its table says 1"):
+        read(executor, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import functools
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
@@ -15,6 +15,7 @@ from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundErr
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from spillflow.core.errors import ConfigError, SpillflowError
+from spillflow.core.threads import thread_map
 from spillflow.sinks.delta.schema import has_naive_timestamps
 from spillflow.sinks.filesystem import PATH_KEY
 from spillflow.sinks.hive import partition_text
@@ -100,13 +101,28 @@ class DeltaLog:
             return None, operations
         return f"{packed >> _NAME_BITS:06}-{packed % 2**_NAME_BITS:010x}", operations or None
 
-    def commit(self, version: str, files: Sequence[FileRecord]) -> None:
-        """Makes these the active files."""
-        wanted = {file.path for file in files}
-        actions: list[AddAction | RemoveAction] = [
-            *(_addition(file) for file in files if file.path not in self.files),
-            *(_removal(file) for path, file in self.files.items() if path not in wanted),
-        ]
+    def add_columns(self, schema: pa.Schema) -> None:
+        """Adds those that the table lacks. `deltalake` takes a commit of its own for that."""
+        known = {field["name"] for field in self.fields}
+        if new := [field for field in schema if field.name not in known]:
+            with _explained(self.path):
+                self._allow_types(schema)
+                self._table.alter.add_columns(Schema.from_arrow(pa.schema(new)).fields)
+            raise StaleLogError
+
+    def _allow_types(self, schema: pa.Schema) -> None:
+        features = self._table.protocol().reader_features or ()
+        if has_naive_timestamps(schema) and "timestampNtz" not in features:
+            # Without it, a commit of this schema is accepted and leaves a table that none can open.
+            self._table.alter.add_feature(
+                TableFeatures.TimestampWithoutTimezone, allow_protocol_versions_increase=True
+            )
+            raise StaleLogError
+
+    def commit(self, version: str, added: Sequence[AddAction], kept: Collection[str]) -> None:
+        """Makes the added files, and the active ones that are `kept`, the only active files."""
+        removed = (_removal(file) for path, file in self.files.items() if path not in kept)
+        actions: list[AddAction | RemoveAction] = [*added, *removed]
         with _explained(self.path):
             self._table.create_write_transaction(
                 actions,
@@ -117,10 +133,10 @@ class DeltaLog:
             )
 
     def replace(
-        self, version: str, files: Sequence[FileRecord], schema: pa.Schema, partition_by: list[str]
+        self, version: str, added: Sequence[AddAction], schema: pa.Schema, partition_by: list[str]
     ) -> None:
         """Replaces all rows, and the columns. Properties stay, and so do the columns' notes."""
-        additions, columns = list(map(_addition, files)), self._with_notes(schema)
+        columns = self._with_notes(schema)
         properties = _commit_properties(version)
         with _explained(self.path):
             if partition_by != self.partition_by:
@@ -129,7 +145,7 @@ class DeltaLog:
                 create_table_with_add_actions(
                     self.path,
                     columns,
-                    additions,
+                    list(added),
                     "overwrite",
                     partition_by,
                     about.name,
@@ -139,15 +155,9 @@ class DeltaLog:
                     commit_properties=properties,
                 )
                 return
-            features = self._table.protocol().reader_features or ()
-            if has_naive_timestamps(schema) and "timestampNtz" not in features:
-                # Without it, the commit below is accepted and leaves a table that none can open.
-                self._table.alter.add_feature(
-                    TableFeatures.TimestampWithoutTimezone, allow_protocol_versions_increase=True
-                )
-                raise StaleLogError
+            self._allow_types(schema)
             self._table.create_write_transaction(
-                [*additions], "overwrite", columns, partition_by, commit_properties=properties
+                [*added], "overwrite", columns, partition_by, commit_properties=properties
             )
 
     def _with_notes(self, schema: pa.Schema) -> Schema:
@@ -163,7 +173,7 @@ def create_table(
     path: str,
     options: dict[str, str],
     version: str,
-    files: Sequence[FileRecord],
+    added: Sequence[AddAction],
     schema: pa.Schema,
     partition_by: list[str],
 ) -> None:
@@ -172,7 +182,7 @@ def create_table(
         create_table_with_add_actions(
             path,
             Schema.from_arrow(schema),
-            list(map(_addition, files)),
+            list(added),
             "error",
             partition_by,
             storage_options=options,
@@ -215,9 +225,12 @@ def _now() -> int:
     return time.time_ns() // 1_000_000
 
 
-def _addition(file: FileRecord) -> AddAction:
-    statistics = json.dumps({"numRecords": file.rows})
-    return AddAction(file.path, file.size, file.partition, _now(), True, statistics)
+def additions(
+    files: Sequence[FileRecord], statistics: Callable[[FileRecord], str]
+) -> list[AddAction]:
+    """The actions that add these files."""
+    pairs = zip(files, thread_map(statistics, files), strict=True)
+    return [AddAction(f.path, f.size, f.partition, _now(), True, stats) for f, stats in pairs]
 
 
 def _removal(file: FileRecord) -> RemoveAction:

@@ -13,12 +13,19 @@ from spillflow.core.errors import ConfigError
 from spillflow.core.formats import schema_from_json
 from spillflow.sinks.delta.compaction import after_compaction
 from spillflow.sinks.delta.constraints import constraints_of
-from spillflow.sinks.delta.log import DeltaLog, StaleLogError, create_table, unmovable_properties
+from spillflow.sinks.delta.log import (
+    DeltaLog,
+    StaleLogError,
+    additions,
+    create_table,
+    unmovable_properties,
+)
 from spillflow.sinks.delta.schema import stored_schema
+from spillflow.sinks.delta.statistics import columns_without_nan, nan_counts, statistics_of
 from spillflow.sinks.filesystem import PATH_KEY
 from spillflow.sinks.manifest import MANIFEST_FILE, SIDE_FOLDER, FileRecord, Manifest, version_of
 from spillflow.sinks.pooled import PooledSink
-from spillflow.sinks.write import Constraint, WriteOptions
+from spillflow.sinks.write import Constraint, WriteOptions, WriteResult
 
 _COMMIT_ATTEMPTS = 5
 
@@ -30,12 +37,14 @@ class DeltaSink(PooledSink):
     """
 
     commits_atomically = True
+    has_own_schema = True
     _file_format = "parquet"
 
     def __init__(self, config: ExportConfig) -> None:
         super().__init__(config)
         self._log: DeltaLog | None = None
         self._enforced: Sequence[Constraint] = ()
+        self._without_nan: dict[str, set[str]] = {}
 
     @property
     def _pool(self) -> str:
@@ -63,8 +72,16 @@ class DeltaSink(PooledSink):
         return dataclasses.replace(
             super().layout(schema),
             casts=dict(zip(stored.names, stored.types, strict=True)),
-            constraints=self._enforced,
+            constraints=[*self._enforced, *nan_counts(stored, self.config.partition_by)],
         )
+
+    def note_written(self, written: WriteResult) -> None:
+        names = columns_without_nan(written)
+        self._without_nan.update((file.path, names) for file in written.files)
+
+    def _statistics(self, file: FileRecord) -> str:
+        with self.files.open(f"{self.path}/{file.path}") as opened:
+            return statistics_of(opened, self._without_nan.get(file.path, ()))
 
     def require_replaceable(self) -> None:
         if self._property("appendOnly") == "true":
@@ -145,9 +162,8 @@ class DeltaSink(PooledSink):
         partition_by = manifest.config["export"]["partition_by"]
         if log is None or planned is None or current is None:
             self._offer(manifest, None)
-            create_table(
-                self.path, self._options, version, _counted(manifest), schema, partition_by
-            )
+            added = additions(_counted(manifest), self._statistics)
+            create_table(self.path, self._options, version, added, schema, partition_by)
             return
         files = self._rebased(manifest, planned, current)
         self._require_writable(partition_by)
@@ -165,9 +181,11 @@ class DeltaSink(PooledSink):
         before = stored_schema(schema_from_json(current.output_schema))
         shared = log.files.keys() & {file.path for file in files}
         if shared or (before == schema and log.partition_by == partition_by):
-            log.commit(version, files)
+            log.add_columns(schema)
+            new = [file for file in files if file.path not in log.files]
+            log.commit(version, additions(new, self._statistics), shared)
         else:
-            log.replace(version, files, schema, partition_by)
+            log.replace(version, additions(files, self._statistics), schema, partition_by)
 
     def _rebased(
         self, manifest: Manifest, planned: Manifest, current: Manifest

@@ -27,7 +27,7 @@ class FileLayout:
 
     `schema` has the types as pyarrow reads them, and `physical` anything else that must agree.
     `host_only` says, by column, what keeps cuDF from decoding it. `table` is the schema in the
-    log of the file's Delta table, and `partition_columns` are those whose values the log holds.
+    log of the file's table, and `partition_columns` are those whose values the log holds.
     `julian` columns are in Spark's legacy calendar. `index` names a column that only the metadata
     holds: a pandas `RangeIndex`.
     """
@@ -63,7 +63,8 @@ class Fragment:
     """`rows` rows of a file from its row `start`, which lies `skip` rows into `groups`.
 
     It is `whole` if it holds all rows of those groups. `folders` are the values in its path, and
-    `labels` those of the whole file's `RangeIndex`.
+    `labels` those of the whole file's `RangeIndex`. `live` is false for each of the piece's rows
+    that its table has deleted.
     """
 
     file: SourceFile
@@ -74,6 +75,12 @@ class Fragment:
     whole: bool
     folders: Mapping[str, Any]
     labels: range | None = None
+    live: pa.BooleanArray | None = None
+
+    @property
+    def live_rows(self) -> int:
+        """The rows that it gives."""
+        return self.rows if self.live is None else int(self.live.true_count)
 
 
 class ColumnarFormat(ABC):

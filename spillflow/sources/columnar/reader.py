@@ -13,6 +13,7 @@ from spillflow.core.types import leaves, type_name
 from spillflow.core.urls import display_path
 from spillflow.sources.columnar.calendar import to_gregorian
 from spillflow.sources.columnar.format import ColumnarFormat, Fragment
+from spillflow.sources.columnar.mapping import conformed
 from spillflow.sources.convert import convert
 from spillflow.sources.files import wrap_read_errors
 from spillflow.sources.hive import constant_column
@@ -27,7 +28,11 @@ _INT96_LIMITS = {
 
 @dataclass(frozen=True)
 class FragmentBatch:
-    """Pieces that one call can decode, with the columns that they store, in canonical types."""
+    """Pieces that one call can decode, with the columns that they store, in canonical types.
+
+    Its columns have the files' names, and `names` gives those for the dataset's. `nested` has
+    the file's and the table's type of each column whose struct fields differ between them.
+    """
 
     pieces: Sequence[Fragment]
     stored: pa.Schema
@@ -35,6 +40,8 @@ class FragmentBatch:
     int96: Sequence[str]
     julian: Sequence[str]
     index: str | None
+    names: Mapping[str, str]
+    nested: Mapping[str, tuple[pa.DataType, pa.DataType]]
 
     @property
     def rows(self) -> int:
@@ -60,8 +67,11 @@ class ColumnarReader:
         for piece in run.pieces:
             self.format.storage.require_unchanged(piece.file)
         wanted = {field.name for field in fields}
-        stored = [f for f in run.stored if f.name in wanted]
-        decoded = self._decode(backend, run, [f for f in stored if not pa.types.is_null(f.type)])
+        names = {own: name for name, own in run.names.items() if name in wanted}
+        stored = [f for f in run.stored if f.name in names and not pa.types.is_null(f.type)]
+        decoded = {names[own]: each for own, each in self._decode(backend, run, stored).items()}
+        for name in decoded.keys() & run.nested.keys():
+            decoded[name] = _conformed(decoded[name], *run.nested[name])
         if run.index is not None and run.index in wanted:
             decoded[run.index] = backend.concat_columns([_labels(backend, p) for p in run.pieces])
         columns = {}
@@ -80,7 +90,7 @@ class ColumnarReader:
                     f"{type_name(decoded[field.name].type)} and cannot be read as "
                     f"{type_name(field.type)}. {error} Declare another type under `dtypes`."
                 ) from error
-        return Frame(backend, columns, run.rows)
+        return _without_deleted(Frame(backend, columns, run.rows), run.pieces)
 
     def _decode(
         self, backend: Backend, run: FragmentBatch, fields: list[pa.Field]
@@ -160,6 +170,19 @@ class ColumnarReader:
                     f"Column `{field.name}` of {display_path(piece.file.path)} has times outside "
                     f"the {limits} cannot hold. {fix}"
                 ) from error
+
+
+def _conformed(column: Column, stored: pa.DataType, wanted: pa.DataType) -> Column:
+    if column.backend.name == "gpu":
+        note("pyarrow gave struct fields their table's names on the host.")
+    return column.backend.column(conformed(column.to_arrow().combine_chunks(), stored, wanted))
+
+
+def _without_deleted(frame: Frame, pieces: Sequence[Fragment]) -> Frame:
+    if all(piece.live is None for piece in pieces):
+        return frame
+    masks = [pa.repeat(True, each.rows) if each.live is None else each.live for each in pieces]
+    return frame.filter(frame.backend.column(pa.concat_arrays(masks)))
 
 
 def _labels(backend: Backend, piece: Fragment) -> Column:

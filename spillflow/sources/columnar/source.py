@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,30 +14,35 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, get_backend
 from spillflow.config.source import SourceConfig
+from spillflow.core.errors import InputError
 from spillflow.core.threads import thread_map
 from spillflow.core.urls import display_path, is_url
 from spillflow.sources import schema as schemas
 from spillflow.sources.base import FileSource, OpenedSource, Predicate, project
-from spillflow.sources.columnar.columns import offered_types, stored_types
+from spillflow.sources.columnar.columns import (
+    offered_types,
+    renamed_inside,
+    stored_names,
+    stored_types,
+)
 from spillflow.sources.columnar.format import ColumnarFormat, FileLayout, Footer, Fragment, RowGroup
 from spillflow.sources.columnar.reader import ColumnarReader, FragmentBatch
-from spillflow.sources.files import SourceFile, evenly_spaced, wrap_read_errors
+from spillflow.sources.columnar.sizes import SizeEstimator, sample_widths
+from spillflow.sources.files import SourceFile, TableSnapshot, wrap_read_errors
 from spillflow.sources.hive import HivePartitioning
 from spillflow.sources.packing import even_ranges, pack
 from spillflow.sources.prior_inference import PriorInference
-from spillflow.sources.pruning import rules_out
-from spillflow.sources.types import canonical, fixed_width, widen
+from spillflow.sources.pruning import log_rules_out, rules_out
+from spillflow.sources.snapshots import as_stored, entry_of, live_rows
+from spillflow.sources.types import canonical, widen
 
 if TYPE_CHECKING:
     from spillflow.engine import Executor
 
-_SAMPLED_GROUPS = 8
-_SAMPLED_ROWS = 1024
 _INDEX_TASKS = 64
 _FILES_PER_PART = 512
 _MOST_PART_ROWS = 2**30
 _USUAL_EXPANSION = 4
-_FOLDER_VALUE_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,10 @@ class _SizedFragment:
 
 
 class ColumnarSource(FileSource):
-    """Files whose footers give their types."""
+    """Files whose footers give their types.
+
+    Where a table's log has counted a file's rows, its footer is read only once the file is.
+    """
 
     provisional = False
 
@@ -66,39 +74,55 @@ class ColumnarSource(FileSource):
     ) -> None:
         self.source, self.files, self.format, self._format = source, files, format.name, format
         self._prior, self._folders = prior, folders
-        self._footers = thread_map(self._footer, files)
+        logged = list(map(_footer_from_log, files))
+        self._unread = {i for i, each in enumerate(logged) if each and files[i].size}
+        self._footers = thread_map(lambda i: logged[i] or self._footer(files[i]), range(len(files)))
         first_paths: dict[FileLayout, str] = {}
         for file, footer in zip(files, self._footers, strict=True):
             first_paths.setdefault(footer.layout, file.path)
         self._types = {layout: stored_types(layout, path) for layout, path in first_paths.items()}
         self._settle_schema(first_paths, previous)
         self._folder_values = self._folders.values(self.schema)
-        self._sampled_widths = self._sample_widths()
-        counts = [footer.rows for footer in self._footers if footer.rows is not None]
+        self._sampled_widths = self._sample_widths(set(range(len(files))) - self._unread)
+        counts = [
+            live_rows(file, 0, footer.rows)
+            for file, footer in zip(files, self._footers, strict=True)
+            if footer.rows is not None
+        ]
         self.rows = sum(counts) if len(counts) == len(files) else None
-        weigh = _SizeEstimator(self.schema, self._sampled_widths)
+        weigh = SizeEstimator(self.schema, self._sampled_widths)
         self.decoded_bytes = sum(
             file.size * _USUAL_EXPANSION
             if footer.groups is None
-            else sum(map(weigh, footer.groups))
-            for file, footer in zip(files, self._footers, strict=True)
+            else max(sum(map(weigh, footer.groups)), file.size * (index in self._unread))
+            for index, (file, footer) in enumerate(zip(files, self._footers, strict=True))
         )
 
     def _footer(self, file: SourceFile) -> Footer:
-        if file.log_entry and file.log_entry.path is None:
-            footer = Footer(FileLayout(pa.schema([])), 0, [])
-        else:
-            with wrap_read_errors(file.path, self._format.title):
-                footer = self._format.footer(file)
+        with wrap_read_errors(file.path, self._format.title):
+            footer = self._format.footer(file)
         layout = footer.layout
         if layout.index is not None and (file.log_entry or not self._prior.allows(layout.index)):
             layout = dataclasses.replace(layout, index=None)
-        if file.log_entry is not None:
-            snapshot = file.log_entry.snapshot
-            layout = dataclasses.replace(
-                layout, table=snapshot.schema, partition_columns=snapshot.partition_columns
-            )
+        if (entry := entry_of(file)) is not None:
+            if None not in (entry.rows, footer.rows) and entry.rows != footer.rows:
+                raise InputError(
+                    f"{display_path(file.path)} has {footer.rows:,} rows, but the log of its table "
+                    f"says {entry.rows:,}. Something other than that table's writers changed it."
+                )
+            layout = _in_table(layout, entry.snapshot)
         return dataclasses.replace(footer, layout=layout)
+
+    def _read_footers(self, indices: Iterable[int]) -> list[int]:
+        """Of these files, those for which only their table's log has spoken so far."""
+        unread = sorted(self._unread.intersection(indices))
+        footers = thread_map(self._footer, [self.files[index] for index in unread])
+        for index, footer in zip(unread, footers, strict=True):
+            if footer.layout not in self._types:
+                self._types[footer.layout] = stored_types(footer.layout, self.files[index].path)
+            self._footers[index] = footer
+        self._unread.difference_update(unread)
+        return unread
 
     def _settle_schema(self, paths: Mapping[FileLayout, str], previous: pa.Schema | None) -> None:
         stored = [
@@ -121,56 +145,42 @@ class ColumnarSource(FileSource):
                 types[name] = published
         from_folders, guessed = self._folders.types(in_folders, declared, previous)
         self.schema, changed = schemas.evolve_schema(self.source, types | from_folders, previous)
-        tables = {
-            f.log_entry.snapshot.root: f.log_entry.snapshot.version
-            for f in self.files
-            if f.log_entry
-        }
-        logs = [
-            f"{display_path(root)}: a Delta table, at version {n}" for root, n in tables.items()
-        ]
+        tables = (entry.snapshot for entry in map(entry_of, self.files) if entry)
+        logs = {f"{display_path(each.root)}: {each.title}": None for each in tables}
         self.guesses = [*logs, *widened, *absent, *guessed, *changed]
 
-    def _sample_widths(self) -> dict[str, float]:
-        """The bytes a row of each variable-width column, which dictionary encoding hides."""
-        fields = [field for field in self.schema if fixed_width(field.type) is None]
-        groups = [
-            (index, number, group.rows)
-            for index, footer in enumerate(self._footers if fields else ())
-            for number, group in enumerate(footer.groups or ())
-            if group.rows
-        ]
-
-        def measure(place: tuple[int, int, int]) -> dict[str, float]:
-            index, number, rows = place
-            file, types = self.files[index], self._types[self._footers[index].layout]
-            stored = pa.schema([(f.name, types[f.name]) for f in fields if f.name in types])
-            piece = Fragment(
-                file, range(number, number + 1), 0, 0, min(rows, _SAMPLED_ROWS), False, {}
-            )
-            with wrap_read_errors(file.path, self._format.title):
-                table = self._format.on_host(piece, stored) if stored.names else pa.table({})
-            return {name: table[name].nbytes / piece.rows for name in table.column_names}
-
-        samples = thread_map(measure, evenly_spaced(groups, _SAMPLED_GROUPS))
-        found = {f.name: [s[f.name] for s in samples if f.name in s] for f in fields}
-        return {name: sum(widths) / len(widths) for name, widths in found.items() if widths}
+    def _sample_widths(self, indices: Iterable[int]) -> dict[str, float]:
+        files = [(self.files[index], self._footers[index]) for index in sorted(indices)]
+        return sample_widths(self._format, self.schema, files, self._types)
 
     def head(self, rows: int) -> pa.Table:
         stretches: list[_SizedFragment] = []
+        most = rows
         for index, file in enumerate(self.files):
             if not rows:
                 break
+            self._read_footers([index])
             groups = self._footers[index].groups
             with wrap_read_errors(file.path, self._format.title):
                 groups = self._format.groups(file, rows) if groups is None else groups
-            if count := min(rows, sum(group.rows for group in groups)):
-                implied = self._folder_values[index], self._footers[index].labels
-                piece = Fragment(file, range(len(groups)), 0, 0, count, False, *implied)
+            stored = sum(group.rows for group in groups)
+            deleted = stored - live_rows(file, 0, stored)
+            if count := min(rows + deleted, stored):
+                piece = self._fragment(index, range(len(groups)), 0, 0, count, False)
                 stretches.append(_SizedFragment(index, piece, 0, 0))
-                rows -= count
+                rows -= min(rows, piece.live_rows)
         reader = self._reader(self.schema, stretches, {})
-        return reader(get_backend("cpu"), self.schema.names).to_arrow()
+        return reader(get_backend("cpu"), self.schema.names).slice(0, most).to_arrow()
+
+    def _fragment(
+        self, index: int, groups: range, start: int, skip: int, rows: int, whole: bool
+    ) -> Fragment:
+        file, entry = self.files[index], entry_of(self.files[index])
+        implied = self._folder_values[index], self._footers[index].labels
+        live = None
+        if entry is not None and entry.live is not None:
+            live = pa.concat_arrays([entry.live.slice(start, rows)])  # not all of its buffer
+        return Fragment(as_stored(file), groups, start, skip, rows, whole, *implied, live)
 
     def open(
         self,
@@ -183,12 +193,19 @@ class ColumnarSource(FileSource):
 
         schema = project(self.schema, columns)
         most = executor.partition_size(self.source.part_size, self.decoded_bytes)
-        groups = self._all_groups(executor)
-        file_rows = [sum(group.rows for group in own) for own in groups]
-        wanted = partial(self._wanted_groups, groups, predicates)
         indices = range(len(self.files))
+        skipped = {
+            index
+            for index in (indices if predicates else ())
+            if log_rules_out(self.files[index], self._folder_values[index], self.schema, predicates)
+        }
+        self._sampled_widths |= self._sample_widths(self._read_footers(set(indices) - skipped))
+        groups = self._all_groups(executor)
+        stored_rows = (sum(group.rows for group in own) for own in groups)
+        file_rows = list(map(live_rows, self.files, itertools.repeat(0), stored_rows))
+        wanted = partial(self._wanted_groups, groups, predicates, skipped)
         kept = thread_map(wanted, indices) if predicates else list(map(wanted, indices))
-        weigh = _SizeEstimator(schema, self._sampled_widths)
+        weigh = SizeEstimator(schema, self._sampled_widths)
 
         # The rows of a partition are numbered consecutively, so none spans pruned rows.
         unbroken: list[list[_SizedFragment]] = []
@@ -198,7 +215,7 @@ class ColumnarSource(FileSource):
                 if stretch.first_row != next_row:
                     unbroken.append([])
                 unbroken[-1].append(stretch)
-                next_row = stretch.first_row + stretch.piece.rows
+                next_row = stretch.first_row + stretch.piece.live_rows
 
         def load(stretch: _SizedFragment) -> float:
             by_rows = most * stretch.piece.rows / _MOST_PART_ROWS
@@ -209,7 +226,7 @@ class ColumnarSource(FileSource):
             Partition(
                 self._reader(schema, stretches, runs),
                 stretches[0].first_row,
-                sum(stretch.piece.rows for stretch in stretches),
+                sum(stretch.piece.live_rows for stretch in stretches),
                 math.ceil(sum(stretch.nbytes for stretch in stretches)),
             )
             for series in unbroken
@@ -229,21 +246,26 @@ class ColumnarSource(FileSource):
         return list(itertools.chain.from_iterable(executor.compute(tasks, "Indexing")))
 
     def _wanted_groups(
-        self, groups: Sequence[Sequence[RowGroup]], predicates: Sequence[Predicate], index: int
+        self,
+        groups: Sequence[Sequence[RowGroup]],
+        predicates: Sequence[Predicate],
+        skipped: Collection[int],
+        index: int,
     ) -> list[bool]:
         file, layout = self.files[index], self._footers[index].layout
-        types, wanted = self._types[layout], [True] * len(groups[index])
+        types, wanted = self._types[layout], [index not in skipped] * len(groups[index])
+        names = stored_names(layout) if predicates and any(wanted) else {}
         for predicate in sorted(predicates, key=lambda predicate: predicate.column in types):
             name, kind = predicate.column, self.schema.field(predicate.column).type
-            if name == layout.index or name in layout.julian:
+            if not any(wanted) or name == layout.index or names.get(name) in layout.julian:
                 continue
             if name not in types:
                 value = self._folder_values[index].get(name)
                 if value is None or rules_out(predicate, kind, value, value):
                     return [False] * len(wanted)
-            elif _bounds_apply(types[name], kind) and name not in layout.int96:
+            elif _bounds_apply(types[name], kind) and names[name] not in layout.int96:
                 with wrap_read_errors(file.path, self._format.title):
-                    bounds = self._format.bounds(file, name)
+                    bounds = self._format.bounds(file, names[name])
                 for number, ends in enumerate(bounds or ()):
                     wanted[number] &= ends is None or not rules_out(predicate, kind, *ends)
         return wanted
@@ -254,12 +276,10 @@ class ColumnarSource(FileSource):
         offset: int,
         groups: Sequence[RowGroup],
         wanted: Sequence[bool],
-        weigh: _SizeEstimator,
+        weigh: SizeEstimator,
         most: int,
     ) -> Iterator[_SizedFragment]:
         """The file whole if it fits a partition, and otherwise in even pieces."""
-        file, folders = self.files[index], self._folder_values[index]
-        labels = self._footers[index].labels
         starts = list(itertools.accumulate((group.rows for group in groups), initial=0))
         sizes = [weigh(group) for group in groups]
         for keep, numbers in itertools.groupby(range(len(groups)), wanted.__getitem__):
@@ -270,8 +290,10 @@ class ColumnarSource(FileSource):
                 count = max(math.ceil(nbytes / most), math.ceil(rows / _MOST_PART_ROWS))
                 for cut in even_ranges(rows, count):
                     first, whole = start + cut.start, len(cut) == rows
-                    piece = Fragment(file, span, first, cut.start, len(cut), whole, folders, labels)
-                    yield _SizedFragment(index, piece, offset + first, nbytes * len(cut) / rows)
+                    piece = self._fragment(index, span, first, cut.start, len(cut), whole)
+                    if piece.live is None or piece.live_rows:
+                        number = offset + live_rows(self.files[index], 0, first)
+                        yield _SizedFragment(index, piece, number, nbytes * len(cut) / rows)
 
     def _reader(
         self,
@@ -294,34 +316,32 @@ class ColumnarSource(FileSource):
 
     def _blank_run(self, schema: pa.Schema, layout: FileLayout) -> FragmentBatch:
         types, host_only = dict(self._types[layout]), dict(layout.host_only)
-        for name, kind in schemas.declared_types(self.source, layout.int96).items():
-            flat = name in types and pa.types.is_timestamp(types[name])
-            if flat and pa.types.is_timestamp(kind) and kind.unit != "ns":
+        names = stored_names(layout)
+        int96 = [name for name, own in names.items() if own in layout.int96]
+        for name, kind in schemas.declared_types(self.source, int96).items():
+            if all(map(pa.types.is_timestamp, (types[name], kind))) and kind.unit != "ns":
                 types[name] = kind
-        for name in set(layout.int96).intersection(types):
-            if types[name] != canonical(layout.schema.field(name).type):
-                host_only[name] = "int96 times in units above nanoseconds"
-        stored = pa.schema([(name, types[name]) for name in schema.names if name in types])
+        for name in int96:
+            if types[name] != canonical(layout.schema.field(names[name]).type):
+                host_only[names[name]] = "int96 times in units above nanoseconds"
+        names = {name: names[name] for name in schema.names if name in types}
+        stored = pa.schema([(own, types[name]) for name, own in names.items()])
         stored = schema if stored == schema else stored
-        return FragmentBatch([], stored, host_only, layout.int96, layout.julian, layout.index)
+        special = layout.int96, layout.julian, layout.index
+        return FragmentBatch([], stored, host_only, *special, names, renamed_inside(layout))
 
 
-class _SizeEstimator:
-    """Estimates the decoded bytes of a group's share of the columns of `schema`."""
+def _in_table(layout: FileLayout, snapshot: TableSnapshot) -> FileLayout:
+    columns = snapshot.partition_columns
+    return dataclasses.replace(layout, table=snapshot.schema, partition_columns=columns)
 
-    def __init__(self, schema: pa.Schema, sampled: Mapping[str, float]) -> None:
-        widths = {field.name: fixed_width(field.type) for field in schema}
-        self._fixed = sum(width or 0 for width in widths.values())
-        self._variable = {
-            name: sampled.get(name, 0) for name, width in widths.items() if width is None
-        }
 
-    def __call__(self, group: RowGroup) -> int:
-        variable = sum(
-            max(group.sizes.get(name, group.rows * _FOLDER_VALUE_BYTES), group.rows * width)
-            for name, width in self._variable.items()
-        )
-        return max(group.rows, math.ceil(group.rows * self._fixed + variable))
+def _footer_from_log(file: SourceFile) -> Footer | None:
+    """One that is good for counting rows, and has none of the file's own columns."""
+    if (entry := entry_of(file)) is None or entry.rows is None:
+        return None
+    layout = _in_table(FileLayout(pa.schema([])), entry.snapshot)
+    return Footer(layout, entry.rows, [RowGroup(entry.rows)] if entry.rows else [])
 
 
 def _bounds_apply(stored: pa.DataType, kind: pa.DataType) -> bool:

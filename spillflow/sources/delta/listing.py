@@ -1,6 +1,5 @@
 """Finding the Delta tables that a path reaches into, and keeping only their active files."""
 
-import dataclasses
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,15 +11,14 @@ from spillflow.core.threads import thread_map
 from spillflow.core.urls import display_path, is_url
 from spillflow.sources.delta.log import read_log
 from spillflow.sources.files import (
-    LogEntry,
     SourceFile,
     Storage,
-    TableSnapshot,
     is_glob,
     is_hidden,
     root_of,
     wrap_read_errors,
 )
+from spillflow.sources.snapshots import DataFile, Snapshot, in_table, without_rows
 
 
 def delta_root(path: str, storage_options: Mapping[str, Any]) -> str | None:
@@ -41,7 +39,7 @@ class DeltaTables:
         self._storage = storage
         self._has_log: dict[str, bool] = {}
         self._real_folders: dict[str, str] = {}
-        self._logs: dict[str, tuple[TableSnapshot, dict[str, LogEntry]]] = {}
+        self._logs: dict[str, tuple[Snapshot, dict[str, DataFile]]] = {}
 
     def learn(self, folder: str, paths: Iterable[str]) -> None:
         """Takes a listing of everything below a folder, which saves asking the store for logs."""
@@ -95,21 +93,19 @@ class DeltaTables:
                     "there."
                 )
         active = [
-            dataclasses.replace(file, log_entry=entry)
+            in_table(file, entry) if entry else file
             for file, root in zip(files, roots, strict=True)
             if (entry := entries.get(self.resolve(file.path))) or not (root or named)
         ]
         return active or self._without_rows(pattern, self._logs[tables[0]][0], bool(entries))
 
-    def _without_rows(
-        self, pattern: str, table: TableSnapshot, has_files: bool
-    ) -> list[SourceFile]:
+    def _without_rows(self, pattern: str, table: Snapshot, has_files: bool) -> list[SourceFile]:
         if has_files or os.path.isfile(pattern):
             raise MissingInputError(
                 f"source.path: {display_path(pattern)} names no file of version {table.version} of "
                 f"the Delta table {display_path(table.root)}. Read the table by that path."
             )
-        return [SourceFile(f"{table.root}/{LOG_FOLDER}", 0, "", LogEntry(table, None, {}))]
+        return [without_rows(f"{table.root}/{LOG_FOLDER}", table)]
 
     def _roots(self, files: Sequence[SourceFile]) -> list[str | None]:
         """The table in whose folder each file lies. Without Parquet files, none is looked for."""

@@ -1,0 +1,1 @@
+"""`mode: merge` and `mode: history`: matching keys, and rewriting only their files."""

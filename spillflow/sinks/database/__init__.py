@@ -1,0 +1,1 @@
+"""An output that is a table in SQLite or PostgreSQL, written through ADBC."""

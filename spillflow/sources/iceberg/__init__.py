@@ -1,0 +1,1 @@
+"""Iceberg tables, whose metadata `pyiceberg` reads. It is imported only for such a table."""
