@@ -202,6 +202,10 @@ class Column(ABC):
     def slice(self, start: int, stop: int) -> Column:
         """The values from `start` up to `stop`, or up to the end."""
 
+    def repeated(self, rows: int) -> Column:
+        """The value of a column of one row, in that many."""
+        return self.take(self.backend.full(0, rows, pa.int32()))
+
     # Reductions, which skip nulls
 
     @abstractmethod

@@ -10,7 +10,8 @@ from spillflow.backend.column import Column
 Unary = Literal[
     "arccos", "arcsin", "arctan", "cbrt", "cos", "cosh", "rint", "sin", "sinh", "tan", "tanh"
 ]
-Binary = Literal["arctan2", "bitwise_and", "bitwise_or", "bitwise_xor", "fmod", "power"]
+Binary = Literal["arctan2", "fmod", "power"]
+Bitwise = Literal["bitwise_and", "bitwise_or", "bitwise_xor"]
 
 
 class NumericKernels(ABC):
@@ -21,7 +22,7 @@ class NumericKernels(ABC):
         """A function of float64 values."""
 
     @abstractmethod
-    def binary(self, name: Binary, left: Column, right: Column) -> Column:
+    def binary(self, name: Binary | Bitwise, left: Column, right: Column) -> Column:
         """A function of two float64 columns, or a bitwise one of two columns of one integer
         type."""
 

@@ -46,6 +46,13 @@ def is_valid(pattern: str) -> bool:
     return True
 
 
+def required_text(pattern: str) -> str:
+    """Text that every match of a valid pattern holds: its longest literal, if it is a plain one."""
+    if not re.fullmatch(r"[^^|()\[\]{}\\]*", pattern):
+        return ""
+    return str(max(re.split(r".[*?]+|[.+$][*?]*", pattern, flags=re.DOTALL), key=len))
+
+
 def count_groups(pattern: str) -> int:
     """How many groups a valid pattern captures."""
     return sum(bool(part["group"]) for part in _PART.finditer(pattern))

@@ -40,6 +40,11 @@ class StringKernels(ABC):
     def slice(self, column: Column, starts: Column, stops: Column) -> Column:
         """Substrings, for int32 bounds without nulls where `0 <= start <= stop <= length`."""
 
+    def cut(self, column: Column, start: int, stop: int) -> Column:
+        """The same substring of each, for `0 <= start <= stop < 2**31`, as far as it reaches."""
+        size = self.length(column).fill_null(0)
+        return self.slice(column, size.clip(None, start), size.clip(None, stop))
+
     @abstractmethod
     def concat(self, columns: Sequence[Column]) -> Column:
         """Two or more strings of each row, joined; null if any is."""

@@ -133,19 +133,21 @@ def _between(scope: Evaluator, node: Node) -> Column:
 def _in(scope: Evaluator, node: Node) -> Column:
     """`a [NOT] IN (b, c)`, `(a, b) IN ((1, 2), (3, 4))`, `a IN list`"""
     refuse_arguments(node, "query", "unnest")
-    if node.args.get("field"):
-        return list_contains(scope, node.args["field"], node.this)
+    written = node.args.get("field") or node
+    if not isinstance(written, exp.In | exp.Array):
+        return list_contains(scope, written, node.this)
+    choices = written.expressions
     found = scope.full(False, _BOOL)
     if isinstance(node.this, exp.Tuple):
-        tests = (compare_nodes(scope, node.this, "==", other) for other in node.expressions)
+        tests = (compare_nodes(scope, node.this, "==", other) for other in choices)
         return functools.reduce(operator.or_, tests, found)
-    kind = scope.common_type([node.this, *node.expressions])
+    kind = scope.common_type([node.this, *choices])
     value = scope.converted(node.this, kind)
     is_plain = _is.is_integer(kind) or _is.is_string(kind)
-    if not is_plain or not all(map(scope.is_constant, node.expressions)):
-        tests = (compare(value, "==", scope.converted(other, kind)) for other in node.expressions)
+    if not is_plain or not all(map(scope.is_constant, choices)):
+        tests = (compare(value, "==", scope.converted(other, kind)) for other in choices)
         return functools.reduce(operator.or_, tests, found)
-    listed = pa.array([fold_constant(each, kind).to_list()[0] for each in node.expressions], kind)
+    listed = pa.array([fold_constant(each, kind).to_list()[0] for each in choices], kind)
     found = value.is_in(listed.drop_null())
     return found.where(found) if listed.null_count else found
 

@@ -37,7 +37,13 @@ def wrapping(left: Column, op: Literal["+", "-"], right: Column) -> Column:
     return _as(_apply(_unscaled(left), op, _unscaled(right)), left.type)
 
 
+def _largest(whole: Column) -> int:
+    return max(abs(int(end or 0)) for end in whole.min_max())
+
+
 def _within(whole: Column, lowest: int, highest: int) -> Column:
+    if all(lowest <= (end or 0) <= highest for end in whole.min_max()):
+        return whole
     return whole.where(whole.compare(">=", Decimal(lowest)) & whole.compare("<=", Decimal(highest)))
 
 
@@ -118,7 +124,9 @@ def multiply(left: Column, right: Column) -> Column:
     kind = decimal_type(*map(sum, zip(digits(left.type), digits(right.type), strict=True)))
     left_whole, right_whole = _unscaled(left), _unscaled(right)
     product = _apply(left_whole, "*", right_whole)
-    if left.type.precision + right.type.precision > MOST_DIGITS:
+    wider, narrower = sorted([left, right], key=lambda each: -each.type.precision)
+    room = MOST_DIGITS - narrower.type.precision
+    if wider.type.precision > room and _largest(_unscaled(wider)) > 10**room:
         rough = to_floats(left_whole).arithmetic("*", to_floats(right_whole))
         unwrapped = product.where(rough.function("abs").compare("<", 2**127 * 0.9))
         product = _within_digits(unwrapped, MOST_DIGITS)

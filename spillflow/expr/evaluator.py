@@ -221,8 +221,10 @@ class Evaluator:
 
     def _repeated(self, constant: Column) -> Column:
         kind = constant.type
+        if self.backend is constant.backend:
+            return constant.repeated(self.frame.rows)
         if pa.types.is_nested(kind):
-            return self.backend.column(constant.to_arrow()).take(self.full(0, pa.int32()))
+            return self.backend.column(constant.to_arrow()).repeated(self.frame.rows)
         if pa.types.is_temporal(kind):
             # Python's own dates end with the year 9999.
             ticks = to_ticks(constant).to_list()[0]

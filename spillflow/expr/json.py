@@ -156,16 +156,17 @@ def _at_path(
     if path is not None and not scope.is_constant(path):
         return _at_paths(scope, subject, path, present, kind, absent)
     steps = _path(scope, path)
-    # `a -> 'b' ->> 'c'` parses its text once.
-    while isinstance(subject := subject.unnest(), exp.JSONExtract) and is_json(subject):
-        if not scope.is_constant(subject.expression):
-            break
-        subject, steps = subject.this, _path(scope, subject.expression) + steps
-    text = scope.typed(subject, _TEXT)
     if any(isinstance(step, slice) for step in steps):
+        text = scope.typed(subject, _TEXT)
         return host.for_each_value(
             lambda each: list(map(present, _follow(_load(each), steps))), pa.list_(kind), text, _WHY
         )
+    # `a -> 'b' ->> 'c'` parses its text once.
+    while isinstance(inner := subject.unnest(), exp.JSONExtract) and is_json(inner):
+        if absent is not None or not scope.is_constant(inner.expression):
+            break
+        subject, steps = inner.this, _path(scope, inner.expression) + steps
+    text = scope.typed(subject, _TEXT)
     return host.for_each_value(
         lambda each: next(map(present, _follow(_load(each), steps)), absent), kind, text, _WHY
     )

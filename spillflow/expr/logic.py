@@ -123,7 +123,7 @@ def _case(scope: Evaluator, node: Node) -> Column:
         subject, branches = None, [(test, value)]
     default = default or exp.Null()
     kind = scope.common_type([*(value for _, value in branches), default])
-    result, open_rows = scope.full(None, kind), scope.full(True, _BOOL)
+    result, open_rows = None, scope.full(True, _BOOL)
     for test, value in branches:
         if subject is not None:
             both = scope.common_type([subject, test])
@@ -135,7 +135,8 @@ def _case(scope: Evaluator, node: Node) -> Column:
             scope.without_rows.typed(test, _BOOL)
             holds = _only_where(scope, test, open_rows, _BOOL) & open_rows
         chosen = holds.fill_null(False)
-        result = _only_where(scope, value, chosen, kind).where(chosen, result)
+        found = _only_where(scope, value, chosen, kind)
+        result = found if result is None else found.where(chosen, result)
         open_rows = open_rows & ~chosen
     return _only_where(scope, default, open_rows, kind).where(open_rows, result)
 
@@ -146,6 +147,8 @@ def _coalesce(scope: Evaluator, node: Node) -> Column:
     kind = scope.common_type([node.this, *node.expressions])
     result = convert(scope.value(node.this), kind)
     for other in node.expressions:
+        if scope.frame.rows and not result.null_count:
+            break
         result = result.fill_null(_only_where(scope, other, result.is_null(), kind))
     return result
 

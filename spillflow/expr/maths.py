@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from spillflow.backend import Column
 from spillflow.backend.column import Function
-from spillflow.backend.numbers import Binary, Unary
+from spillflow.backend.numbers import Bitwise, Unary
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import is_number, type_name
 from spillflow.expr import calendar, decimals, integers, intervals
@@ -34,7 +34,7 @@ _SIGNS: dict[type, Literal["+", "-", "*"]] = {
     exp.Sub: "-",
     exp.Mul: "*",
 }
-_BITWISE: dict[type, Binary] = {
+_BITWISE: dict[type, Bitwise] = {
     exp.BitwiseAnd: "bitwise_and",
     exp.BitwiseOr: "bitwise_or",
     exp.BitwiseXor: "bitwise_xor",
@@ -125,12 +125,16 @@ def _divide(scope: Evaluator, node: Node) -> Column:
         return scope.backend.numbers.binary("fmod", left.cast(_FLOAT), right.cast(_FLOAT)).cast(
             kind
         )
-    if (right.compare("==", 0) & left.is_valid()).sum():
-        raise InputError(f"{to_sql(node)} divides by zero. NULLIF(divisor, 0) gives null instead.")
-    right = right.where(left.is_valid(), 1)
+    lowest, highest = (1 if end is None else end for end in right.min_max())
+    if lowest <= 0 <= highest:
+        if (right.compare("==", 0) & left.is_valid()).sum():
+            raise InputError(
+                f"{to_sql(node)} divides by zero. NULLIF(divisor, 0) gives null instead."
+            )
+        right = right.where(left.is_valid(), 1)
     if _is.is_decimal(kind):
         return (decimals.remainder if remainder else decimals.quotient)(left, right)
-    if kind == _INT and (right.min_max()[0] or 0) < 0:
+    if kind == _INT and lowest <= -1 <= highest:
         # The lowest int64 has no opposite.
         overflows = left.compare("==", -(2**63)) & right.compare("==", -1)
         if not remainder:

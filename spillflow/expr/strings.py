@@ -28,7 +28,7 @@ from spillflow.expr.evaluator import (
     wrong_type,
 )
 from spillflow.expr.macros import defined_as
-from spillflow.expr.substrings import lengths, like_literal, pad, substring
+from spillflow.expr.substrings import TO_THE_END, lengths, like_literal, pad, substring
 
 _TEXT, _INT = pa.string(), pa.int64()
 _AFFIXES = {"startswith": "{}%", "prefix": "{}%", "endswith": "%{}", "suffix": "%{}"}
@@ -51,6 +51,11 @@ def fixed_text(scope: Evaluator, node: Node) -> str | None:
     if not scope.is_constant(node) or fold_constant(node).null_count:
         return None
     return str(scope.constant(node, _TEXT)) or None
+
+
+def _counted(node: Node) -> int:
+    """The value of an integer literal, and -1 for any other SQL."""
+    return int(node.to_py()) if node.is_int else -1
 
 
 def _position(scope: Evaluator, node: Node) -> Column:
@@ -88,12 +93,16 @@ def _trim(scope: Evaluator, node: Node) -> Column:
 def _substring(scope: Evaluator, node: Node) -> Column:
     """`substring(s, start[, length])`: From 1, or from the end if negative."""
     text = scope.typed(node.this, _TEXT)
-    first = _position(scope, node.args.get("start") or exp.Literal.number(1))
+    origin, extent = node.args.get("start") or exp.Literal.number(1), node.args.get("length")
+    skipped, most = _counted(origin) - 1, _counted(extent) if extent else TO_THE_END
+    if skipped >= 0 and most >= 0:
+        return substring(text, skipped, skipped + most)
+    first = _position(scope, origin)
     size = lengths(text)
     start = first.arithmetic("+", size).where(first.compare("<", 0), first.arithmetic("-", 1))
-    if not node.args.get("length"):
+    if not extent:
         return substring(text, start, size)
-    count = _position(scope, node.args["length"])
+    count = _position(scope, extent)
     other, forward = start.arithmetic("+", count), count.compare(">=", 0)
     return substring(text, start.where(forward, other), other.where(forward, start))
 
@@ -102,6 +111,8 @@ def _substring(scope: Evaluator, node: Node) -> Column:
 def _end(scope: Evaluator, node: Node) -> Column:
     """`left(s, n)`, `right(s, n)`: All but that many characters, if `n` is negative."""
     text, count = scope.typed(node.this, _TEXT), _position(scope, node.expression)
+    if isinstance(node, exp.Left) and _counted(node.expression) >= 0:
+        return substring(text, 0, _counted(node.expression))
     size = lengths(text)
     kept = count.where(count.compare(">=", 0), size.arithmetic("+", count))
     if isinstance(node, exp.Left):
@@ -137,7 +148,7 @@ def _concat(scope: Evaluator, node: Node) -> Column:
         pieces = [scope.text.concat([scope.full(separator, _TEXT), piece]) for piece in pieces]
     blank = scope.full("", _TEXT)
     whole = scope.text.concat([blank, blank, *(piece.fill_null("") for piece in pieces)])
-    return substring(whole, len(separator), lengths(whole)) if separator else whole
+    return substring(whole, len(separator), TO_THE_END) if separator else whole
 
 
 @evaluates(exp.Replace)

@@ -8,6 +8,9 @@ from spillflow.backend import Column
 from spillflow.backend.rows import POSITION
 from spillflow.expr.calendar import INT
 
+TO_THE_END = 2**31 - 1
+"""A position past the end of any string."""
+
 
 def broadcast_constant(column: Column, value: str | int) -> Column:
     """A constant, once for each row of `column`."""
@@ -21,6 +24,9 @@ def lengths(text: Column) -> Column:
 
 def substring(text: Column, start: Column | int, stop: Column | int) -> Column:
     """Substrings between int64 positions from 0, which are held within the string."""
+    if isinstance(start, int) and isinstance(stop, int):
+        stop = min(max(stop, 0), TO_THE_END)
+        return text.backend.text.cut(text, min(max(start, 0), stop), stop)
     size = lengths(text).fill_null(0)
     start, stop = (broadcast_constant(text, n) if isinstance(n, int) else n for n in (start, stop))
     high = stop.fill_null(0).clip(0, None)

@@ -340,7 +340,7 @@ json_keys({J}); {J} ->> '$.a[*].b'; {J} -> '$.*'; (json('[1, "a", null]'))::text
 list_transform(records, lambda r: r.inner.s)
 """,
     "K": """
-[small, {I}::bigint]; {K}[{I}:{I}]; {K}[small:]; list_slice({K}, 2, small)
+[small, i32]; {K}[{I}:{I}]; {K}[small:]; list_slice({K}, 2, small)
 list_concat({K}, {K}, [])
 list_cat({K}, null); list_append({K}, small); list_prepend(small, {K}); list_sort({K}, 'desc')
 list_sort({K}, 'asc', 'nulls first'); array_reverse_sort({K}); list_reverse({K}); array_reverse({K})

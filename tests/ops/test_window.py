@@ -146,7 +146,8 @@ def random_calls(rng, count):
                 pair = pick(["covar_pop", "covar_samp", "corr"])
                 call = pick([f"{spread}({pick(FINITE)})", f"{pair}(x, d)", "arg_max(s, x)"]) + where
             case 6:
-                call = pick(["count(*)", "bool_and(b)", "bool_or(NOT b)"]) + where
+                in_order = ["list(rare)", "string_agg(s, '-')"] * 2 * by_place
+                call = pick(["count(*)", "bool_and(b)", "bool_or(NOT b)", *in_order]) + where
             case _:
                 call = f"{pick(['sum', 'avg'])}({pick([*FINITE, 'odd'])}){where}"
         if by_place and ("GROUP" in frame or "TIES" in frame):
@@ -231,6 +232,15 @@ def test_no_task_holds_a_large_partition(executor, monkeypatch, over):
     found = windowed(executor, {"t": [i * 7 % 4000 for i in range(4000)]}, calls, 8)
     assert set(found["w4"].to_pylist()) == {1999.5}
     assert max(sizes) < 700
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+def test_lists_follow_the_order_of_the_frame(executor, parts):
+    data = {"k": [2, 1, 2, 1, 3, 0], "v": ["a", "b", None, "d", "e", "f"]}
+    found = values(executor, data, "string_agg(v, '') OVER (ORDER BY k)", parts)
+    assert found == ["fbda", "fbd", "fbda", "fbd", "fbdae", "f"]
+    found = values(executor, data, "list(v) FILTER (k > 1) OVER (ROWS 1 PRECEDING)", parts)
+    assert found == [["a"], ["a"], [None], [None], ["e"], ["e"]]
 
 
 def test_a_table_without_rows(executor):

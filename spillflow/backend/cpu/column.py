@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from spillflow.backend.column import Arithmetic, Column, Comparison, Function
 from spillflow.backend.cpu import decimals
 from spillflow.backend.cpu.hashing import hash_bytes, hash_words
 from spillflow.backend.patterns import search_on_host
-from spillflow.core.types import scalar
+from spillflow.core.types import is_number, scalar
 
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "//": "divide"}
 _COMPARISONS = {
@@ -28,11 +28,23 @@ _COMPARISONS = {
 }
 
 
-def values_of(column: Column) -> pa.Array:
-    """The Arrow array behind a column of the CPU backend."""
+def own(column: Column) -> CpuColumn:
+    """A column that must be of the CPU backend."""
     if not isinstance(column, CpuColumn):
         raise TypeError(f"The CPU backend was given a {type(column).__name__}.")
-    return column.values
+    return column
+
+
+def values_of(column: Column) -> pa.Array:
+    """The Arrow array behind a column of the CPU backend."""
+    return own(column).values
+
+
+def operands(columns: Sequence[Column]) -> list[Any]:
+    """The arguments of an element-wise kernel. A constant is a scalar, unless all are."""
+    if all(isinstance(column, ConstantColumn) for column in columns):
+        return list(map(values_of, columns))
+    return [c.one.values[0] if isinstance(c, ConstantColumn) else values_of(c) for c in columns]
 
 
 def as_integers(values: pa.Array) -> pa.Array:
@@ -60,8 +72,19 @@ class CpuColumn(Column):
         self.values = values
         self.type = values.type
 
-    def _operand(self, other: Any) -> Any:
-        return values_of(other) if isinstance(other, Column) else scalar(other, self.type)
+    def _with(self, other: Any) -> list[Any]:
+        """This column and a second operand, as a kernel takes them."""
+        if isinstance(other, Column):
+            return operands([self, other])
+        return [self.values, scalar(other, self.type)]
+
+    def repeated(self, rows: int) -> Column:
+        is_plain = not pa.types.is_nested(self.type) and not pa.types.is_null(self.type)
+        return ConstantColumn(self, rows) if is_plain and rows > 1 else super().repeated(rows)
+
+    def viewed_as(self, kind: pa.DataType) -> Column:
+        """`NumericKernels.reinterpret`."""
+        return CpuColumn(self.values.view(kind))
 
     @property
     def backend(self) -> Backend:
@@ -90,7 +113,7 @@ class CpuColumn(Column):
     def fill_null(self, value: Any) -> Column:
         if not self.null_count:
             return self
-        return CpuColumn(pc.coalesce(self.values, self._operand(value)))
+        return CpuColumn(pc.coalesce(*self._with(value)))
 
     def with_nulls_of(self, other: Column) -> Column:
         return self.where(other.is_valid()) if other.null_count else self
@@ -99,16 +122,15 @@ class CpuColumn(Column):
         return CpuColumn(self.values.cast(to, safe=False))
 
     def arithmetic(self, op: Arithmetic, other: Any) -> Column:
-        operand = self._operand(other)
         if op == "//" and pa.types.is_decimal(self.type):
-            return CpuColumn(_whole_quotient(self.values, operand))
+            return CpuColumn(_whole_quotient(self.values, values_of(other)))
+        left, right = self._with(other)
         if op == "%":
-            whole = pc.multiply(pc.divide(self.values, operand), operand)
-            return CpuColumn(pc.subtract(self.values, whole))
-        return CpuColumn(pc.call_function(_ARITHMETIC[op], [self.values, operand]))
+            return CpuColumn(pc.subtract(left, pc.multiply(pc.divide(left, right), right)))
+        return CpuColumn(pc.call_function(_ARITHMETIC[op], [left, right]))
 
     def compare(self, op: Comparison, other: Any) -> Column:
-        return CpuColumn(pc.call_function(_COMPARISONS[op], [self.values, self._operand(other)]))
+        return CpuColumn(pc.call_function(_COMPARISONS[op], self._with(other)))
 
     def function(self, name: Function) -> Column:
         return CpuColumn(pc.call_function("ln" if name == "log" else name, [self.values]))
@@ -123,8 +145,23 @@ class CpuColumn(Column):
         return CpuColumn(pc.invert(self.values))
 
     def where(self, mask: Column, other: Any = None) -> Column:
-        chosen = values_of(mask.fill_null(False))
-        return CpuColumn(pc.if_else(chosen, self.values, self._operand(other)))
+        mask = mask.fill_null(False)
+        if other is None or (isinstance(other, Column) and other.null_count == len(other)):
+            return self._null_unless(mask)
+        if not isinstance(other, Column):
+            return CpuColumn(pc.if_else(*operands([mask, self]), scalar(other, self.type)))
+        if self.null_count == len(self):
+            return other.where(~mask)
+        return CpuColumn(pc.if_else(*operands([mask, self, other])))
+
+    def _null_unless(self, mask: Column) -> Column:
+        """Values of a fixed width stay where they are, and only get other flags."""
+        values, valid = self.values, values_of(mask & self.is_valid() if self.null_count else mask)
+        is_flat = is_number(self.type) or pa.types.is_temporal(self.type)
+        if values.offset or valid.offset or not is_flat or not len(values):
+            return CpuColumn(pc.if_else(valid, values, scalar(None, self.type)))
+        buffers = [valid.buffers()[1], values.buffers()[1]]
+        return CpuColumn(pa.Array.from_buffers(self.type, len(values), buffers))
 
     def is_in(self, values: pa.Array) -> Column:
         return CpuColumn(pc.is_in(self.values, values)).with_nulls_of(self)
@@ -176,3 +213,47 @@ class CpuColumn(Column):
 
     def lengths(self) -> Column:
         return CpuColumn(self.values.value_lengths())
+
+
+class ConstantColumn(CpuColumn):
+    """The value of `one` in every row. Kernels take it as a scalar; the rest get it spread out."""
+
+    __slots__ = ("_rows", "_spread", "one")
+
+    def __init__(self, one: CpuColumn, rows: int) -> None:
+        self.one, self._rows, self._spread = one, rows, None
+        self.type = one.type
+
+    @property
+    def values(self) -> pa.Array:
+        """All rows, made when they are first asked for."""
+        if self._spread is None:
+            self._spread = pa.repeat(self.one.values[0], self._rows)
+        return self._spread
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CpuColumn, (self.values,)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    @property
+    def null_count(self) -> int:
+        return self.one.null_count * self._rows
+
+    def _each(self, function: Callable[[Any], Any]) -> Column:
+        return ConstantColumn(function(self.one), self._rows)
+
+    def viewed_as(self, kind: pa.DataType) -> Column:
+        return self._each(lambda one: one.viewed_as(kind))
+
+    def cast_unchecked(self, to: pa.DataType) -> Column:
+        return self._each(lambda one: one.cast_unchecked(to))
+
+    def compare(self, op: Comparison, other: Any) -> Column:
+        if isinstance(other, Column):
+            return super().compare(op, other)
+        return self._each(lambda one: one.compare(op, other))
+
+    def min_max(self) -> tuple[Any, Any]:
+        return self.one.min_max()

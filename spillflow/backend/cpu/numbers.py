@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spillflow.backend.column import Column
-from spillflow.backend.cpu.column import CpuColumn, values_of
-from spillflow.backend.numbers import Binary, NumericKernels, Unary
+from spillflow.backend.cpu.column import CpuColumn, own, values_of
+from spillflow.backend.numbers import Binary, Bitwise, NumericKernels, Unary
 
 
 def _dense(column: Column) -> Any:
@@ -23,13 +23,13 @@ class CpuNumericKernels(NumericKernels):
             result = getattr(np, name)(_dense(column))
         return CpuColumn(pa.array(result)).with_nulls_of(column)
 
-    def binary(self, name: Binary, left: Column, right: Column) -> Column:
+    def binary(self, name: Binary | Bitwise, left: Column, right: Column) -> Column:
         with np.errstate(all="ignore"):
             result = getattr(np, name)(_dense(left), _dense(right))
         return CpuColumn(pa.array(result)).with_nulls_of(left).with_nulls_of(right)
 
     def reinterpret(self, column: Column, to: pa.DataType) -> Column:
-        return CpuColumn(values_of(column).view(to))
+        return own(column).viewed_as(to)
 
     def year_month_day(self, dates: Column) -> tuple[Column, Column, Column]:
         # `pc.year_month_day` corrupts memory when it is given nulls.

@@ -6,7 +6,7 @@ import pylibcudf as plc
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of
 from spillflow.backend.gpu.interop import device_type
-from spillflow.backend.numbers import Binary, NumericKernels, Unary
+from spillflow.backend.numbers import Binary, Bitwise, NumericKernels, Unary
 
 _BINARY = {"arctan2": "ATAN2", "fmod": "MOD", "power": "POW"}
 _POSITION = pa.int32()
@@ -19,7 +19,7 @@ class GpuNumericKernels(NumericKernels):
         operator = plc.unary.UnaryOperator[name.upper()]
         return GpuColumn(plc.unary.unary_operation(device_of(column), operator), column.type)
 
-    def binary(self, name: Binary, left: Column, right: Column) -> Column:
+    def binary(self, name: Binary | Bitwise, left: Column, right: Column) -> Column:
         operator = plc.binaryop.BinaryOperator[_BINARY.get(name, name.upper())]
         result = plc.binaryop.binary_operation(
             device_of(left), device_of(right), operator, device_type(left.type)

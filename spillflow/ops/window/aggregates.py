@@ -16,6 +16,7 @@ from spillflow.core.types import is_number, type_name
 from spillflow.expr import decimals
 from spillflow.expr.casts import convert
 from spillflow.expr.comparisons import compare
+from spillflow.expr.elements import joined, listed
 from spillflow.expr.types import MOST_DIGITS
 from spillflow.ops.window.folds import exact_totals, float_totals, fold
 from spillflow.ops.window.frames import Ranges
@@ -41,7 +42,11 @@ class Aggregate(Framed):
         """The result for each merged state."""
 
     def merge(self, states: Frame, ranges: Ranges) -> Frame:
+        """The state of each span."""
         return fold(states, ranges, self.combine)
+
+    def digested(self, states: Frame, ranges: Ranges) -> Frame:
+        return self.merge(states, ranges)
 
     def result(self, rows: SortedRows, states: Frame) -> Column:
         if not self.frame.is_whole_partition:
@@ -258,6 +263,34 @@ class Moment(Aggregate):
         spread = merged["xx" if self.other is None else "xy"]
         result = spread.arithmetic("/", freedom.where(freedom.compare(">", 0)))
         return result.function("sqrt") if self.statistic.startswith("stddev") else result
+
+
+@dataclass
+class Collect(Aggregate):
+    """The values of the `eligible` rows as a list, or with a `separator`, as text."""
+
+    eligible: str
+    separator: str | None
+
+    def states(self, inputs: Frame) -> dict[str, Column]:
+        wanted = convert(inputs[self.eligible], pa.bool_())
+        return {"values": listed([inputs[self.value]]).where(wanted)}
+
+    def combine(self, earlier: Frame, later: Frame) -> Frame:
+        pair = [earlier["values"], later["values"]]
+        both = joined(pair).where(pair[0].is_valid() | pair[1].is_valid())
+        return later.assign({"values": both})
+
+    def digested(self, states: Frame, ranges: Ranges) -> Frame:
+        frame = self.frame
+        if frame.unit == "rows" and not (frame.start.is_unbounded or frame.end.is_unbounded):
+            # No such frame reaches a stretch of several rows, whose values need not be kept.
+            return states.take(ranges.start)
+        return self.merge(states, ranges)
+
+    def finish(self, merged: Frame) -> Column:
+        lists = merged["values"]
+        return lists if self.separator is None else lists.backend.text.join(lists, self.separator)
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Reading the SQL of a window call."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
@@ -32,6 +32,8 @@ _SYNONYMS = {
     "percentile_disc": "quantile_disc",
     "quantile": "quantile_disc",
     "arbitrary": "first",
+    "array_agg": "list",
+    "group_concat": "string_agg",
 }
 _RANKINGS = {
     each.__name__: each
@@ -49,13 +51,15 @@ _RANKINGS = {
 class Call:
     """One window call. `inputs` are the row-wise expressions that it needs, by column name.
 
-    With `any_order`, the result is the same however a partition is sorted.
+    `values` are those of them that it needs for more than PARTITION BY. With `any_order`, the
+    result is the same however a partition is sorted.
     """
 
     text: str
     function: Function
     ordering: Ordering
     inputs: Mapping[str, Expression]
+    values: Collection[str]
     any_order: bool
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -78,7 +82,9 @@ def parse_call(text: str) -> Call:
     any_order = reader.frame.is_whole_partition and isinstance(
         function, aggregates.Additive | aggregates.Moment
     )
-    return Call(text, function, reader.ordering, reader.inputs, any_order)
+    return Call(
+        text, function, reader.ordering, reader.keys | reader.inputs, list(reader.inputs), any_order
+    )
 
 
 def refusal(text: str, error: ConfigError) -> ConfigError:
@@ -116,6 +122,7 @@ class _Reader:
         self._ignores_nulls = self._distinct = self._reversed = False
         self._name, self._arguments = self._unwrap(window.this)
         partition = sorted({self._input(key) for key in window.args.get("partition_by") or ()})
+        self.keys, self.inputs = self.inputs, {}
         terms = window.args["order"].expressions if window.args.get("order") else ()
         order = (
             SortKey(self._input(t.this), bool(t.args.get("desc")), bool(t.args.get("nulls_first")))
@@ -270,6 +277,17 @@ class _Reader:
         assert value is not None
         return aggregates.Moment(self.frame, value, other, self._name)
 
+    def collection(self) -> Function:
+        value, separator = self._arguments[0], None
+        tests = [] if self._filter is None else [self._filter]
+        if self._name == "string_agg":
+            separator = str(_constant(self._arguments[1])) if self._arguments[1:] else ","
+            value = exp.cast(value, "TEXT")
+        if self._name == "string_agg" or self._ignores_nulls:
+            tests.append(exp.paren(value).is_(exp.null()).not_())
+        eligible = self._input(exp.and_(*tests) if tests else exp.true())
+        return aggregates.Collect(self.frame, self._input(value), eligible, separator)
+
     def quantile(self) -> Function:
         value = self._filtered(self._arguments[0])
         fraction = 0.5 if self._name == "median" else _constant(self._arguments[1])
@@ -300,6 +318,8 @@ _BUILDERS: dict[str, tuple[Callable[[_Reader], Function], int, int]] = {
         ("arg_min arg_max", _Reader.extreme, 2, 2),
         ("var_samp var_pop stddev_samp stddev_pop", _Reader.moment, 1, 1),
         ("covar_samp covar_pop corr", _Reader.moment, 2, 2),
+        ("list", _Reader.collection, 1, 1),
+        ("string_agg", _Reader.collection, 1, 2),
         ("median", _Reader.quantile, 1, 1),
         ("quantile_cont quantile_disc", _Reader.quantile, 2, 2),
     ]

@@ -25,6 +25,7 @@ from spillflow.ops.window.rows import Ordering
 from spillflow.ops.window.sweep import AHEAD, BACK, Sweep
 
 _SAMPLES_OF_A_SLICE = 128
+_NUMBER = "partition"
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,14 @@ class Partitioning:
     def results(self, inputs: Frame) -> Frame:
         """The results for rows that make up whole partitions, in the order of those rows."""
         results = Frame(inputs.backend, {}, inputs.rows)
-        for ordering, group in self.by_order().items():
-            sweep, own = Sweep(ordering, group.functions), inputs.select(group.expressions)
+        keys = self.keys
+        if len(keys) > 1 or (keys and not pa.types.is_integer(inputs[keys[0]].type)):
+            # Partitions may lie in any order here, and one number sorts faster than their keys.
+            inputs, keys = inputs.assign({_NUMBER: _numbered(_key_parts(self, inputs))}), (_NUMBER,)
+        for original, group in self.by_order().items():
+            ordering = Ordering(keys, original.order)
+            sweep = Sweep(ordering, group.functions)
+            own = inputs.select([*keys, *(n for call in group.calls.values() for n in call.values)])
             if ordering.keys:
                 order = ordering.sort_order(own)
                 found = sweep.of_all(own.take(order)).take(inputs.backend.numbers.inverse(order))
@@ -101,6 +108,16 @@ def distribute(
 
 def _key_parts(calls: Partitioning, inputs: Frame) -> list[Column]:
     return [part for name in calls.keys for part in exact_keys(inputs[name])]
+
+
+def _numbered(keys: Sequence[Column]) -> Column:
+    """A number that is the same for rows with equal keys, and for no others."""
+    backend = keys[0].backend
+    named = Frame(backend, {str(i): key for i, key in enumerate(keys)})
+    if not named.rows:
+        return positions(backend, 0)
+    distinct = backend.aggregate(named, {"rows": (keys[0], "size")})
+    return backend.lookup([distinct[name] for name in named.names]).find(keys)
 
 
 def _has_large_partition(executor: Executor, table: Table, calls: Partitioning, count: int) -> bool:

@@ -32,7 +32,7 @@ class Function(ABC):
         """Each row's state."""
         return {}
 
-    def merge(self, states: Frame, ranges: Ranges) -> Frame:
+    def digested(self, states: Frame, ranges: Ranges) -> Frame:
         """One state for the rows of each span of a digest."""
         return states.take(ranges.start)
 

@@ -56,7 +56,13 @@ class Sweep:
 
     def joined(self, side: int, backend: Backend, *digests: Frame) -> Frame:
         """One digest of neighbouring ones, for rows that look `BACK` or `AHEAD` at them."""
-        return self._digested(backend.concat(digests), (side,))
+        rows = backend.concat(digests)
+        if rows.rows:
+            # Only the nearest partition can reach beyond them.
+            edges = SortedRows(rows, self.ordering).partitions.edges
+            first = 0 if side == AHEAD else len(edges) - 2
+            rows = rows.slice(*edges.slice(first, first + 2).to_list())
+        return self._digested(rows, (side,))
 
     def _states(self, inputs: Frame) -> Frame:
         states = {
@@ -98,7 +104,7 @@ class Sweep:
             ),
         }
         for number, (function, states) in enumerate(self._with_states(frame)):
-            merged = function.merge(states, spans)
+            merged = function.digested(states, spans)
             columns |= {f"{number}.{name}": column for name, column in merged.columns.items()}
         keys = frame.select(key.name for key in self.ordering.keys).take(spans.start)
         return keys.assign(columns).select(frame.names)
