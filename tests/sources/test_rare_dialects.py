@@ -120,7 +120,7 @@ def test_json_objects_need_no_line_each(executor, tmp_path, name, content):
         ('[{"a":1},\n{"a":2}', "line 2, is not JSON: The array is not closed"),
         ('[{"a":1},\n\n{"a":', "line 3, is not JSON: Expecting value"),
         ('[{"a":1}\n{"a":2}]', "line 2, is not JSON: Expecting ','"),
-        ('[{"a":1},]', "line 1, is not JSON"),
+        ('[{"a":1},]', "line 1, is not JSON: A comma follows"),
         ('[{"a":1},7]', "line 2: the row `7` is not a JSON object"),
     ],
 )

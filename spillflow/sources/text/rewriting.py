@@ -116,6 +116,8 @@ class _JsonSplitter:
                 at += 1
             elif self._marks == ",]":
                 raise self._error(at, "Expecting ',' or ']'")
+            elif self._marks == "v" and text[at] == "]":
+                raise self._error(at, "A comma follows the array's last value")
             elif (end := self._end_of_value(at, is_last=not piece)) is None:
                 break
             else:
