@@ -6,6 +6,7 @@ import functools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -63,6 +64,7 @@ class BaseRun(ABC):
         self._checkpoints = Checkpoints(plan.destination.checkpoints, plan.fingerprint)
         self._offers: list[Manifest] = []
         self._published: Manifest | None = None
+        self._described: dict[tuple[str, ...], Future[list[InputRecord]]] = {}
         self.record = RunRecorder(plan.pipeline.config.name, runtime, reporter, self.diagram)
         self.executor.spill_usage()
 
@@ -183,14 +185,22 @@ class BaseRun(ABC):
         self.record.gate.enforce()
         self.record.warn(self.record.gate.warnings())
 
+    def describe_inputs(self, paths: Sequence[str]) -> None:
+        """Begins to sample the files that these paths gave, for the manifest, beside the stages."""
+        background = ThreadPoolExecutor(1, "spillflow-inputs")
+        self._described[tuple(paths)] = background.submit(self._describe_inputs, paths)
+        background.shutdown(wait=False)
+
+    def _describe_inputs(self, paths: Sequence[str]) -> list[InputRecord]:
+        roots, destination = source_roots(paths), self.plan.destination
+        describe = functools.partial(describe_input, roots=roots, destination=destination)
+        return thread_map(describe, self.plan.increment.files)
+
     def _input_records(
         self, version: str, file_rows: Iterable[int], paths: Sequence[str] = ()
     ) -> list[InputRecord]:
-        plan = self.plan
-        describe = functools.partial(
-            describe_input, roots=source_roots(paths), destination=plan.destination
-        )
-        records = thread_map(describe, plan.increment.files)
+        plan, early = self.plan, self._described.pop(tuple(paths), None)
+        records = early.result() if early else self._describe_inputs(paths)
         return [
             record.model_copy(update={"rows": rows, "version": version, "recipe": plan.recipe})
             for record, rows in zip(records, file_rows, strict=True)

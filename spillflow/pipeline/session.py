@@ -61,8 +61,11 @@ def exclusive(
             plan = again
         means = runtime, reporter
         run = TableRun(plan, *means) if isinstance(plan, TableRunPlan) else MatrixRun(plan, *means)
-        if isinstance(plan, TableRunPlan) and plan.config.validation.profile:
-            run.record.first_rows = partial(_first_rows, plan)
+        if isinstance(plan, TableRunPlan):
+            run.describe_inputs(plan.source.source.paths)
+            # A database would run its query again for them.
+            if plan.config.validation.profile and plan.source.repeatable:
+                run.record.first_rows = partial(_first_rows, plan)
         with run.recorded():
             yield run
 
