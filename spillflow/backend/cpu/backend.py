@@ -7,16 +7,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from spillflow.backend.base import ROW_GROUP_ROWS, Aggregation, Backend, Lookup
+from spillflow.backend.base import Aggregation, Backend, Lookup
 from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
-from spillflow.backend.cpu.integers import packed_order, tally
-from spillflow.backend.cpu.lookup import CpuLookup
+from spillflow.backend.cpu.grouping import aggregate
+from spillflow.backend.cpu.lookup import build_lookup
 from spillflow.backend.cpu.numbers import CpuNumericKernels
+from spillflow.backend.cpu.sorting import sort_order
 from spillflow.backend.cpu.summary import summarize
 from spillflow.backend.cpu.text import CpuStringKernels
+from spillflow.backend.cpu.write import write_parquet
 from spillflow.backend.frame import Frame
 from spillflow.backend.summary import ColumnSummary
 from spillflow.config.export import Compression
@@ -64,44 +65,27 @@ class CpuBackend(Backend):
             positions = positions.where(positions.compare(">=", 0))
         return [CpuColumn(values_of(column).take(values_of(positions))) for column in columns]
 
+    def filter(self, columns: Sequence[Column], mask: Column) -> list[Column]:
+        chosen = values_of(mask)
+        if chosen.true_count == len(chosen):
+            return list(columns)
+        if len(columns) == 1:
+            return super().filter(columns, mask)
+        places = pc.indices_nonzero(chosen)
+        return [CpuColumn(pc.take(values_of(each), places, boundscheck=False)) for each in columns]
+
     def sort_order(
         self, keys: Sequence[Column], descending: Sequence[bool] | None = None
     ) -> Column:
-        packed = packed_order(list(map(values_of, keys)), descending or [False] * len(keys))
-        if packed is not None:
-            return CpuColumn(pa.array(packed))
-        arrays, orders = {}, []
-        for i, key in enumerate(keys):
-            order = "descending" if descending and descending[i] else "ascending"
-            if pa.types.is_floating(key.type):
-                # Arrow puts NaN beside the nulls in either direction.
-                arrays[f"nan{i}"] = pc.is_nan(values_of(key))
-                orders.append((f"nan{i}", order))
-            arrays[f"key{i}"] = values_of(key)
-            orders.append((f"key{i}", order))
-        return CpuColumn(pc.sort_indices(pa.table(arrays), orders).cast(pa.int32()))
+        return CpuColumn(sort_order(list(map(values_of, keys)), descending or [False] * len(keys)))
 
     def aggregate(self, keys: Frame, values: Mapping[str, tuple[Column, Aggregation]]) -> Frame:
-        if len(keys.columns) == len(values) == 1:
-            ((key_name, key),), ((name, (column, how)),) = keys.columns.items(), values.items()
-            adds = how == "sum" and column.type == pa.int64() and not column.null_count
-            if pa.types.is_integer(key.type) and (adds or how == "size"):
-                distinct, totals = tally(values_of(key), values_of(column) if adds else None)
-                return Frame(self, {key_name: CpuColumn(distinct), name: CpuColumn(totals)})
-        key_arrays = _numbered(list(keys.columns.values()), "key")
-        value_arrays = _numbered([column for column, _ in values.values()], "value")
-        requests = [
-            (name, "count", pc.CountOptions("all")) if how == "size" else (name, how)
-            for name, (_, how) in zip(value_arrays, values.values(), strict=True)
-        ]
-        table = pa.table({**key_arrays, **value_arrays})
-        grouped = table.group_by(list(key_arrays), use_threads=False).aggregate(requests)
-        found = [*key_arrays, *(f"{request[0]}_{request[1]}" for request in requests)]
-        names = zip([*keys.names, *values], found, strict=True)
-        return Frame(self, {name: CpuColumn(grouped[source]) for name, source in names})
+        requests = [(values_of(column), how) for column, how in values.values()]
+        found = aggregate(list(map(values_of, keys.columns.values())), requests)
+        return Frame(self, dict(zip([*keys.names, *values], map(CpuColumn, found), strict=True)))
 
     def lookup(self, keys: Sequence[Column]) -> Lookup:
-        return CpuLookup(keys)
+        return build_lookup(keys)
 
     def join(self, left: Sequence[Column], right: Sequence[Column]) -> tuple[Column, Column]:
         left_keys = _numbered(left, "key")
@@ -133,4 +117,4 @@ class CpuBackend(Backend):
         return Frame(self, columns, len(native))
 
     def write_parquet(self, frame: Frame, sink: BinaryIO, compression: Compression) -> None:
-        pq.write_table(frame.to_arrow(), sink, ROW_GROUP_ROWS, compression=compression)
+        write_parquet(frame.to_arrow(), sink, compression)

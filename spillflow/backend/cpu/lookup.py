@@ -13,6 +13,10 @@ import pyarrow.compute as pc
 from spillflow.backend.base import Lookup
 from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
+from spillflow.backend.cpu.packing import Packing
+
+_SLOTS_A_KEY = 6  # about what a hash table would take
+_FEW_SLOTS = 2**19
 
 
 class _Positions:
@@ -61,7 +65,39 @@ def _pairs(first: pa.Array, second: pa.Array) -> pa.Array:
     return pa.array((high << 32) | low)
 
 
-class CpuLookup(Lookup):
+def build_lookup(keys: Sequence[Column]) -> Lookup:
+    """The fastest index for these keys."""
+    arrays = list(map(values_of, keys))
+    packing = Packing.of(arrays)
+    if packing is not None and packing.size <= max(_SLOTS_A_KEY * len(keys[0]), _FEW_SLOTS):
+        return DirectLookup(arrays, packing)
+    return PackedLookup(arrays, packing) if packing and len(keys) > 1 else FoldingLookup(keys)
+
+
+class DirectLookup(Lookup):
+    """For integer keys that lie close together: an array with a place for each."""
+
+    def __init__(self, keys: Sequence[pa.Array], packing: Packing) -> None:
+        self._packing, self._positions = packing, np.full(packing.size + 1, -1, np.int32)
+        self._positions[packing.pack(keys)] = np.arange(len(keys[0]), dtype=np.int32)
+
+    def find(self, keys: Sequence[Column]) -> Column:
+        codes = self._packing.pack(list(map(values_of, keys)), probing=True)
+        return CpuColumn(pa.array(self._positions.take(codes, mode="clip")))
+
+
+class PackedLookup(Lookup):
+    """For several integer keys that fit in one word together."""
+
+    def __init__(self, keys: Sequence[pa.Array], packing: Packing) -> None:
+        self._packing, self._codes = packing, _Positions(pa.array(packing.pack(keys)))
+
+    def find(self, keys: Sequence[Column]) -> Column:
+        codes = self._packing.pack(list(map(values_of, keys)), probing=True)
+        return CpuColumn(self._codes.of(pa.array(codes)))
+
+
+class FoldingLookup(Lookup):
     """Folds a compound key into one position, a column at a time."""
 
     def __init__(self, keys: Sequence[Column]) -> None:
