@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from spillflow.backend import Frame
 from spillflow.engine.derived import DerivedTable
-from spillflow.engine.executor import Executor, Task
+from spillflow.engine.executor import Executor
 from spillflow.engine.table import ROW, Estimate, Partition, Table
+from spillflow.engine.tasks import Task
 
 _ROW_NUMBERS_OF_A_BRANCH = 1 << 44
 

@@ -11,8 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from spillflow.backend import Backend, Frame
-from spillflow.engine.executor import Executor, Task
+from spillflow.engine.executor import Executor
 from spillflow.engine.table import ROW, Estimate, Partition, Table
+from spillflow.engine.tasks import Task
 
 _SMALL_PARTS_IN_ONE = 8
 

@@ -10,8 +10,9 @@ import pyarrow as pa
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.rows import POSITION
 from spillflow.engine.derived import concat
-from spillflow.engine.executor import Executor, Task
+from spillflow.engine.executor import Executor
 from spillflow.engine.reduce import PartialResults, piece
+from spillflow.engine.tasks import Task
 
 TARGET = "__spillflow_target__"
 """The int32 column that says which partition a row goes to."""

@@ -1,4 +1,4 @@
-"""Tasks, and where they run."""
+"""Where tasks run."""
 
 import functools
 import pickle
@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from dask.base import compute, persist
-from dask.delayed import Delayed, delayed
-from distributed import Client, futures_of
+import dask.local
+import dask.threaded
+from dask.delayed import Delayed
+from distributed import Client
 
 from spillflow.backend import BackendName, get_backend
 from spillflow.backend.notes import notes_for, take_counts, take_notes
@@ -19,12 +20,11 @@ from spillflow.backend.timing import Phase, phase, take_seconds, timed_task
 from spillflow.core.errors import SpillflowError
 from spillflow.engine.futures import as_completed, gather
 from spillflow.engine.progress import Progress
+from spillflow.engine.tasks import Task, graph_of
 from spillflow.engine.watchdog import SECONDS_TO_ANSWER
 from spillflow.memory.metrics import Usage, sum_metrics
 from spillflow.memory.pressure import retry_on_oom
 from spillflow.memory.spillable import current_store, make_spillable, pin_scope, take_usage, unspill
-
-Task = Delayed
 
 _WORTH_A_CORE = 8 * 2**20
 
@@ -136,8 +136,7 @@ class Executor:
     def task(self, name: str, function: Callable[..., Any], *inputs: Task) -> Task:
         """A lazy call of `function(backend, *inputs)`. Bind any other argument with `partial`."""
         run = functools.partial(_run, self.backend, self._id, (self._timer, self._usual), function)
-        made: Task = delayed(run, name=name)(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
-        return made
+        return Task.calling(name, run, *inputs)
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -167,9 +166,8 @@ class Executor:
     def fetch(self, held: Sequence[Task]) -> list[Any]:
         """`compute` of what `persist` has given."""
         if self.client is None:
-            results = compute(*held, scheduler=self._local_scheduler, optimize_graph=False)
-            return list(map(unspill, results))
-        return gather(self.client, [futures_of(task)[0] for task in held])
+            return list(map(unspill, self._compute_here(held)))
+        return gather(self.client, [task.future for task in held])
 
     def persist(self, tasks: Sequence[Task], label: str, watch: Sequence[Task] = ()) -> list[Task]:
         """Runs the tasks and leaves their results on the workers, for as long as they are held.
@@ -178,7 +176,7 @@ class Executor:
         """
         # A future on a watched task would keep its result alive, so an empty task stands in.
         watched = watch if tasks and self.client is not None else ()
-        marks = [delayed(_nothing)(task, dask_key_name=f"seen-{task.key}") for task in watched]
+        marks = [Task.calling("seen", _nothing, task) for task in watched]
         held = self.start([*tasks, *marks])
         self.wait(held, label)
         return held[: len(tasks)]
@@ -188,14 +186,16 @@ class Executor:
         if not tasks:
             return []
         if self.client is None:
-            return list(persist(*tasks, scheduler=self._local_scheduler, optimize_graph=False))
-        return list(self.client.persist(list(tasks), optimize_graph=False))
+            pairs = zip(tasks, self._compute_here(tasks), strict=True)
+            return [Task.holding(task.key, value) for task, value in pairs]
+        futures = self.client.get(graph_of(tasks), [task.key for task in tasks], sync=False)
+        return list(map(Task.awaiting, futures))
 
     def wait(self, held: Sequence[Task], label: str) -> None:
         """Returns once all that `start` has given is there, or raises the first error."""
         if self.client is None or not held:
             return
-        futures = futures_of(held)
+        futures = list({task.key: task.future for task in held}.values())
         try:
             with self.progress.batch(label, len(futures)) as advance:
                 for _ in as_completed(self.client, futures):
@@ -204,10 +204,9 @@ class Executor:
             self.client.cancel(futures)
             raise
 
-    def plain(self, task: Task) -> Task:
+    def plain(self, task: Task) -> Delayed:
         """The task's result as it is, for code that knows nothing of the workers' stores."""
-        made: Task = delayed(unspill)(task, dask_key_name=f"plain-{task.key}")
-        return made
+        return Task.calling("plain", unspill, task).to_delayed()
 
     def spill_usage(self) -> Usage:
         """What the workers' stores have moved and held since the last call."""
@@ -228,6 +227,7 @@ class Executor:
             return take_counts(self._id)
         return sum(self.client.run(take_counts, self._id, on_error="ignore").values(), Counter())
 
-    @property
-    def _local_scheduler(self) -> str:
-        return "sync" if self.backend == "gpu" else "threads"
+    def _compute_here(self, tasks: Sequence[Task]) -> Sequence[Any]:
+        get = dask.local.get_sync if self.backend == "gpu" else dask.threaded.get
+        results: Sequence[Any] = get(graph_of(tasks), [task.key for task in tasks])
+        return results

@@ -9,8 +9,9 @@ from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.rows import POSITION, exact_keys, null_safe_equal, run_numbers
 from spillflow.engine.derived import persist, unchanged
 from spillflow.engine.exchange import TARGET, exchange, hash_targets
-from spillflow.engine.executor import Executor, Task
+from spillflow.engine.executor import Executor
 from spillflow.engine.table import Table
+from spillflow.engine.tasks import Task
 
 Order = Mapping[str, bool]
 """The columns to sort by, each with whether it descends."""

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from spillflow.backend import Backend, Frame, FrameContainer
-from spillflow.engine.executor import Executor, Task
+from spillflow.engine.executor import Executor
+from spillflow.engine.tasks import Task
 from spillflow.memory.spillable import SpillableHandle, make_spillable, nested_pin_scope, unspill
 
 _FAN_IN = 8

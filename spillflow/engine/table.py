@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, Frame
 from spillflow.backend.timing import phase
-from spillflow.engine.executor import Executor, Task
+from spillflow.engine.executor import Executor
+from spillflow.engine.tasks import Task
 
 ROW = "__spillflow_row__"
 """A column that any table gives on request: the row's number in the whole source, as int64.

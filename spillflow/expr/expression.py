@@ -1,7 +1,7 @@
 """Parsed expressions, as operators use them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from spillflow.backend import Column, Frame, get_backend
 from spillflow.core.errors import ConfigError
 from spillflow.expr import decimals
 from spillflow.expr.depth import MOST_LEVELS, deep_stack, levels
-from spillflow.expr.evaluator import Evaluator, Node, abbreviated_sql, columns_read
+from spillflow.expr.evaluator import Evaluator, Node, abbreviated_sql, resolve
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,17 @@ class Expression:
         with deep_stack():
             return str(self.tree.sql(dialect="duckdb"))
 
-    def columns(self, available: Sequence[str]) -> list[str]:
+    def columns(self, available: Collection[str]) -> list[str]:
         """The columns that it reads. Raises `ConfigError` if one is not available."""
-        return columns_read(self.tree, available)
+        return list(dict.fromkeys(resolve(node, available) for node in self._column_nodes))
+
+    @functools.cached_property
+    def _column_nodes(self) -> list[Node]:
+        return list(self.tree.find_all(exp.Column, bfs=False))
+
+    @functools.cached_property
+    def _casts_to_decimal(self) -> bool:
+        return any(kind.is_type("decimal") for kind in self.tree.find_all(exp.DataType))
 
     def type(self, schema: pa.Schema) -> pa.DataType:
         """The result's type. Raises `ConfigError` for whatever can be refused without data."""
@@ -64,7 +72,7 @@ class Expression:
         kinds = [frame[name].type for name in self.columns(frame.names)]
         if any(pa.types.is_decimal(kind) or kind == pa.uint64() for kind in kinds):
             return True
-        return any(kind.is_type("decimal") for kind in self.tree.find_all(exp.DataType))
+        return self._casts_to_decimal
 
 
 def quoted(name: str) -> str:

@@ -9,7 +9,8 @@ from typing import Any
 from spillflow.backend import Backend
 from spillflow.backend.arrays import Array, ArrayBackend, get_array_backend
 from spillflow.backend.timing import phase
-from spillflow.engine.executor import Executor, Task
+from spillflow.engine.executor import Executor
+from spillflow.engine.tasks import Task
 from spillflow.matrix.expression import ArraySpec
 from spillflow.memory.spillable import make_spillable
 

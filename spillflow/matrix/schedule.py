@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from spillflow.backend.arrays import Array, ArrayBackend
-from spillflow.engine.executor import Executor, Task
+from spillflow.engine.executor import Executor
+from spillflow.engine.tasks import Task
 from spillflow.matrix.blocks import BlockedArray, Reader, block_task, spans
 from spillflow.matrix.evaluate import evaluate
 from spillflow.matrix.expression import Node

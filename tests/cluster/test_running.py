@@ -9,7 +9,6 @@ import time
 import numpy as np
 import psutil
 import pytest
-from distributed import futures_of
 
 from spillflow.backend import Frame
 from spillflow.core.errors import ConfigError, InputError
@@ -39,7 +38,7 @@ def test_each_folder_is_gathered_into_one_file_across_workers(workers, tmp_path)
 
 def test_partitions_stay_on_the_workers_as_native_frames(workers):
     table = partitioned({"x": range(100_000)}, 4).cached(workers, "")
-    futures = futures_of([part.source for part in table.parts])
+    futures = [part.source.future for part in table.parts]
     kinds = workers.client.gather(
         workers.client.map(lambda f: type(unspill(f)).__module__, futures)
     )

@@ -35,3 +35,11 @@ def test_no_rows(executor):
     assert_tables_equal(
         shuffle_rows(partitioned(DATA[:0], 2), executor, 0).to_arrow(executor), DATA[:0]
     )
+
+
+def test_a_held_result_ends_the_graph_and_is_not_computed_again():
+    executor, calls = Executor("cpu"), []
+    first = executor.task("first", lambda _: calls.append(1) or 7)
+    (held,) = executor.persist([first], "")
+    both = executor.task("sum", lambda _, one, other: one + other, held, first)
+    assert (executor.compute([both], ""), calls) == ([14], [1])

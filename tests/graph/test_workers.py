@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, futures_of
+from distributed import Client, LocalCluster
 
 from spillflow.engine import Executor
 from spillflow.graph.build import build
@@ -47,7 +47,7 @@ def test_every_worker_keeps_blocks_and_nothing_large_reaches_this_process(monkey
         graph = built(Executor("cpu", client, cache_size=2**30), edges, 4)
         ranks = pagerank(graph, RULE)
         assert 0 < max(sizes) < 500
-        holders = client.who_has(futures_of(graph.blocks)).values()
+        holders = client.who_has([task.future for task in graph.blocks]).values()
         assert len(graph.blocks) == 6
         assert {worker for each in holders for worker in each} == set(client.nthreads())
         (frame,) = graph.executor.compute([ranks], "")

@@ -2,6 +2,7 @@ import pyarrow as pa
 import pytest
 
 from spillflow.core.errors import ConfigError
+from spillflow.engine.tasks import graph_of
 from tests.support import assert_tables_equal, fit_steps, partitioned, plan_steps, run_steps
 
 DATA = pa.table({"id": [3, 2, 1], "n1": [1.0, None, 5.0], "n2": [1, 2, 3], "c": ["b", "a", "b"]})
@@ -33,7 +34,10 @@ def test_row_wise_steps_and_filters_are_one_task_for_each_partition(executor):
     fitted = fit_steps(executor, steps, DATA)
     output = fitted.transform(partitioned(DATA, 3))
     (task, *_) = output.map(executor, "write", len, output.schema.names)
-    assert set(task.dask) == {task.key, *(state.key for state in fitted.state.tables.values())}
+    assert set(graph_of([task])) == {
+        task.key,
+        *(state.key for state in fitted.state.tables.values()),
+    }
 
 
 def test_no_rows_give_no_rows(executor):

@@ -10,7 +10,7 @@ from dask.delayed import delayed
 from spillflow.backend import Backend, Frame
 from spillflow.core.errors import InputError
 from spillflow.core.hashing import digest
-from spillflow.engine import Executor, Table
+from spillflow.engine import Executor, Table, Task
 from spillflow.engine.derived import persist
 from spillflow.sources.frames.base import FrameSource
 from spillflow.sources.frames.convert import adopt_cudf, estimate, is_cudf, to_table
@@ -27,7 +27,7 @@ class DaskSource(FrameSource):
 
     def table(self, executor: Executor, columns: Sequence[str] | None) -> Table:
         schema = pa.schema([field for field in self.schema if not columns or field.name in columns])
-        pieces = self._collection[schema.names].to_delayed()
+        pieces = map(Task.of_delayed, self._collection[schema.names].to_delayed())
         frames = [executor.task("adopt", partial(_adopt, schema), piece) for piece in pieces]
         return persist(executor, schema, frames, "Reading")
 
