@@ -10,8 +10,10 @@ from sqlglot import exp
 
 from spillflow.backend import Column, Frame, get_backend
 from spillflow.core.errors import ConfigError
+from spillflow.core.types import leaves
 from spillflow.expr import decimals
 from spillflow.expr.depth import MOST_LEVELS, deep_stack, levels
+from spillflow.expr.dialect import Spillflow
 from spillflow.expr.evaluator import Evaluator, Node, abbreviated_sql, resolve
 
 
@@ -37,7 +39,7 @@ class Expression:
 
     @functools.cached_property
     def _casts_to_decimal(self) -> bool:
-        return any(kind.is_type("decimal") for kind in self.tree.find_all(exp.DataType))
+        return any(kind.is_type("decimal", "int128") for kind in self.tree.find_all(exp.DataType))
 
     def type(self, schema: pa.Schema) -> pa.DataType:
         """The result's type. Raises `ConfigError` for whatever can be refused without data."""
@@ -69,7 +71,7 @@ class Expression:
         return Frame(host, {name: host.full(None, 0, schema.field(name).type) for name in names}, 0)
 
     def _asks_for_decimals(self, frame: Frame) -> bool:
-        kinds = [frame[name].type for name in self.columns(frame.names)]
+        kinds = [kind for name in self.columns(frame.names) for kind in leaves(frame[name].type)]
         if any(pa.types.is_decimal(kind) or kind == pa.uint64() for kind in kinds):
             return True
         return self._casts_to_decimal
@@ -99,7 +101,7 @@ def parse(text: str) -> Expression:
 
 def _tree_of(text: str) -> Node:
     try:
-        trees = sqlglot.parse(text, read="duckdb")
+        trees = sqlglot.parse(text, read=Spillflow)
     except sqlglot.errors.SqlglotError as error:
         if isinstance(error.__cause__, RecursionError):
             raise error.__cause__ from None

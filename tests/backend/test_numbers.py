@@ -20,11 +20,12 @@ def assert_floats(column, expected):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", get_args(Unary) + get_args(Binary))
 def test_functions_agree_with_numpy(backend, name):
-    left, right = (backend.column(pa.array([*values, None])) for values in (FLOATS, FLOATS[::-1]))
+    given = [-(2**40), -1, 0, 6, 12345] if name.startswith("bitwise") else FLOATS
+    left, right = (backend.column(pa.array([*values, None])) for values in (given, given[::-1]))
     if name in get_args(Unary):
-        assert_floats(backend.numbers.unary(name, left), getattr(np, name)(FLOATS))
+        assert_floats(backend.numbers.unary(name, left), getattr(np, name)(given))
     else:
-        expected = getattr(np, name)(FLOATS, FLOATS[::-1])
+        expected = getattr(np, name)(given, given[::-1])
         assert_floats(backend.numbers.binary(name, left, right), expected)
 
 

@@ -11,6 +11,7 @@ from sqlglot.optimizer.scope import traverse_scope
 
 from spillflow.core.errors import ConfigError, suggest
 from spillflow.expr.depth import MOST_LEVELS, deep_stack
+from spillflow.expr.dialect import Spillflow
 from spillflow.expr.evaluator import to_sql
 from spillflow.plan.terms import Term, is_query
 
@@ -135,7 +136,9 @@ def parse_statement(text: str, dialect: str = _NATIVE) -> Statement:
 def _only_query(text: str, dialect: str) -> Term:
     try:
         trees = [
-            t for t in sqlglot.parse(text, read=dialect) if t and not isinstance(t, exp.Semicolon)
+            t
+            for t in sqlglot.parse(text, read=Spillflow if dialect == _NATIVE else dialect)
+            if t and not isinstance(t, exp.Semicolon)
         ]
     except sqlglot.errors.ParseError as error:
         first = error.errors[0] if error.errors else None
