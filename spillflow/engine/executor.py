@@ -11,6 +11,7 @@ from typing import Any
 
 import dask.local
 import dask.threaded
+from dask.base import annotate
 from dask.delayed import Delayed
 from distributed import Client
 
@@ -20,7 +21,7 @@ from spillflow.backend.timing import Phase, phase, take_seconds, timed_task
 from spillflow.core.errors import SpillflowError
 from spillflow.engine.futures import as_completed, gather
 from spillflow.engine.progress import Progress
-from spillflow.engine.tasks import Task, graph_of
+from spillflow.engine.tasks import Placement, Task, annotations_of, graph_of
 from spillflow.engine.watchdog import SECONDS_TO_ANSWER
 from spillflow.memory.metrics import Usage, sum_metrics
 from spillflow.memory.pressure import retry_on_oom
@@ -109,6 +110,7 @@ class Executor:
         self._id = uuid.uuid4().hex
         self._timer: str | None = None
         self._usual: Phase = "compute"
+        self._placement: Placement | None = None
 
     def partition_size(self, requested: int | None, total: int) -> int:
         """The size of the partitions of a source of `total` bytes, which may ask for its own."""
@@ -136,7 +138,18 @@ class Executor:
     def task(self, name: str, function: Callable[..., Any], *inputs: Task) -> Task:
         """A lazy call of `function(backend, *inputs)`. Bind any other argument with `partial`."""
         run = functools.partial(_run, self.backend, self._id, (self._timer, self._usual), function)
-        return Task.calling(name, run, *inputs)
+        made = Task.calling(name, run, *inputs)
+        made.placement = self._placement
+        return made
+
+    @contextmanager
+    def placing(self, placement: Placement) -> Iterator[None]:
+        """The tasks that are made in this block have that placement."""
+        before, self._placement = self._placement, placement
+        try:
+            yield
+        finally:
+            self._placement = before
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -188,7 +201,8 @@ class Executor:
         if self.client is None:
             pairs = zip(tasks, self._compute_here(tasks), strict=True)
             return [Task.holding(task.key, value) for task, value in pairs]
-        futures = self.client.get(graph_of(tasks), [task.key for task in tasks], sync=False)
+        with annotate(**annotations_of(tasks)):
+            futures = self.client.get(graph_of(tasks), [task.key for task in tasks], sync=False)
         return list(map(Task.awaiting, futures))
 
     def wait(self, held: Sequence[Task], label: str) -> None:

@@ -5,7 +5,9 @@ square of its tasks. Here a task only points to its inputs, and the graph is gat
 """
 
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from dask import task_spec
@@ -13,13 +15,22 @@ from dask.delayed import Delayed
 from distributed import Future
 
 
+@dataclass(frozen=True)
+class Placement:
+    """The worker that a task should run on, unless that is gone, and its priority in Dask."""
+
+    worker: str
+    priority: int = 0
+
+
 class Task:
     """A result that is yet to be computed, or that is held for as long as this object is."""
 
-    __slots__ = ("entries", "inputs", "key")
+    __slots__ = ("entries", "inputs", "key", "placement")
 
     def __init__(self, key: Any, entries: Mapping[Any, Any], inputs: Sequence["Task"] = ()) -> None:
         self.key, self.entries, self.inputs = key, entries, inputs
+        self.placement: Placement | None = None
 
     @classmethod
     def calling(cls, name: str, function: Callable[..., Any], *inputs: "Task") -> "Task":
@@ -58,13 +69,32 @@ def graph_of(tasks: Iterable[Task]) -> dict[Any, Any]:
     """The tasks and all that they need. What is held is not computed again."""
     graph: dict[Any, Any] = {}
     held: dict[Any, Any] = {}
+    for task in _needed(tasks):
+        is_held = isinstance(task.entries.get(task.key), Future | task_spec.DataNode)
+        (held if is_held else graph).update(task.entries)
+    return graph | held
+
+
+def annotations_of(tasks: Iterable[Task]) -> dict[str, Any]:
+    """The placements in that graph, as arguments for `dask.annotate`."""
+    placed = {task.key: task.placement for task in _needed(tasks) if task.placement}
+    if not placed:
+        return {}
+    workers = defaultdict(list, {key: [each.worker] for key, each in placed.items()})
+    priorities = defaultdict(int, {key: each.priority for key, each in placed.items()})
+    return {
+        "workers": workers.__getitem__,
+        "priority": priorities.__getitem__,
+        "allow_other_workers": True,
+    }
+
+
+def _needed(tasks: Iterable[Task]) -> Iterator[Task]:
     seen: set[int] = set()
     pending = list(tasks)
     while pending:
         task = pending.pop()
         if id(task.entries) not in seen:
             seen.add(id(task.entries))
-            is_held = isinstance(task.entries.get(task.key), Future | task_spec.DataNode)
-            (held if is_held else graph).update(task.entries)
             pending += task.inputs
-    return graph | held
+            yield task

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dask.base import annotate
-
 from spillflow.engine import Executor
+from spillflow.engine.tasks import Placement
 
 
 class WorkerSlots:
@@ -14,6 +13,7 @@ class WorkerSlots:
     def __init__(self, executor: Executor) -> None:
         threads = {} if executor.client is None else executor.client.nthreads()
         turns = 1 if executor.backend == "gpu" else max(threads.values(), default=0)
+        self._executor = executor
         self.workers = max(1, len(threads))
         self._homes = [w for turn in range(turns) for w in sorted(threads) if turn < threads[w]]
 
@@ -27,5 +27,5 @@ class WorkerSlots:
             yield
             return
         home = self._homes[block % len(self._homes)]
-        with annotate(workers=[home], allow_other_workers=True, priority=priority):
+        with self._executor.placing(Placement(home, priority)):
             yield

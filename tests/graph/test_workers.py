@@ -64,4 +64,4 @@ def test_a_graph_larger_than_the_device(executor, make_store, step):  # noqa: F8
     store = make_store(executor.backend, device_limit=2**17)
     store.start()
     assert run_steps(executor, [step], edges, parts=4).equals(resident)
-    assert spillable.current_store().metrics.take()["host"]["bytes_in"] > 120_000 * 4
+    assert spillable.current_store().metrics.take()["device"]["bytes_out"] > 120_000 * 4
