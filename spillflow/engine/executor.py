@@ -9,9 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import dask.local
-import dask.threaded
-from dask.base import annotate
+from dask.base import annotate, get_scheduler
 from dask.delayed import Delayed
 from distributed import Client
 
@@ -242,6 +240,10 @@ class Executor:
         return sum(self.client.run(take_counts, self._id, on_error="ignore").values(), Counter())
 
     def _compute_here(self, tasks: Sequence[Task]) -> Sequence[Any]:
-        get = dask.local.get_sync if self.backend == "gpu" else dask.threaded.get
+        get = get_scheduler(scheduler=self._local_scheduler)
         results: Sequence[Any] = get(graph_of(tasks), [task.key for task in tasks])
         return results
+
+    @property
+    def _local_scheduler(self) -> str:
+        return "sync" if self.backend == "gpu" else "threads"

@@ -45,7 +45,7 @@ def block_task(
 ) -> Task:
     """One task that gets the inputs, and calls `function(arrays, values)` with the same keys."""
     tasks = {key: each for key, each in inputs.items() if isinstance(each, Task)}
-    readers = {key: each for key, each in inputs.items() if key not in tasks}
+    readers = {key: each for key, each in inputs.items() if not isinstance(each, Task)}
     return executor.task(name, partial(_call, function, readers, list(tasks)), *tasks.values())
 
 

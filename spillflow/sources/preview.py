@@ -51,6 +51,7 @@ def iter_partitions(opened: OpenedSource) -> Iterator[pa.Table]:
     """All rows, read in this process one partition at a time."""
     table = opened.table
     for part in table.parts:
+        assert callable(part.source)
         yield part.source(get_backend("cpu"), table.schema.names).to_arrow()
 
 

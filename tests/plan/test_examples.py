@@ -13,6 +13,7 @@ import pytest
 
 from spillflow import Workflow
 from spillflow.config.layers import bundled_path
+from spillflow.pipeline.load import load_pipeline
 from tests.project import Project, cluster_for
 from tests.support import assert_tables_equal
 
@@ -123,3 +124,17 @@ def test_tpch_equals_duckdb(project, tpch, name, query, part_size):
     assert result.num_rows == (10 if further else 4)
     answer = pa.table(duckdb.connect().sql(query.format(tpch)))
     assert_tables_equal(result, answer.cast(result.schema), 1e-12)
+
+
+@pytest.mark.parametrize("name", ["sessions", "point-in-time"])
+def test_the_sql_examples_equal_duckdb(project, name):
+    flights = bundled_path("data", "nycflights13", "flights_2013_01.parquet")
+    project.executor.part_size = 2**18
+    result = run(project, name, flights)
+    database = duckdb.connect()
+    database.sql(
+        f"CREATE VIEW input AS SELECT *, make_date(year, month, day) date FROM '{flights}'"
+    )
+    query = load_pipeline(project.file).config.transform[-1].operator.query
+    assert result.num_rows > 10_000
+    assert_tables_equal(result, pa.table(database.sql(query)).cast(result.schema), 1e-12)

@@ -85,6 +85,8 @@ def _of_runs(
         return pa.array(np.diff(starts, append=len(values)) if counts is None else counts)
     numbers = numbers if order is None else numbers.take(order)
     kind = numbers.dtype
+    function: np.ufunc
+    neutral: float
     if how == "sum":
         function, neutral = np.add, 0
         kind = np.dtype({"f": np.float64, "u": np.uint64}.get(kind.kind, np.int64))

@@ -16,8 +16,8 @@ from spillflow.backend.rows import POSITION, exact_keys, positions
 from spillflow.engine import ROW, Executor, Table
 from spillflow.engine.derived import MappedTable
 from spillflow.engine.exchange import TARGET, exchange, hash_targets
-from spillflow.engine.executor import Task
 from spillflow.engine.ordering import range_partition
+from spillflow.engine.tasks import Task
 from spillflow.expr import Expression
 from spillflow.ops.window.calls import Call
 from spillflow.ops.window.functions import Function

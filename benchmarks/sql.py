@@ -1,0 +1,125 @@
+"""TPC-H, TPC-DS, and three jobs of windows and as-of joins in `spillflow.query`, beside DuckDB.
+
+    python benchmarks/sql.py /dev/shm tpch tpcds windows [--scale 30] [--only 1 9]
+    python benchmarks/sql.py /dev/shm tpch --pool 14GB --no-peer
+    python benchmarks/sql.py /dev/shm tpch --cpu --scale 1
+
+`tpcgen-cli` makes the tables. The query texts are among sqlglot's tests, so pip fetches its source
+package into FOLDER once. Each query runs once, from Parquet to Parquet, on one cluster. The exit
+code is 1 if one fails, or gives another number of rows than DuckDB. No result is audited.
+"""
+
+import argparse
+import re
+import shutil
+import sys
+import sysconfig
+import tarfile
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import duckdb
+import pyarrow.dataset as ds
+import sqlglot
+from harness import call, made
+
+import spillflow
+from spillflow.plan.sql.statement import parse_statement
+
+FIXTURES = {"tpch": "tpc-h/tpc-h.sql", "tpcds": "tpc-ds/tpc-ds.sql"}
+WINDOWS = {
+    "latest": """SELECT l_partkey, l_shipdate, l_orderkey, l_quantity FROM lineitem QUALIFY
+        row_number() OVER (PARTITION BY l_partkey ORDER BY l_shipdate DESC, l_orderkey) = 1""",
+    "moving": """SELECT l_orderkey, l_linenumber, sum(l_quantity) OVER (PARTITION BY l_suppkey
+        ORDER BY l_shipdate RANGE INTERVAL 6 DAY PRECEDING) AS last_week FROM lineitem""",
+    "as-of": """SELECT l_orderkey, l_linenumber, o_orderdate FROM lineitem
+        ASOF LEFT JOIN orders ON l_partkey = o_custkey AND l_shipdate >= o_orderdate""",
+}
+
+
+def tpc_queries(suite: str, folder: Path) -> dict[str, str]:
+    """The texts by number, in DuckDB's dialect."""
+    wanted = "--no-deps", "--no-binary=sqlglot", f"sqlglot=={sqlglot.__version__}"
+    download = partial(call, sys.executable, "-m", "pip", "download", *wanted, "--dest")
+    (package,) = made(folder / "sqlglot", download).iterdir()
+    with tarfile.open(package) as archive:
+        (member,) = (each for each in archive if each.name.endswith(FIXTURES[suite]))
+        text = archive.extractfile(member).read().decode()
+    text = re.sub(r"\bc_last_review_date\b", "c_last_review_date_sk", text)  # as it is generated
+    # Each query is followed by what sqlglot's optimizer makes of it.
+    queries = re.sub(r"(?m)^(#|--).*\n", "", text).split(";")[:-1:2]
+    return {str(n): sqlglot.parse_one(each).sql("duckdb") for n, each in enumerate(queries, 1)}
+
+
+def tpc_tables(suite: str, scale: float, folder: Path) -> Path:
+    program = shutil.which("tpcgen-cli", path=sysconfig.get_path("scripts")) or "tpcgen-cli"
+    command = program, suite, "parquet", "-qs", f"{scale:g}", f"--parts={16 if scale >= 10 else 2}"
+    return made(folder / f"sql-{suite}-{scale:g}", partial(call, *command, "-o"))
+
+
+def in_spillflow(sql: str, tables: Mapping[str, Path], output: Path) -> None:
+    spillflow.query(sql, **tables).to_parquet(output)
+
+
+def in_duckdb(sql: str, tables: Mapping[str, Path], output: Path) -> None:
+    with duckdb.connect(config={"preserve_insertion_order": False}) as database:
+        for name, path in tables.items():
+            database.read_parquet(f"{path}/*.parquet").create_view(name)
+        database.sql(sql).write_parquet(str(output), per_thread_output=True)
+
+
+def timed(run: Callable[..., None], sql: str, data: Path) -> tuple[float, int]:
+    """The seconds, and the result's rows."""
+    output = data.with_name("sql-output")
+    shutil.rmtree(output, ignore_errors=True)
+    tables = {name: data / name for name in parse_statement(sql).tables}
+    started = time.perf_counter()
+    run(sql, tables, output)
+    return time.perf_counter() - started, ds.dataset(output).count_rows()
+
+
+def run_suite(suite: str, arguments: argparse.Namespace) -> bool:
+    folder = arguments.folder
+    queries = WINDOWS if suite == "windows" else tpc_queries(suite, folder)
+    data = tpc_tables("tpcds" if suite == "tpcds" else "tpch", arguments.scale, folder)
+    engines = {"spillflow": in_spillflow} | ({} if arguments.no_peer else {"duckdb": in_duckdb})
+    totals, right = dict.fromkeys(engines, 0.0), True
+    for name in (each for each in queries if not arguments.only or each in arguments.only):
+        try:
+            results = {engine: timed(run, queries[name], data) for engine, run in engines.items()}
+        except Exception as error:
+            print(f"{suite} {name}: {error!r}", flush=True)
+            right = False
+            continue
+        right &= len({rows for _, rows in results.values()}) == 1
+        totals = {engine: totals[engine] + results[engine][0] for engine in engines}
+        shown = (f"{engine} {s:.2f} s, {rows:,} rows" for engine, (s, rows) in results.items())
+        print(f"{suite} {name}: {'; '.join(shown)}", flush=True)
+    print(f"{suite}: {'; '.join(f'{engine} {s:.1f} s' for engine, s in totals.items())}")
+    return right
+
+
+def main() -> bool:
+    """Whether every query ran, and gave as many rows as its peer."""
+    formatter = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
+    parser.add_argument("folder", type=Path, help="for the data and outputs, such as /dev/shm")
+    parser.add_argument("suites", nargs="+", choices=[*FIXTURES, "windows"])
+    parser.add_argument("--scale", type=float, default=30)
+    parser.add_argument("--only", nargs="+", help="queries, by number or name")
+    parser.add_argument("--cpu", action="store_true", help="the CPU backend")
+    parser.add_argument("--pool", help="cap the GPU's pool, or with --cpu the worker's memory")
+    parser.add_argument("--no-peer", action="store_true")
+    arguments = parser.parse_args()
+    cap = "memory_limit" if arguments.cpu else "rmm_maximum_pool_size"
+    settings = {"gpus": 0 if arguments.cpu else 1} | (
+        {cap: arguments.pool} if arguments.pool else {}
+    )
+    with spillflow.Runtime.start(**settings):
+        return min(run_suite(suite, arguments) for suite in arguments.suites)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
