@@ -105,6 +105,10 @@ class Aggregate(TableOperator):
         measures = _split(texts)[1].measures
         return GroupAggregation(prepare, self.by, measures, present, self.grouping_sets)
 
+    def _check_keys(self, keys: Schema) -> None:
+        for column in keys:
+            column.require_flat()
+
     def needed_reads(self, reads: Sequence[str], adds: Collection[str]) -> Collection[str]:
         arguments = _split(self._texts(adds))[1].arguments.values()
         return {*self.by, *(name for each in arguments for name in each.columns(reads))}
@@ -113,8 +117,7 @@ class Aggregate(TableOperator):
         self, selection: Selection, columns: Schema, side_sources: Mapping[str, Schema]
     ) -> Shape:
         with under_config_key("by"):
-            for name in self.by:
-                columns[name].require_flat()
+            self._check_keys(columns.select_by_name(self.by))
         reads, types = dict.fromkeys(self.by), columns.to_arrow()
         for name, text in self.aggregates.items():
             with under_config_key("aggregates", name):
@@ -150,6 +153,9 @@ class GroupingSets(Aggregate):
     @property
     def grouping_sets(self) -> Sequence[Sequence[str]] | None:
         return self.sets
+
+    def _check_keys(self, keys: Schema) -> None:
+        """Its rows need no order that a user could rely on, so a key may be a list or a struct."""
 
 
 @register
@@ -221,6 +227,8 @@ class Groupby(TableOperator):
         with under_config_key("aggs"):
             for which, name in results.values():
                 require_suitable(self._measure(which, name), {c.name: c.type for c in columns})
+                if _NARROWED.get(which) == pa.float32():
+                    columns[name].require_numbers()
         values: Sequence[str] = [name for _, name in results.values()]
         reads = columns.select_by_name([*self.groupby_cols, *(self.sort_cols or ()), *values])
         made = Schema(self._grouping(selection).schema(reads.to_arrow()))

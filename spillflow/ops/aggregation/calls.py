@@ -212,9 +212,20 @@ def _count(calls: AggregateCalls, call: _Call) -> str:
         call = dataclasses.replace(call, distinct=True)
     if not call.distinct and all(isinstance(each, exp.Star) for each in call.arguments):
         return calls.of_values("count", exp.true(), call)
-    if len(call.arguments) > 1 or isinstance(call.arguments[0], exp.Tuple):
+    if len(call.arguments) > 1:
         raise ConfigError(f"{to_sql(call.whole)} should count one expression.")
-    return calls.of_values("count", call.arguments[0], call)
+    return calls.of_values("count", call.arguments[0].transform(_row_as_struct), call)
+
+
+def _row_as_struct(node: Node) -> Node:
+    if not isinstance(node, exp.Tuple):
+        return node
+    named = enumerate(node.expressions)
+    return exp.Struct(
+        expressions=[
+            exp.PropertyEQ(this=exp.to_identifier(f"v{i}"), expression=each) for i, each in named
+        ]
+    )
 
 
 def _of_truth(calls: AggregateCalls, call: _Call) -> str:

@@ -1,18 +1,23 @@
 """One row for each key of a table. Partitions are reduced where they lie, and only that moves."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Self
 
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame, get_backend
-from spillflow.backend.rows import exact_keys, from_exact_keys
+from spillflow.backend.rows import exact_keys, from_exact_keys, positions
 from spillflow.engine import Executor, Table, Task
 from spillflow.engine.derived import PersistedTable, collect, persist, unchanged
 from spillflow.engine.exchange import TARGET, exchange, hash_targets
 from spillflow.engine.ordering import range_bounds, range_targets, sort_order
 from spillflow.engine.reduce import PartialResults, piece
+from spillflow.expr.calendar import from_ticks, to_ticks
+from spillflow.expr.casts import convert
+from spillflow.expr.keys import flat_key
 from spillflow.ops.aggregation.reducers import (
     KEY,
     DistinctValues,
@@ -29,10 +34,20 @@ SET_NUMBER = "__spillflow_set__"
 
 _SET_KEY = f"{KEY}set"
 _SET_TYPE = pa.int32()
+_TICKS = " in ticks"
+_BETWEEN_DAYS = pa.timestamp("us")
 
 
 @dataclass(frozen=True)
-class GroupAggregation:
+class _Options:
+    prepare: Callable[[Frame], Frame]
+    keys: Sequence[str]
+    measures: Mapping[str, Measure]
+    present: Callable[[Frame], Frame]
+    sets: Sequence[Sequence[str]] | None = None
+
+
+class GroupAggregation(_Options):
     """How rows become groups, which come in key order if the job asks for an order.
 
     `prepare` turns a partition into the columns that `keys` and `measures` name, and `present`
@@ -40,29 +55,45 @@ class GroupAggregation:
     lists of keys in turn, and the other keys are null.
     """
 
-    prepare: Callable[[Frame], Frame]
-    keys: Sequence[str]
-    measures: Mapping[str, Measure]
-    present: Callable[[Frame], Frame]
-    sets: Sequence[Sequence[str]] | None = None
+    def schema(self, columns: pa.Schema) -> pa.Schema:
+        """The output's columns, given the input's."""
+        empty = get_backend("cpu").frame(columns.empty_table())
+        return _Grouping.of(self, empty).result_of(empty).schema
+
+    def run(self, table: Table, job: Job) -> Table:
+        """The groups, persisted."""
+        columns = pa.schema([table.schema.field(name) for name in job.reads])
+        empty = get_backend("cpu").frame(columns.empty_table())
+        return _Grouping.of(self, empty).run(table, job, empty)
+
+
+@dataclass(frozen=True)
+class _Grouping(_Options):
+    """With the types of the prepared columns, on which the measures that it takes depend."""
+
+    kinds: Mapping[str, pa.DataType] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, options: _Options, empty: Frame) -> Self:
+        kinds = {name: column.type for name, column in options.prepare(empty).columns.items()}
+        measures = {
+            name: _for_type(each, kinds[each.value]) for name, each in options.measures.items()
+        }
+        # A list or a struct is grouped as text, so one row of each group brings the value itself.
+        measures |= {n: Measure("first", n) for n in options.keys if pa.types.is_nested(kinds[n])}
+        return cls(options.prepare, options.keys, measures, options.present, options.sets, kinds)
 
     @cached_property
     def _reducers(self) -> list[Reducer]:
         return reducers_for(self.measures)
 
-    def schema(self, columns: pa.Schema) -> pa.Schema:
-        """The output's columns, given the input's."""
-        empty = get_backend("cpu").frame(columns.empty_table())
-        pieces = self._reduce(empty)
+    def result_of(self, frame: Frame) -> Frame:
+        pieces = self._reduce(frame)
         reduced = [pieces[i] for i in range(len(pieces))]
-        groups = self._merge(self._key_types(empty), self._reducers, False, *reduced)
-        return self.present(groups).schema
+        return self.present(self._merge(self._reducers, False, *reduced))
 
-    def run(self, table: Table, job: Job) -> Table:
-        """The groups, persisted."""
+    def run(self, table: Table, job: Job, empty: Frame) -> Table:
         executor = job.executor
-        columns = pa.schema([table.schema.field(name) for name in job.reads])
-        empty = get_backend("cpu").frame(columns.empty_table())
         reducers, reduced = zip(*self._reduce_all(table, job, empty), strict=True)
         largest = max(reduced, key=lambda each: each.nbytes)
         count = executor.partition_count(sum(each.nbytes for each in reduced))
@@ -78,9 +109,7 @@ class GroupAggregation:
             arrivals = [
                 _regroup(executor, e, partial(_by_hash, keys, count), count) for e in reduced
             ]
-        finish = partial(
-            self._finish, self._key_types(empty), reducers, job.ordered, not largest.rows
-        )
+        finish = partial(self._finish, reducers, job.ordered, not largest.rows)
         groups = [executor.task("merge", finish, *own) for own in zip(*arrivals, strict=True)]
         return persist(executor, job.adds, groups, "Merging groups")
 
@@ -112,17 +141,15 @@ class GroupAggregation:
             results.append((reducer, reduced))
         return results
 
-    def _key_types(self, empty: Frame) -> list[pa.DataType]:
-        prepared = self.prepare(empty)
-        return [prepared[name].type for name in self.keys]
-
     def _reduce(self, frame: Frame) -> PartialResults:
         frame = self.prepare(frame)
         backend = frame.backend
+        counted = {each.value for each in self.measures.values()}.difference(self.kinds)
+        frame = frame.assign({name: _ticks(frame[name.removesuffix(_TICKS)]) for name in counted})
         keys = {
             f"{KEY}{i}.{j}": part
             for i, name in enumerate(self.keys)
-            for j, part in enumerate(exact_keys(frame[name]))
+            for j, part in enumerate(exact_keys(flat_key(frame[name])))
         } or {f"{KEY}none": backend.full(0, frame.rows, pa.int8())}
         reduced = ((each, each.reduce(Frame(backend, keys), frame)) for each in self._reducers)
         return PartialResults(self._for_each_set(*each) for each in reduced)
@@ -143,19 +170,17 @@ class GroupAggregation:
 
     def _finish(
         self,
-        kinds: Sequence[pa.DataType],
         reducers: Sequence[Reducer],
         ordered: bool,
         of_no_rows: bool,
         _: Backend,
         *reduced: Frame,
     ) -> Frame:
-        groups = self._merge(kinds, reducers, ordered, *reduced)
+        groups = self._merge(reducers, ordered, *reduced)
         return self.present(self._of_nothing(groups) if of_no_rows else groups)
 
     def _merge(
         self,
-        kinds: Sequence[pa.DataType],
         reducers: Sequence[Reducer],
         ordered: bool,
         *reduced: Frame,
@@ -168,9 +193,18 @@ class GroupAggregation:
                 places = index.find(list(keys.columns.values()))
                 own = Frame(backend, own).take(places).columns
             results |= own
-        for i, (name, kind) in enumerate(zip(self.keys, kinds, strict=True)):
+        for name, each in self.measures.items():
+            if each.value not in self.kinds:
+                results[name] = _from_ticks(
+                    results[name], self.kinds[each.value.removesuffix(_TICKS)]
+                )
+        for i, name in enumerate(self.keys):
             parts = [keys[key] for key in keys.names if key.startswith(f"{KEY}{i}.")]
-            results[name] = from_exact_keys(parts, kind)
+            if name in self.measures:
+                present = positions(backend, keys.rows).with_nulls_of(parts[0])
+                results[name] = results[name].take(present)
+            else:
+                results[name] = from_exact_keys(parts, self.kinds[name])
         if self.sets is not None:
             results[SET_NUMBER] = keys[_SET_KEY]
         groups = Frame(backend, results, keys.rows)
@@ -191,6 +225,22 @@ class GroupAggregation:
 
         columns = {name: column(name, each.type) for name, each in empty.columns.items()}
         return Frame(backend, columns, len(numbers))
+
+
+def _for_type(measure: Measure, kind: pa.DataType) -> Measure:
+    """Times are added up as numbers."""
+    if measure.function in ("sum", "mean", "quantile_cont") and pa.types.is_temporal(kind):
+        order = tuple((name + _TICKS, down) for name, down in measure.order)
+        return dataclasses.replace(measure, value=measure.value + _TICKS, order=order)
+    return measure
+
+
+def _ticks(times: Column) -> Column:
+    return to_ticks(convert(times, _BETWEEN_DAYS) if pa.types.is_date(times.type) else times)
+
+
+def _from_ticks(ticks: Column, kind: pa.DataType) -> Column:
+    return from_ticks(convert(ticks, pa.int64()), _BETWEEN_DAYS if pa.types.is_date(kind) else kind)
 
 
 def _by_hash(names: Iterable[str], count: int, frame: Frame) -> Frame:

@@ -24,6 +24,8 @@ from spillflow.backend.rows import (
 )
 from spillflow.engine.ordering import sort_order
 from spillflow.expr.casts import convert
+from spillflow.expr.keys import flat_key
+from spillflow.expr.types import is_instant
 from spillflow.ops import partial_aggregates
 from spillflow.ops.schema import ColumnSchema
 
@@ -64,11 +66,19 @@ class Measure:
 def require_suitable(measure: Measure, kinds: Mapping[str, pa.DataType]) -> None:
     """Raises unless the measure can be taken of columns of these types."""
     value, *others = (ColumnSchema(_unbracketed(name), kinds[name]) for name in measure.columns)
-    if measure.distinct or not (measure.follows_order or measure.function == "count"):
+    if measure.function != "count" and (measure.distinct or not measure.follows_order):
         value.require_flat()
     for column in others:
         column.require_flat()
-    if measure.function in ("sum", "mean", "std", "var", "covar", "quantile_cont"):
+    is_time = pa.types.is_duration(value.type) or (
+        is_instant(value.type) and measure.function != "sum"
+    )
+    if measure.function in (
+        "std",
+        "var",
+        "covar",
+        *("sum", "mean", "quantile_cont") * (not is_time),
+    ):
         for column in (value, *others):
             column.require_numbers()
 
@@ -150,7 +160,7 @@ class DistinctValues(Reducer):
         return next(iter(self.measures.values())).value
 
     def reduce(self, keys: Frame, values: Frame) -> Frame:
-        parts = enumerate(exact_keys(values[self._value]))
+        parts = enumerate(exact_keys(flat_key(values[self._value])))
         return self.combine(keys.assign({f"{_VALUE}{i}": part for i, part in parts}))
 
     def combine(self, reduced: Frame) -> Frame:

@@ -14,8 +14,9 @@ from spillflow.core.errors import ConfigError
 from spillflow.expr import Expression, decimals, parse
 from spillflow.expr.casts import convert, try_convert
 from spillflow.expr.evaluator import Node
+from spillflow.expr.keys import flat_key
 from spillflow.expr.types import common_type, is_exact
-from spillflow.ops.conditions import all_of, conjuncts
+from spillflow.ops.conditions import all_of, conjuncts, without_parentheses
 from spillflow.ops.vocabulary import as_key
 
 Side = Literal["left", "right"]
@@ -61,7 +62,7 @@ class Comparison:
         if self.exact:
             columns = _exactly(parse(getattr(self, side)).evaluate(frame), self.type)
         else:
-            columns = [self.values(side, frame)]
+            columns = [flat_key(self.values(side, frame))]
         if self.op == "missing-safe":
             return [as_key(column) for column in columns]
         return [key for column in columns for key in exact_keys(column)]
@@ -157,10 +158,12 @@ def _comparisons(part: Node, left: pa.Schema, right: pa.Schema) -> Iterator[Comp
         sides = [(part.this, ">=", part.args["low"]), (part.this, "<=", part.args["high"])]
     both, names = pa.schema([*left, *right]), (set(left.names), set(right.names))
     for first, op, second in sides:
+        if isinstance(without_parentheses(first), exp.Tuple):
+            continue
         one, other = Expression(first.copy()), Expression(second.copy())
         reads = [set(each.columns(both.names)) for each in (one, other)]
         kind = common_type(one.type(both), other.type(both))
-        if not all(reads) or kind is None or pa.types.is_nested(kind):
+        if not all(reads) or kind is None or (pa.types.is_nested(kind) and op in _MIRRORED):
             continue
         found = Comparison(one.text, op, other.text, kind)
         if reads[0] <= names[0] and reads[1] <= names[1]:

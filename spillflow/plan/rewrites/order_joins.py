@@ -119,7 +119,7 @@ class _Search:
             sides = (
                 [term.this, term.expression] if isinstance(term, exp.EQ | exp.NullSafeEQ) else []
             )
-            owners = list(map(self._members, sides))
+            owners = [self._members(each) for each in sides if not each.find(exp.Tuple)]
             if [len(each) for each in owners] == [1, 1] and owners[0] != owners[1]:
                 merged = {fingerprint(s): (min(o), s) for s, o in zip(sides, owners, strict=True)}
                 equated[number] = next(iter(merged))

@@ -2,8 +2,10 @@
 
 from sqlglot import exp
 
-from spillflow.ops.conditions import all_of, any_of, conjuncts, disjuncts
-from spillflow.plan.terms import Term, fingerprint
+from spillflow.ops.conditions import all_of, any_of, conjuncts, disjuncts, without_parentheses
+from spillflow.plan.terms import Term, fingerprint, template
+
+_SAME = "a IS NOT DISTINCT FROM b"  # Within a row such as (a, b), null equals null.
 
 
 def simplified(condition: Term) -> list[Term]:
@@ -12,6 +14,10 @@ def simplified(condition: Term) -> list[Term]:
 
 
 def _factored(part: Term) -> list[Term]:
+    sides = [without_parentheses(part.args.get(name)) for name in ("this", "expression")]
+    rows = [side.expressions for side in sides if isinstance(side, exp.Tuple)]
+    if isinstance(part, exp.EQ) and len(rows) == 2 and len(rows[0]) == len(rows[1]):
+        return [template(_SAME, a=one, b=other) for one, other in zip(*rows, strict=True)]
     if not isinstance(part, exp.Or):
         return [part]
     branches = [{fingerprint(each): each for each in conjuncts(b)} for b in disjuncts(part)]

@@ -12,12 +12,11 @@ from spillflow.ops.aggregation.calls import is_aggregate, is_count
 from spillflow.ops.aggregation.grouping import SET_NUMBER
 from spillflow.ops.base import Shape
 from spillflow.ops.conditions import without_parentheses
-from spillflow.ops.schema import ColumnSchema
 from spillflow.plan.algebra import joined, relational
 from spillflow.plan.nodes import ColumnRef, by_id
 from spillflow.plan.sql.scope import Scope, label
 from spillflow.plan.sql.statement import error_at, errors_at, refuse_clauses, unsupported
-from spillflow.plan.sql.subqueries import has_subquery, same_keys, without_subqueries
+from spillflow.plan.sql.subqueries import same_keys, without_subqueries
 from spillflow.plan.terms import (
     Names,
     Term,
@@ -94,9 +93,6 @@ def aggregate(scope: Scope, sets: Sequence[Sequence[Term]], terms: Sequence[Term
     for key in keys.values():
         if has_aggregate(key) or key.find(exp.Window):
             raise error_at(key, "A key of GROUP BY cannot have an aggregate or a window.")
-        if not has_subquery(key):
-            with errors_at(key):
-                ColumnSchema(label(key), scope.checked_type(key)).require_flat()
     calls = {fingerprint(call): call for term in terms for call in _calls(term)}
     arguments = [without_subqueries(scope, each) for each in calls.values()]
     computed = scope.computed([without_subqueries(scope, key) for key in keys.values()])

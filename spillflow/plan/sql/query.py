@@ -9,10 +9,10 @@ from sqlglot import exp
 
 from spillflow.backend import Frame, get_backend
 from spillflow.core.errors import InputError
-from spillflow.core.types import type_name
+from spillflow.core.types import is_number, type_name
 from spillflow.expr import Expression
 from spillflow.expr.casts import convert
-from spillflow.expr.types import common_type
+from spillflow.expr.types import common_type, is_instant
 from spillflow.ops.algebra import UnionAll
 from spillflow.ops.joins.matching import How
 from spillflow.plan.algebra import joined, relational
@@ -138,11 +138,18 @@ def _values(query: Term, scope: Scope) -> Rows:
 def _common_type(kinds: Sequence[tuple[pa.DataType, Term]]) -> pa.DataType:
     found = pa.null()
     for kind, node in kinds:
-        if (wider := common_type(found, kind)) is None:
+        wider = common_type(found, kind)
+        if pa.string() in (found, kind) and all(map(_has_text_form, (found, kind))):
+            wider = pa.string()
+        if wider is None:
             problem = f"{type_name(kind)} meets {type_name(found)} in one column. Use CAST."
             raise error_at(node, problem)
         found = wider
     return found
+
+
+def _has_text_form(kind: pa.DataType) -> bool:
+    return is_number(kind) or is_instant(kind) or kind in (pa.string(), pa.bool_())
 
 
 def _set_operation(query: Term, context: Context, outer: Correlation | None) -> Rows:
@@ -233,8 +240,6 @@ def _distinct(context: Context, rows: Rows) -> Rows:
 
 def _matching(context: Context, left: Rows, right: Rows, query: Term) -> Rows:
     """INTERSECT or EXCEPT. With ALL, each copy of a row is numbered, and matches one copy."""
-    for ref in _all_columns(left):
-        ref.column.require_flat()
     nodes, keys = [], []
     for rows in (left, right):
         scope, own = _scope_over(dataclasses.replace(rows, keys=()), context), _all_columns(rows)

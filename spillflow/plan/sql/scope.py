@@ -94,9 +94,8 @@ class Context:
         """Each combination of those columns once."""
         names = Names()
         keys = list(map(names.of, by_id(refs).values()))
-        for ref in keys:
-            ref.column.require_flat()
         operator = GroupingSets(by=[ref.column.name for ref in keys], aggregates={})
+        operator.shape([], names.schema, {})
         return relational([node], self.step, operator, keys, keys)
 
 

@@ -76,11 +76,7 @@ def correlated(scope: Scope, query: Term) -> tuple[Rows, Sequence[ColumnRef]]:
 def _require_usable(scope: Scope, outer: OuterReference) -> None:
     term = column(outer.ref)
     term.meta.update(outer.node.parts[0].meta)
-    if pa.types.is_nested(scope.checked_type(term)):
-        problem = (
-            f"A subquery cannot read `{outer.ref.column.name}`, a list or struct from outside."
-        )
-        raise error_at(outer.node, f"{problem} Compute what it needs of that in a CTE.")
+    scope.checked_type(term)
 
 
 def same_keys(outer: Sequence[ColumnRef], own: Sequence[ColumnRef]) -> list[Term]:

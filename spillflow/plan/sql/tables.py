@@ -14,7 +14,13 @@ from spillflow.plan.algebra import joined
 from spillflow.plan.nodes import ColumnRef, Node, schema_of
 from spillflow.plan.sql.conditions import simplified
 from spillflow.plan.sql.scope import Field, Rows, Scope, named
-from spillflow.plan.sql.statement import error_at, errors_at, refuse_clauses, unsupported
+from spillflow.plan.sql.statement import (
+    QueryError,
+    error_at,
+    errors_at,
+    refuse_clauses,
+    unsupported,
+)
 from spillflow.plan.sql.subqueries import (
     correlated,
     has_subquery,
@@ -24,7 +30,7 @@ from spillflow.plan.sql.subqueries import (
     same_keys,
     without_subqueries,
 )
-from spillflow.plan.terms import Names, Term, column, field_of, is_query, refs_in, template
+from spillflow.plan.terms import Names, Term, column, field_of, is_query, template
 
 _ONLY_NAMED = "A query reads only the tables that it is given, and no file or URL."
 _SIDES: dict[str, How] = {"": "inner", "LEFT": "left", "RIGHT": "right", "FULL": "full"}
@@ -119,18 +125,21 @@ def _with_subqueries(scope: Scope, rows: Rows, terms: Sequence[Term]) -> tuple[N
     right = Scope(scope.context)
     right.node, right.fields = rows.node, list(rows.fields)
     both, scope.fields = scope.fields, scope.fields[: len(scope.fields) - len(rows.fields)]
-    own = {each.ref.id for each in rows.fields}
-    tables = {(each.table or "").casefold() for each in rows.fields}
 
-    def is_about_right(term: Term) -> bool:
-        mentioned = {each.table.casefold() for each in term.find_all(exp.Column)} - {""}
-        reads = refs_in(term).keys()
-        return bool(mentioned & tables) or (bool(reads) and reads <= own)
+    def on_either(term: Term) -> Term:
+        before, errors = scope.node, []
+        for side in (scope, right):
+            try:
+                return without_subqueries(side, term)
+            except QueryError as error:
+                scope.node = before
+                errors.append(error)
+        if errors[0].problem == errors[1].problem:
+            raise errors[0]
+        hint = "In an outer join's condition, a subquery can read only one of the two tables."
+        raise error_at(errors[0].node, f"{errors[0].problem} {hint}")
 
-    terms = [
-        without_subqueries(right if is_about_right(t) else scope, t) if has_subquery(t) else t
-        for t in terms
-    ]
+    terms = [on_either(each) if has_subquery(each) else each for each in terms]
     scope.fields = both
     return right.rows, terms
 

@@ -30,6 +30,9 @@ SELECT t.id, u.id AS b FROM t JOIN u ON t.k = u.k AND t.s = u.s
 SELECT t.id, u.id AS b FROM t JOIN u ON t.k = u.j + 1 AND t.x <> u.x
 SELECT t.id, u.id AS b FROM t JOIN u ON t.k IS NOT DISTINCT FROM u.k
 SELECT t.id, u.id AS b FROM t JOIN u ON t.x = u.m
+SELECT t.id, u.id AS b FROM t JOIN u ON (t.k, t.j) = (u.k, u.j)
+SELECT t.id, v.id AS b FROM t JOIN v ON (t.x, t.id) > (v.x, v.id)
+SELECT t.id, u.id AS b FROM t LEFT JOIN u ON u.id = (SELECT max(id) FROM u w WHERE w.k = t.k)
 SELECT t.id, u.id AS b FROM t LEFT JOIN u ON t.k = u.k AND t.x > u.x AND t.j = 1 AND u.j = 2
 SELECT t.id, u.id AS b FROM t LEFT JOIN u ON t.id = u.id AND t.x > u.x WHERE u.id IS NULL
 SELECT t.id, u.id AS b FROM t LEFT JOIN u ON t.k = u.k WHERE u.x > 0
@@ -104,6 +107,7 @@ SELECT j, count(DISTINCT k) AS a, count(DISTINCT s) AS b, sum(DISTINCT k) AS c, 
 SELECT count(DISTINCT k) FILTER (WHERE j = 1) AS a, approx_count_distinct(j) AS b FROM t
 SELECT j, median(x) AS a, quantile_cont(k, 0.3) AS b, quantile_disc(s, 0.6) AS c, quantile_disc(d, 0) AS d FROM t GROUP BY j
 SELECT percentile_cont(0.2) WITHIN GROUP (ORDER BY x DESC) AS a, percentile_disc(0.75) WITHIN GROUP (ORDER BY id) AS b FROM t
+SELECT j, avg(d) AS a, median(d) AS b, max(d) AS c, epoch(avg(d::TIMESTAMP - TIMESTAMP '2024-01-01'))::INT AS e FROM t WHERE id < 9 GROUP BY j
 SELECT k, quantile_cont(x, [0.25, 0.75]) AS a FROM t GROUP BY k
 SELECT mode(k) AS a FROM (VALUES (1), (2), (NULL), (NULL), (NULL), (2)) w(k)
 SELECT j, arg_max(s, id) AS a, arg_min(x, id) AS b, arg_max_null(k, id) AS c, max_by(l, id) AS d FROM t GROUP BY j
@@ -136,6 +140,7 @@ SELECT k, j FROM t INTERSECT SELECT k, j FROM u
 SELECT k, j FROM t EXCEPT SELECT k, j FROM u
 SELECT k FROM t INTERSECT ALL SELECT j FROM u
 SELECT k FROM t EXCEPT ALL SELECT k FROM u
+SELECT d FROM v UNION ALL SELECT 'total'
 SELECT k FROM t EXCEPT SELECT j FROM u INTERSECT SELECT k FROM v
 """
 LISTS = """
@@ -147,6 +152,11 @@ SELECT * FROM unnest([1, 2, NULL])
 SELECT n FROM range(2, 7) r(n)
 SELECT p.a, w.p.b, w.p['a'] AS c FROM (SELECT {a: k, b: s} AS p FROM t) w
 SELECT p.* FROM (SELECT {a: k, b: s} AS p FROM v)
+SELECT DISTINCT l, {a: x, b: [s, s], c: d} AS p FROM t WHERE j = 1
+SELECT l, j, count(*) AS n, count(DISTINCT (k, s)) AS a, count(DISTINCT l) AS b FROM t GROUP BY ROLLUP (l, j)
+SELECT l, j FROM t EXCEPT SELECT l, j FROM v
+SELECT t.id, v.id AS b, t.l <> [1] AS c FROM t JOIN v ON t.l = v.l
+SELECT id, (SELECT sum(e) FROM unnest(l) w(e)) AS n FROM t WHERE EXISTS (FROM unnest(l) w(e) WHERE e > j)
 """
 SORTED = """
 SELECT id, x FROM t ORDER BY x DESC NULLS FIRST, 1

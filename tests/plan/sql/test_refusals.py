@@ -34,7 +34,7 @@ def problem(sql, **options):
         ("SELECT k FROM t WHERE sum(x) > 1", "Use HAVING", "sum(x)"),
         ("SELECT k FROM t WHERE rank() OVER (ORDER BY x) = 1", "Use QUALIFY", "rank"),
         ("SELECT sum(k) OVER w FROM t", "No window is named `w`", "w FROM"),
-        ("SELECT l FROM t GROUP BY l", "one value in each row", "l`"),
+        ("SELECT k FROM t ORDER BY l", "one value in each row", "l`"),
         ("SELECT k FROM t ORDER BY 2", "from 1 to 1", "2`"),
         ("SELECT DISTINCT k FROM t ORDER BY x", "must be selected", "x`"),
         ("SELECT k FROM t LIMIT -1", "not negative", "1`"),
