@@ -7,6 +7,7 @@ from urllib.parse import quote
 from pydantic import ValidationInfo
 
 from spillflow.config.base import resolve_path
+from spillflow.config.dates import has_date
 from spillflow.core.database import SQLITE, place_of
 
 
@@ -19,6 +20,8 @@ def with_table_path(values: Mapping[str, Any], info: ValidationInfo) -> dict[str
         url = "postgresql://"  # A machine that only deploys does not look it up.
     elif isinstance(url, str) and url.startswith(SQLITE):
         file = url.removeprefix(SQLITE)
+        if values.get("cursor") and has_date(file):
+            raise ValueError("a `cursor` follows one database, and this is another on each date")
         url = SQLITE + resolve_path(file, context.get("base", ""), context.get("date"))
     if not isinstance(url, str) or (place := place_of(url)) is None:
         raise ValueError(

@@ -175,9 +175,9 @@ class _FeedPlanner:
             if type(error) is HistoryGoneError and feed.has_plain_inputs and not trusts_files:
                 return None
             raise InputError(f"{error} {_START_OVER}") from None
-        if found.files and self._ours and not feed.holds(self._ours[-1].path) and not feed.position:
+        if feed.position is None and self._ours and not feed.holds(self._ours[-1].path):
             moved = f"The cursor goes on from where {self._ours[-1].path} was read up to."
-            found = dataclasses.replace(found, warnings=[moved])
+            found = dataclasses.replace(found, warnings=[moved] * feed.only_new)
         return found
 
     def _rebuild(self) -> Increment:

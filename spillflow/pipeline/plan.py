@@ -129,6 +129,12 @@ class TableRunPlan(RunPlan):
                 *(f"transform.{node.step} ({node.operator.op})" for node in steps),
             ]
             warnings += [f"{name} sees only this run's rows, not earlier ones." for name in partial]
+        if (
+            self.config.source.changes
+            and self.config.export.keys
+            and not self.config.export.delete_when
+        ):
+            warnings.append("Without `export.delete_when`, rows that the source deletes stay.")
         if any(record.recipe != self.recipe for record in self.increment.kept_inputs):
             warnings.append(
                 "Earlier rows were made with another config or release; --refit rebuilds them."

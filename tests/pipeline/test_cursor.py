@@ -117,6 +117,16 @@ def test_without_a_cursor_an_overwrite_always_reads_and_an_append_is_refused(loa
         assert loading.run().rows.read == x
 
 
+def test_a_sqlite_column_without_a_type_keeps_the_one_that_was_published(cpu_project, sqlite):
+    sqlite.execute("CREATE TABLE t (id INTEGER, x, y)")
+    cpu_project.sections["source"] = {"database": sqlite.key, "table": "t", "cursor": "id"}
+    for values in ("(1, 'a', 0.5), (2, 2.0, 2)", "(3, 3, 3)", "(4, NULL, NULL)"):
+        sqlite.execute(f"INSERT INTO t VALUES {values}")
+        cpu_project.configure(export={"mode": "append"}).run()
+    assert cpu_project.column("x") == ["a", "2.0", "3", None]
+    assert cpu_project.column("y") == [0.5, 2, 3, None]
+
+
 def test_a_database_can_be_a_side_source(cpu_project, sqlite):
     sqlite.execute("CREATE TABLE t (x INTEGER, name TEXT)", "INSERT INTO t VALUES (1, 'one')")
     cpu_project.add("a", x=[1])
@@ -151,6 +161,7 @@ def test_no_password_is_shown_or_stored(loading, database):
         ({"catalog": {"uri": "postgresql://me:hunter2@db/c"}, "table": "t"}, "written in place"),
         ({"path": "postgresql://me:hunter2@db/shop"}, "under `database`"),
         ({"database": "sqlite:///a.db"}, "either `table` or `query`"),
+        ({"database": "sqlite:///{{ date }}.db", "table": "t", "cursor": "at"}, "on each date"),
         ({"path": "data", "cursor": "at"}, "need `database`"),
     ],
 )

@@ -78,3 +78,16 @@ def test_another_type_is_still_refused(cpu_project):
     cpu_project.add("2", x=["a"])
     with pytest.raises(ConfigError, match="Column `x` is int64 in the published output"):
         cpu_project.run()
+
+
+def test_a_column_that_a_rollback_left_in_delta_keeps_its_type(delta):
+    project = delta.project.configure(export={"mode": "append", "new_columns": "add"})
+    delta.publish("1", 1)
+    project.add("2", x=[2], y=[5])
+    project.run()
+    roll_back(delta.destination, None, 0, print)
+    project.add("2", x=[2], y=["five"])
+    with pytest.raises(ConfigError, match="`y` of another type"):
+        project.run()
+    project.run(refit=True)
+    assert delta.rows("y") == [None, "five"]

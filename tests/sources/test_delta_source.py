@@ -5,6 +5,7 @@ import sys
 from decimal import Decimal
 from pathlib import Path
 
+import fsspec
 import pyarrow as pa
 import pytest
 
@@ -123,7 +124,7 @@ def test_deletion_vectors_hide_rows_and_the_others_are_numbered_without_gaps(
     create(root, {"id": "long"}, ["deletionVectors"])
     for number, deleted in enumerate([[0, 1, 2, 7], [], range(10), [3]]):
         ids = {"id": range(number * 10, number * 10 + 10)}
-        add(root, write_parquet(root / f"{number} é.parquet", ids, row_group_size=4), deleted)
+        add(root, write_parquet(root / f"{number} é%2F.parquet", ids, row_group_size=4), deleted)
     expected = [3, 4, 5, 6, 8, 9, *range(10, 20), 30, 31, 32, *range(34, 40)]
     assert read(executor, root, part_size=part_size)["id"].to_pylist() == expected
     assert scanned(root).rows == len(expected)
@@ -235,3 +236,11 @@ def test_a_table_on_an_object_store(executor, bucket):
     for path in (root, f"{bucket}/lake", f"{root}/*/*.parquet", f"{root}/shop=a%20b"):
         assert read(executor, path).to_pydict() == {"shop": ["a b"], "id": [2]}
     assert delta_root(f"{root}/*/*.parquet", {}) == root
+
+
+def test_deletion_vectors_on_an_object_store(executor, bucket, tmp_path):
+    create(tmp_path / "t", {"id": "long"}, ["deletionVectors"])
+    add(tmp_path / "t", write_parquet(tmp_path / "t" / "a b.parquet", {"id": [1, 2]}), [0])
+    fsspec.filesystem("s3").put(str(tmp_path / "t"), f"{bucket}/t", recursive=True)
+    for version in (None, 1):
+        assert read(executor, f"{bucket}/t", version=version).to_pydict() == {"id": [2]}

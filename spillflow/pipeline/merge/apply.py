@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.engine import ROW, Executor, Table, Task
-from spillflow.engine.derived import MappedTable, persist, unchanged
+from spillflow.engine.derived import MappedTable, persist
 from spillflow.engine.exchange import TARGET, exchange
 from spillflow.engine.ordering import restore_order
 from spillflow.engine.reduce import PartialResults, piece
@@ -79,10 +79,14 @@ def merge(
     if keys.order_by is not None and (keys.delete_when is not None or deleted is not None):
         schema = pa.schema(map(rows.schema.field, keys.ranking))
         deletions = persist(executor, schema, each(_DELETIONS), "")
+    rewritten = None
+    if touched:
+        few = changes.table.nbytes <= executor.part_size
+        rewritten = _rewritten(published, starts, touched, each(_EDITS), few, executor)
     return Merged(
         inserts,
         [files[index] for index in touched],
-        _rewritten(published, starts, touched, each(_EDITS), executor) if touched else None,
+        rewritten,
         deletions,
         sum(counts, Counter(inserted=inserts.rows)),
     )
@@ -93,9 +97,13 @@ def _rewritten(
     starts: Sequence[int],
     touched: Sequence[int],
     edits: Sequence[Task],
+    few: bool,
     executor: Executor,
 ) -> Table:
-    """Only these files are read, so each row's number falls by the rows of those left out."""
+    """Only these files are read, so each row's number falls by the rows of those left out.
+
+    If the edits are `few`, each task takes its own from all of them, which saves an exchange.
+    """
     files = [published.files[index] for index in touched]
     table = published.read(files, executor)
     own_starts = itertools.accumulate((file.rows for file in files), initial=0)
@@ -104,7 +112,10 @@ def _rewritten(
     first_rows = [part.first_row for part in table.parts]
     aim = partial(_aim, old_starts, shifts, first_rows)
     routed = [executor.task("route", aim, each) for each in edits]
-    arrived = exchange(executor, routed, len(first_rows), unchanged)
+    if few:
+        arrived = executor.persist(exchange(executor, routed, 1, _by_row), "") * len(first_rows)
+    else:
+        arrived = exchange(executor, routed, len(first_rows), _by_row)
     by_row = dict(zip(first_rows, arrived, strict=True))
     return MappedTable(
         table.schema, table.parts, table, _edit, [ROW], inputs=lambda part: [by_row[part.first_row]]
@@ -148,5 +159,12 @@ def _aim(
     return edits.assign({ROW: rows, TARGET: _span_of(first_rows, rows)})
 
 
+def _by_row(edits: Frame) -> Frame:
+    return edits.take(edits.backend.sort_order([edits[ROW]]))
+
+
 def _edit(frame: Frame, _: Sequence[str], edits: Frame) -> Frame:
-    return edited(frame, edits)
+    first, last = frame[ROW].min_max()
+    ends = frame.backend.column(pa.array([first - 1, last], pa.int64()))
+    start, stop = frame.backend.numbers.count_up_to(edits[ROW], ends).to_list()
+    return edited(frame, edits.slice(start, stop))

@@ -101,13 +101,21 @@ class DeltaLog:
             return None, operations
         return f"{packed >> _NAME_BITS:06}-{packed % 2**_NAME_BITS:010x}", operations or None
 
-    def add_columns(self, schema: pa.Schema) -> None:
-        """Adds those that the table lacks. `deltalake` takes a commit of its own for that."""
-        known = {field["name"] for field in self.fields}
-        if new := [field for field in schema if field.name not in known]:
+    def add_columns(self, columns: Sequence[pa.Field]) -> None:
+        """`deltalake` takes a commit of its own for that, so an earlier run may have added some."""
+        known = {field["name"]: field["type"] for field in self.fields}
+        wanted = Schema.from_arrow(pa.schema(columns))
+        for field in json.loads(wanted.to_json())["fields"]:
+            if known.get(field["name"], field["type"]) != field["type"]:
+                raise ConfigError(
+                    f"The Delta table {self.path} has a column `{field['name']}` of another type "
+                    "already. Cast or rename the new one, or rebuild the output with --refit.",
+                    ("export", "new_columns"),
+                )
+        if new := [field for field in wanted.fields if field.name not in known]:
             with _explained(self.path):
-                self._allow_types(schema)
-                self._table.alter.add_columns(Schema.from_arrow(pa.schema(new)).fields)
+                self._allow_types(pa.schema(columns))
+                self._table.alter.add_columns(new)
             raise StaleLogError
 
     def _allow_types(self, schema: pa.Schema) -> None:

@@ -181,7 +181,7 @@ class DeltaSink(PooledSink):
         before = stored_schema(schema_from_json(current.output_schema))
         shared = log.files.keys() & {file.path for file in files}
         if shared or (before == schema and log.partition_by == partition_by):
-            log.add_columns(schema)
+            log.add_columns([field for field in schema if field.name not in before.names])
             new = [file for file in files if file.path not in log.files]
             log.commit(version, additions(new, self._statistics), shared)
         else:

@@ -64,7 +64,10 @@ class Sqlite(Dialect):
         unsure = [name for name in unsure if name not in declared]
         for name, (classes, example) in self._census(session, rows, unsure).items():
             found, before = _found_type(spelled[name], classes, example), published.get(name)
-            keeps = before is not None and (not classes or widen(before, found) == before)
+            as_text = before == pa.string() and "blob" not in classes
+            keeps = before is not None and (
+                not classes or as_text or widen(before, found) == before
+            )
             kinds[name] = before if keeps else found
         return [_column(name, kind) for name, kind in kinds.items()]
 
