@@ -1,46 +1,25 @@
-"""Cutting text files into blocks of whole records, and checking every row of them.
-
-A large file is cut at nominal offsets, and each stretch is checked as if its first line began a
-record. A stretch reads on to the end of its last record, so the true blocks form a chain from
-the start of the file. Where the chain breaks, a stretch began inside quotes, and is checked again
-under that assumption. So two parallel rounds always suffice.
-
-While the workers have room, they keep the rows that they decode along the way.
-"""
+"""Blocks of whole records in a text file, and finding where they begin and end."""
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from spillflow.backend import Backend, get_backend
 from spillflow.backend.notes import note
 from spillflow.core.errors import InputError
 from spillflow.core.urls import display_path, is_url
-from spillflow.engine.reduce import PartialResults, piece
-from spillflow.memory.spillable import make_spillable, nested_pin_scope
-from spillflow.sources.files import Storage
 from spillflow.sources.limits import MOST_RECORD_BYTES
-from spillflow.sources.packing import even_ranges, pack
 from spillflow.sources.text.content import BREAKS, Chunks, Content, FileRange
 from spillflow.sources.text.encoding import to_utf8
 from spillflow.sources.text.escapes import BACKSLASH
-from spillflow.sources.text.records import Records, on_host
-from spillflow.sources.text.syntax import CheckedBlock, Checker, MalformedRow, TextFile
-from spillflow.sources.text.window import RecordTooLongError, Window, open_window
-
-if TYPE_CHECKING:
-    from spillflow.engine import Executor, Task
+from spillflow.sources.text.records import Records
+from spillflow.sources.text.syntax import CheckedBlock, MalformedRow, TextFile
+from spillflow.sources.text.window import RecordTooLongError, Window
 
 _FIRST_LOOK = 2**14
-_LEAST_TASK_BYTES = 2**20
-_MOST_FILES_PER_TASK = 256
 _USUAL_COMPRESSION = 4
 
 
@@ -82,27 +61,6 @@ class TextBlock:
         return self.spans[0].text.index, self.spans[0].start
 
 
-@dataclass(frozen=True)
-class Keeping:
-    """The columns to keep of the checked rows, and the room for them for each byte of text."""
-
-    names: Collection[str] = ()
-    room: float = 0
-
-
-@dataclass(frozen=True)
-class _Job:
-    """The records of a file that start within `offsets`, or all of them."""
-
-    text: TextFile
-    offsets: range | None = None
-    inside_quotes: bool = False
-
-    @property
-    def nbytes(self) -> int:
-        return text_bytes(self.text) if self.offsets is None else len(self.offsets)
-
-
 def content(window: Window, span: RecordRange) -> bytes:
     """The span's text as UTF-8, ending with a line break."""
     data = to_utf8(window.read(span.start, span.used), window.container)
@@ -136,7 +94,7 @@ def note_host_work(backend: Backend, text: TextFile) -> None:
         note(f"Text in {container.encoding} was converted to UTF-8 on the host.")
 
 
-def _line_end(window: Window, text: TextFile, offset: int) -> int:
+def line_end(window: Window, text: TextFile, offset: int) -> int:
     """`Window.line_end`, passing over the breaks that are escaped."""
     end = window.line_end(offset)
     while text.punctuation.escaped and _is_escaped(window, end - 1) and window.read(end, end + 1):
@@ -153,11 +111,11 @@ def _is_escaped(window: Window, offset: int) -> bool:
     return (offset - start) % 2 == 1
 
 
-def _record_end(window: Window, text: TextFile, offset: int) -> int:
+def record_end(window: Window, text: TextFile, offset: int) -> int:
     """The end of the record that is inside quotes at `offset`."""
     size, quote = _FIRST_LOOK, text.punctuation.quote.encode()
     while size <= MOST_RECORD_BYTES:
-        stop = _line_end(window, text, offset + size)
+        stop = line_end(window, text, offset + size)
         data = window.read(offset, stop)
         if quote in data:
             records = Records(get_backend("cpu"), quote + data, text.punctuation)
@@ -169,7 +127,7 @@ def _record_end(window: Window, text: TextFile, offset: int) -> int:
     raise RecordTooLongError
 
 
-def _span(window: Window, text: TextFile, start: int, stop: int) -> RecordRange:
+def span_of(window: Window, text: TextFile, start: int, stop: int) -> RecordRange:
     """The span of those offsets, less any rows of filler that run to the end of the file."""
     filler, size = text.filler, _FIRST_LOOK
     if not filler:
@@ -183,7 +141,7 @@ def _span(window: Window, text: TextFile, start: int, stop: int) -> RecordRange:
     while back > start:
         behind = max(start, back - size)
         if kept := window.read(behind, back).rstrip(filler):
-            used = _line_end(window, text, behind + len(kept) - 1)
+            used = line_end(window, text, behind + len(kept) - 1)
             break
         back = behind
     lines = window.read(used, stop).splitlines()
@@ -193,14 +151,14 @@ def _span(window: Window, text: TextFile, start: int, stop: int) -> RecordRange:
 def first_span(window: Window, text: TextFile, size: int) -> RecordRange:
     """About `size` bytes of whole records from the start of a file's rows."""
     try:
-        stop = max(text.start, _line_end(window, text, text.start + size))
+        stop = max(text.start, line_end(window, text, text.start + size))
         data = window.read(text.start, stop)
         quote = text.punctuation.quote.encode()
         if quote and quote in data and Records(get_backend("cpu"), data, text.punctuation).unclosed:
-            stop = _record_end(window, text, stop)
+            stop = record_end(window, text, stop)
     except RecordTooLongError:
         raise too_long(text, text.lines_before + 1) from None
-    return _span(window, text, text.start, stop)
+    return span_of(window, text, text.start, stop)
 
 
 def too_long(text: TextFile, line: int) -> InputError:
@@ -209,118 +167,6 @@ def too_long(text: TextFile, line: int) -> InputError:
         f"{display_path(text.container.file.path)} has a row longer than the limit of "
         f"{MOST_RECORD_BYTES // 2**20} MiB, at or after line {line}. A quote may be left open."
     )
-
-
-class _BlockCheckTask:
-    """One task's jobs, on a worker."""
-
-    def __init__(
-        self, storage: Storage, checker: Checker, size: int, keeping: Keeping, backend: Backend
-    ) -> None:
-        self._storage, self._checker, self._size, self._backend = storage, checker, size, backend
-        self._keeping, self._room = keeping, 0.0
-        self.kept: dict[tuple[int, int], Any] = {}
-        self._small: list[tuple[RecordRange, bytes]] = []
-        self._small_bytes = 0
-
-    def run(self, jobs: Sequence[_Job]) -> Iterator[TextBlock]:
-        self._room = self._keeping.room * sum(job.nbytes for job in jobs)
-        for job in jobs:
-            self._storage.require_unchanged(job.text.container.file)
-            note_host_work(self._backend, job.text)
-            with open_window(self._storage, job.text.container) as window:
-                if job.offsets is None:
-                    yield from self._whole_file(window, job.text)
-                else:
-                    yield from self._stretch(window, job, job.offsets)
-        yield from self._flush()
-
-    def _stretch(self, window: Window, job: _Job, offsets: range) -> Iterator[TextBlock]:
-        start = offsets.start
-        try:
-            if start > job.text.start:
-                start = _line_end(window, job.text, start - 1)
-            if job.inside_quotes and start < offsets.stop:
-                start = _record_end(window, job.text, start)
-        except RecordTooLongError:
-            return  # The stretch in which that record starts tells of it.
-        if start < offsets.stop:
-            yield self._block(window, job.text, start, offsets.stop)
-
-    def _whole_file(self, window: Window, text: TextFile) -> Iterator[TextBlock]:
-        start = text.start
-        if not window.read(start + self._size, start + self._size + 1):
-            span = _span(
-                window, text, start, max(start, _line_end(window, text, start + self._size))
-            )
-            data = content(window, span)
-            alike = not self._small or self._small[0][0].text.layout == text.layout
-            if not alike or self._small_bytes + len(data) > self._size:
-                yield from self._flush()
-            self._small.append((span, data))
-            self._small_bytes += len(data)
-            return
-        yield from self._flush()
-        while window.read(start, start + 1):
-            block = self._block(window, text, start, start + self._size)
-            yield block
-            if block.too_long:
-                return
-            start = block.spans[0].stop
-            window.forget(start)
-
-    def _block(self, window: Window, text: TextFile, start: int, nominal_stop: int) -> TextBlock:
-        try:
-            span = _span(window, text, start, _line_end(window, text, nominal_stop - 1))
-            data = deferred(window, span)
-            window.read_ahead(self._size)
-            checked = self._check(data, text)
-            if checked and checked.unclosed and window.read(span.stop, span.stop + 1):
-                span = _span(window, text, start, _record_end(window, text, span.stop))
-                checked = self._check(deferred(window, span), text)
-        except RecordTooLongError:
-            return TextBlock([RecordRange(text, start, start, start)], [0], too_long=True)
-        return self._keep(block_of(span, checked), checked)
-
-    def _check(self, data: Content, text: TextFile) -> CheckedBlock | None:
-        names = self._keeping.names if self._room > 0 else ()
-        return self._checker.check(self._backend, data, text.layout, names) if data else None
-
-    def _keep(self, block: TextBlock, checked: CheckedBlock | None) -> TextBlock:
-        if checked and checked.frame is not None and checked.frame.rows:
-            self._room -= checked.frame.__sizeof__()
-            with nested_pin_scope():
-                self.kept[block.key] = make_spillable(checked.frame)
-        return block
-
-    def _flush(self) -> Iterator[TextBlock]:
-        """Checks the waiting small files as one block, or if that finds a flaw, by halves."""
-        small, self._small, self._small_bytes = self._small, [], 0
-        if small:
-            yield from self._together(small)
-
-    def _together(self, small: Sequence[tuple[RecordRange, bytes]]) -> Iterator[TextBlock]:
-        spans, texts = zip(*small, strict=True)
-        checked = self._check(join(texts), spans[0].text)
-        if len(small) == 1:
-            yield self._keep(block_of(spans[0], checked), checked)
-            return
-        if checked and not checked.bad_rows:
-            edges = np.cumsum([0, *(len(data) + data.endswith(b"\r") for data in texts)])
-            firsts, starts = edges[:-1][np.diff(edges) > 0], on_host(checked.record_starts)
-            if (starts.take(np.searchsorted(starts, firsts), mode="clip") == firsts).all():
-                rows = np.diff(np.searchsorted(on_host(checked.row_starts), edges)).tolist()
-                lines = list(map(_count_lines, texts))
-                block = TextBlock(spans, rows, checked.evidence, lines, counts=checked.counts)
-                yield self._keep(block, checked)
-                return
-        yield from self._together(small[: len(small) // 2])
-        yield from self._together(small[len(small) // 2 :])
-
-
-def _count_lines(data: bytes) -> int:
-    returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) + returns
 
 
 def block_of(span: RecordRange, checked: CheckedBlock | None) -> TextBlock:
@@ -338,92 +184,6 @@ def block_of(span: RecordRange, checked: CheckedBlock | None) -> TextBlock:
     )
 
 
-def _run(
-    storage: Storage,
-    checker: Checker,
-    size: int,
-    keeping: Keeping,
-    jobs: Sequence[_Job],
-    backend: Backend,
-) -> PartialResults:
-    """First the blocks and the keys of those whose rows are kept, and then those rows."""
-    task = _BlockCheckTask(storage, checker, size, keeping, backend)
-    blocks = list(task.run(jobs))
-    return PartialResults([(blocks, list(task.kept)), *task.kept.values()])
-
-
 def text_bytes(text: TextFile) -> int:
     """About how much text the file holds."""
     return text.container.file.size * (_USUAL_COMPRESSION if text.container.compression else 1)
-
-
-def check_blocks(
-    executor: Executor,
-    storage: Storage,
-    checker: Checker,
-    texts: Sequence[TextFile],
-    size: int,
-    keeping: Keeping,
-) -> tuple[list[TextBlock], dict[tuple[int, int], Task]]:
-    """Has the workers check all rows.
-
-    Gives the blocks, of about `size` bytes, in order, and by their keys the frames that are kept.
-    """
-    found: dict[tuple[int, int], TextBlock] = {}
-    kept: dict[tuple[int, int], Task] = {}
-    task_bytes = max(size, _LEAST_TASK_BYTES)
-
-    def load(job: _Job) -> float:
-        return max(job.nbytes, task_bytes / _MOST_FILES_PER_TASK)
-
-    def run(jobs: Sequence[_Job], label: str) -> None:
-        work = partial(_run, storage, checker, size, keeping)
-        tasks = [executor.task("check", partial(work, own)) for own in pack(jobs, load, task_bytes)]
-        firsts = [executor.task("blocks", partial(piece, 0), task) for task in tasks]
-        held = executor.start([*tasks, *firsts])
-        bundles, firsts = held[: len(tasks)], held[len(tasks) :]
-        executor.wait(firsts, label)
-        for bundle, (blocks, keys) in zip(bundles, executor.fetch(firsts), strict=True):
-            for block in blocks:
-                found[block.key] = block
-                kept.pop(block.key, None)
-            for place, key in enumerate(keys, 1):
-                kept[key] = executor.task("piece", partial(piece, place), bundle)
-
-    def chain(text: TextFile) -> Iterator[TextBlock]:
-        offset = text.start
-        while block := found.get((text.index, offset)):
-            yield block
-            if block.spans[0].stop == offset:
-                return
-            offset = block.spans[0].stop
-
-    def reached(text: TextFile) -> float:
-        *_, last = chain(text)
-        return math.inf if last.too_long else last.spans[0].stop
-
-    jobs = [job for text in texts for job in _jobs(text, size)]
-    run(jobs, "Checking rows")
-    cut = {job.text.index: job.text for job in jobs if job.offsets}
-    ends = {index: reached(text) for index, text in cut.items()}
-    again = [
-        _Job(job.text, job.offsets, inside_quotes=True)
-        for job in jobs
-        if job.offsets and job.offsets.stop > ends[job.text.index]
-    ]
-    if again:
-        run(again, "Following quoted line breaks")
-    for text in cut.values():
-        if reached(text) < text.container.file.size:
-            raise too_long(text, text.lines_before + 1 + sum(b.lines[0] for b in chain(text)))
-    return [block for text in texts for block in chain(text)], kept
-
-
-def _jobs(text: TextFile, size: int) -> list[_Job]:
-    length = text.container.file.size - text.start
-    if not text.container.seekable or length <= size:
-        return [_Job(text)]
-    return [
-        _Job(text, range(text.start + offsets.start, text.start + offsets.stop))
-        for offsets in even_ranges(length, math.ceil(length / size))
-    ]

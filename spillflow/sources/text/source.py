@@ -26,7 +26,7 @@ from spillflow.sources.hive import HivePartitioning
 from spillflow.sources.packing import pack
 from spillflow.sources.pruning import rules_out
 from spillflow.sources.text import blocks
-from spillflow.sources.text.blocks import Keeping, RecordRange, TextBlock
+from spillflow.sources.text.blocks import RecordRange, TextBlock
 from spillflow.sources.text.reader import Batch, TextReader, quarantine_malformed
 from spillflow.sources.text.syntax import (
     EMPTY_ROWS,
@@ -42,6 +42,7 @@ from spillflow.sources.values.inference import example
 
 if TYPE_CHECKING:
     from spillflow.engine import Executor, Task
+    from spillflow.sources.text.checking import Keeping
 
 _SAMPLED_FILES = 4
 _SAMPLE_BYTES = 2**18
@@ -170,6 +171,7 @@ class TextSource(FileSource):
         predicates: Sequence[Predicate] = (),
     ) -> OpenedSource:
         from spillflow.engine import Partition, Table
+        from spillflow.sources.text.checking import check_blocks
 
         most = executor.partition_size(self.source.part_size, self.decoded_bytes)
         on_gpu = executor.backend == "gpu"
@@ -177,7 +179,7 @@ class TextSource(FileSource):
         size = max(1, min(most // _MOST_EXPANSION, largest))
         checker, texts = self._checker.expecting(self._typing.decoder), self._syntax.files
         keeping = self._keeping(executor, columns)
-        found, kept = blocks.check_blocks(executor, self._storage, checker, texts, size, keeping)
+        found, kept = check_blocks(executor, self._storage, checker, texts, size, keeping)
         owner = uuid.uuid4().hex
         malformed = self._handle_bad_rows(executor, found, quarantine, owner)
         self._confirm_rows(found)
@@ -240,6 +242,8 @@ class TextSource(FileSource):
 
     def _keeping(self, executor: Executor, columns: Sequence[str] | None) -> Keeping:
         """All rows if they fit. Of text that is dear to read again, as many as fit."""
+        from spillflow.sources.text.checking import Keeping
+
         texts = self._syntax.files
         streams = any(not text.container.seekable for text in texts)
         if self.decoded_bytes > executor.cache_size and not streams:
