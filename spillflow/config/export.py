@@ -52,8 +52,8 @@ class ExportConfig(StrictModel):
     partition_by: list[str] = Field(default_factory=list)
     """Text, integer, boolean or date columns whose values become Hive folders."""
     file_size: Size | None = None
-    """The size that files aim for. A file never holds more than one partition of the source,
-    which is also the default: raise `source.part_size` for larger ones."""
+    """The size that files aim for. By default a file holds one partition of the source, and with
+    `partition_by` as many of a folder's rows as a partition could."""
     compression: Compression | None = None
     """By default `snappy` for Parquet and Delta, and `none` for CSV and Arrow."""
     escape_formulas: bool | None = None

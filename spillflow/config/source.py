@@ -26,7 +26,7 @@ class SourceConfig(StrictModel):
 
     format: FormatName | None = None
     """The files' format; `edges` is an edge list, and `mtx` Matrix Market. Text may be compressed
-    with gzip, zstd, bzip2 or xz."""
+    with gzip, zstd, bzip2 or xz, or be alone in a zip."""
 
     version: NonNegativeInt | None = None
     """The version of a Delta table, or the id of an Iceberg snapshot. By default the latest."""
@@ -79,7 +79,7 @@ class SourceConfig(StrictModel):
     """The encoding of text, by its Python name, such as `utf-8`, `cp1252` or `utf-16`."""
 
     delimiter: str | None = None
-    """The character between CSV fields. `tab` and `space` may be spelled out."""
+    """What lies between CSV fields, such as `;` or `::`. `tab` and `space` may be spelled out."""
 
     quote: str = '"'
     """The character around CSV fields, doubled inside them. `""` turns quoting off. Unless
@@ -192,7 +192,14 @@ class SourceConfig(StrictModel):
             raise ValueError("should be an encoding such as utf-8, cp1252 or utf-16") from None
         return codecs.lookup(encoding).name
 
-    @field_validator("delimiter", "quote")
+    @field_validator("delimiter")
+    @classmethod
+    def _within_a_line(cls, text: str | None) -> str | None:
+        if text is not None and ("\r" in text or "\n" in text):
+            raise ValueError("should hold no line break")
+        return text if text is None else _DELIMITER_NAMES.get(text, text)
+
+    @field_validator("quote")
     @classmethod
     def _one_character(cls, text: str | None) -> str | None:
         if text is None:
@@ -220,9 +227,9 @@ class SourceConfig(StrictModel):
 
     @model_validator(mode="after")
     def _distinct_marks(self) -> Self:
-        if self.delimiter in ("", self.quote):
+        if self.delimiter == "" or (self.quote and self.quote in (self.delimiter or "")):
             raise ValueError("`delimiter` should be a character, and differ from `quote`")
-        if self.escape and self.escape in (self.delimiter, self.quote):
+        if self.escape and self.escape in (self.delimiter or "") + self.quote:
             raise ValueError("`escape` should differ from `delimiter` and `quote`")
         if self.decimal is not None and self.decimal == self.thousands:
             raise ValueError("`decimal` and `thousands` should differ")

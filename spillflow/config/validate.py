@@ -92,4 +92,5 @@ class ValidateConfig(SuiteConfig):
     modules: list[Location] = Field(default_factory=list)
     """Python files that define custom expectations. Overrides cannot set this."""
     profile: bool = True
-    """Whether the report profiles each column. Drift checks need the profile, and turn it on."""
+    """Whether the report profiles each column. It covers every row where that costs little, if
+    this is written out as `true`, or if there are drift checks, and otherwise the first rows."""

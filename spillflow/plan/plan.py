@@ -23,6 +23,7 @@ from spillflow.plan.nodes import (
     SourceInfo,
     walk,
 )
+from spillflow.quality.profile import demands_every_row
 
 Sources = Mapping[str, SourceInfo]
 """A plan's inputs: `MAIN`, and `side(name)` for each side source."""
@@ -177,7 +178,7 @@ def _persists(node: Node) -> bool:
 
 def _gathers(node: Node) -> bool:
     if isinstance(node, Gate):
-        return node.has_checks or node.config.profile
+        return node.has_checks or bool(node.fitting) or demands_every_row(node.config)
     return isinstance(node, Fit) or (
         isinstance(node, Relational) and node.operator.reads_other_rows
     )

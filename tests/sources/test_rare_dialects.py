@@ -9,9 +9,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
-from spillflow.sources import open_source
 from spillflow.sources.text.rewriting import JsonDocuments, LongDelimiter
 from tests.sources.support import collect, read, scanned, took_the_host, write
 
@@ -58,8 +56,7 @@ def test_any_other_zip_is_refused_with_the_cause(tmp_path, content, message):
 
 
 def delimited(path, delimiter, **options):
-    source = SourceConfig(path=str(path), **options)
-    return open_source(source.model_copy(update={"delimiter": delimiter}))
+    return scanned(path, delimiter=delimiter, **options)
 
 
 @pytest.mark.parametrize(
