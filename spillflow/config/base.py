@@ -22,9 +22,7 @@ class StrictModel(BaseModel):
     The docstring under each field is its entry in the config reference.
     """
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
 
 def parse_size(value: Any) -> int:

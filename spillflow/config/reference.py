@@ -1,7 +1,10 @@
 """The config reference, made from the models: `python -m spillflow.config.reference`."""
 
+import ast
 import inspect
+import itertools
 import json
+import textwrap
 import typing
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -60,15 +63,30 @@ def _fields(model: type[BaseModel]) -> list[tuple[str, FieldInfo]]:
     return sorted(model.model_fields.items(), key=lambda item: top and is_operational(item[0]))
 
 
+def _docstrings(model: type[BaseModel]) -> dict[str, str]:
+    """The text under each field. Pydantic could find it too, but would do so in every import."""
+    found = {}
+    for own in (each for each in reversed(model.__mro__) if issubclass(each, BaseModel)):
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(own))).body
+        for pair in itertools.pairwise(getattr(definition, "body", ())):
+            match pair:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = text
+                case ast.AnnAssign(ast.Name(name)), _:
+                    found.pop(name, None)
+    return found
+
+
 def table_of(model: type[BaseModel], leaving_out: Collection[str] = ()) -> str:
     """A model's keys, defaults and meanings, as a Markdown table."""
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+    docstrings = _docstrings(model)
     for name, field in _fields(model):
         if name in leaving_out:
             continue
         choices = ", ".join(_choices(field.annotation))
         meaning = " ".join(
-            [*(field.description or "").split(), *filter(None, [choices and f"One of {choices}."])]
+            [*docstrings.get(name, "").split(), *filter(None, [choices and f"One of {choices}."])]
         )
         rows.append(f"| `{field.alias or name}` | {_default(field)} | {meaning} |")
     return "\n".join(rows)
