@@ -1,7 +1,7 @@
 """From a pipeline file and a run's choices to a validated config."""
 
 import datetime as dt
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +32,11 @@ class Pipeline:
     layers: Layers
     paths: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Every path of the config as it is written, and the URL or absolute path that it means."""
+
+    @property
+    def outputs(self) -> "Sequence[Pipeline]":
+        """A pipeline with one output for each that this one has."""
+        return [self]
 
     @contextmanager
     def located(self) -> Iterator[None]:

@@ -37,6 +37,9 @@ class RunSummary(BaseModel):
     unseen: dict[str, float] = {}
     warnings: list[str] = []
     report: str | None = None
+    outputs: dict[str, RunSummary] = {}
+    """For a pipeline with `outputs`, each one's own summary. The rest is then about the first that
+    was published."""
 
     @classmethod
     def of_run(cls, record: RunRecorder, manifest: Manifest, output: str) -> RunSummary:
@@ -63,6 +66,10 @@ class RunSummary(BaseModel):
 
     def facts(self) -> list[tuple[str, str]]:
         """Labels and values, for any way of showing them."""
+        if self.outputs:
+            alone = self.model_copy(update={"outputs": {}}).facts()
+            shared = [fact for fact in alone if fact[0] in ("Backend", "Reason")]
+            return shared + [(name, each.outcome()) for name, each in self.outputs.items()]
         if self.backend is None:
             return [("Reason", self.reason), ("Output", self.output)]
         rows = self.rows
@@ -87,6 +94,14 @@ class RunSummary(BaseModel):
             facts.append(("Report", self.report))
         return facts
 
+    def outcome(self) -> str:
+        """One output's status, rows and place, on one line."""
+        if self.backend is None:
+            return f"{self.status}: {self.output}"
+        rows = self.rows
+        counts = f"{rows.read:,} rows in, {rows.quarantined:,} quarantined, {rows.written:,} out"
+        return f"{self.status}, {counts}: {self.output} (version {self.version})"
+
     def __str__(self) -> str:
-        lines = (f"  {label:<10}{value}" for label, value in self.facts())
+        lines = (f"  {label:<9} {value}" for label, value in self.facts())
         return "\n".join([f"{self.name}: {self.status}", *lines])
