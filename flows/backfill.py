@@ -5,7 +5,7 @@ from typing import Any
 
 from prefect import flow
 
-from spillflow.config.parameters import with_gpus
+from spillflow.config.parameters import with_gpus, with_variables
 from spillflow.config.secrets import redact
 from spillflow.core.errors import SpillflowError
 from spillflow.flows.loading import config_loader
@@ -36,6 +36,7 @@ def backfill(
     gpus: int | None = None,
     overrides: dict[str, Any] | None = None,
     force: bool = False,
+    vars: dict[str, Any] | None = None,
 ) -> BackfillSummary:
     """Runs a pipeline for each date of a range, on one cluster. A bad date stops no other.
 
@@ -49,9 +50,11 @@ def backfill(
         overrides: Settings for this run alone, by dotted key, such as
             {"cluster.device_memory_limit": "20GB"}. The file's `run.overridable` may limit them.
         force: Process the inputs even if they are published already.
+        vars: Values for the pipeline's variables, such as {"region": "us"}.
     """
     with flow_reporter() as reporter, ExitStack() as stack:
-        load = config_loader(RunParameters(config, profile, with_gpus(overrides, gpus)), reporter)
+        overrides = with_variables(with_gpus(overrides, gpus), vars)
+        load = config_loader(RunParameters(config, profile, overrides), reporter)
         loaded = load()
         require_block(loaded)
         dates = backfill_dates(loaded, start, end, every)

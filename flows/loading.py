@@ -44,6 +44,7 @@ def config_loader(
     assert context is not None
     assert context.flow_run is not None
     given, defaults = context.parameters or {}, deployment_parameters(context.flow_run)
+    own = own.over_variables((defaults or {}).get("vars"))
     if own.overrides:
         reporter.say(f"Overridden for this run: {', '.join(own.overrides)}")
 

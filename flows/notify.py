@@ -42,6 +42,7 @@ def require_block(pipeline: Pipeline) -> None:
 def _accepted_layers(flow_run: FlowRun) -> Layers | None:
     """The run's settings. Parameters that are refused or broken do not choose who hears of it."""
     own, defaults = RunParameters.of(flow_run.parameters), deployment_parameters(flow_run)
+    own = own.over_variables((defaults or {}).get("vars"))
     trusted = own if defaults is None else as_deployed(own, defaults)
     with suppress(ConfigError):
         check_deployment_run(own, trusted, flow_run.expected_start_time)

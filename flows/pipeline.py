@@ -6,7 +6,7 @@ from typing import Any
 from prefect import flow, get_run_logger
 from prefect.runtime import flow_run
 
-from spillflow.config.parameters import parse_date, with_gpus
+from spillflow.config.parameters import parse_date, with_gpus, with_variables
 from spillflow.flows.loading import config_loader
 from spillflow.flows.notify import notify_of_failure, require_block
 from spillflow.flows.runner import on_cluster, task_runner
@@ -35,6 +35,7 @@ def pipeline(
     date: str | None = None,
     force: bool = False,
     refit: bool = False,
+    vars: dict[str, Any] | None = None,
 ) -> RunSummary:
     """Runs a pipeline file: ingest, validate, transform, export.
 
@@ -48,9 +49,11 @@ def pipeline(
             scheduled time.
         force: Process the inputs even if they are published already.
         refit: Fit again and rebuild an incremental output from all of its inputs.
+        vars: Values for the pipeline's variables, such as {"region": "us"}.
     """
     with flow_reporter() as reporter:
-        load = config_loader(RunParameters(config, profile, with_gpus(overrides, gpus)), reporter)
+        overrides = with_variables(with_gpus(overrides, gpus), vars)
+        load = config_loader(RunParameters(config, profile, overrides), reporter)
         loaded = load(date=parse_date(date) if date else flow_run.scheduled_start_time)
         require_block(loaded)
         plan = ready_plan(loaded) or plan_with_retries(loaded, reporter, force=force, refit=refit)

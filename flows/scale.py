@@ -8,7 +8,7 @@ from typing import Any
 from prefect import flow
 from prefect.runtime import flow_run
 
-from spillflow.config.parameters import merge_overrides, parse_date
+from spillflow.config.parameters import merge_overrides, parse_date, with_variables
 from spillflow.flows.loading import config_loader
 from spillflow.flows.runner import on_cluster, task_runner
 from spillflow.flows.stages import run_stages
@@ -89,6 +89,7 @@ def scale(
     profile: str | None = None,
     overrides: dict[str, Any] | None = None,
     date: str | None = None,
+    vars: dict[str, Any] | None = None,
 ) -> Study:
     """Times a pipeline on each count of GPUs, and recommends one. Its output is never touched.
 
@@ -105,12 +106,14 @@ def scale(
         profile: Settings that go under the file's own, such as cpu.
         overrides: Settings for this study alone, by dotted key.
         date: The day or time that dated paths use. By default, the run's scheduled time.
+        vars: Values for the pipeline's variables, such as {"region": "us"}.
     """
     with flow_reporter() as reporter:
         check_repeats(warmup, repeats)
         check_efficiency(min_efficiency)
         date = date or flow_run.scheduled_start_time.isoformat()
-        load = _loader(RunParameters(config, profile, overrides or {}), date, reporter)
+        overrides = with_variables(overrides, vars)
+        load = _loader(RunParameters(config, profile, overrides), date, reporter)
         design = design_study(load, counts, spill_limits or (), folder, scratch)
         reporter.say(design.remark)
         trials: list[Trial] = []

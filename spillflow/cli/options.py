@@ -13,7 +13,7 @@ Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def add_settings(parser: argparse.ArgumentParser, gpus: bool = True) -> None:
-    """`--profile`, `--set` and, unless the command has its own, `--gpus`."""
+    """`--profile`, `--set`, `--var` and, unless the command has its own, `--gpus`."""
     parser.add_argument("--profile", help="settings that go under the file's own, such as cpu")
     if gpus:
         kinds = "a count (0 is the CPU), auto, or a list: 0,2"
@@ -24,6 +24,13 @@ def add_settings(parser: argparse.ArgumentParser, gpus: bool = True) -> None:
         default=[],
         metavar="KEY=VALUE",
         help="override one setting, such as cluster.device_memory_limit=20GB",
+    )
+    parser.add_argument(
+        "--var",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="set one of the pipeline's `vars`, such as region=us",
     )
 
 
@@ -43,7 +50,13 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def overrides_of(arguments: argparse.Namespace) -> dict[str, Any]:
-    """`--set` and `--gpus` as overrides."""
+    """`--set`, `--gpus` and `--var` as overrides."""
+    from spillflow.config.parameters import parse_variables, with_variables
+
+    return with_variables(_settings_of(arguments), parse_variables(arguments.var))
+
+
+def _settings_of(arguments: argparse.Namespace) -> dict[str, Any]:
     from spillflow.config.parameters import parse_assignments, with_gpus
     from spillflow.config.yaml_file import parse_value
 
@@ -54,8 +67,14 @@ def overrides_of(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def default_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
-    """`--profile`, `--set` and `--gpus` as a deployment's default parameters."""
-    given = {"profile": arguments.profile, "overrides": overrides_of(arguments)}
+    """`--profile`, `--set`, `--gpus` and `--var` as a deployment's default parameters."""
+    from spillflow.config.parameters import parse_variables
+
+    given = {
+        "profile": arguments.profile,
+        "overrides": _settings_of(arguments),
+        "vars": parse_variables(arguments.var),
+    }
     return {name: value for name, value in given.items() if value}
 
 

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,7 @@ from spillflow.config.keys import changed_keys, leaves
 from spillflow.config.layers import Layers, merge_layers
 from spillflow.config.load import load_section
 from spillflow.config.operations import RunConfig
-from spillflow.config.parameters import with_gpus
+from spillflow.config.parameters import merge_overrides, with_gpus, with_variables
 from spillflow.core.errors import ConfigError, Key, dotted_key
 from spillflow.pipeline import credential_guard
 from spillflow.pipeline.load import load_pipeline
@@ -24,7 +24,7 @@ _PLAIN_VALUE: TypeAdapter[JsonValue] = TypeAdapter(JsonValue)
 
 @dataclass(frozen=True)
 class RunParameters:
-    """The flow parameters that decide a run's config. `overrides` includes `gpus`."""
+    """The flow parameters that decide a run's config. `overrides` includes `gpus` and `vars`."""
 
     config: str
     profile: str | None = None
@@ -34,7 +34,13 @@ class RunParameters:
     def of(cls, parameters: Mapping[str, Any]) -> Self:
         """From all the parameters of a flow run or a deployment."""
         overrides = with_gpus(parameters.get("overrides"), parameters.get("gpus"))
+        overrides = with_variables(overrides, parameters.get("vars"))
         return cls(parameters["config"], parameters.get("profile"), overrides)
+
+    def over_variables(self, variables: Mapping[str, Any] | None) -> Self:
+        """With a deployment's variables under its own, so that setting one resets no other."""
+        overrides = merge_overrides(with_variables({}, variables), self.overrides)
+        return replace(self, overrides=overrides)
 
     def layers(self) -> Layers:
         """The values that they give, before validation."""
