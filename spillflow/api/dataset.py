@@ -1,8 +1,10 @@
 """Datasets: rows that are read, and transformed, only when something asks for them."""
 
+import copy
 import dataclasses
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -11,7 +13,8 @@ import pyarrow as pa
 from distributed import Client
 from pydantic import ValidationError
 
-from spillflow.api.output import Shuffle, replacing, stored_schema
+from spillflow.api.output import Shuffle, data_folders, replacing, stored_schema
+from spillflow.api.partitions import ByKeys
 from spillflow.api.runtime import run
 from spillflow.backend import Backend, Frame
 from spillflow.config.base import parse_size
@@ -76,9 +79,10 @@ class Dataset:
             raise ConfigError(f"`{wrong}` does not apply to a {type(source).__name__}.")
         self.source: Source
         if is_paths:
-            config = _source_config({**options, "path": source, "part_size": self.part_size})
-            self.source = open_source(config)
-            schema = schema or stored_schema(config.paths[0], config.storage_options)
+            config = source_config({**options, "path": source, "part_size": self.part_size})
+            self.source = opened = open_source(config)
+            if not schema and opened.format == "parquet":
+                schema = self._stored_schema(data_folders(opened.files), config.storage_options)
         elif isinstance(source, Source):
             self.source = source
         elif is_cudf(source):
@@ -92,6 +96,14 @@ class Dataset:
         else:
             raise TypeError(f"A Dataset reads paths or frames, and not a {type(source).__name__}.")
         self._annotations = schema or Schema()
+
+    def _stored_schema(self, folders: Sequence[str], options: dict[str, Any]) -> Schema | None:
+        return stored_schema(folders, options)
+
+    def _reading(self, source: Source) -> Self:
+        other = copy.copy(self)
+        other.source = source
+        return other
 
     @classmethod
     def of(cls, source: Any) -> "Dataset":
@@ -132,6 +144,11 @@ class Dataset:
         """How many rows there are."""
         return self._with_rows(_count)
 
+    @property
+    def npartitions(self) -> int:
+        """Into how many partitions the rows are cut."""
+        return self._with_rows(lambda table, _: len(table.parts))
+
     def to_arrow(self) -> pa.Table:
         """All rows, in this process."""
         return self._with_rows(Table.to_arrow)
@@ -143,7 +160,7 @@ class Dataset:
     def head(self, n: int = 10) -> Any:
         """The first rows, as `compute` gives them."""
         rows = self._with_rows(partial(_head, n))
-        return Dataset(rows, cpu=self.cpu, client=self.client).compute()
+        return type(self)(rows, cpu=self.cpu, client=self.client).compute()
 
     def to_ddf(self, columns: Sequence[str] | None = None) -> Any:
         """The partitions as a dask-cudf collection on GPUs, or a Dask one on CPUs."""
@@ -156,10 +173,20 @@ class Dataset:
         for partition in self.to_ddf(columns).to_delayed():
             yield partition.compute(**({"scheduler": self.client} if self.client else {}))
 
-    def shuffle_by_keys(self, keys: str | Sequence[str], **_: Any) -> Self:
-        """This dataset. Operators that need equal keys together bring them together themselves."""
-        self.schema.select_by_name(keys)
-        return self
+    def shuffle_by_keys(
+        self, keys: str | Sequence[str], *, npartitions: int | None = None, **_: Any
+    ) -> Self:
+        """The rows with equal keys in one partition, in their order. Null is a key like any other.
+
+        Only your own functions need this: the built-in operators bring keys together themselves.
+        """
+        columns = self.schema.select_by_name(keys)
+        for column in columns:
+            column.require_flat()
+        if not columns or (npartitions is not None and npartitions < 1):
+            raise ConfigError("`shuffle_by_keys` needs a key, and at least one partition.")
+        count = npartitions or self.npartitions
+        return self._reading(ByKeys(self.source, columns.column_names, count))
 
     def to_parquet(
         self,
@@ -177,6 +204,7 @@ class Dataset:
         conts: Sequence[str] | None = None,
         labels: Sequence[str] | None = None,
         storage_options: dict[str, Any] | None = None,
+        _folder: Callable[..., AbstractContextManager[str]] = replacing,
         **ignored: Any,
     ) -> None:
         """Has the workers write a folder, by default one file for each partition, in row order.
@@ -213,7 +241,7 @@ class Dataset:
 
             execution = Execution(plan({}), executor, {MAIN: self.source})
             execution.scan(plan)
-            with replacing(path, execution.plan.output_schema, storage_options) as folder:
+            with _folder(path, execution.plan.output_schema, storage_options) as folder:
                 execution.write(folder, "part", layout)
 
         path = os.fspath(output_path)
@@ -248,7 +276,8 @@ def _sparse_entries(matrix: Any) -> pa.Table:
     return pa.table([row, col, np.append(entries.data, 0)], names=list(ENTRY_COLUMNS))
 
 
-def _source_config(options: dict[str, Any]) -> SourceConfig:
+def source_config(options: dict[str, Any]) -> SourceConfig:
+    """A pipeline's `source` section, from Python's values."""
     values = to_plain_value(options)
     if isinstance(values.get("dtypes"), dict):
         values["dtypes"] = {name: dtype_name(kind) for name, kind in values["dtypes"].items()}

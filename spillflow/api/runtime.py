@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from distributed import Client, default_client
 
+from spillflow.backend import BackendName
 from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor
 from spillflow.runtime import Runtime
@@ -21,11 +22,22 @@ def run(
     with suppress(ValueError):
         client = client or default_client()
     runtime = Runtime.attached_to(client, bool(cpu)) if client else Runtime.in_process(bool(cpu))
-    if cpu is False and runtime.cluster.backend != "gpu":
-        raise ConfigError(f"`cpu=False` asks for a GPU, but {runtime.cluster.remark}.")
+    _require_gpu_if_asked(runtime, cpu)
     executor = runtime.executor
     executor.part_size = part_size or executor.part_size
     return with_warnings(executor, runtime.recovering(lambda: work(executor), _warn))
+
+
+def local_backend(cpu: bool | None) -> BackendName:
+    """The backend for work in this process."""
+    runtime = Runtime.in_process(bool(cpu))
+    _require_gpu_if_asked(runtime, cpu)
+    return runtime.cluster.backend
+
+
+def _require_gpu_if_asked(runtime: Runtime, cpu: bool | None) -> None:
+    if cpu is False and runtime.cluster.backend != "gpu":
+        raise ConfigError(f"`cpu=False` asks for a GPU, but {runtime.cluster.remark}.")
 
 
 def with_warnings(executor: Executor, result: _T) -> _T:

@@ -31,11 +31,11 @@ class HostState:
         """Copies the state from the workers, which keep theirs."""
         tasks = [executor.task("fetch", _to_host, each) for each in state.tables.values()]
         tables = dict(zip(state.tables, executor.compute(tasks, "Fetching state"), strict=True))
-        return cls(state.params, tables, fingerprint, {_place(executor): state.tables})
+        return cls(state.params, tables, fingerprint, {place_of(executor): state.tables})
 
     def on(self, executor: Executor) -> FittedState:
         """This state, whose tables are sent to the executor at first use."""
-        place = _place(executor)
+        place = place_of(executor)
         if place not in self._held:
             tasks = [executor.task("load", partial(_upload, each)) for each in self.tables.values()]
             held = executor.persist(tasks, "Loading fitted state")
@@ -49,7 +49,8 @@ class HostState:
         return HostState(params, tables, self.fingerprint)
 
 
-def _place(executor: Executor) -> tuple[str, str | None]:
+def place_of(executor: Executor) -> tuple[str, str | None]:
+    """The same for executors that can use one another's results."""
     return executor.backend, None if executor.client is None else executor.client.id
 
 

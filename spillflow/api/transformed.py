@@ -2,20 +2,25 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 
 from spillflow.api.dataset import Dataset
+from spillflow.api.runtime import with_warnings
 from spillflow.api.state import HostState
+from spillflow.backend import BackendName, Frame, get_backend
 from spillflow.core.errors import ConfigError, suggest
 from spillflow.core.hashing import digest
 from spillflow.engine import Executor
+from spillflow.engine.derived import gather
 from spillflow.ops.schema import Schema
 from spillflow.plan.nodes import MAIN, Alias, Relational, SourceInfo, lineage
 from spillflow.plan.plan import Plan, Sources
 from spillflow.plan.steps import Steps
 from spillflow.runtime import Execution
 from spillflow.sources import OpenedSource, Predicate, Source
+from spillflow.sources.frames.convert import is_cudf
 
 
 def describe(datasets: Mapping[str, Dataset], final: Mapping[str, pa.Schema]) -> Sources:
@@ -46,6 +51,35 @@ def for_sources(fitted: Plan, state: HostState, sources: Sources) -> Plan:
                 "`remove_inputs` takes a column that only passes through, such as a label, out."
             )
     return plan
+
+
+def keeps_rows(plan: Plan) -> bool:
+    """Whether the steps give each row once, in order."""
+    steps = (node for node in lineage(plan.steps) if isinstance(node, Relational | Alias))
+    return all(isinstance(node, Relational) and node.operator.keeps_rows for node in steps)
+
+
+def as_one_frame(source: Source, backend: BackendName) -> Frame:
+    """All of its rows, computed in this process as one partition."""
+    executor = Executor(backend, part_size=2**40)
+    table = source.open(executor).table
+    whole = gather(executor, table, table.schema.names)
+    frame: Frame = with_warnings(executor, executor.compute([whole], ""))[0]
+    return frame
+
+
+def in_kind(rows: Source | pa.Table, given: Any, same_rows: bool) -> Any:
+    """The rows as a frame of the kind that was given, with its index if they are its rows."""
+    if isinstance(rows, Source):
+        frame = as_one_frame(rows, "gpu" if is_cudf(given) else "cpu")
+    else:
+        frame = get_backend("cpu").frame(rows)
+    if isinstance(given, pa.Table):
+        return frame.to_arrow()
+    native = frame.backend.to_native(frame)
+    if same_rows and len(native) == len(given):
+        native.index = given.index
+    return native
 
 
 class Transformed(Source):

@@ -30,7 +30,7 @@ from spillflow.ops.schema import ColumnSchema
 from spillflow.ops.vocabulary import VOCABULARY
 
 _FLOAT = pa.float64()
-_VALUES, _FOLDS = "values", "folds"
+VALUES, _FOLDS = "values", "folds"
 _FOLD = "__fold__"
 
 
@@ -156,17 +156,17 @@ class JoinGroupby(_ByKey):
                     found.append(result.fill_null(0) if which == "sum" else result)
             pairs = zip(outputs, found, strict=True)
             table = Frame(backend, {output.name: each.cast(output.type) for output, each in pairs})
-            return {VOCABULARY: keys, _VALUES: table}
+            return {VOCABULARY: keys, VALUES: table}
 
         tables = _tables(merged, tables_of)
-        types = {name: type_name(each.type) for name, each in tables[_VALUES].columns.items()}
+        types = {name: type_name(each.type) for name, each in tables[VALUES].columns.items()}
         return State({"name": self.name_sep.join(names), "types": types}, tables)
 
     def refine(self, output: ColumnSchema, params: Mapping[str, Any]) -> ColumnSchema:
         return ColumnSchema(output.name, parse_type(params["types"][output.name]))
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        return list(_rows_of(state.tables, _VALUES, _find(frame, state)).columns.values())
+        return list(_rows_of(state.tables, VALUES, _find(frame, state)).columns.values())
 
 
 def _type_of(statistic: str, kind: pa.DataType) -> pa.DataType:
@@ -275,7 +275,7 @@ class TargetEncoding(_ByKey):
                 )
                 total, count = (each.cast(_FLOAT) for each in others)
                 folds[output.name] = self._smoothed(total, count, mean).cast(output.type)
-            tables = {VOCABULARY: keys, _VALUES: Frame(backend, values)}
+            tables = {VOCABULARY: keys, VALUES: Frame(backend, values)}
             return tables | ({_FOLDS: Frame(backend, folds)} if self._folds > 1 else {})
 
         params = {"name": self.name_sep.join(names), "means": means}
@@ -315,7 +315,7 @@ class TargetEncoding(_ByKey):
         if "means" not in state.params:
             return [self._fold(frame[ROW]).cast_unchecked(pa.uint8())]
         found = _find(frame, state)
-        values = _rows_of(state.tables, _VALUES, found).columns
+        values = _rows_of(state.tables, VALUES, found).columns
         if self._folds > 1 and frame[ROW].null_count < frame.rows:
             # All pieces together may have more rows than an int32 counts.
             found = found.cast(pa.int64()) if len(state.tables.pieces(_FOLDS)) > 1 else found

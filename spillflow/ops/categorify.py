@@ -19,8 +19,8 @@ from spillflow.ops.base import FittedOperator, Group, Selection, register, selec
 from spillflow.ops.options import IntegerName
 from spillflow.ops.schema import ColumnSchema
 
-_NULL_ID = 1
-_FIRST_BUCKET = 2
+NULL_ID = 1
+FIRST_BUCKET = 2
 
 
 @register
@@ -52,6 +52,9 @@ class Categorify(FittedOperator):
     """Joins the column names in a group's name."""
     single_table: bool = False
     """Shift each vocabulary's ids past the one before, for one shared embedding table."""
+    grow: bool = False
+    """Where a run reuses its output's state, give new values the next free ids. The limits apply
+    to them too: `freq_threshold` to their counts in that run, and `max_size` to all ids."""
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
@@ -59,6 +62,8 @@ class Categorify(FittedOperator):
             raise ValueError("takes `freq_threshold` or `max_size`, not both")
         if self.vocabs and self.encode_type == "combo":
             raise ValueError("cannot take `vocabs` with `encode_type: combo`")
+        if self.grow and (self.vocabs or self.single_table):
+            raise ValueError("cannot `grow` with `vocabs` or `single_table`, which fix the sizes")
         return self
 
     def files(self) -> list[str]:
@@ -76,7 +81,7 @@ class Categorify(FittedOperator):
             if isinstance(self.freq_threshold, dict) and name not in self.freq_threshold:
                 raise ConfigError(f"Has no entry for `{name}`. Add one.", ("freq_threshold",))
             if (self._most_kept(name) or 0) < 0:
-                least = _FIRST_BUCKET + self._buckets(name)
+                least = FIRST_BUCKET + self._buckets(name)
                 raise ConfigError(f"Should be at least {least} for `{name}`.", ("max_size",))
         return groups
 
@@ -85,7 +90,7 @@ class Categorify(FittedOperator):
 
     def _most_kept(self, name: str) -> int | None:
         size = _for_column(self.max_size, name)
-        return size - _FIRST_BUCKET - self._buckets(name) if size else None
+        return size - FIRST_BUCKET - self._buckets(name) if size else None
 
     def _is_combo(self, size: int) -> bool:
         return self.encode_type == "combo" and size > 1
@@ -148,7 +153,7 @@ class Categorify(FittedOperator):
         else:
             least = _for_column(self.freq_threshold, name)
             tables, size = vocabulary.rank(merged, least, self._most_kept(name))
-        first_id = _FIRST_BUCKET + self._buckets(name)
+        first_id = FIRST_BUCKET + self._buckets(name)
         params = {"name": name, "first_id": first_id, "cardinality": first_id + size}
         return State(params, tables)
 
@@ -164,6 +169,16 @@ class Categorify(FittedOperator):
             linked.append({**group, "offset": offset})
             offset = highest + 1 if self.single_table else 0
         return linked
+
+    def grown(self, old: State, fresh: Tables) -> State:
+        """`old`, with the values that only the vocabulary of some new rows has."""
+        name, size = old.params["name"], old.params["cardinality"]
+        limit = _for_column(self.max_size, name)
+        tables, added = vocabulary.extended(
+            old.tables, name, fresh, limit - size if limit else None
+        )
+        (params,) = self.link([{**old.params, "cardinality": size + added}])
+        return State(params, tables.spillable())
 
     def refine(self, output: ColumnSchema, params: Mapping[str, Any]) -> ColumnSchema:
         return output.with_ids(params["offset"], params["cardinality"], params["name"])
@@ -197,11 +212,11 @@ class Categorify(FittedOperator):
         # is the last bucket's id once shifted, and so already right where there is one bucket.
         wide = pa.int32() if offset + state.params["cardinality"] < 2**31 else pa.int64()
         ids = rows.cast_unchecked(wide).arithmetic("+", offset + first_id)
-        if (buckets := first_id - _FIRST_BUCKET) > 1:
+        if (buckets := first_id - FIRST_BUCKET) > 1:
             bucket = rows.backend.hash_rows(keys).arithmetic("%", buckets).cast_unchecked(wide)
-            bucket_ids = bucket.arithmetic("+", offset + _FIRST_BUCKET)
+            bucket_ids = bucket.arithmetic("+", offset + FIRST_BUCKET)
             ids = bucket_ids.where(rows.compare("<", 0), ids)
-        return ids.fill_null(offset + _NULL_ID).cast_unchecked(self._type)
+        return ids.fill_null(offset + NULL_ID).cast_unchecked(self._type)
 
 
 def _for_column(option: int | dict[str, int] | None, name: str) -> int:

@@ -40,6 +40,17 @@ def _as_type(name: str, column: Column, kind: pa.DataType) -> Column:
         ) from None
 
 
+def _refuse_rounding(name: str, column: Column, fitted: pa.DataType) -> None:
+    """pandas chooses a result's type by its values, so new rows may get fractions."""
+    if pa.types.is_integer(fitted) and pa.types.is_floating(column.type):
+        numbers = column.nan_to_null()
+        if numbers.compare("!=", numbers.function("floor")).sum():
+            raise InputError(
+                f"A function gave integers for `{name}` when it was fitted, and now gives "
+                "fractions. Set its `dtype` to a float type."
+            )
+
+
 @register
 class LambdaOp(FittedOperator):
     """Calls `f(column)` or `f(column, frame)` for each column and partition; in Python only.
@@ -56,7 +67,7 @@ class LambdaOp(FittedOperator):
     positional = ("f", "dependency", "label", "dtype", "tags", "properties")
 
     f: Function
-    """The function. A workflow can be saved only if it can be imported."""
+    """The function. Unless it can be imported, saving the workflow takes `allow_pickle`."""
     dependency: Names | None = None
     """More columns for `frame`, or a node. They are not output."""
     dtype: TypeName | None = None
@@ -136,6 +147,8 @@ class LambdaOp(FittedOperator):
             kinds = dict.fromkeys(results, parse_type(self.dtype))
         else:
             kinds = {field.name: field.type for field in schema_from_json(state.params)}
+            for name, each in results.items():
+                _refuse_rounding(name, each, kinds[name])
         return [_as_type(name, each, kinds[name]) for name, each in results.items()]
 
 

@@ -49,19 +49,21 @@ class ListSlice(Operator):
     """What to fill with. The elements' type must hold it exactly."""
 
     @property
-    def _bounds(self) -> tuple[int, int | None]:
+    def bounds(self) -> tuple[int, int | None]:
+        """The start and end of the slice, as Python takes them."""
         return (0, self.start) if self.start > 0 and self.end is None else (self.start, self.end)
 
     @property
-    def _longest(self) -> int | None:
-        start, end = self._bounds
+    def longest(self) -> int | None:
+        """The most elements that a slice can have, if there is a limit."""
+        start, end = self.bounds
         if start < 0:
             return -start if end is None else max(0, end - start) if end < 0 else min(-start, end)
         return None if end is None or end < 0 else max(0, end - start)
 
     @model_validator(mode="after")
     def _has_a_length(self) -> Self:
-        if self.pad and self._longest is None:
+        if self.pad and self.longest is None:
             raise ValueError("cannot pad a slice that has no longest length")
         return self
 
@@ -70,7 +72,7 @@ class ListSlice(Operator):
         column.require_list()
         if self.pad:
             require_fit("pad_value", self.pad_value, column)
-        counts = {"min": self._longest if self.pad else 0, "max": self._longest}
+        counts = {"min": self.longest if self.pad else 0, "max": self.longest}
         return [column.tagged("list").with_properties({"value_count": counts})]
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
@@ -84,9 +86,9 @@ class ListSlice(Operator):
                 return sizes.clip(None, bound) if bound is not None else sizes
             return sizes.arithmetic("+", bound).clip(0, None)
 
-        start, end = map(place, self._bounds)
+        start, end = map(place, self.bounds)
         kept = end.arithmetic("-", start).clip(0, None)
-        made = backend.full(self._longest, len(lists), sizes.type) if self.pad else kept
+        made = backend.full(self.longest, len(lists), sizes.type) if self.pad else kept
         made = made.with_nulls_of(lists)
         owners, offsets = repeat_rows(made.fill_null(0))
         sources = run_offsets(sizes).arithmetic("+", start).take(owners).arithmetic("+", offsets)

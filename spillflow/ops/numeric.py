@@ -84,7 +84,7 @@ class Clip(Operator):
             raise ValueError("`min_value` should not be above `max_value`")
         return self
 
-    def _bounds(self, kind: pa.DataType) -> tuple[Any, Any]:
+    def bounds(self, kind: pa.DataType) -> tuple[Any, Any]:
         """The bounds, less any that no value of this type could cross."""
         lowest, highest = self.min_value, self.max_value
         if pa.types.is_integer(kind):
@@ -96,14 +96,14 @@ class Clip(Operator):
     def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
         (column,) = columns
         column.require_numbers()
-        lowest, highest = self._bounds(column.leaf_type)
+        lowest, highest = self.bounds(column.leaf_type)
         require_fit("min_value", lowest, column)
         require_fit("max_value", highest, column)
         return [column]
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
         return [
-            single_column(frame).map_leaves(lambda values: values.clip(*self._bounds(values.type)))
+            single_column(frame).map_leaves(lambda values: values.clip(*self.bounds(values.type)))
         ]
 
 

@@ -22,6 +22,7 @@ from spillflow.config.source_types import parse_type
 from spillflow.core.errors import ConfigError
 from spillflow.core.types import type_name
 from spillflow.core.user_code import describe
+from spillflow.ops.udf import NumpyBacked
 
 
 def to_plain_value(value: Any) -> Any:
@@ -35,6 +36,8 @@ def to_plain_value(value: Any) -> Any:
         }
     if isinstance(value, list | tuple | range):
         return [to_plain_value(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(to_plain_value, value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, np.generic | np.ndarray):
@@ -84,6 +87,8 @@ def import_function(name: str) -> Callable[..., Any]:
 
 def importable_name(function: Callable[..., Any]) -> str | None:
     """The name by which another process can import `function`, if it has one."""
+    if isinstance(function, NumpyBacked):
+        return importable_name(function.function)
     module = getattr(function, "__module__", None)
     name = f"{module}:{getattr(function, '__qualname__', '')}"
     try:
@@ -96,7 +101,8 @@ def _function(value: Any, info: ValidationInfo) -> Any:
     if callable(value):
         return value
     if isinstance(value, dict) and "function" in value and (info.context or {}).get("saved"):
-        return import_function(value["function"])
+        function = import_function(value["function"])
+        return NumpyBacked(function) if value.get("numpy_backed") else function
     raise ValueError("takes a function, in Python only. A pipeline file has the `python` step")
 
 
@@ -104,6 +110,8 @@ def dump_function(function: Any) -> Any:
     """A function as JSON. One without a name gets a mark that holds in this process only."""
     if not callable(function):
         return function
+    if isinstance(function, NumpyBacked):
+        return {**dump_function(function.function), "numpy_backed": True}
     return {"function": importable_name(function) or f"<unnamed {id(function)}>"}
 
 

@@ -163,7 +163,8 @@ class Bucketize(Operator):
     def _dump(self, boundaries: Any) -> Any:
         return dump_function(boundaries)
 
-    def _for(self, name: str) -> Sequence[float]:
+    def boundaries_of(self, name: str) -> Sequence[float]:
+        """The boundaries for one column."""
         if isinstance(self.boundaries, dict):
             if name not in self.boundaries:
                 raise ConfigError(f"Has no entry for `{name}`. Add one.", ("boundaries",))
@@ -173,13 +174,13 @@ class Bucketize(Operator):
     def output_columns(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
         (column,) = columns
         column.require_numbers()
-        edges = self._for(column.name)
+        edges = self.boundaries_of(column.name)
         if not all(a <= b for a, b in itertools.pairwise([-math.inf, *edges])):
             raise ConfigError(f"Should ascend for `{column.name}`.", ("boundaries",))
         return [column.holding(pa.int32(), "categorical").with_ids(0, len(edges) + 1)]
 
     def apply(self, frame: Frame, state: State) -> list[Column]:
-        edges, backend = self._for(frame.names[0]), frame.backend
+        edges, backend = self.boundaries_of(frame.names[0]), frame.backend
 
         def bucket(values: Column) -> Column:
             if pa.types.is_integer(values.type):

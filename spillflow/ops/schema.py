@@ -13,7 +13,11 @@ from spillflow.core.formats import schema_from_json, schema_to_json
 from spillflow.core.types import is_number, leaf_type, type_name, with_leaf_type
 
 
-class Tags(enum.StrEnum):
+class Tag(enum.StrEnum):
+    """Text that a graph takes for a tag, and not for a column's name."""
+
+
+class Tags(Tag):
     """The standard tags. Any other string is a tag too."""
 
     BINARY = enum.auto()
@@ -44,6 +48,11 @@ _EXCLUDED_BY = {
 }
 PROVISIONAL = "provisional"
 _OF_THE_VALUES = ("domain", "embedding_sizes", PROVISIONAL)
+
+
+def embedding_dimension(cardinality: int) -> int:
+    """NVTabular's rule of thumb for the width of an embedding table with that many rows."""
+    return int(min(max(16, round(1.6 * cardinality**0.56)), 512))
 
 
 @dataclass(frozen=True)
@@ -97,10 +106,7 @@ class ColumnSchema:
         return self.with_properties(
             {
                 "domain": {"min": first, "max": size - 1, **({"name": name} if name else {})},
-                "embedding_sizes": {
-                    "cardinality": size,
-                    "dimension": min(max(16, round(1.6 * size**0.56)), 512),
-                },
+                "embedding_sizes": {"cardinality": size, "dimension": embedding_dimension(size)},
             }
         )
 

@@ -1,9 +1,11 @@
 """Users' functions, which see the backend's own frames: cuDF on a GPU, and pandas on a CPU."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
@@ -17,6 +19,30 @@ from spillflow.sources.types import canonical
 def to_udf_frame(frame: Frame) -> Any:
     """A copy for a function, which may change it."""
     return frame.backend.to_native(frame).copy()
+
+
+def numpy_backed(value: Any) -> Any:
+    """An Arrow-backed pandas frame or column in pandas' default types. Others stay as they are.
+
+    Missing numbers become NaN, so an integer column that has some becomes float64.
+    """
+    if isinstance(value, pd.DataFrame):
+        return pd.DataFrame({name: numpy_backed(c) for name, c in value.items()}, value.index)
+    if isinstance(value, pd.Series) and isinstance(value.dtype, pd.ArrowDtype):
+        plain = pa.array(value).to_pandas(date_as_object=False).copy()
+        return plain.set_axis(value.index).rename(value.name)
+    return value
+
+
+class NumpyBacked:
+    """A function that is given `numpy_backed` arguments."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*map(numpy_backed, arguments))
 
 
 def call_udf(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

@@ -133,10 +133,43 @@ def values_at(tables: Tables, rows: Column) -> list[Column]:
     return keys_of(tables.take(VOCABULARY, rows))
 
 
+def extended(old: Tables, name: str, fresh: Tables, room: int | None) -> tuple[Tables, int]:
+    """`old` and then up to `room` keys that only `fresh` has, in its order; and their number."""
+    pieces, added = [old.by_name[each] for each in old.pieces(VOCABULARY)], 0
+    for number, piece in enumerate(fresh.pieces(VOCABULARY)):
+        with nested_pin_scope():
+            new = fresh[piece]
+            new = new.filter(find(old, name, keys_of(new)).compare("<", 0))
+            new = new if room is None else new.slice(0, room - added)
+            if new.rows:
+                # The first joins the last piece, so that daily runs do not add one each.
+                whole = new if number else _appended(unspill(pieces.pop()), new)
+                pieces.append(make_spillable(whole))
+                added += new.rows
+    return Tables.in_pieces(VOCABULARY, pieces), added
+
+
+def _appended(old: Frame, new: Frame) -> Frame:
+    if not old.rows:
+        return new
+    kinds = {n: common_type([old[n].type, new[n].type]) or pa.float64() for n in old.names}
+    both = [f.assign({n: f[n].cast(kind) for n, kind in kinds.items()}) for f in (old, new)]
+    return old.backend.concat(both)
+
+
+def _match_as_floats(keys: Column) -> bool:
+    """pandas holds integers as floats once one is missing, and they are the same keys."""
+    if pa.types.is_integer(keys.type):
+        return all(abs(end or 0) <= 2**53 for end in keys.min_max())
+    return bool(pa.types.is_floating(keys.type))
+
+
 def _find_in(known: Sequence[Column], indexes: Tables, name: str, keys: Sequence[Column]) -> Column:
     kinds = []
     for key, fitted in zip(keys, known, strict=True):
         kind = common_type([key.type, fitted.type]) if len(fitted) else key.type
+        if kind is None and _match_as_floats(key) and _match_as_floats(fitted):
+            kind = pa.float64()
         if kind is None:
             raise InputError(
                 f"`{name}` was fitted on {type_name(fitted.type)} values, and now holds "

@@ -46,12 +46,11 @@ class Graph:
 
     def rewritten(self, change: Callable[[BaseOperator], BaseOperator]) -> "Graph":
         """The same graph with `change` of each operator."""
-        new: dict[Node, Node] = {}
-        for node in self.root.walk():
-            operator = node.operator and change(node.operator)
-            parents = tuple(new[parent] for parent in node.parents)
-            new[node] = dataclasses.replace(node, parents=parents, operator=operator)
-        return Graph(new[self.root], self.without)
+
+        def changed(node: Node) -> Node:
+            return dataclasses.replace(node, operator=node.operator and change(node.operator))
+
+        return Graph(self.root.rewritten(changed), self.without)
 
     def to_json(self) -> dict[str, Any]:
         """The recipe as saved state holds it: each node after its parents."""
@@ -70,12 +69,15 @@ class Graph:
         return {"graph": nodes, "without": sorted(self.without)}
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Graph":
-        """The inverse of `to_json`. It imports the functions that the graph names."""
+    def from_json(cls, document: Mapping[str, Any], given: Mapping[int, BaseOperator]) -> "Graph":
+        """The inverse of `to_json`. It imports the functions that the graph names.
+
+        `given` has the operators that JSON cannot hold, by their nodes' places.
+        """
         nodes: list[Node] = []
         for record in document["graph"]:
-            operator = None
-            if "op" in record:
+            operator = given.get(len(nodes))
+            if operator is None and "op" in record:
                 kind, options = find_operator(record["op"]), record.get("options", {})
                 operator = kind.model_validate(options, context={"saved": True})
             parents = tuple(nodes[place] for place in record.get("parents", ()))

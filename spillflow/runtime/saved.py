@@ -1,11 +1,11 @@
-"""Fitted state on disk: `state.json`, and a Parquet file for each table. Never pickle.
+"""Fitted state on disk: `state.json`, and a Parquet file for each table.
 
 Each call's state is stored under its step's number, its operator and its columns.
 """
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from spillflow.core.version import __version__
 from spillflow.engine import Executor
 from spillflow.engine.state import State, Tables
 from spillflow.memory.spillable import nested_pin_scope
+from spillflow.ops.base import BaseOperator
 from spillflow.ops.schema import Schema
 from spillflow.plan.graphs import Graph
 from spillflow.plan.nodes import MAIN, SourceInfo, StateKey, side
@@ -70,10 +71,14 @@ def save_state(
 
 @dataclass(frozen=True)
 class SavedState:
-    """The state in a folder, of this or any earlier format."""
+    """The state in a folder, of this or any earlier format.
+
+    `operators` are those of a graph that JSON cannot hold, by their nodes' places.
+    """
 
     folder: Path
     document: Mapping[str, Any]
+    operators: Mapping[int, BaseOperator] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> "SavedState":
@@ -94,7 +99,7 @@ class SavedState:
             steps = TypeAdapter(list[StepConfig])
             recipe = Steps(steps.validate_python(saved["steps"], context={"saved": True}))
         else:
-            recipe = Graph.from_json(saved)
+            recipe = Graph.from_json(saved, self.operators)
         schemas = {side(name): each for name, each in self.document["sources"].items()}
         schemas[MAIN] = self.document["input"]
         sources = {name: SourceInfo(Schema.from_json(each)) for name, each in schemas.items()}

@@ -1,5 +1,6 @@
 """What fitting has learned."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,11 @@ class FittedState:
 
     params: dict[StateKey, dict[str, Any]] = field(default_factory=dict)
     tables: dict[StateKey, Task] = field(default_factory=dict)
+
+    def without(self, keys: Collection[StateKey]) -> "FittedState":
+        """The state of the other calls."""
+        params = {key: each for key, each in self.params.items() if key not in keys}
+        return FittedState(params, {key: t for key, t in self.tables.items() if key not in keys})
 
     def for_other_rows(self) -> "FittedState":
         """The same state, for rows that it was not fitted on."""

@@ -36,12 +36,30 @@ def test_every_kind_of_source_gives_the_same_rows(cpu, backend, tmp_path):
 
 
 def test_ways_to_look_at_the_rows(cpu):
-    rows = Dataset(DATA, npartitions=4, cpu=cpu).shuffle_by_keys("c")
+    rows = Dataset(DATA, npartitions=4, cpu=cpu)
     kept = Workflow(["n", "c"] >> ops.Filter("n % 10 = 0")).transform(rows)
     assert kept.num_rows == 10
     assert kept.head(4)["n"].to_numpy().tolist() == [0, 10, 20, 30]
     assert type(kept.compute()).__module__.startswith("pandas" if cpu else "cudf")
     assert [len(frame) for frame in kept.to_iter(["n"])] == [3, 2, 3, 2]
+
+
+def test_shuffle_by_keys_gives_each_key_one_partition_and_keeps_its_order(cpu):
+    rows = Dataset(DATA, npartitions=4, cpu=cpu).shuffle_by_keys("c")
+    parts = [Dataset(frame, cpu=cpu).to_arrow() for frame in rows.to_iter()]
+    assert sum(len(part["c"].unique()) for part in parts) == 4
+    assert all(part["n"].to_pylist() == sorted(part["n"].to_pylist()) for part in parts)
+    assert_tables_equal(pa.concat_tables(parts).sort_by("n"), DATA)
+    assert Workflow(["n"] >> ops.Clip(0)).transform(rows).num_rows == 100
+
+
+@pytest.mark.parametrize("partition_on", [None, "c"])
+def test_tags_come_back_however_the_files_are_named(cpu, tmp_path, partition_on):
+    Dataset(DATA, npartitions=2, cpu=cpu).to_parquet(
+        tmp_path, labels=["n"], partition_on=partition_on
+    )
+    for source in (tmp_path, f"{tmp_path}/**/*.parquet", files(tmp_path), files(tmp_path)[0]):
+        assert Dataset(source).schema["n"].tags == {Tags.TARGET}
 
 
 @pytest.mark.parametrize("count", [1, 3, 7])

@@ -204,11 +204,49 @@ def test_a_saved_workflow_is_whole_wherever_it_moves(data, tmp_path):
         Workflow.load(folder)
 
 
-def test_a_lambda_cannot_be_saved(data, tmp_path):
-    workflow = Workflow(["item"] >> ops.LambdaOp(lambda column: column + 1)).fit(data)
-    with pytest.raises(ConfigError, match="A lambda never can be"):
+def test_a_lambda_is_saved_and_loaded_only_with_allow_pickle(data, tmp_path):
+    step = 10
+    graph = ["item"] >> ops.LambdaOp(lambda column: column // step) >> ops.Categorify()
+    workflow = Workflow(graph >> ops.Rename(lambda name: name.upper())).fit(data)
+    with pytest.raises(ConfigError, match="allow_pickle"):
         workflow.save(tmp_path / "saved")
     assert not list(tmp_path.iterdir())
+    workflow.save(tmp_path / "saved", allow_pickle=True)
+    with pytest.raises(ConfigError, match="allow_pickle"):
+        Workflow.load(tmp_path / "saved")
+    assert Workflow.load(tmp_path / "saved", allow_pickle=True).transform({"item": 25}) == {
+        "ITEM": 4
+    }
+    (tmp_path / "saved" / "operators.pkl").write_bytes(b"cut short")
+    with pytest.raises(InputError, match="cannot be loaded"):
+        Workflow.load(tmp_path / "saved", allow_pickle=True)
+
+
+def test_allow_pickle_writes_none_where_names_will_do(data, tmp_path):
+    Workflow(["item"] >> ops.LambdaOp(abs)).fit(data).save(tmp_path, allow_pickle=True)
+    assert Workflow.load(tmp_path).transform({"item": -2}) == {"item": 2}
+
+
+def test_a_sum_of_nodes_in_a_list_is_a_group(data):
+    clipped = ["item"] >> ops.Clip(max_value=20)
+    graph = [clipped, clipped + "label"] >> ops.Categorify(encode_type="combo")
+    assert output(graph, data) == {"item": [3, 4, 3, 4, 4, 3], "item_label": [5, 6, 3, 4, 4, 3]}
+
+
+def test_a_function_that_was_fitted_on_integers_is_not_rounded_later():
+    def halved(column):
+        return column // 2 if (column % 2 == 0).all() else column / 2
+
+    workflow = Workflow(["n"] >> ops.LambdaOp(lambda c: halved(c.astype("int64"))))
+    workflow.fit(Dataset(pa.table({"n": [2, 4]}), cpu=True))
+    with pytest.raises(InputError, match="now gives fractions"):
+        workflow.transform(pa.table({"n": [3]}))
+
+
+def test_keys_that_pandas_made_floats_find_their_integers(data, backend_name):
+    workflow = Workflow(["item"] >> ops.Categorify()).fit(data)
+    other = Dataset(pd.DataFrame({"item": [20, np.nan, 10.5]}), cpu=backend_name == "cpu")
+    assert workflow.transform(other).to_arrow()["item"].to_pylist() == [4, 1, 2]
 
 
 def test_the_current_client_does_the_work_and_the_state_outlives_it(tmp_path):
@@ -227,7 +265,8 @@ def test_the_current_client_does_the_work_and_the_state_outlives_it(tmp_path):
 
 def test_importing_is_light_and_the_api_needs_no_prefect():
     script = (
-        "import sys, spillflow; assert 'pyarrow' not in sys.modules; spillflow.Workflow; "
+        "import sys, spillflow; spillflow.Workflow; assert 'pyarrow' not in sys.modules; "
+        "spillflow.Dataset; spillflow.Workflow([]); "
         "assert not {'prefect', 'cudf', 'great_expectations'} & set(sys.modules)"
     )
     assert (
