@@ -1,0 +1,1 @@
+"""The loader: from a dataset's partitions to a model's batches."""

@@ -1,0 +1,102 @@
+"""One pass over a rank's rows. A thread readies the next chunk while the last is consumed."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from spillflow.api.loader.batches import Batches, Framework
+from spillflow.api.loader.schedule import Piece, Share, in_chunks
+from spillflow.backend import Backend, Column, Frame, get_backend
+from spillflow.engine import Executor, Table
+from spillflow.engine.derived import unchanged
+from spillflow.ops.schema import Schema
+
+_T = TypeVar("_T")
+
+
+class OneThreadExecutor(Executor):
+    """Runs tasks on the calling thread, where Dask would start a pool that outlives the epoch."""
+
+    @property
+    def _local_scheduler(self) -> str:
+        return "sync"
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """`rows` counts each partition's rows. Without a `seed`, they keep their order."""
+
+    table: Table
+    rows: Sequence[int]
+    executor: Executor
+    share: Share
+    chunk_size: int
+    schema: Schema
+    framework: Framework
+    seed: tuple[int, ...] | None
+
+    def chunks(self) -> Iterator[list[Batches]]:
+        """For each chunk: any batch that the rows left from the last one begin, and its own."""
+        parts, share = self.table.parts, self.share
+        order = list(range(len(parts)))
+        if self.seed is not None:
+            order = np.random.default_rng(self.seed).permutation(order).tolist()
+        backend, made = get_backend(self.executor.backend), 0
+        left: Frame | None = None
+        pieces, sizes = share.pieces(order, self.rows), [part.nbytes for part in parts]
+        for chunk in in_chunks(pieces, sizes, self.chunk_size):
+            frame, ready, start = self._read(backend, chunk), [], 0
+            if left is not None:
+                start = min(frame.rows, share.size(made) - left.rows)
+                left = backend.concat([left, frame.slice(0, start)])
+                if left.rows < share.size(made):
+                    continue
+                ready.append(Batches(left, [0, left.rows], self.schema, self.framework))
+                made += 1
+            bounds = [start]
+            while made < len(share) and bounds[-1] + share.size(made) <= frame.rows:
+                bounds.append(bounds[-1] + share.size(made))
+                made += 1
+            if len(bounds) > 1:
+                ready.append(Batches(frame, bounds, self.schema, self.framework))
+            rest = backend.arange(bounds[-1], frame.rows - bounds[-1])
+            left = frame.take(rest) if len(rest) else None  # A slice would keep the whole alive.
+            del frame
+            backend.synchronize()
+            yield ready
+
+    def _read(self, backend: Backend, chunk: Sequence[Piece]) -> Frame:
+        frame = backend.concat([self._rows_of(backend, piece) for piece in chunk])
+        if self.seed is None:
+            return frame
+        return frame.take(self._order(backend, frame.rows, 1, chunk[0].part, chunk[0].start))
+
+    def _rows_of(self, backend: Backend, piece: Piece) -> Frame:
+        part, names = self.table.parts[piece.part], self.schema.column_names
+        task = self.table.task(self.executor, "read", part, unchanged, names)
+        frame: Frame = self.executor.compute([task], "")[0]
+        if self.seed is None or piece.stop - piece.start == frame.rows:
+            return frame.slice(piece.start, piece.stop)
+        order = self._order(backend, frame.rows, 2, piece.part)
+        return frame.take(order.slice(piece.start, piece.stop))
+
+    def _order(self, backend: Backend, rows: int, *purpose: int) -> Column:
+        """A permutation, made where the rows are."""
+        first = np.random.default_rng([*(self.seed or ()), *purpose]).integers(2**62)
+        return backend.sort_order([backend.arange(int(first), rows).hash()])
+
+
+def one_ahead(items: Iterator[_T], prepare: Callable[[], None]) -> Generator[_T, None, None]:
+    """The items, each made by a thread while the one before is in use. Closing ends the thread."""
+    following = partial(next, items, None)
+    with ThreadPoolExecutor(1, "spillflow-loader") as pool:
+        pool.submit(prepare).result()
+        coming = pool.submit(following)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(following)
+            yield item
+            del item

@@ -1,0 +1,1 @@
+"""NVTabular's habits that differ from Spillflow's, as a layer that `spillflow.nvtabular` offers."""
