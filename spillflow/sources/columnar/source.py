@@ -76,7 +76,9 @@ class ColumnarSource(FileSource):
         self._prior, self._folders = prior, folders
         logged = list(map(_footer_from_log, files))
         self._unread = {i for i, each in enumerate(logged) if each and files[i].size}
-        self._footers = thread_map(lambda i: logged[i] or self._footer(files[i]), range(len(files)))
+        unlogged = [file for file, each in zip(files, logged, strict=True) if each is None]
+        stored = iter(thread_map(self._footer, unlogged))
+        self._footers = [each or next(stored) for each in logged]
         first_paths: dict[FileLayout, str] = {}
         for file, footer in zip(files, self._footers, strict=True):
             first_paths.setdefault(footer.layout, file.path)
