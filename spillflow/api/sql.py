@@ -1,5 +1,6 @@
 """`query`: SQL over datasets, whose result is a dataset too."""
 
+import datetime as dt
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import pyarrow as pa
 
 from spillflow.api.dataset import Dataset
 from spillflow.api.transformed import describe
+from spillflow.config.sql_values import with_values
 from spillflow.core.hashing import digest
 from spillflow.engine import Executor
 from spillflow.plan.nodes import side
@@ -23,7 +25,9 @@ def query(sql: str, dialect: str = "duckdb", /, **tables: Any) -> Dataset:
     where that of the tables would: on a client that one names, and off the GPU if one says so.
     """
     datasets = {side(name): Dataset.of(table) for name, table in tables.items()}
-    source = QueryResult(Query(sql, dialect), datasets)
+    source = QueryResult(
+        Query(with_values(sql, dialect, dt.datetime.now(dt.UTC), None), dialect), datasets
+    )
     given = list(datasets.values())
     devices = {each.cpu for each in given}
     return Dataset(

@@ -22,6 +22,7 @@ def register(commands: options.Commands) -> None:
 
 def _init(arguments: argparse.Namespace) -> None:
     from spillflow.starter import profile_source, write_pipeline
+    from spillflow.starter.json_schema import SCHEMA_FILE, schema_text
 
     path = Path(arguments.output)
     if path.exists() and not arguments.force:
@@ -30,6 +31,7 @@ def _init(arguments: argparse.Namespace) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(write_pipeline(profile, path.absolute().parent), encoding="utf-8")
+        path.with_name(SCHEMA_FILE).write_text(schema_text(), encoding="utf-8")
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error
     print(f"Wrote {path}, from {profile.extent}. Look it over, and then:")

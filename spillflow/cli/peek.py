@@ -9,6 +9,7 @@ import tempfile
 
 from spillflow.cli import options
 from spillflow.cli.source_options import add_source, source_of
+from spillflow.cli.stdout import terminal_width
 
 _PART_BYTES = 2**25
 
@@ -56,8 +57,4 @@ def _show(arguments: argparse.Namespace) -> None:
     else:
         print(summary)
         for table in tables:
-            print("", *preview.grid(table, None if arguments.all else _terminal_width()), sep="\n")
-
-
-def _terminal_width() -> int | None:
-    return os.get_terminal_size().columns if sys.stdout.isatty() else None
+            print("", *preview.grid(table, None if arguments.all else terminal_width()), sep="\n")

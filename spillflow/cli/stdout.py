@@ -24,3 +24,8 @@ def reserved_stdout(for_good: bool) -> Iterator[TextIO]:
             yield own
         finally:
             own.flush()
+
+
+def terminal_width() -> int | None:
+    """The columns of the terminal, if standard output is one."""
+    return os.get_terminal_size().columns if sys.stdout.isatty() else None

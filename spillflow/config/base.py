@@ -95,7 +95,7 @@ def resolve_path(path: str, base: str = "", date: dt.datetime | None = None) -> 
     if variable := find_variable(path, None if is_url(path) else base):
         raise ValueError(
             f"has the variable `{variable}`, which Spillflow does not expand. Write the path "
-            "out, or give it with --set, where your shell expands it"
+            "out, give it with --set, where your shell expands it, or use {{ env.NAME }}"
         )
     if is_url(path):
         return path

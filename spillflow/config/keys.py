@@ -1,6 +1,6 @@
 """The keys in nested config values, and those at which two of them differ."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from spillflow.core.errors import Key
@@ -18,6 +18,18 @@ def leaves(value: Any, key: Key = (), *, into_lists: bool = True) -> Iterator[tu
             yield from leaves(item, (*key, index))
     else:
         yield key, value
+
+
+def steps_in(values: Mapping[str, Any]) -> Iterator[tuple[Key, dict[str, Any]]]:
+    """Each step with its key: the pipeline's own, its side sources' and its outputs'."""
+    sections: dict[Key, Any] = {(): values}
+    for group in ("sources", "outputs"):
+        sections |= {(group, name): each for name, each in _entries(values.get(group)).items()}
+    for key, section in sections.items():
+        steps = section.get("transform") if isinstance(section, Mapping) else None
+        for index, step in enumerate(steps if isinstance(steps, list) else ()):
+            if isinstance(step, dict):
+                yield (*key, "transform", index), step
 
 
 def changed_keys(before: Any, after: Any, key: Key = ()) -> Iterator[Key]:

@@ -1,23 +1,27 @@
 """A pipeline's values before validation: the profile, the file and the overrides, merged."""
 
 import copy
+import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from spillflow.config.keys import leaves, steps_in
+from spillflow.config.templates import Variables, fill_references, map_texts
 from spillflow.config.yaml_file import YamlFile, read_yaml
 from spillflow.core.errors import ConfigError, Key, dotted_key, suggest
 
 
 @dataclass(frozen=True)
 class Layers:
-    """The merged values, and where each of them came from."""
+    """The merged values, and where each of them came from. The files' references are filled in."""
 
     files: Sequence[YamlFile]
     overrides: Mapping[str, Any]
     values: dict[str, Any]
+    variables: Variables = field(default_factory=lambda: Variables({}), compare=False)
 
     def locate(self, *errors: ConfigError) -> ConfigError:
         """One error whose message gives the file and line of each of these."""
@@ -41,25 +45,66 @@ def merge_layers(path: Path | None, profile: str | None, overrides: Mapping[str,
     files = [] if path is None else [read_yaml(path)]
     if profile is not None:
         files.insert(0, read_yaml(_find_profile(profile, path.parent if path else Path())))
+    try:
+        variables = _variables(files, overrides)
+        files = [
+            _filled(file, files[i + 1 :], overrides, variables) for i, file in enumerate(files)
+        ]
+    except ConfigError as error:
+        raise Layers(files, overrides, {}).locate(error) from None
     values: dict[str, Any] = {}
     for file in files:
         _merge(values, copy.deepcopy(file.values))
     for name, value in overrides.items():
         _set(values, name, copy.deepcopy(value))
+    if variables.values:
+        values["vars"] = dict(variables.values)
     _refuse_foreign_code(values, files[-1].values if path else {})
-    return Layers(files, overrides, values)
+    return Layers(files, overrides, values, variables)
+
+
+def _variables(files: Sequence[YamlFile], overrides: Mapping[str, Any]) -> Variables:
+    """The file has the defaults, so here a profile wins. A run's values are taken as they are."""
+    written: dict[str, Any] = {}
+    for file in reversed(files):
+        written |= Variables(file.values.get("vars") or {}).values
+    given: dict[str, Any] = {}
+    for name, value in overrides.items():
+        if name.partition(".")[0] == "vars":
+            _set(given, name, copy.deepcopy(value))
+    own = Variables(given.get("vars") or {}).values
+    defaults = {name: value for name, value in written.items() if name not in own}
+    return Variables({**fill_references(defaults, None, ("vars",)), **own})
+
+
+def _filled(
+    file: YamlFile, later: Sequence[YamlFile], overrides: Mapping[str, Any], variables: Variables
+) -> YamlFile:
+    """A value that a later layer replaces may refer to what is not set."""
+    replaced = {
+        dotted_key(key)
+        for f in later
+        for key, v in leaves(f.values, into_lists=False)
+        if v is not None
+    }
+
+    def fill(text: str, key: Key) -> Any:
+        places = {dotted_key(key[:depth]) for depth in range(1, len(key) + 1)}
+        is_unused = key[0] == "vars" or places & (replaced | overrides.keys())
+        return text if is_unused else fill_references(text, variables, key)
+
+    return dataclasses.replace(file, values=map_texts(file.values, fill))
 
 
 def _refuse_foreign_code(merged: Mapping[str, Any], own: Mapping[str, Any]) -> None:
     """Whoever may start a run chooses its overrides and profile, and must not choose its code."""
-    steps, allowed = merged.get("transform"), own.get("transform")
-    for index, step in enumerate(steps if isinstance(steps, list) else ()):
-        is_code = isinstance(step, dict) and step.get("op") == "python"
-        if is_code and not (isinstance(allowed, list) and step in allowed):
+    allowed = [step for _, step in steps_in(own)]
+    for key, step in steps_in(merged):
+        if step.get("op") == "python" and step not in allowed:
             raise ConfigError(
                 "Only the pipeline file can add or change a `python` step, and not an override or "
                 "a profile. Edit the file.",
-                ("transform", index),
+                key,
             )
 
 

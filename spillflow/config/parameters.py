@@ -25,7 +25,7 @@ def with_gpus(overrides: Mapping[str, Any] | None, gpus: Any) -> dict[str, Any]:
 
 
 def parse_variables(assignments: Iterable[str]) -> dict[str, Any]:
-    """`--var name=value` pairs. A value is YAML only where it then reads the same, as 7 and not 007."""
+    """`--var name=value` pairs. A value is YAML only if it reads the same so: 7, but not 007."""
     variables = {}
     for assignment in assignments:
         name, equals, text = assignment.partition("=")

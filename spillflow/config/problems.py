@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from spillflow.config.pipeline import PipelineConfig, StepParser, is_operational
+from spillflow.config.keys import steps_in
+from spillflow.config.pipeline import StepParser, TablesConfig, is_operational
 from spillflow.core.errors import ConfigError, Key, suggest
 
 _EXPECTED = {
@@ -94,8 +95,10 @@ def _classes_in(annotation: Any) -> Iterator[type]:
 
 def _keys_at(model: type[BaseModel], values: Any, steps: StepParser | None, key: Key) -> list[str]:
     """The keys that the mapping at `key` may have."""
-    if steps and model is PipelineConfig and len(key) > 1 and key[0] == "transform":
-        return steps.allowed_keys(values["transform"][key[1]])
+    if steps and issubclass(model, TablesConfig):
+        for place, step in steps_in(values):
+            if key[: len(place)] == place:
+                return steps.allowed_keys(step)
     for part in key:
         fields = {field.alias or name: field for name, field in model.model_fields.items()}
         inner = list(_classes_in(fields[part].annotation)) if part in fields else []

@@ -13,7 +13,9 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from spillflow.config.matrix import MatrixConfig
-from spillflow.config.pipeline import BaseConfig, PipelineConfig, is_operational
+from spillflow.config.outputs import OutputsConfig
+from spillflow.config.pipeline import BaseConfig, SideSourceConfig, is_operational
+from spillflow.config.source import SourceConfig
 
 _INTRODUCTION = """\
 # Config reference
@@ -26,11 +28,17 @@ into one. A profile is one of `conf/profiles/`, a file of that name in a `profil
 the pipeline file or beside its folder, or the path of a YAML file.
 
 Relative paths start at the pipeline file, also in `--set`, and may hold
-[`{{ date }}`](incremental.md#dated-paths). Environment variables are not expanded: a path with
-`${OUT}` or `$OUT` is refused, unless a file or folder has that very name.
+[`{{ date }}`](incremental.md#dated-paths). Any value may hold [`{{ var.NAME }}` and
+`{{ env.NAME }}`](projects.md#variables). A path with a shell's `${OUT}` or `$OUT` is refused,
+unless a file or folder has that very name.
 
 A size is a byte count or text such as `512MB` or `1GiB`. A span is seconds or text such as `15m`.
 The steps of `transform` are in the [operator reference](operators.md)."""
+
+_LISTED_ABOVE: dict[type, type[BaseModel]] = {
+    MatrixConfig: BaseConfig,
+    SideSourceConfig: SourceConfig,
+}
 
 
 def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
@@ -63,7 +71,7 @@ def _fields(model: type[BaseModel]) -> list[tuple[str, FieldInfo]]:
     return sorted(model.model_fields.items(), key=lambda item: top and is_operational(item[0]))
 
 
-def _docstrings(model: type[BaseModel]) -> dict[str, str]:
+def docstrings_of(model: type[BaseModel]) -> dict[str, str]:
     """The text under each field. Pydantic could find it too, but would do so in every import."""
     found = {}
     for own in (each for each in reversed(model.__mro__) if issubclass(each, BaseModel)):
@@ -80,7 +88,7 @@ def _docstrings(model: type[BaseModel]) -> dict[str, str]:
 def table_of(model: type[BaseModel], leaving_out: Collection[str] = ()) -> str:
     """A model's keys, defaults and meanings, as a Markdown table."""
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
-    docstrings = _docstrings(model)
+    docstrings = docstrings_of(model)
     for name, field in _fields(model):
         if name in leaving_out:
             continue
@@ -97,7 +105,7 @@ def _sections(
 ) -> Iterator[str]:
     fields = {field.alias or name: field for name, field in _fields(model)}
     heading = f"## {prefix}`{title}`" if title else f"## {top}"
-    known = BaseConfig.model_fields if model is MatrixConfig else ()
+    known = _LISTED_ABOVE[model].model_fields if model in _LISTED_ABOVE else ()
     yield "\n\n".join([heading, inspect.cleandoc(model.__doc__ or ""), table_of(model, known)])
     for key, field in fields.items():
         for inner in _models_in(field.annotation):
@@ -109,7 +117,7 @@ def _sections(
 def render() -> str:
     """The whole page."""
     seen: set[type[BaseModel]] = set()
-    tables = list(_sections("", PipelineConfig, seen, "Top level"))
+    tables = list(_sections("", OutputsConfig, seen, "Top level"))
     arrays = _sections("", MatrixConfig, seen, "Pipelines over arrays", "Arrays: ")
     return "\n\n".join([_INTRODUCTION, *tables, *arrays]) + "\n"
 

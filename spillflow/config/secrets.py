@@ -71,7 +71,11 @@ def resolve_secrets(
 def within_table_section(key: Key) -> Key:
     """The part of a key below the section of a source or an export; empty if it is in none."""
     match key:
-        case ("source", "arrays", _, "table", *rest) | ("sources", _, *rest):
+        case (
+            ("source", "arrays", _, "table", *rest)
+            | ("sources", _, *rest)
+            | ("outputs", _, "export", *rest)
+        ):
             return tuple(rest)
         case ("source" | "export", *rest):
             return tuple(rest)

@@ -94,3 +94,18 @@ class ValidateConfig(SuiteConfig):
     profile: bool = True
     """Whether the report profiles each column. It covers every row where that costs little, if
     this is written out as `true`, or if there are drift checks, and otherwise the first rows."""
+
+
+class SideGateConfig(SuiteConfig):
+    """The gate of a side source, which sees its rows as they are read."""
+
+    on_failure: Literal["fail", "quarantine", "warn"] = "fail"
+    """As for the source's gate."""
+    max_quarantined: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The run fails if more than this fraction of its rows is set aside."""
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    """Values for the `{"$PARAMETER": name}` arguments in its suites."""
+
+    def as_gate(self) -> ValidateConfig:
+        """The same checks, as a source's gate has them."""
+        return ValidateConfig.model_construct(**dict(self), profile=False)

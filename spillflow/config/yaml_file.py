@@ -26,7 +26,7 @@ _HINTS = [
     (r"^ *\t", "Indent with spaces, not tabs."),
     (r"^ *\xa0|:\xa0", "Replace the no-break spaces with plain ones."),
     (r": +\"[A-Za-z]:\\", "Put a path with backslashes in single quotes."),
-    (r"\{\{", "Put quotes around a path that holds {{ date }}."),
+    (r"\{\{", "Put quotes around a value that holds {{ date }} or the like."),
     (r"[:,\[] *\*", "Put quotes around a value that starts with *."),
     (r"^ *\w+:[^\s/]", "Put a space after each key's colon."),
 ]

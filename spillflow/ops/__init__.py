@@ -49,6 +49,7 @@ from spillflow.ops.schema import ColumnSchema, get_embedding_sizes
 from spillflow.ops.similarity import ColumnSimilarity
 from spillflow.ops.sort import Sort
 from spillflow.ops.sql import Sql
+from spillflow.ops.union import Union
 
 __all__ = [
     "BFS",
@@ -112,6 +113,7 @@ __all__ = [
     "TagAsUserID",
     "TargetEncoding",
     "TrainValidSplit",
+    "Union",
     "ValueCount",
     "find_operator",
     "get_embedding_sizes",

@@ -41,6 +41,8 @@ class Sql(BaseOperator):
             text = Path(path).read_text(encoding="utf-8-sig")
         except (OSError, UnicodeError) as error:
             raise ValueError(f"cannot read its `file`: {error}") from None
+        if bind := (info.context or {}).get("bind_sql"):
+            text = bind(text, str(options.get("dialect", "duckdb")))
         return {**options, "query": text, "file": None}
 
     @model_validator(mode="after")

@@ -30,6 +30,8 @@ class Idle:
     status: str
     reason: str
     warnings: Sequence[str] = ()
+    members: Sequence[Idle] = ()
+    """For a pipeline with several outputs, each one's own."""
 
     @classmethod
     def up_to_date(
@@ -48,6 +50,7 @@ class Idle:
             status=self.status,
             reason=self.reason,
             warnings=list(self.warnings),
+            outputs={str(each.pipeline.output_name): each.summary() for each in self.members},
         )
 
 

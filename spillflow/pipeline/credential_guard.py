@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from spillflow.config.base import resolve_path
-from spillflow.config.keys import leaves
+from spillflow.config.keys import leaves, steps_in
 from spillflow.config.load import Pipeline
 from spillflow.config.secrets import within_table_section
 from spillflow.core.errors import ConfigError, Key
@@ -122,10 +122,8 @@ def _is_anonymous(key: Key, value: Any) -> bool:
 
 
 def _code(values: Values) -> Iterator[tuple[Key, Any]]:
-    steps, gate = values.get("transform"), values.get("validate")
-    for index, step in enumerate(steps if isinstance(steps, list) else ()):
-        if isinstance(step, dict) and step.get("op") == "python":
-            yield ("transform", index), step
+    gate = values.get("validate")
+    yield from ((key, step) for key, step in steps_in(values) if step.get("op") == "python")
     if isinstance(gate, dict) and gate.get("modules"):
         yield ("validate", "modules"), gate["modules"]
 
@@ -133,7 +131,9 @@ def _code(values: Values) -> Iterator[tuple[Key, Any]]:
 def _holds_data(key: Key) -> bool:
     """Whether a URL there is a value or an option, and so no place that the pipeline opens."""
     is_option = key[len(_section_of(key)) :][:1] == (_OPTIONS,)
-    return is_option or key[:2] in (("validate", "expectations"), ("validate", "parameters"))
+    in_gate = key[2:4] if key[0] in ("sources", "outputs") else key[:2]
+    is_argument = in_gate in (("validate", "expectations"), ("validate", "parameters"))
+    return is_option or is_argument or key[0] == "vars"
 
 
 def _section_of(key: Key) -> Key:
@@ -141,8 +141,10 @@ def _section_of(key: Key) -> Key:
     match key:
         case ("fitted_from", *_):
             return ("export",)
-        case ("transform", *_):
+        case ("transform", *_) | ("sources" | "outputs", _, "transform", *_):
             return ("source",)
+        case ("outputs", _, "export", *_):
+            return key[:3]
         case ("sources", *_):
             return key[:2]
         case ("source", "arrays", _, "table", *_):
@@ -161,7 +163,7 @@ def _service(url: str) -> str:
 
 def _is_safe_without_options(url: str, section: Key) -> bool:
     """A download is anonymous. Other schemes, such as sftp and abfs, log in to the URL's host."""
-    is_download = url.startswith(("http://", "https://")) and section != ("export",)
+    is_download = url.startswith(("http://", "https://")) and section[-1:] != ("export",)
     return _service(url) in ("s3", "gs") or (is_download and "::" not in url)
 
 

@@ -5,13 +5,18 @@ from dask.utils import format_bytes
 from spillflow.core.types import type_name
 from spillflow.matrix.checks import labels
 from spillflow.pipeline.matrix_plan import MatrixPlan
-from spillflow.pipeline.plan import AnyPlan, TableRunPlan
+from spillflow.pipeline.plan import AnyPlan, Idle, OutputsPlan, TableRunPlan
 from spillflow.plan.explain import describe_steps, explain
 from spillflow.plan.nodes import Gate
 
 
 def describe_plan(plan: AnyPlan) -> str:
     """What `run` would do, from the same objects that it would do it with."""
+    if isinstance(plan, OutputsPlan):
+        parts = (
+            str(e.summary()) if isinstance(e, Idle) else describe_plan(e) for e in plan.members
+        )
+        return "\n\n".join(parts)
     joined = f"joins the scheduler at {plan.config.cluster.address}"
     sections = {"Cluster": [plan.cluster.describe() if plan.cluster else joined]}
     sections |= _of_tables(plan) if isinstance(plan, TableRunPlan) else _of_arrays(plan)

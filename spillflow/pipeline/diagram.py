@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from spillflow.core.urls import display_path
 from spillflow.matrix.program import Program
 from spillflow.pipeline.matrix_plan import MatrixPlan
-from spillflow.pipeline.plan import TableRunPlan
+from spillflow.pipeline.table_plan import TableRunPlan
 from spillflow.plan.explain import describe_steps
 from spillflow.plan.plan import Plan
 from spillflow.quality.gate import GateReport

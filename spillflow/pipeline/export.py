@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from spillflow.core.formats import SIDE_SUFFIX, schema_from_json
 from spillflow.engine import Table
 from spillflow.pipeline.merge.apply import merge, one_row_a_key
-from spillflow.pipeline.plan import TableRunPlan
 from spillflow.pipeline.published import PublishedRows
+from spillflow.pipeline.table_plan import TableRunPlan
 from spillflow.runtime import Execution
 from spillflow.sinks.filesystem import files_under
 from spillflow.sinks.keys import MergeKeys

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
+from spillflow.config.load import Pipeline
 from spillflow.config.secrets import redact
 from spillflow.core.errors import InputError
 from spillflow.core.threads import thread_map
@@ -32,24 +33,57 @@ from spillflow.sinks.write import WriteResult
 from spillflow.sources import SourceFile
 
 _T = TypeVar("_T")
+_P = ParamSpec("_P")
 _R = TypeVar("_R", bound="BaseRun")
 STAGES = ("ingest", "validate", "transform", "export")
 
 
-def recovering(stage: Callable[[_R], _T]) -> Callable[[_R], _T]:
+def recovering(stage: Callable[Concatenate[_R, _P], _T]) -> Callable[Concatenate[_R, _P], _T]:
     """Has a stage that ran out of memory start over, after the earlier ones have resumed."""
 
     @functools.wraps(stage)
-    def attempt(run: _R) -> _T:
+    def attempt(run: _R, /, *args: _P.args, **options: _P.kwargs) -> _T:
         def start_over(reason: str) -> None:
             run.drop_data()
             run.record.warn([reason])
             for earlier in STAGES[: STAGES.index(stage.__name__)]:
                 getattr(run, earlier)()
 
-        return run.runtime.recovering(lambda: stage(run), start_over)
+        return run.runtime.recovering(lambda: stage(run, *args, **options), start_over)
 
     return attempt
+
+
+class HasPipeline(Protocol):
+    """Any plan."""
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """What it is the plan of."""
+
+
+class Stages(Protocol):
+    """A run, as a flow's tasks see it."""
+
+    @property
+    def plan(self) -> HasPipeline:
+        """What it carries out."""
+
+    @property
+    def record(self) -> RunRecorder:
+        """What has happened so far."""
+
+    def ingest(self) -> None:
+        """The first stage."""
+
+    def validate(self) -> None:
+        """The second."""
+
+    def transform(self) -> None:
+        """The third."""
+
+    def export(self) -> Manifest:
+        """The last."""
 
 
 class BaseRun(ABC):
@@ -63,6 +97,7 @@ class BaseRun(ABC):
         self.executor = runtime.executor
         self._checkpoints = Checkpoints(plan.destination.checkpoints, plan.fingerprint)
         self._offers: list[Manifest] = []
+        self._written: Manifest | None = None
         self._published: Manifest | None = None
         self._described: dict[tuple[str, ...], Future[list[InputRecord]]] = {}
         self.record = RunRecorder(plan.pipeline.config.name, runtime, reporter, self.diagram)
@@ -92,36 +127,61 @@ class BaseRun(ABC):
     def transform(self) -> None:
         """Does whatever of the steps cannot wait until the output is written."""
 
+    @property
+    def is_published(self) -> bool:
+        """Whether readers see its version."""
+        return self._published is not None
+
     @recovering
-    def export(self) -> Manifest:
-        """Has the workers write the output, and publishes it."""
+    def export(self, publish: bool = True) -> Manifest:
+        """Has the workers write the output, and publishes it, unless a later call is to."""
         plan, destination = self.plan, self.plan.destination
-        if self._offers:
-            destination.recover()
-        history = destination.history()
-        for offer in self._offers:
-            # An earlier attempt may have failed only after its commit, and rows go in once.
-            if offer.version in history.published:
-                self._published = offer
-                return offer
-        self.record.prepare(destination, self._results())
-        version = new_version(history.next_number)
-        try:
-            destination.begin(version)
-            with self._stage("export"):
-                written = self._write(version)
-            self.record.spill = self.executor.spill_usage()
-            manifest = self._manifest(version, written)
-            self._offers.append(manifest)
-            with self.record.stage("publish"):
-                destination.publish(manifest, self._side_files(manifest), plan.current)
-        except Exception:
-            with suppress(Exception):  # The next run does the same, and the first error says more.
+        if self._written is None:
+            if self._offers:
                 destination.recover()
-            raise
+            history = destination.history()
+            for offer in self._offers:
+                # An earlier attempt may have failed only after its commit, and rows go in once.
+                if offer.version in history.published:
+                    self._published = offer
+                    return offer
+            self.record.prepare(destination, self._results())
+            with self._discarding_on_error():
+                self._written = self._write_version(new_version(history.next_number))
+        if not publish:
+            return self._written
+        manifest, self._written = self._written, None
+        self._offers.append(manifest)
+        with self._discarding_on_error(), self.record.stage("publish"):
+            destination.publish(manifest, self._side_files(manifest), plan.current)
         self._published = manifest
         self.record.warn(destination.remarks)
         return manifest
+
+    def _write_version(self, version: str) -> Manifest:
+        self.plan.destination.begin(version)
+        with self._stage("export"):
+            written = self._write(version)
+        self.record.spill = self.executor.spill_usage()
+        return self._manifest(version, written)
+
+    @contextmanager
+    def _discarding_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self._recover()
+            raise
+
+    def _recover(self) -> None:
+        with suppress(Exception):  # The next run does the same, and the first error says more.
+            self.plan.destination.recover()
+
+    def discard_written(self) -> None:
+        """Deletes what `export` has written and not yet published."""
+        if self._written is not None:
+            self._written = None
+            self._recover()
 
     def finish(self) -> RunSummary:
         """After publishing: frees the workers, reports, and deletes what is no longer needed."""
@@ -175,13 +235,19 @@ class BaseRun(ABC):
             self.reporter.say(f"Resuming: an earlier attempt finished `{stage}` on the same data.")
         return saved
 
-    def _pass_gate(self, stage: str, check: Callable[[Path], GateReport]) -> None:
+    def _pass_gate(
+        self,
+        stage: str,
+        check: Callable[[Path], GateReport],
+        merge: Callable[[GateReport, GateReport], GateReport] | None = None,
+    ) -> None:
         """Enforces what `check` finds in the stage's folder, or what it found in an earlier try."""
         if (saved := self._resume(stage)) is None:
             saved = check(self._checkpoints.begin(stage)).model_dump()
             self._checkpoints.finish(stage, saved)
         report = GateReport.model_validate(saved)
-        self.record.gate = report if stage == "validate" else self.record.gate.extended(report)
+        merge = merge or GateReport.extended
+        self.record.gate = report if stage == "validate" else merge(self.record.gate, report)
         self.record.gate.enforce()
         self.record.warn(self.record.gate.warnings())
 
@@ -227,7 +293,9 @@ class BaseRun(ABC):
     def _results(self) -> dict[str, Path]:
         """The side files that the stages have left so far."""
         folder = self._checkpoints.folder
-        checked = folder("validate") / SIDE, folder("validate-output") / SIDE
+        checked = (
+            folder(each) / SIDE for each in ("validate", "validate-sources", "validate-output")
+        )
         folders = folder("ingest"), *checked, folder("transform")
         return {name: path for each in folders for name, path in files_under(each).items()}
 

@@ -17,8 +17,13 @@ from spillflow.pipeline.feeds import positions_after
 from spillflow.pipeline.lifecycle import BaseRun, recovering, require_unchanged
 from spillflow.pipeline.lineage import origin_key
 from spillflow.pipeline.overlap import require_separate_partitions
-from spillflow.pipeline.plan import TableRunPlan
 from spillflow.pipeline.shrinkage import shrinkage_warnings
+from spillflow.pipeline.side_gates import (
+    check_side_sources,
+    drop_side_quarantine,
+    with_side_outcomes,
+)
+from spillflow.pipeline.table_plan import TableRunPlan
 from spillflow.plan.nodes import MAIN, side
 from spillflow.quality.gate import NUMBERS, QUARANTINE_FOLDER, GateReport
 from spillflow.quality.quarantine import RowProvenance, drop_quarantined
@@ -40,13 +45,18 @@ from spillflow.sinks.write import WriteResult
 from spillflow.sources import OpenedSource, SourceFile, list_files
 from spillflow.sources.files import local_file
 
-_LATER_CHECKPOINTS = ("validate", "validate-output", "transform")
+_LATER_CHECKPOINTS = ("validate", "validate-sources", "validate-output", "transform")
 
 
 class TableRun(BaseRun):
-    """The stages over tables."""
+    """The stages over tables.
+
+    A `leader` is the run of another output, which reads the same rows and is a stage ahead. What
+    that has read, checked and computed is not done again.
+    """
 
     plan: TableRunPlan
+    leader: "TableRun | None" = None
 
     def __init__(self, plan: TableRunPlan, runtime: Runtime, reporter: Reporter) -> None:
         self._query = plan.query
@@ -68,11 +78,24 @@ class TableRun(BaseRun):
                 for stage in _LATER_CHECKPOINTS:  # What they found is of other rows.
                     self._checkpoints.begin(stage)
             self._execution = execution = Execution(plan.query, self.executor, plan.sources)
-            execution.scan(plan.bind, malformed=str(folder / MALFORMED_FOLDER))
+            beside = self._leading_execution()
+            if self.leader and beside:
+                _link_files(self.leader._checkpoints.folder("ingest"), folder)
+            execution.scan(plan.bind, malformed=str(folder / MALFORMED_FOLDER), beside=beside)
             self._query, opened = execution.plan, self._opened
             self.record.rows_in = sum(opened.file_rows) + opened.malformed_rows
             for guess in opened.guesses:
                 self.reporter.say(guess)
+
+    def _leading_execution(self) -> Execution | None:
+        """The leader's, unless this run needs a column that it has not read."""
+        theirs: Execution | None = vars(self.leader).get("_execution") if self.leader else None
+        if theirs and self.plan.query.branch and theirs.plan.branch:
+            confirmed = self.plan.bind({MAIN: theirs.opened[MAIN].source_schema})
+            if set(confirmed.source_columns) <= set(theirs.plan.source_columns):
+                return theirs
+        self.leader = None
+        return None
 
     @recovering
     def validate(self) -> None:
@@ -84,11 +107,22 @@ class TableRun(BaseRun):
                 self._execution.restrict(
                     functools.partial(drop_quarantined, numbers_folder=numbers)
                 )
+            if self._execution.plan.side_gates:
+                check = functools.partial(check_side_sources, self.plan, self._execution)
+                self._pass_gate("validate-sources", check, with_side_outcomes)
+                drop_side_quarantine(self._execution, self._checkpoints.folder("validate-sources"))
 
     def _check_source(self, folder: Path) -> GateReport:
         plan, execution, opened = self.plan, self._execution, self._opened
         gate = execution.plan.gate(of_output=False)
         assert gate is not None
+        if (
+            self.leader
+            and not gate.drifts
+            and (found := self.leader._checkpoints.result("validate"))
+        ):
+            _link_files(self.leader._checkpoints.folder("validate"), folder)
+            return GateReport.model_validate(found)
         paths = [display_path(file.path) for file in plan.increment.files]
         last = plan.destination.side_folder(plan.current) if gate.drifts and plan.current else None
         return execution.runner(gate, plan.config.name).check_source(
@@ -109,24 +143,39 @@ class TableRun(BaseRun):
             for boundary in self.plan.increment.boundaries:
                 row = sum(self._opened.file_rows[:boundary])
                 require_separate_partitions(execution, row, self.plan.config.export.partition_by)
+            if theirs := self._sharing_execution():
+                execution.borrow(theirs)
             output = execution.output
             if (gate := execution.plan.gate(of_output=True)) is not None:
                 runner = execution.runner(gate, self.plan.config.name)
                 self._pass_gate("validate-output", functools.partial(runner.check_output, output))
 
+    def _sharing_execution(self) -> Execution | None:
+        """The leader's, if the shared steps give the same rows there. Saved state may differ."""
+        theirs: Execution | None = vars(self.leader).get("_execution") if self.leader else None
+        if self.leader is None or theirs is None or self.plan.increment.boundaries:
+            return None
+        steps = self.plan.pipeline.shared_steps
+        fitted = any(call.key.step < steps for call in self._execution.plan.fitted_calls)
+        return None if fitted and (self.plan.saved or self.leader.plan.saved) else theirs
+
     def _fit_or_load(self, folder: Path) -> None:
         execution, given = self._execution, self.plan.saved
         if given is not None:
             self._checkpoints.begin("transform")
-            for name, path in files_under(given.folder).items():
-                link_or_copy(path, folder / name)
+            _link_files(given.folder, folder)
             query, state = SavedState.read(folder).load(execution.plan, self.executor)
             execution.use_state(query, state.for_other_rows())
         elif self._resume("transform") is not None:
             execution.use_state(*SavedState.read(folder).load(execution.plan, self.executor))
         else:
             self._checkpoints.begin("transform")
-            execution.use_state(execution.plan, FittedState())  # without an earlier attempt's
+            if theirs := self._sharing_execution():
+                state = theirs.state_before_branch()
+                execution.use_state(execution.plan.refined(state.params), state)
+                execution.borrow(theirs)
+            else:
+                execution.use_state(execution.plan, FittedState())  # without an earlier attempt's
             execution.fit()
             save_state(execution.plan, execution.state, self.executor, folder)
             self._checkpoints.finish("transform", {})
@@ -142,6 +191,7 @@ class TableRun(BaseRun):
 
     def drop_data(self) -> None:
         vars(self).pop("_execution", None)
+        self.leader = None
 
     def _require_unchanged_inputs(self) -> None:
         """Partitions that were not kept are read in each pass, and must have been the same.
@@ -225,6 +275,11 @@ class TableRun(BaseRun):
                     if name.partition(".")[0] in live:
                         side[f"{kind}/{name}"] = path
         return side
+
+
+def _link_files(source: Path, target: Path) -> None:
+    for name, path in files_under(source).items():
+        link_or_copy(path, target / name)
 
 
 def _as_they_are_now(source: SourceConfig, files: Sequence[SourceFile]) -> list[SourceFile]:

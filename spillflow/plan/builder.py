@@ -4,7 +4,7 @@ import bisect
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -27,6 +27,7 @@ from spillflow.plan.nodes import (
     MAIN,
     Alias,
     Apply,
+    Branch,
     Call,
     ColumnRef,
     Fit,
@@ -38,13 +39,16 @@ from spillflow.plan.nodes import (
     SourceInfo,
     StateKey,
     content_id,
-    side,
+    schema_of,
     transform,
     walk,
 )
 from spillflow.plan.plan import Params, Plan, Recipe, Sources, StepSummary
 from spillflow.plan.sql.query import lower_statement
 from spillflow.plan.sql.statement import parse_statement
+
+SideTable = tuple[Node, Scope]
+"""A table that steps can name: its node, and its columns."""
 
 
 def _ids_after(*first: object) -> Callable[..., str]:
@@ -66,6 +70,12 @@ def _source_ref(column: ColumnSchema, source: str = MAIN) -> ColumnRef:
 def scan_of(name: str, info: SourceInfo) -> Scan:
     """The node that reads all of a source."""
     return Scan((), name, info, tuple(_source_ref(each, name) for each in info.schema))
+
+
+def side_tables(sources: Sources) -> dict[str, SideTable]:
+    """The side sources as they are read, by name."""
+    scans = (scan_of(name, info) for name, info in sources.items() if name != MAIN)
+    return {scan.name.partition(".")[2]: (scan, by_name(scan.read)) for scan in scans}
 
 
 def _second_column(name: str) -> ConfigError:
@@ -107,13 +117,25 @@ class Builder:
 
     A row-wise step has a `depth`: how many table-wide steps its rows have passed. A branch of a
     graph may add one at any depth, which is why no node is made before the end.
+
+    The steps start from the input `main`. `sides` has the side sources by name, if not all of
+    `sources` as they are read.
     """
 
-    def __init__(self, sources: Sources, params: Params, fitting: bool) -> None:
+    def __init__(
+        self,
+        sources: Sources,
+        params: Params,
+        fitting: bool,
+        main: str = MAIN,
+        sides: Mapping[str, SideTable] | None = None,
+    ) -> None:
         self.sources, self.params, self.fitting = sources, params, fitting
-        self._scans = {name: scan_of(name, info) for name, info in sources.items()}
-        self.source_columns = by_name(self._scans[MAIN].read)
-        self._sides = {n.partition(".")[2]: info.schema for n, info in sources.items() if n != MAIN}
+        self._sides = dict(side_tables(sources) if sides is None else sides)
+        self._scan = scan_of(main, sources[main])
+        self.source_columns = by_name(self._scan.read)
+        self._schemas = {name: schema_of(scope) for name, (_, scope) in self._sides.items()}
+        self._branch: tuple[int, int, int, frozenset[str]] | None = None
         self.relational: list[Relational | _Query] = []
         self._unordered_since: int | None = None  # the step of a query without ORDER BY
         self.calls: dict[str, Call] = {}
@@ -209,16 +231,17 @@ class Builder:
             self._require_order(operator)
         if operator.relation in ("sort", "aggregate"):
             self._unordered_since = None
-        scans = {}
+        tables: dict[str, SideTable] = {}
         for option in operator.source_options:
-            name = getattr(operator, option)
-            if isinstance(name, str) and name in self._sides:
-                scans[name] = self._scans[side(name)]
-            elif name is not None or type(operator).model_fields[option].is_required():
-                problem = f"`{name}` is not under `sources`. {suggest(str(name), self._sides)}"
-                raise ConfigError(problem, (option,))
+            given = getattr(operator, option)
+            for name in given if isinstance(given, list) else [given]:
+                if isinstance(name, str) and name in self._sides:
+                    tables[name] = self._sides[name]
+                elif name is not None or type(operator).model_fields[option].is_required():
+                    problem = f"`{name}` is not under `sources`. {suggest(str(name), self._sides)}"
+                    raise ConfigError(problem, (option,))
         depth = len(self.relational)
-        shape = operator.shape(selection, Schema(ref.column for ref in scope.values()), self._sides)
+        shape = operator.shape(selection, schema_of(scope), self._schemas)
         reads = tuple(scope[name] for name in shape.reads)
         self._require_carried(reads, depth)
         # Sources are left out, so that a file and a graph may name the same one differently.
@@ -226,9 +249,9 @@ class Builder:
         node_id = content_id(operator.op, options, [ref.id for ref in reads], *self._after(depth))
         made = by_name(ColumnRef(column, content_id(node_id, column.name)) for column in shape.adds)
         self._depths.update((ref.id, depth + 1) for ref in made.values())
-        inputs = self._scans[MAIN], *scans.values()
+        inputs = self._scan, *(node for node, _ in tables.values())
         adds, carried = tuple(made.values()), None if operator.carries_columns else ()
-        sides = {name: by_name(scan.read) for name, scan in scans.items()}
+        sides = {name: columns for name, (_, columns) in tables.items()}
         node = Relational(
             inputs, node_id, step, operator, selection, reads, adds, carried, frozenset(made), sides
         )
@@ -240,17 +263,14 @@ class Builder:
         """Adds a query over these columns and the side sources, and gives its result's columns."""
         depth, refs = len(self.relational), tuple(scope.values())
         self._require_carried(refs, depth)
-        placeholder = Scan((), operator.input, self.sources[MAIN], refs)
-        tables = {
-            name: (scan := self._scans[side(name)], by_name(scan.read)) for name in self._sides
-        }
+        placeholder = Scan((), operator.input, self._scan.info, refs)
         seed = content_id(
             operator.op, operator.options(), [r.id for r in refs], *self._after(depth)
         )
         with under_config_key("query"):
             statement = parse_statement(operator.query or "", operator.dialect)
             result = lower_statement(
-                statement, {**tables, operator.input: (placeholder, scope)}, seed, step
+                statement, {**self._sides, operator.input: (placeholder, scope)}, seed, step
             )
             if placeholder not in walk(result):
                 raise ConfigError(
@@ -264,6 +284,10 @@ class Builder:
         self._unordered_since = step if result.any_order else None
         self._describe(step, operator, list(made))
         return made
+
+    def add_branch(self, step: int, pinned: frozenset[str]) -> None:
+        """Marks the end of the steps that several outputs share, before the step of that number."""
+        self._branch = len(self.relational), len(self._row_wise[-1]), step, pinned
 
     def _add_level(self, node: Relational | _Query, split: ColumnRef | None, carries: bool) -> None:
         if not carries:
@@ -293,11 +317,15 @@ class Builder:
         """The plan that gives these outputs, with a node for each step."""
         if not outputs:
             raise ConfigError("No column is left to output.")
-        node: Node = self._scans[MAIN]
-        for steps, relational in zip(self._row_wise, [*self.relational, None], strict=True):
-            for calls in filter(None, steps):
-                fits = self.fitting and calls[0].operator.is_fitted
-                node = Apply((node, Fit((node,), calls)) if fits else (node,), calls)
+        node: Node = self._scan
+        levels = zip(self._row_wise, [*self.relational, None], strict=True)
+        for depth, (steps, relational) in enumerate(levels):
+            for place, calls in enumerate([*steps, ()]):
+                if self._branch and self._branch[:2] == (depth, place):
+                    node = Branch((node,), *self._branch[2:])
+                if calls:
+                    fits = self.fitting and calls[0].operator.is_fitted
+                    node = Apply((node, Fit((node,), calls)) if fits else (node,), calls)
             if isinstance(relational, _Query):
                 node = relational.over(node)
             elif relational is not None:
@@ -310,6 +338,7 @@ class Builder:
             [*self.calls.values()],
             summaries,
             self.fitting,
+            self._unordered_since is None,
         )
         for call in () if self._split_depth is None else plan.fitted_calls:
             if call.split is None and _learns_from_values(call.operator):

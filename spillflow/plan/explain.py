@@ -11,6 +11,7 @@ from spillflow.ops.algebra import ConditionJoin, Limit
 from spillflow.plan.nodes import (
     Alias,
     Apply,
+    Branch,
     Call,
     Fit,
     Gate,
@@ -79,7 +80,7 @@ def _detail(node: Node) -> str:
             return _calls(node.calls)
         case Relational():
             return _relational(node)
-        case Values() | Shared():
+        case Values() | Shared() | Branch():
             return _some(ref.column.name for ref in node.columns)
         case Project():
             return _some(node.outputs)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 import pyarrow as pa
@@ -231,6 +232,22 @@ class Shared(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Branch(Node):
+    """Where the steps that several outputs share end. Their plans are the same up to here.
+
+    So no rewrite passes it, and it carries the columns with the ids `pinned`, for the others.
+    """
+
+    step: int
+    pinned: frozenset[str]
+    carried: tuple[ColumnRef, ...] | None = None
+
+    @property
+    def kept(self) -> Iterable[ColumnRef] | None:
+        return self.carried
+
+
+@dataclass(frozen=True, eq=False)
 class Alias(Node):
     """One use of a table: its columns as new ones, so that two uses can meet in a join.
 
@@ -259,6 +276,7 @@ class Gate(Node):
     of_output: bool = False
     preparing: tuple[Call, ...] = ()
     fitting: tuple[Call, ...] = ()
+    source: str = MAIN
 
     @property
     def has_checks(self) -> bool:
@@ -384,13 +402,12 @@ def lineage(node: Node) -> Iterator[Node]:
         yield (node := node.input)
 
 
-def walk(root: Node, fits: bool = True) -> list[Node]:
+def walk(root: Node, inputs: Callable[[Node], Sequence[Node]] = attrgetter("inputs")) -> list[Node]:
     """Each node once, after its inputs. A plan may be deeper than Python's stack."""
     done: dict[Node, None] = {}
     pending = [root]
     while pending:
-        inputs = pending[-1].inputs if fits else pending[-1].tables
-        if missing := [each for each in reversed(inputs) if each not in done]:
+        if missing := [each for each in reversed(inputs(pending[-1])) if each not in done]:
             pending += missing
         else:
             done[pending.pop()] = None

@@ -64,17 +64,17 @@ def dump_step(step: Step) -> dict[str, Any]:
     return {"op": step.operator.op, **columns, **step.operator.options()}
 
 
-def _first_table(step: Any, names: Collection[str], info: ValidationInfo) -> str | None:
+def _tables_read(step: Any, names: Collection[str], info: ValidationInfo) -> list[str]:
     try:
         operator = _parse(step, info).operator
         assert isinstance(operator, Sql)
         read = parse_statement(operator.query or "", operator.dialect).tables
     except ValueError:
-        return None
-    return next((name for table in read for name in named(names, table)), None)
+        return []
+    return [name for table in read for name in named(names, table)]
 
 
-STEP_PARSER = StepParser(_parse, _allowed_keys, _first_table)
+STEP_PARSER = StepParser(_parse, _allowed_keys, _tables_read)
 StepConfig = Annotated[
     Step, PlainValidator(_parse, json_schema_input_type=dict[str, Any]), PlainSerializer(dump_step)
 ]

@@ -13,6 +13,7 @@ from spillflow.plan import rewrites
 from spillflow.plan.nodes import (
     MAIN,
     Apply,
+    Branch,
     Call,
     Fit,
     Gate,
@@ -67,6 +68,8 @@ class Plan:
     calls: Sequence[Call]
     summaries: Sequence[StepSummary]
     fitting: bool = True
+    is_ordered: bool = True
+    """False if a query has left the order of the rows open."""
     complete: Callable[[Project], Node] = lambda steps: steps
     rules: Sequence[rewrites.Rewrite] = rewrites.ALL
 
@@ -111,8 +114,27 @@ class Plan:
 
     def gate(self, of_output: bool) -> Gate | None:
         """The gate of the source or of the output, if there is one."""
-        gates = (node for node in self.nodes if isinstance(node, Gate))
+        gates = (node for node in self.nodes if isinstance(node, Gate) and node.source == MAIN)
         return next((gate for gate in gates if gate.of_output == of_output), None)
+
+    @property
+    def side_gates(self) -> list[Gate]:
+        """Those of the side sources that are read."""
+        return [node for node in self.nodes if isinstance(node, Gate) and node.source != MAIN]
+
+    @property
+    def branch(self) -> Branch | None:
+        """Where it parts from other outputs' plans, if it does."""
+        return next((node for node in self.nodes if isinstance(node, Branch)), None)
+
+    @property
+    def over_source(self) -> list[Node]:
+        """The nodes whose rows come, in some way, from the source's."""
+        found: dict[Node, None] = {self.scans[MAIN]: None}
+        for node in self.nodes:
+            if any(each in found for each in node.tables):
+                found[node] = None
+        return list(found)
 
     @cached_property
     def passes(self) -> dict[Node, int]:
@@ -173,12 +195,14 @@ class Plan:
 
 def _persists(node: Node) -> bool:
     """Deduplication only persists which rows stay, and then reads them again."""
-    return isinstance(node, Relational) and _gathers(node) and node.operator.relation != "distinct"
+    if isinstance(node, Relational):
+        return _gathers(node) and node.operator.relation != "distinct"
+    return isinstance(node, Branch)
 
 
 def _gathers(node: Node) -> bool:
     if isinstance(node, Gate):
         return node.has_checks or bool(node.fitting) or demands_every_row(node.config)
-    return isinstance(node, Fit) or (
+    return isinstance(node, Fit | Branch) or (
         isinstance(node, Relational) and node.operator.reads_other_rows
     )

@@ -18,6 +18,7 @@ from spillflow.plan.nodes import (
     MAIN,
     Alias,
     Apply,
+    Branch,
     Call,
     Gate,
     Node,
@@ -61,6 +62,8 @@ class Execution:
         self.opened: dict[str, OpenedSource] = {}
         self._sources = sources
         self._scanned: dict[str, Table] = {}
+        self._unrestricted: Table
+        self._branch: Relation | None = None
         self._found_by_gate: dict[StateKey, dict[str, Any]] = {}
         self._relations: dict[int, Relation] = {}
         self._prefetched: dict[str, PersistedTable] = {}
@@ -71,14 +74,19 @@ class Execution:
         *,
         malformed: str | None = None,
         only_fitting: bool = False,
+        beside: "Execution | None" = None,
     ) -> None:
         """Opens the sources, and persists as much of the main one as is worth it.
 
         Where a guessed type has widened, `replan` gives the plan for the final schemas. Rows that
-        cannot be read go to the folder `malformed`.
+        cannot be read go to the folder `malformed`. `beside` is another output's run, which has
+        opened the same source with all the columns that this one reads.
         """
         for name, scan in self.plan.scans.items():
             source = self._sources[name]
+            if beside is not None and name == MAIN:
+                self.opened[name] = beside.opened[name]
+                continue
             # A guessed schema may yet gain columns, so it is narrowed only once it is confirmed.
             columns = None if source.provisional else _present(scan, source.schema)
             quarantine = malformed if name == MAIN else None
@@ -90,11 +98,28 @@ class Execution:
             table = self.opened[name].table
             fields = map(table.schema.field, _present(scan, table.schema))
             self._scanned[name] = dataclasses.replace(table, schema=pa.schema(fields))
+        if beside is not None:
+            self._scanned[MAIN] = beside._unrestricted
+            return
         main = self._scanned.get(MAIN)
         self._prefetch(self.executor.cache_size - (main.nbytes if main else 0))
         passes = self.plan.fits if only_fitting else self.plan.nodes
         if type(main) is Table and self.plan.reads_of_source(passes) > 1:
             self._scanned[MAIN] = main.cached(self.executor, "Reading")
+        if self.plan.branch is not None:
+            self._unrestricted = self._scanned[MAIN]
+
+    def borrow(self, other: "Execution") -> None:
+        """Takes the rows at the plan's `Branch` from another output's run, which has made them."""
+        own, theirs = self.plan.branch, other._branch
+        if own and theirs and by_id(own.columns).keys() <= theirs.names.keys():
+            self._branch = theirs
+
+    def state_before_branch(self) -> FittedState:
+        """What the steps that several outputs share have learned."""
+        step, state = self.plan.branch.step if self.plan.branch else 0, self.state
+        params = {key: each for key, each in state.params.items() if key.step < step}
+        return FittedState(params, {key: state.tables[key] for key in params.keys() & state.tables})
 
     def _prefetch(self, room: int) -> None:
         """Has the workers read side sources while the steps before their joins run.
@@ -123,24 +148,30 @@ class Execution:
 
     def _relation(self, top: Node, last: bool = False) -> Relation:
         """In the `last` call, a result is let go of once its readers have what they need."""
-        nodes = walk(top, fits=False)
-        readers = Counter(each for node in nodes for each in node.tables)
+
+        def tables(node: Node) -> Sequence[Node]:
+            return () if isinstance(node, Branch) and borrowed else node.tables
+
+        borrowed = self._branch is not None
+        nodes = walk(top, tables)
+        readers = Counter(each for node in nodes for each in tables(node))
         unread, earlier = readers.copy(), self._relations
         self._relations = {} if last else earlier
         made: dict[Node, Relation] = {}
         keys: dict[Node, int] = {}
         for node in nodes:
-            inputs = [made[each] for each in node.tables]
+            inputs = [made[each] for each in tables(node)]
             if isinstance(node, Apply | Project | Gate | Write):
                 keys[node], made[node] = keys[node.input], self._row_wise(node, inputs[0])
             else:
                 # A refined plan has new nodes, of which these stand for the same rows as before.
-                key = keys[node] = hash((_identity(node), *map(keys.__getitem__, node.tables)))
+                below = () if isinstance(node, Branch) else map(keys.__getitem__, node.tables)
+                key = keys[node] = hash((_identity(node), *below))
                 if key not in earlier:
                     earlier[key] = self._run(node, inputs, readers[node])
                 made[node] = earlier.pop(key) if last else earlier[key]
             del inputs
-            for each in node.tables:
+            for each in tables(node):
                 unread[each] -= 1
                 if not unread[each]:
                     del made[each]
@@ -161,9 +192,10 @@ class Execution:
             case Alias():
                 return inputs[0].aliased(node.sources, self.state)
             case Shared() if readers > 1 and node.is_computed:
-                rows = inputs[0].projected(by_id(node.columns), self.state)
-                table = materialize(self.executor, rows.table, "Computing", with_rows=True)
-                return dataclasses.replace(rows, table=table)
+                return self._persisted(node, inputs[0])
+            case Branch():
+                self._branch = self._branch or self._persisted(node, inputs[0], coalesce=False)
+                return self._branch
             case Relational():
                 columns, carried = _columns_of(node)
                 table = inputs[0].projected({**columns, **carried}, self.state).table
@@ -172,6 +204,13 @@ class Execution:
                 result = node.operator.run(table, self._job(node, inputs[1:]))
                 return Relation(result, names, inputs[0].metadata)
         return inputs[0]
+
+    def _persisted(self, node: Node, rows: Relation, coalesce: bool = True) -> Relation:
+        if rows.table.is_persisted and not rows.calls:
+            return rows
+        rows = rows.projected(by_id(node.columns), self.state)
+        table = materialize(self.executor, rows.table, "Computing", True, coalesce)
+        return dataclasses.replace(rows, table=table)
 
     def _job(self, node: Relational, sides: Sequence[Relation]) -> Job:
         """A side table has all of its columns, of which tasks compute those that they ask for."""
@@ -190,10 +229,10 @@ class Execution:
             _schema(columns),
         )
 
-    def restrict(self, change: Callable[[Table], Table]) -> None:
-        """From now on, the steps start from `change` of the source's rows."""
-        self._scanned = self._scanned | {MAIN: change(self._scanned[MAIN])}
-        self._relations = {}
+    def restrict(self, change: Callable[[Table], Table], source: str = MAIN) -> None:
+        """From now on, the steps start from `change` of that source's rows."""
+        self._scanned = self._scanned | {source: change(self._scanned[source])}
+        self._relations, self._branch = {}, None
         vars(self).pop("output", None)
 
     def restricted(self, change: Callable[[Table], Table]) -> "Execution":

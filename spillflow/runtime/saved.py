@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
-from pydantic import TypeAdapter
 
 from spillflow.backend import Backend
 from spillflow.core.errors import ConfigError
@@ -24,7 +23,6 @@ from spillflow.ops.base import BaseOperator
 from spillflow.ops.schema import Schema
 from spillflow.plan.graphs import Graph
 from spillflow.plan.nodes import MAIN, SourceInfo, StateKey, side
-from spillflow.plan.parsing import StepConfig
 from spillflow.plan.plan import Plan, Recipe
 from spillflow.plan.steps import Steps
 from spillflow.runtime.state import FittedState
@@ -96,8 +94,7 @@ class SavedState:
         saved = self.document["recipe"]
         recipe: Recipe
         if "steps" in saved:
-            steps = TypeAdapter(list[StepConfig])
-            recipe = Steps(steps.validate_python(saved["steps"], context={"saved": True}))
+            recipe = Steps.from_json(saved)
         else:
             recipe = Graph.from_json(saved, self.operators)
         schemas = {side(name): each for name, each in self.document["sources"].items()}

@@ -14,6 +14,7 @@ from spillflow.core.types import type_name
 from spillflow.core.urls import display_path, is_url
 from spillflow.sources.files import root_of
 from spillflow.sources.preview import printable
+from spillflow.starter.json_schema import MODELINE
 from spillflow.starter.profile import ColumnProfile, Profile
 
 _WIDTH = 98
@@ -28,6 +29,7 @@ def write_pipeline(profile: Profile, folder: Path) -> str:
     stem = os.path.basename(root_of(display_path(pattern))).partition(".")[0]
     name = re.sub(r"[^\w-]+", "-", stem).strip("-_") or "pipeline"
     lines = [
+        MODELINE,
         *_comment(f"Written by `spillflow init` from {profile.extent}. Paths start at this file."),
         f"name: {_yaml(name)}",
         "",

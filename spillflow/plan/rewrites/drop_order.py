@@ -5,7 +5,7 @@ import enum
 from collections import defaultdict
 
 from spillflow.ops.sort import Sort
-from spillflow.plan.nodes import Alias, Apply, Fit, Gate, Node, Relational, transform, walk
+from spillflow.plan.nodes import Alias, Apply, Branch, Fit, Gate, Node, Relational, transform, walk
 
 
 class _Demand(enum.IntEnum):
@@ -38,7 +38,7 @@ def _only_sorts(node: Relational) -> bool:
 
 def _asks(node: Node, own: _Demand) -> _Demand:
     match node:
-        case Fit():
+        case Fit() | Branch():
             return _Demand.FOR_VALUES
         case Gate() if node.has_checks:
             return _Demand.FOR_VALUES

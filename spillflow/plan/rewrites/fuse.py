@@ -36,7 +36,7 @@ def fuse(root: Node) -> Node:
         applied = {call.id: call for call in calls}
         return _applied(base, tuple(applied.values()), fit_of)
 
-    for node in walk(root, fits=False):
+    for node in walk(root, lambda each: each.tables):
         if not isinstance(node, Apply):
             new[node] = node.on(*map(fused, node.inputs))
     return fused(root)

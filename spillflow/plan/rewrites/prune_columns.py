@@ -8,6 +8,7 @@ from spillflow.ops.window import Window
 from spillflow.plan.nodes import (
     Alias,
     Apply,
+    Branch,
     ColumnRef,
     Fit,
     Gate,
@@ -61,6 +62,10 @@ def _prune(node: Node, refs: _Wanted, wanted: dict[Node, _Wanted]) -> dict[str, 
             return {"read": tuple(ref for ref in node.read if ref.id in refs)}
         case Shared():
             return {"carried": tuple(refs.values())}
+        case Branch():
+            kept = by_id(r for r in node.columns if r.id in refs or r.id in node.pinned)
+            refs.update(kept)
+            return {"carried": tuple(kept.values())}
         case Alias():
             sources = {ref: source for ref, source in node.sources.items() if ref.id in refs}
             refs.clear()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from spillflow.plan.builder import by_name, scan_of
+from spillflow.plan.builder import by_name, side_tables
 from spillflow.plan.nodes import Project, content_id
 from spillflow.plan.plan import Params, Plan, Sources
 from spillflow.plan.sql.query import lower_statement
@@ -19,10 +19,8 @@ class Query:
 
     def plan(self, sources: Sources, params: Params, fitting: bool = True) -> Plan:
         """The plan for those sources."""
-        scans = {name.partition(".")[2]: scan_of(name, info) for name, info in sources.items()}
-        tables = {name: (scan, by_name(scan.read)) for name, scan in scans.items()}
         statement = parse_statement(self.text, self.dialect)
-        result = lower_statement(statement, tables, content_id(self.to_json()), 0)
+        result = lower_statement(statement, side_tables(sources), content_id(self.to_json()), 0)
         return Plan(self, sources, Project((result,), by_name(result.sources)), [], [], fitting)
 
     def to_json(self) -> dict[str, Any]:

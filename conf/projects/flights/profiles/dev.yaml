@@ -1,0 +1,2 @@
+vars:
+  lake: ../../../out/flights-dev
