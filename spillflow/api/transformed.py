@@ -1,7 +1,7 @@
 """A fitted workflow applied to one dataset, which is itself a source."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -14,8 +14,11 @@ from spillflow.core.errors import ConfigError, suggest
 from spillflow.core.hashing import digest
 from spillflow.engine import Executor
 from spillflow.engine.derived import gather
+from spillflow.ops import Drop
 from spillflow.ops.schema import Schema
+from spillflow.plan.builder import scan_of
 from spillflow.plan.nodes import MAIN, Alias, Relational, SourceInfo, lineage
+from spillflow.plan.parsing import Step
 from spillflow.plan.plan import Plan, Sources
 from spillflow.plan.steps import Steps
 from spillflow.runtime import Execution
@@ -51,6 +54,17 @@ def for_sources(fitted: Plan, state: HostState, sources: Sources) -> Plan:
                 "`remove_inputs` takes a column that only passes through, such as a label, out."
             )
     return plan
+
+
+def without_inputs(plan: Plan, names: Collection[str]) -> Steps:
+    """A pipeline's steps, and one more that drops the outputs which need these source columns."""
+    assert isinstance(plan.recipe, Steps)
+    lost = {ref.id for ref in scan_of(MAIN, plan.sources[MAIN]).read if ref.column.name in names}
+    for call in plan.calls:
+        if any(ref.id in lost for ref in call.inputs):
+            lost.update(ref.id for ref in call.outputs)
+    dropped = [name for name, ref in plan.steps.outputs.items() if ref.id in lost]
+    return Steps([*plan.recipe.steps, Step(Drop(), [*dropped])]) if dropped else plan.recipe
 
 
 def keeps_rows(plan: Plan) -> bool:

@@ -219,10 +219,16 @@ class Workflow:
 
     def remove_inputs(self, input_cols: Iterable[str]) -> Self:
         """Drops the outputs that need these source columns, such as a label. The state stays."""
-        graph, names = self._graph(), frozenset(input_cols)
+        from spillflow.api.transformed import without_inputs
+        from spillflow.plan.graphs import Graph
+
+        names = frozenset([input_cols] if isinstance(input_cols, str) else input_cols)
         if self._plan is not None:
             self._plan.input_schema.select_by_name(names)
-        self._use(dataclasses.replace(graph, without=graph.without | names))
+        if isinstance(self._recipe, Graph):
+            self._use(dataclasses.replace(self._recipe, without=self._recipe.without | names))
+        else:
+            self._use(without_inputs(self._fitted_plan(), names))
         return self
 
     def get_subworkflow(self, subgraph_name: str) -> Self:
@@ -244,7 +250,7 @@ class Workflow:
             raise ConfigError("This workflow is a pipeline's list of steps, and has no graph.")
         return self._recipe
 
-    def _use(self, graph: Graph) -> None:
+    def _use(self, graph: Recipe) -> None:
         """A step's number is its place in the graph, so the state takes the new graph's keys."""
         if (old := self._plan) is not None:
             known = self._state.params
