@@ -74,7 +74,7 @@ def test_a_session_script_runs_from_a_frame_to_batches(cpu):
     assert read.schema.select_by_tag(Tags.SESSION_ID).column_names == ["session"]
     read.schema = read.schema.select_by_name(["item-list", "price-list", "day"])
     batches = TorchAsyncItr(read, labels=["day"], batch_size=2, framework="numpy")
-    ((features, labels),) = DLDataLoader(batches, batch_size=None)
+    ((labels, features),) = DLDataLoader(batches, batch_size=None, collate_fn=reversed)
     assert features["item-list"].tolist() == [[4, 3], [4, 3]]
     assert (features["price-list__offsets"].tolist(), labels.tolist()) == ([0, 3, 5], [1, 2])
     assert "Groupby" in workflow.graph.output_node.graph.source

@@ -153,6 +153,8 @@ def test_a_pipelines_steps_serve_and_its_label_may_be_absent(cpu_project):
             workflow.transform({"c": "b", "x": 2, "label": 1}) == cpu_project.table().to_pylist()[1]
         )
         assert workflow.transform({"c": "b", "x": 9}) == {"c": 4, "x": 18, "split": "valid"}
+        forbid_tasks(patch)
+        assert workflow.transform(pd.DataFrame({"c": ["b"], "x": [9]}))["c"].tolist() == [4]
     del sys.modules["serving_steps"]
 
 
@@ -218,7 +220,8 @@ def test_dates_may_be_text():
         ({"text": "a", "int": "1", "float": 1.0}, "`int` was fitted on int64 values, and is '1'"),
         ({"text": "a", "int": 2**70, "float": 1.0}, "`int` was fitted on int64"),
         ({"text": "a", "int": 1, "float": [1.0]}, "`float` was fitted on float64"),
-        ({"text": "a", "int": 1, "flaot": 1.0}, "needs the column `float`"),
+        ({"text": "a", "int": 1, "flaot": 1.0}, "`float`. Did you mean `flaot`"),
+        ({"text": "\ud800", "int": 1, "float": 1.0}, "`text` was fitted on string"),
         ({}, "needs the column `text`"),
         ({"text": ["a"], "int": [1, 2], "float": [1.0]}, "differ in length"),
         ({"text": ["a"], "int": 1, "float": [1.0]}, "`int` is one value"),

@@ -1,6 +1,6 @@
 """NVTabular's own loader for PyTorch, which names its columns by their roles."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from spillflow.api.loader.loader import Loader
@@ -24,6 +24,16 @@ class TorchAsyncItr(Loader):
         super().__init__(dataset, batch_size, shuffle, columns=columns, labels=labels, **options)
 
 
-def DLDataLoader(dataset: Loader, **_: Any) -> Loader:
-    """The loader itself. The options of PyTorch's `DataLoader` have nothing to act on."""
-    return dataset
+class DLDataLoader:
+    """The loader's batches, through `collate_fn`. The other options have nothing to act on."""
+
+    def __init__(
+        self, dataset: Loader, collate_fn: Callable[[Any], Any] | None = None, **_: Any
+    ) -> None:
+        self.dataset, self._collate = dataset, collate_fn
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.dataset) if self._collate is None else map(self._collate, self.dataset)

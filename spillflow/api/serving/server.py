@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from spillflow.api.serving.values import (
 from spillflow.api.state import HostState
 from spillflow.api.transformed import Transformed, as_one_frame, describe, for_sources
 from spillflow.backend import get_backend
-from spillflow.core.errors import InputError, suggest
+from spillflow.core.errors import ConfigError, InputError, suggest
 from spillflow.core.types import leaves
 from spillflow.engine import Executor
 from spillflow.engine.state import State, Tables
@@ -68,12 +68,14 @@ class Server:
     def answer(self, request: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> Any:
         """A row for a row, columns for columns, and a list of rows for a list of them."""
         if not isinstance(request, Mapping):
-            columns = self._run(self._columns_of(request), len(request)) if request else {}
+            columns = (
+                self._run(self._columns_of(request), len(request), request[0]) if request else {}
+            )
             return [dict(zip(columns, r, strict=True)) for r in zip(*columns.values(), strict=True)]
         if self._is_columns(request):
             given = {name: request[name] for name in self._kinds if name in request}
-            return self._run(given, _common_length(given))
-        columns = self._run({n: (request[n],) for n in self._kinds if n in request}, 1)
+            return self._run(given, _common_length(given), request)
+        columns = self._run({n: (request[n],) for n in self._kinds if n in request}, 1, request)
         if (count := len(next(iter(columns.values())))) != 1:
             raise InputError(
                 f"The steps make {count} rows of this one. Send it in a list, to get a list."
@@ -88,11 +90,12 @@ class Server:
         found = {field.name: field.type for field in table.schema}
         absent = tuple(name for name in self._kinds if name not in found)
         retyped = tuple((n, found[n]) for n, k in self._kinds.items() if found.get(n, k) != k)
-        compiled = self._compiled((absent, retyped)) if not absent else None
-        if compiled is None or not compiled.takes_frames:
+        compiled = self._for((absent, retyped), found)
+        if not compiled.takes_frames:
             return self._through_engine(table)
         try:
-            columns = compiled.run({n: table[n].to_pylist() for n in self._kinds}, len(table))
+            columns = {name: table[name].to_pylist() for name in self._kinds if name in found}
+            columns = compiled.run(columns, len(table))
         except OverflowError:  # a year that Python's dates do not reach
             return self._through_engine(table)
         return pa.table(columns, compiled.schema)
@@ -117,7 +120,7 @@ class Server:
                     raise InputError(f"Row {place} has no `{name}`. {suggest(name, map(str, row))}")
         return {name: [row[name] for row in rows] for name in names}
 
-    def _run(self, given: Mapping[str, Any], rows: int) -> _Columns:
+    def _run(self, given: Mapping[str, Any], rows: int, sent: Iterable[Any]) -> _Columns:
         columns, retyped = {}, []
         for name, values in given.items():
             try:
@@ -128,7 +131,19 @@ class Server:
         absent: tuple[str, ...] = ()
         if len(columns) < len(self._kinds):
             absent = tuple(name for name in self._kinds if name not in columns)
-        return self._compiled((absent, tuple(retyped))).run(columns, rows)
+        return self._for((absent, tuple(retyped)), sent).run(columns, rows)
+
+    def _for(self, shape: _Shape, sent: Iterable[Any]) -> _Compiled:
+        """`sent` are all the request's names, of which one may be a misspelling of one absent."""
+        try:
+            return self._compiled(shape)
+        except ConfigError as error:
+            problem = error
+        named = Schema(pa.schema(dict.fromkeys(map(str, sent), pa.null())))
+        for_sources(
+            self._fitted, self._state, {MAIN: SourceInfo(named), **describe(self._sides, {})}
+        )
+        raise problem
 
     def _compile_alone(self, shape: _Shape) -> _Compiled:
         """Threads that bring the first requests at once wait for one plan, and make no more."""

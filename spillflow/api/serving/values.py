@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ def reader(kind: pa.DataType) -> Reader:
         value = _plain(value)
         if value is None or (not is_float and _is_missing(value)):
             return None
-        return scalar(value, kind).as_py()
+        return scalar(float(value) if is_float and type(value) is Decimal else value, kind).as_py()
 
     if pa.types.is_integer(kind):
         lowest, highest = integer_range(kind)
@@ -63,8 +64,9 @@ def reader(kind: pa.DataType) -> Reader:
         return lambda v: (
             rounded(v) if type(v) is float or (type(v) is int and abs(v) < 2**53) else converted(v)
         )
-    usual = {pa.string(): str, pa.bool_(): bool}.get(kind)
-    return lambda value: value if type(value) is usual else converted(value)
+    if kind == pa.string():  # Encoding refuses a lone surrogate, which JSON can spell.
+        return lambda v: v if type(v) is str and (v.isascii() or v.encode()) else converted(v)
+    return (lambda v: v if type(v) is bool else converted(v)) if kind == pa.bool_() else converted
 
 
 def _list_reader(element: Reader) -> Reader:
