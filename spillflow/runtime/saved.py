@@ -114,7 +114,7 @@ class SavedState:
         stored, saved = self._stored(), self.document["recipe"]
         now = json.loads(json.dumps(recipe.to_json()))
         last = max((key.step for key in stored if isinstance(key, StateKey)), default=-1) + 1
-        same_start = "steps" in saved and saved["steps"][:last] == now.get("steps", [])[:last]
+        same_start = "steps" in saved and _first_steps(saved, last) == _first_steps(now, last)
         if not last or same_start or json.dumps(saved) == json.dumps(now):
             return stored
         return {call.id: stored[call.key] for call in self.plan().calls if call.key in stored}
@@ -150,6 +150,14 @@ class SavedState:
         held = executor.persist(list(tasks.values()), "Loading fitted state")
         params = {call.key: records[call.key]["params"] for call in plan.fitted_calls}
         return plan, FittedState(params, dict(zip(tasks, held, strict=True)))
+
+
+def _first_steps(recipe: _Record, count: int) -> list[_Record]:
+    """Without `grow`, which may be turned on or off for state that is there already."""
+    return [
+        {key: value for key, value in step.items() if (step["op"], key) != ("categorify", "grow")}
+        for step in recipe.get("steps", [])[:count]
+    ]
 
 
 def _params(records: Mapping[StateKey | str, _Record]) -> dict[StateKey | str, dict[str, Any]]:
