@@ -14,7 +14,7 @@ from spillflow.ops import BaseOperator, DataStats, LambdaOp
 from spillflow.plan.nodes import MAIN
 from spillflow.plan.plan import Plan, Recipe
 from spillflow.runtime import Execution
-from spillflow.runtime.growth import grow, grows
+from spillflow.runtime.growth import grow, grows, with_growth
 
 Datasets = Mapping[str, Dataset]
 
@@ -44,7 +44,7 @@ def grown(
         raise ConfigError("No vocabulary may grow. Give Categorify `grow=True`.")
 
     def plan(final: Mapping[str, pa.Schema]) -> Plan:
-        return fitted.recipe.plan(describe(inputs, final), state.params)
+        return with_growth(fitted.recipe.plan(describe(inputs, final), state.params, fitting=False))
 
     def work(executor: Executor) -> HostState:
         sources = {name: each.source for name, each in inputs.items()}

@@ -1,5 +1,6 @@
 """Vocabularies that grow: new rows give their new values the next free ids."""
 
+import dataclasses
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,8 @@ from spillflow.core.errors import InputError
 from spillflow.engine.state import State
 from spillflow.ops.categorify import Categorify
 from spillflow.ops.schema import embedding_dimension
-from spillflow.plan.nodes import Call
+from spillflow.plan.nodes import Apply, Call, Fit, Node, transform
+from spillflow.plan.plan import Plan
 from spillflow.runtime.execution import Execution
 from spillflow.runtime.saved import SavedState, save_state
 from spillflow.runtime.state import FittedState
@@ -36,15 +38,26 @@ def grows(call: Call) -> bool:
     return isinstance(call.operator, Categorify) and call.operator.grow
 
 
+def with_growth(plan: Plan) -> Plan:
+    """A plan that fits nothing, with a pass for the vocabularies that may grow."""
+    return dataclasses.replace(plan, rules=(_fit_what_grows, *plan.rules))
+
+
+def _fit_what_grows(root: Node) -> Node:
+    def change(node: Node, inputs: tuple[Node, ...]) -> Node:
+        if isinstance(node, Apply) and any(map(grows, node.calls)):
+            return Apply((inputs[0], Fit(inputs[:1], node.calls)), node.calls)
+        return node.on(*inputs)
+
+    return transform(root, change)
+
+
 def grow(execution: Execution) -> list[Growth]:
-    """Extends the execution's state by its rows, and gives the vocabularies that have grown."""
+    """Extends the state of an execution `with_growth`, and gives the vocabularies that grew."""
     executor, state, found = execution.executor, execution.state, []
     names = execution.plan.schema.names
     for fit in execution.plan.fits:
-        calls = [call for call in fit.calls if grows(call)]
-        if not calls:
-            continue
-        keys = [call.key for call in calls]
+        keys = [call.key for call in fit.calls]
         fresh = state.for_other_rows().without(keys)
         execution.use_state(execution.plan, fresh)
         execution.fit()
@@ -55,7 +68,7 @@ def grow(execution: Execution) -> list[Growth]:
                 state.tables[call.key],
                 fresh.tables[call.key],
             )
-            for call in calls
+            for call in fit.calls
         ]
         held = executor.persist(tasks, "Growing vocabularies")
         params = executor.compute([executor.task("params", _params, each) for each in held], "")

@@ -129,7 +129,7 @@ def threads():
     return [each for each in threading.enumerate() if each.name.startswith("spillflow-loader")]
 
 
-def test_one_chunk_is_read_ahead_and_leaving_frees_it_and_the_thread(data, monkeypatch):
+def test_one_chunk_is_read_ahead_and_leaving_frees_it_and_the_threads(data, monkeypatch):
     frames, read, before = [], Epoch._read, threading.active_count()
 
     def watched(*arguments):
@@ -140,7 +140,7 @@ def test_one_chunk_is_read_ahead_and_leaving_frees_it_and_the_thread(data, monke
     gc.disable()
     try:
         for features, _ in loader(data, 2, shuffle=True):
-            assert len(threads()) == 1
+            assert threads()
             batch = weakref.ref(features.pop("n").base)
             break
         assert (len(frames), threading.active_count()) == (2, before)

@@ -3,6 +3,8 @@ import pytest
 
 from spillflow import Dataset, Workflow, get_embedding_sizes, ops
 from spillflow.core.errors import ConfigError, InputError
+from spillflow.engine.state import Tables
+from spillflow.ops import vocabulary
 
 
 @pytest.fixture
@@ -52,6 +54,23 @@ def test_ids_that_outgrow_their_type_are_refused_and_the_state_stays(rows):
     with pytest.raises(InputError, match="int8 cannot hold"):
         workflow.grow(rows(n=range(200)))
     assert get_embedding_sizes(workflow) == {"n": (5, 16)}
+
+
+def test_growing_needs_no_column_that_only_fitting_read(rows):
+    graph = (["c"] >> ops.Categorify(grow=True)) + (["c"] >> ops.TargetEncoding("y"))
+    workflow = Workflow(graph).fit(rows(c=["a", "b"], y=[0, 1])).grow(rows(c=["x", "a"]))
+    assert workflow.transform({"c": "x"}) == {"c": 5, "TE_c_y": 0.5}
+
+
+def test_a_vocabulary_in_pieces_grows_at_its_end(backend):
+    def pieces(*values):
+        frames = [backend.frame(pa.table({"value": each})) for each in values]
+        return Tables.in_pieces(vocabulary.VOCABULARY, frames)
+
+    old, fresh = pieces([5, 1], [3]), pieces([3, 9], [1], [8, 5, 7])
+    tables, added = vocabulary.extended(old, "n", fresh, room=2)
+    keys = backend.column(pa.array([5, 1, 3, 9, 8, 7]))
+    assert (vocabulary.find(tables, "n", [keys]).to_list(), added) == ([0, 1, 2, 3, 4, -1], 2)
 
 
 def test_growth_must_be_asked_for_and_possible(rows):

@@ -1,10 +1,9 @@
-"""One pass over a rank's rows. A thread readies the next chunk while the last is consumed."""
+"""One pass over a rank's rows. Threads ready the next chunk while the last is consumed."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from spillflow.engine import Executor, Table
 from spillflow.engine.derived import unchanged
 from spillflow.ops.schema import Schema
 
-_T = TypeVar("_T")
+_READERS = 4
 
 
 class OneThreadExecutor(Executor):
@@ -28,7 +27,10 @@ class OneThreadExecutor(Executor):
 
 @dataclass(frozen=True)
 class Epoch:
-    """`rows` counts each partition's rows. Without a `seed`, they keep their order."""
+    """`rows` counts each partition's rows. Without a `seed`, they keep their order.
+
+    `prepare` readies a new thread for the backend.
+    """
 
     table: Table
     rows: Sequence[int]
@@ -38,8 +40,21 @@ class Epoch:
     schema: Schema
     framework: Framework
     seed: tuple[int, ...] | None
+    prepare: Callable[[], None]
 
-    def chunks(self) -> Iterator[list[Batches]]:
+    def chunks(self) -> Generator[list[Batches], None, None]:
+        """Each is made while the one before is in use. Closing the generator ends the threads."""
+        with (
+            ThreadPoolExecutor(_READERS, "spillflow-loader", self.prepare) as readers,
+            ThreadPoolExecutor(1, "spillflow-loader", self.prepare) as ahead,
+        ):
+            following = partial(next, self._chunks(readers), None)
+            coming = ahead.submit(following)
+            while (chunk := coming.result()) is not None:
+                coming = ahead.submit(following)
+                yield chunk
+
+    def _chunks(self, readers: ThreadPoolExecutor) -> Iterator[list[Batches]]:
         """For each chunk: any batch that the rows left from the last one begin, and its own."""
         parts, share = self.table.parts, self.share
         order = list(range(len(parts)))
@@ -49,7 +64,7 @@ class Epoch:
         left: Frame | None = None
         pieces, sizes = share.pieces(order, self.rows), [part.nbytes for part in parts]
         for chunk in in_chunks(pieces, sizes, self.chunk_size):
-            frame, ready, start = self._read(backend, chunk), [], 0
+            frame, ready, start = self._read(backend, chunk, readers), [], 0
             if left is not None:
                 start = min(frame.rows, share.size(made) - left.rows)
                 left = backend.concat([left, frame.slice(0, start)])
@@ -69,8 +84,8 @@ class Epoch:
             backend.synchronize()
             yield ready
 
-    def _read(self, backend: Backend, chunk: Sequence[Piece]) -> Frame:
-        frame = backend.concat([self._rows_of(backend, piece) for piece in chunk])
+    def _read(self, backend: Backend, chunk: Sequence[Piece], readers: ThreadPoolExecutor) -> Frame:
+        frame = backend.concat(list(readers.map(partial(self._rows_of, backend), chunk)))
         if self.seed is None:
             return frame
         return frame.take(self._order(backend, frame.rows, 1, chunk[0].part, chunk[0].start))
@@ -80,23 +95,14 @@ class Epoch:
         task = self.table.task(self.executor, "read", part, unchanged, names)
         frame: Frame = self.executor.compute([task], "")[0]
         if self.seed is None or piece.stop - piece.start == frame.rows:
-            return frame.slice(piece.start, piece.stop)
-        order = self._order(backend, frame.rows, 2, piece.part)
-        return frame.take(order.slice(piece.start, piece.stop))
+            frame = frame.slice(piece.start, piece.stop)
+        else:
+            order = self._order(backend, frame.rows, 2, piece.part)
+            frame = frame.take(order.slice(piece.start, piece.stop))
+        backend.synchronize()
+        return frame
 
     def _order(self, backend: Backend, rows: int, *purpose: int) -> Column:
         """A permutation, made where the rows are."""
         first = np.random.default_rng([*(self.seed or ()), *purpose]).integers(2**62)
         return backend.sort_order([backend.arange(int(first), rows).hash()])
-
-
-def one_ahead(items: Iterator[_T], prepare: Callable[[], None]) -> Generator[_T, None, None]:
-    """The items, each made by a thread while the one before is in use. Closing ends the thread."""
-    following = partial(next, items, None)
-    with ThreadPoolExecutor(1, "spillflow-loader") as pool:
-        pool.submit(prepare).result()
-        coming = pool.submit(following)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(following)
-            yield item
-            del item

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 from spillflow.api.dataset import Dataset
 from spillflow.api.loader.batches import Arrays, FrameworkName, framework_named, require_arrays
-from spillflow.api.loader.epoch import Epoch, OneThreadExecutor, one_ahead
+from spillflow.api.loader.epoch import Epoch, OneThreadExecutor
 from spillflow.api.loader.schedule import Share
 from spillflow.api.runtime import local_backend, with_warnings
 from spillflow.core.errors import ConfigError
@@ -142,9 +142,9 @@ class Loader:
         seed = None
         if self.shuffle:
             seed = (self._seed if self._seed_fn is None else int(self._seed_fn()), number)
-        size, executor = self._chunk_size, self._executor
-        epoch = Epoch(table, rows, executor, share, size, schema, self._framework, seed)
-        with closing(one_ahead(epoch.chunks(), self._on_this_gpu())) as chunks:
+        size, executor, prepare = self._chunk_size, self._executor, self._on_this_gpu()
+        epoch = Epoch(table, rows, executor, share, size, schema, self._framework, seed, prepare)
+        with closing(epoch.chunks()) as chunks:
             for chunk in chunks:
                 with_warnings(executor, None)
                 while chunk:
