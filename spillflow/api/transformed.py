@@ -64,7 +64,8 @@ def without_inputs(plan: Plan, names: Collection[str]) -> Steps:
         if any(ref.id in lost for ref in call.inputs):
             lost.update(ref.id for ref in call.outputs)
     dropped = [name for name, ref in plan.steps.outputs.items() if ref.id in lost]
-    return Steps([*plan.recipe.steps, Step(Drop(), [*dropped])]) if dropped else plan.recipe
+    last = [Step(Drop(), [*dropped])] if dropped else []
+    return dataclasses.replace(plan.recipe, steps=[*plan.recipe.steps, *last])
 
 
 def keeps_rows(plan: Plan) -> bool:

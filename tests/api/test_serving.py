@@ -158,6 +158,20 @@ def test_a_pipelines_steps_serve_and_its_label_may_be_absent(cpu_project):
     del sys.modules["serving_steps"]
 
 
+def test_a_side_source_goes_through_its_own_steps_once(cpu_project, monkeypatch):
+    (side := cpu_project.root / "side.csv").write_text("c,n\na,1\na,2\nb,5\n")
+    totals = [{"op": "aggregate", "by": "c", "aggregates": {"total": "sum(n)"}}]
+    cpu_project.add("a", c=["a", "b"], label=[0, 1])
+    cpu_project.configure(
+        sources={"side": {"path": "side.csv", "transform": totals}},
+        transform=[{"op": "join", "source": "side", "on": "c"}],
+    ).run()
+    workflow = Workflow.load(cpu_project.output, sources={"side": side}).remove_inputs("label")
+    assert workflow.transform({"c": "a"}) == {"c": "a", "total": 3}
+    forbid_tasks(monkeypatch)
+    assert workflow.transform({"c": "z"}) == {"c": "z", "total": None}
+
+
 @pytest.mark.parametrize("name", ["categorify", "join_groupby", "join_external"])
 def test_large_vocabularies_are_searched_to_the_same_answer(name, monkeypatch):
     expected = fitted(GRAPHS[name]).transform(ROWS)

@@ -17,6 +17,7 @@ from spillflow.engine.state import State
 from spillflow.ops import Dropna, Join, JoinExternal
 from spillflow.ops.base import Job, operator_errors
 from spillflow.plan.nodes import (
+    MAIN,
     Apply,
     Call,
     ColumnRef,
@@ -25,9 +26,9 @@ from spillflow.plan.nodes import (
     Scan,
     StateKey,
     lineage,
+    walk,
 )
-from spillflow.plan.plan import Plan
-from spillflow.plan.rewrites.prune_columns import prune_columns
+from spillflow.runtime import Execution
 
 Values = dict[str, list[Any]]
 """Columns by id, and under `ROW` each row's place in the request."""
@@ -45,18 +46,12 @@ class NeedsAllRowsError(Exception):
 class Program:
     """A plan's steps for the columns that it has. Running it changes nothing in it.
 
-    `sides` has the side sources' tables, which `executor` reads now and never again.
+    `execution` has opened its sources. The side sources are read now, and never again.
     """
 
-    def __init__(
-        self,
-        plan: Plan,
-        states: Mapping[StateKey, State],
-        sides: Mapping[str, Table],
-        executor: Executor,
-    ) -> None:
-        root = dataclasses.replace(plan, rules=[prune_columns]).root
-        scan, *nodes = reversed(list(lineage(root)))
+    def __init__(self, execution: Execution, states: Mapping[StateKey, State]) -> None:
+        plan = execution.plan
+        scan, *nodes = reversed(list(lineage(plan.root)))
         if not isinstance(scan, Scan) or not all(map(_is_row_wise, nodes)):
             raise NeedsAllRowsError
         self._inputs = {ref.column.name: ref.id for ref in scan.read}
@@ -67,7 +62,7 @@ class Program:
                 for call in node.calls:
                     self._steps += _call_steps(call, states.get(call.key, _NO_STATE))
             elif isinstance(node, Relational):
-                self._steps.append(_relational_step(node, sides, executor))
+                self._steps.append(_relational_step(node, execution))
 
     def __call__(self, columns: Mapping[str, list[Any]], rows: int) -> dict[str, list[Any]]:
         """The output's columns, given the source's."""
@@ -81,7 +76,8 @@ class Program:
 def _is_row_wise(node: Any) -> bool:
     if isinstance(node, Relational):
         own_rows = node.operator.carries_columns and not node.operator.reads_other_rows
-        return own_rows and all(isinstance(each, Scan) for each in node.inputs[1:])
+        scans = (each for side in node.inputs[1:] for each in walk(side) if isinstance(each, Scan))
+        return own_rows and all(scan.name != MAIN for scan in scans)
     return isinstance(node, Apply | Project)
 
 
@@ -135,9 +131,9 @@ def _apply(call: Call, state: State, values: Values) -> None:
 # Steps that drop, repeat or join rows, each on its own
 
 
-def _relational_step(node: Relational, tables: Mapping[str, Table], executor: Executor) -> Step:
-    inputs = node.side_inputs.items()
-    sides = {name: tables[scan.name] for name, scan in inputs if isinstance(scan, Scan)}
+def _relational_step(node: Relational, execution: Execution) -> Step:
+    executor, inputs = execution.executor, node.side_inputs.items()
+    sides = {name: execution.table(Project((side,), node.sides[name])) for name, side in inputs}
     if type(node.operator) is Dropna:
         return partial(_drop_missing, [ref.id for ref in node.reads])
     return _lookup_step(node, sides, executor) or _partition_step(node, sides, executor)

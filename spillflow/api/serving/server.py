@@ -1,5 +1,6 @@
 """Answering requests and single frames with a fitted workflow, in this process."""
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -27,6 +28,8 @@ from spillflow.engine.state import State, Tables
 from spillflow.ops.schema import Schema
 from spillflow.plan.nodes import MAIN, SourceInfo
 from spillflow.plan.plan import Plan
+from spillflow.plan.rewrites.prune_columns import prune_columns
+from spillflow.runtime import Execution
 from spillflow.sources.frames.arrow import ArrowSource
 
 _FEW_ROWS = 1000
@@ -50,7 +53,7 @@ class Server:
 
     def __init__(self, fitted: Plan, state: HostState, sides: Mapping[str, Dataset]) -> None:
         self._fitted, self._state, self._sides = fitted, state, sides
-        self._executor, host = Executor("cpu", part_size=2**40), get_backend("cpu")
+        host = get_backend("cpu")
         plan = for_sources(fitted, state, {**fitted.sources, **describe(sides, {})})
         self._schema = plan.input_schema.select_by_name(plan.source_columns).to_arrow()
         self._kinds = {field.name: field.type for field in self._schema}
@@ -150,19 +153,22 @@ class Server:
         with self._lock:
             return self._compile_once(shape)
 
-    @functools.cached_property
-    def _opened_sides(self) -> dict[str, Any]:
-        return {name: each.source.open(self._executor) for name, each in self._sides.items()}
-
     def _compile(self, shape: _Shape) -> _Compiled:
         kinds = self._kinds | dict(shape[1])
         schema = pa.schema({name: kind for name, kind in kinds.items() if name not in shape[0]})
-        opened = self._opened_sides
-        sides = describe(self._sides, {name: each.source_schema for name, each in opened.items()})
-        plan = for_sources(self._fitted, self._state, {MAIN: SourceInfo(Schema(schema)), **sides})
-        tables = {name: each.table for name, each in opened.items()}
+        inputs = {MAIN: Dataset(schema.empty_table()), **self._sides}
+
+        def planned(final: Mapping[str, pa.Schema]) -> Plan:
+            """The other rewrites could make the request the side table of a join."""
+            whole = for_sources(self._fitted, self._state, describe(inputs, final))
+            return dataclasses.replace(whole, rules=[prune_columns])
+
+        sources = {name: each.source for name, each in inputs.items()}
+        execution = Execution(planned({}), Executor("cpu", part_size=2**40), sources)
+        execution.scan(planned)
+        plan = execution.plan
         try:
-            program = Program(plan, self._states, tables, self._executor)
+            program = Program(execution, self._states)
         except NeedsAllRowsError:
             return _Compiled(functools.partial(self._run_on_engine, schema), plan.schema, False)
         kinds_in_and_out = (
