@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from spillflow.config.yaml_file import parse_value
+from spillflow.core.database import SQLITE, passwords_in
 from spillflow.core.types import type_name
 from spillflow.core.urls import display_path, is_url
 from spillflow.sources.files import root_of
@@ -27,6 +28,7 @@ def write_pipeline(profile: Profile, folder: Path) -> str:
     """The text of a pipeline file that is to be saved in `folder`."""
     pattern = profile.scan.source.paths[0]
     stem = os.path.basename(root_of(display_path(pattern))).partition(".")[0]
+    stem = profile.scan.source.table or stem
     name = re.sub(r"[^\w-]+", "-", stem).strip("-_") or "pipeline"
     lines = [
         MODELINE,
@@ -81,16 +83,37 @@ def _export_path(pattern: str, folder: Path, name: str) -> str:
     return os.path.relpath(f"{root_of(pattern)}-out", folder)
 
 
+def _near(path: str, folder: Path) -> str:
+    is_near = not is_url(path) and Path(path).is_relative_to(folder.parent)
+    return os.path.relpath(path, folder) if is_near else path
+
+
+def _database(url: str, folder: Path) -> Iterator[str]:
+    if passwords_in(url):
+        yield "  # The URL holds a password, and so is not saved here: put it in this variable."
+        yield "  database: {env: DATABASE_URL}"
+    elif url.startswith(SQLITE):
+        yield f"  database: {_yaml(SQLITE + _near(url.removeprefix(SQLITE), folder))}"
+    else:
+        yield f"  database: {_yaml(url)}"
+
+
 def _source(profile: Profile, folder: Path) -> Iterator[str]:
     source = profile.scan.source
     pattern = source.paths[0]
     if os.path.isdir(pattern) and _lies_in(folder, pattern):
         # This very file would be taken for data.
         pattern = os.path.join(pattern, "**", "*" + Path(profile.scan.files[0].path).suffix)
-    if not is_url(pattern) and Path(pattern).is_relative_to(folder.parent):
-        pattern = os.path.relpath(pattern, folder)
     yield "source:"
-    yield f"  path: {_yaml(display_path(pattern))}"
+    if source.database is not None:
+        yield from _database(source.database, folder)
+    elif isinstance(source.catalog, str):
+        yield f"  catalog: {_yaml(source.catalog)}"
+    elif source.catalog is not None:
+        yield "  # Its settings may hold credentials, and are not saved here: fill them in."
+        yield "  catalog: {}"
+    else:
+        yield f"  path: {_yaml(display_path(_near(pattern, folder)))}"
     for key, value in source.model_dump(exclude={"path"}, exclude_unset=True).items():
         yield f"  {key}: {_yaml(value)}"
     if source.storage_options or display_path(pattern) != pattern:

@@ -130,6 +130,18 @@ def test_init_writes_a_pipeline_that_holds_for_its_data(executor, tmp_path, monk
     assert main(["init", "data/orders.parquet", "--force"]) == 0
 
 
+def test_init_names_a_database_without_its_password(database, executor, tmp_path, monkeypatch):
+    database.execute("CREATE TABLE orders (id BIGINT)", "INSERT INTO orders VALUES (1), (2)")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DATABASE_URL", database.url)
+    assert main(["init", database.url, "--set", "table=orders"]) == 0
+    text = Path("pipeline.yaml").read_text()
+    url = '"sqlite:///shop.db"' if database.kind == "sqlite" else "{env: DATABASE_URL}"
+    assert f"  database: {url}\n" in text
+    assert "  path: out/orders\n" in text
+    assert run_pipeline("pipeline.yaml", executor)[1]["id"].to_pylist() == [1, 2]
+
+
 def test_init_inside_the_data_folder_keeps_the_options(executor, tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path / "data" / "a.csv", SALES).parent)
     assert main(["init", ".", "--set", "date_order=dmy"]) == 0
