@@ -65,11 +65,10 @@ def test_each_output_has_the_shared_steps_and_its_own(project):
 def test_the_source_is_decoded_once_and_the_shared_steps_run_once(project, monkeypatch):
     del project.sections["export"]
     join = {"op": "join", "source": "side", "on": "c", "prefix": "side_"}
-    with_side(several(project, transform=[join]))
+    with_side(several(project, transform=[join], validate={"profile": False}))
     project.configure(outputs=output("sides", [{"op": "select", "columns": "side_x"}]))
     plan = project.plan()
     assert describe_plan(plan).count("Branch") == 3
-    project.executor.cache_size = 2**24
     decoded = calls_of(monkeypatch, ColumnarReader, "__call__")
     joined = calls_of(monkeypatch, matching.Matcher, "joined")
     monkeypatch.setattr(type(plan.members[0].source), "head", lambda *_: pa.table({}))
