@@ -41,7 +41,8 @@ def differences(found: pa.Table, expected: Sequence[Mapping[str, Any]], ordered:
     if len(lines) > _MOST_LINES:
         lines = [each for each in lines if not each.startswith(" ")][:_MOST_LINES]
     same_rows = ", the same but in another order" * (sorted(before) == sorted(after))
-    return [f"- expected {len(before):,} rows, + got {len(after):,}{same_rows}", *lines]
+    expectation = f"{len(before):,} row{'s' * (len(before) != 1)}"
+    return [f"- expected {expectation}, + got {len(after):,}{same_rows}", *lines]
 
 
 def _same(found: Any, expected: Any) -> bool:

@@ -12,6 +12,8 @@ from spillflow.config.layers import bundled_path
 from spillflow.config.yaml_file import read_yaml
 from spillflow.starter.json_schema import MODELINE, SCHEMA_FILE, pipeline_schema
 from spillflow.testing import assert_rows
+from tests.pages import code_blocks
+from tests.sources.support import write
 
 DOUBLE = {"op": "derive", "expressions": {"y": "x * 2"}}
 TOTAL = {"op": "aggregate", "aggregates": {"total": "sum(y)"}}
@@ -90,6 +92,17 @@ def test_the_python_twin_takes_frames_declared_types_and_any_order_of_a_query(cp
     assert_rows(cpu_project.file, given, rows, vars={"rate": 3})
     with pytest.raises(AssertionError, match=r"\+ price: 1\.00"):
         assert_rows(cpu_project.file, given, pd.DataFrame({"price": [3.0, 0.3]}), vars={"rate": 1})
+
+
+def test_the_manual_s_case_gives_the_diff_that_it_shows(tmp_path, capsys, monkeypatch):
+    _, outputs, _, _, case, diff, twin = (text for _, text in code_blocks("projects.md"))
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "trips.yaml", outputs)
+    write(tmp_path / "tests" / "daily.yaml", case)
+    code, out, _ = command(capsys, "test", ".")
+    assert code == 1
+    assert diff.split() == out.split("\n", 1)[1].split()[: len(diff.split())]
+    exec(twin + "\ntest_fares_add_up()", {})
 
 
 def test_the_example_project_s_cases_pass(capsys):

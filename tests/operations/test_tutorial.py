@@ -12,6 +12,7 @@ import subprocess
 import sysconfig
 
 from tests.pages import code_blocks
+from tests.project import REPOSITORY
 from tests.servers import background, eventually
 
 DEFAULT_SERVER = "http://127.0.0.1:4200"
@@ -42,6 +43,7 @@ def shell(script, folder, env):
 def test_the_tutorial_gives_what_it_says(tmp_path, prefect):
     path = os.pathsep.join([sysconfig.get_path("scripts"), prefect.env["PATH"]])
     env = {**prefect.env, "PATH": path, "PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+    env["CLONE"] = str(REPOSITORY)
     log, output = tmp_path / "serve.log", ""
 
     def deployments():
