@@ -30,6 +30,7 @@ from spillflow.quality.quarantine import RowProvenance, drop_quarantined
 from spillflow.report.page import Node
 from spillflow.report.progress import Reporter
 from spillflow.runtime import Execution, FittedState, Runtime
+from spillflow.runtime.growth import grow_saved
 from spillflow.runtime.saved import SavedState, save_state
 from spillflow.sinks.filesystem import files_under, link_or_copy
 from spillflow.sinks.keys import KEYED_MODES
@@ -164,8 +165,10 @@ class TableRun(BaseRun):
         if given is not None:
             self._checkpoints.begin("transform")
             _link_files(given.folder, folder)
-            query, state = SavedState.read(folder).load(execution.plan, self.executor)
-            execution.use_state(query, state.for_other_rows())
+            execution.use_state(*SavedState.read(folder).load(execution.plan, self.executor))
+            for growth in grow_saved(execution, folder):
+                self.reporter.say(str(growth))
+            execution.use_state(execution.plan, execution.state.for_other_rows())
         elif self._resume("transform") is not None:
             execution.use_state(*SavedState.read(folder).load(execution.plan, self.executor))
         else:

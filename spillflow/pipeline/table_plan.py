@@ -37,6 +37,7 @@ from spillflow.plan.steps import Steps
 from spillflow.quality.drift import compile_drift
 from spillflow.quality.suite import CompiledExpectation, compile_expectations
 from spillflow.quality.suite_loader import named_texts, require_modules_from_file
+from spillflow.runtime.growth import with_growth
 from spillflow.runtime.saved import SavedState
 from spillflow.sinks.base import Sink
 from spillflow.sinks.choose import existing_output, sink_for
@@ -115,6 +116,7 @@ class TableRunPlan(RunPlan):
             plan = steps.plan(infos, {}, fitting=self.saved is None)
             if self.saved is not None:
                 plan, _ = self.saved.apply_to(plan)
+                plan = plan if self.config.fitted_from else with_growth(plan)
             stored = self.stored_schema(plan.schema)
             if current is not None and len(self.increment.kept_files) < len(current.files):
                 self.destination.require_replaceable()
