@@ -20,7 +20,7 @@ BackendName = Literal["cpu", "gpu"]
 Aggregation = Literal["count", "max", "min", "size", "sum"]
 
 ROW_GROUP_ROWS = 1_000_000
-_HASH_MULTIPLIER = 0x9E3779B97F4A7C15
+HASH_MULTIPLIER = 0x9E3779B97F4A7C15
 
 
 class Lookup(ABC):
@@ -132,7 +132,7 @@ class Backend(ABC):
         """A uint64 hash of each row, never null, that depends on the order of the columns."""
         combined = columns[0].hash().fill_null(0)
         for column in columns[1:]:
-            scaled = combined.arithmetic("*", _HASH_MULTIPLIER)
+            scaled = combined.arithmetic("*", HASH_MULTIPLIER)
             combined = scaled.arithmetic("+", column.hash().fill_null(0)).hash()
         return combined
 

@@ -138,7 +138,7 @@ class TableRunPlan(RunPlan):
         def complete(steps: Project) -> Node:
             if self._keeps_rows:
                 outputs = {n: steps.outputs[n] for n in stored.names if n in steps.outputs}
-                steps = Project(steps.inputs, outputs | steps.outputs)
+                steps = Project(steps.inputs, {**outputs, **steps.outputs})
             top = transform(steps, gated)
             if of_output := tuple(rule for rule in rules if rule.of_output):
                 top = Gate((top,), checks, of_output, of_output=True)

@@ -34,7 +34,7 @@ def test_an_unchanged_pipeline_is_a_no_op_unless_forced(cpu_project):
         lambda project, _: project.configure(transform=[{"op": "log", "columns": "x"}]),
         lambda project, _: (project.root / "suite.json").write_text('{"expectations": [] }'),
         lambda project, _: next(project.output.glob("part-*")).unlink(),
-        lambda _, patch: patch.setattr("spillflow.pipeline.plan.__version__", "99"),
+        lambda _, patch: patch.setattr("spillflow.pipeline.table_plan.__version__", "99"),
     ],
     ids=["edited", "added", "removed", "config", "suite", "lost output", "release"],
 )

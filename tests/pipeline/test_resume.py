@@ -52,7 +52,7 @@ def test_finished_stages_are_not_repeated_even_on_other_partitions(failed, monke
     [
         (lambda project, _: project.add("a", x=[1], c=["p"]), []),
         (lambda project, _: project.configure(transform=[]), []),
-        (lambda _, patch: patch.setattr("spillflow.pipeline.plan.__version__", "99"), []),
+        (lambda _, patch: patch.setattr("spillflow.pipeline.table_plan.__version__", "99"), []),
         (lambda project, _: shutil.rmtree(project.root / ".out.spillflow"), []),
         (lambda project, _: next(project.root.rglob("vocabulary-*")).unlink(), ["validate"]),
         (lambda project, _: next(project.root.rglob("*.npy")).unlink(), ["transform"]),

@@ -18,7 +18,7 @@ from spillflow import ops
 from spillflow.api.serving.index import Finder, finder
 from spillflow.api.serving.values import to_float32
 from spillflow.backend import Frame, get_backend
-from spillflow.backend.base import _HASH_MULTIPLIER
+from spillflow.backend.base import HASH_MULTIPLIER
 from spillflow.core.types import integer_range, scalar
 from spillflow.engine.state import State
 from spillflow.ops.by_key import VALUES
@@ -169,7 +169,7 @@ def _hash(value: Any) -> int:
 def _hash_row(first: Any, *others: Any) -> int:
     combined = _hash(first)
     for value in others:
-        combined = _hash(combined * _HASH_MULTIPLIER + _hash(value))
+        combined = _hash(combined * HASH_MULTIPLIER + _hash(value))
     return combined
 
 
