@@ -1,6 +1,9 @@
 """Telling a Prefect notification block of a run that failed or crashed."""
 
+import datetime as dt
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from prefect import Flow
@@ -17,6 +20,7 @@ from spillflow.core import private_api
 from spillflow.core.errors import ConfigError, QualityError
 from spillflow.flows.loading import as_deployed, deployment_parameters
 from spillflow.pipeline.overridable import RunParameters, check_deployment_run
+from spillflow.pipeline.project import pipeline_files
 
 
 def _load_block(slug: str) -> Any:
@@ -39,13 +43,12 @@ def require_block(pipeline: Pipeline) -> None:
             _load_block(pipeline.config.notify)
 
 
-def _accepted_layers(flow_run: FlowRun) -> Layers | None:
+def _accepted_layers(
+    own: RunParameters, trusted: RunParameters, date: dt.datetime | None
+) -> Layers | None:
     """The run's settings. Parameters that are refused or broken do not choose who hears of it."""
-    own, defaults = RunParameters.of(flow_run.parameters), deployment_parameters(flow_run)
-    own = own.over_variables((defaults or {}).get("vars"))
-    trusted = own if defaults is None else as_deployed(own, defaults)
     with suppress(ConfigError):
-        check_deployment_run(own, trusted, flow_run.expected_start_time)
+        check_deployment_run(own, trusted, date)
         return own.layers()
     for fallback in (trusted, RunParameters(trusted.config)):
         with suppress(ConfigError):
@@ -53,20 +56,37 @@ def _accepted_layers(flow_run: FlowRun) -> Layers | None:
     return None
 
 
+def _recipients(flow_run: FlowRun) -> tuple[str, list[str]] | None:
+    """The name of the run's pipeline or folder, and the blocks that any of its files name."""
+    defaults = deployment_parameters(flow_run)
+    try:
+        own = RunParameters.of(flow_run.parameters).over_variables((defaults or {}).get("vars"))
+    except ConfigError:
+        own = RunParameters(flow_run.parameters["config"])
+    trusted = own if defaults is None else as_deployed(own, defaults)
+    folder, pairs = Path(trusted.config), [(own, trusted)]
+    if folder.is_dir():
+        with suppress(ConfigError):
+            files = map(str, pipeline_files(folder))
+            pairs = [(replace(own, config=f), replace(trusted, config=f)) for f in files]
+    found = (_accepted_layers(*pair, flow_run.expected_start_time) for pair in pairs)
+    if not (layers := list(filter(None, found))):
+        return None
+    name = layers[0].values.get("name", layers[0].files[-1].path.stem)
+    slugs = dict.fromkeys(filter(None, (each.values.get("notify") for each in layers)))
+    return folder.resolve().name if folder.is_dir() else name, list(slugs)
+
+
 def notify_of_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """A flow hook. It needs only `notify`, since the rest of the file may be what failed."""
-    layers = _accepted_layers(flow_run)
-    if layers is None:
+    if (recipients := _recipients(flow_run)) is None:
         flow_run_logger(flow_run).warning("The pipeline cannot be read, so nobody is notified.")
         return
-    path = layers.files[-1].path
-    slug = layers.values.get("notify")
-    if not slug:
-        return
-    message = state.message or ""
+    (name, slugs), message = recipients, state.message or ""
     what = "failed its quality gate" if QualityError.__name__ in message else "failed"
-    subject = f"{layers.values.get('name', path.stem)} {'crashed' if state.is_crashed() else what}"
+    subject = f"{name} {'crashed' if state.is_crashed() else what}"
     lines = [f"Spillflow run {flow_run.name}: {subject}.", message, url_for(flow_run) or ""]
-    block = _load_block(slug)
-    private_api.declare_plain_text(block)
-    block.notify(redact("\n".join(filter(None, lines))), subject=subject)
+    for slug in slugs:
+        block = _load_block(slug)
+        private_api.declare_plain_text(block)
+        block.notify(redact("\n".join(filter(None, lines))), subject=subject)

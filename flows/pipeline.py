@@ -1,23 +1,25 @@
 """The pipeline flow."""
 
-import time
+from pathlib import Path
 from typing import Any
 
 from prefect import flow, get_run_logger
 from prefect.runtime import flow_run
 
 from spillflow.config.parameters import parse_date, with_gpus, with_variables
-from spillflow.flows.loading import config_loader
+from spillflow.flows.folder import run_dag
+from spillflow.flows.loading import config_loader, dag_loader, require_no_selection
 from spillflow.flows.notify import notify_of_failure, require_block
-from spillflow.flows.runner import on_cluster, task_runner
-from spillflow.flows.stages import run_stages
+from spillflow.flows.runner import SharedCluster, task_runner
+from spillflow.flows.stages import run_plan, show_outcome, tracker_for
+from spillflow.pipeline.dag_run import FolderSummary
 from spillflow.pipeline.head_start import ready_plan
 from spillflow.pipeline.overridable import RunParameters
-from spillflow.pipeline.plan import Idle
-from spillflow.pipeline.session import finish_idle_run, plan_with_retries
+from spillflow.pipeline.session import plan_with_retries
 from spillflow.report.summary import RunSummary
-from spillflow.tasks.artifacts import show_summary
+from spillflow.tasks.artifacts import show_facts
 from spillflow.tasks.reporting import flow_reporter
+from spillflow.tasks.runs import date_label
 
 
 @flow(
@@ -35,12 +37,13 @@ def pipeline(
     date: str | None = None,
     force: bool = False,
     refit: bool = False,
+    select: list[str] | None = None,
     vars: dict[str, Any] | None = None,
-) -> RunSummary:
-    """Runs a pipeline file: ingest, validate, transform, export.
+) -> RunSummary | FolderSummary:
+    """Runs a pipeline file, or a folder of them: ingest, validate, transform, export.
 
     Args:
-        config: The pipeline's YAML file. It is read when the run starts.
+        config: The pipeline's YAML file, or a folder of pipelines. It is read when the run starts.
         profile: Settings that go under the file's own, such as cpu or one-gpu.
         gpus: How many GPUs this run takes; 0 is the CPU. By default, what the file says.
         overrides: Settings for this run alone, by dotted key, such as
@@ -49,23 +52,40 @@ def pipeline(
             scheduled time.
         force: Process the inputs even if they are published already.
         refit: Fit again and rebuild an incremental output from all of its inputs.
+        select: In a folder, the pipelines to run. NAME+ adds those that depend on it, and +NAME
+            those that it depends on. By default, all.
         vars: Values for the pipeline's variables, such as {"region": "us"}.
     """
     with flow_reporter() as reporter:
-        overrides = with_variables(with_gpus(overrides, gpus), vars)
-        load = config_loader(RunParameters(config, profile, overrides), reporter)
-        loaded = load(date=parse_date(date) if date else flow_run.scheduled_start_time)
-        require_block(loaded)
-        plan = ready_plan(loaded) or plan_with_retries(loaded, reporter, force=force, refit=refit)
-        if isinstance(plan, Idle):
-            summary = finish_idle_run(plan, reporter)
-        else:
-            plan.check()
-            started = time.perf_counter()
-            with on_cluster(loaded, reporter) as runtime:
-                start_up = round(time.perf_counter() - started, 3)
-                summary = run_stages(plan, runtime, reporter, force=force, refit=refit)
-            summary.timings = {"cluster": start_up, **summary.timings}
-        reporter.meanwhile(show_summary, summary)
+        own = RunParameters(config, profile, with_variables(with_gpus(overrides, gpus), vars))
+        moment = parse_date(date) if date else flow_run.scheduled_start_time
+        path, cluster = Path(config), SharedCluster(reporter)
+        if path.is_dir():
+            with reporter.loading(path, date_label(moment), profile):
+                dag = dag_loader(own, reporter, select)(moment)
+            moment = next(iter(dag.pipelines.values())).date
+            reporter.label(dag.name, date_label(moment), profile)
+            for each in dag.pipelines.values():
+                require_block(each)
+            run = run_dag(dag, cluster, reporter, force=force, refit=refit)
+            reporter.outcome, reporter.done = run.summary.headline(), 1.0
+            reporter.meanwhile(
+                show_facts, dag.name, "folder", run.summary.facts(), reporter.outcome
+            )
+            return run.finish()
+        with reporter.loading(path, date_label(moment), profile):
+            require_no_selection(select)
+            loaded = config_loader(own, reporter)(date=moment)
+        reporter.label(loaded.config.name, date_label(loaded.date), profile)
+        tracker = tracker_for(loaded, reporter)
+        try:
+            with tracker:
+                require_block(loaded)
+                choices = {"force": force, "refit": refit}
+                plan = ready_plan(loaded) or plan_with_retries(loaded, reporter, **choices)
+                summary = run_plan(plan, tracker, cluster, reporter, force=force, refit=refit)
+        finally:
+            show_outcome(tracker.summary, reporter)
+            reporter.outcome = tracker.summary.headline() if tracker.summary else None
         get_run_logger().info(str(summary))
         return summary

@@ -64,6 +64,30 @@ def on_cluster(pipeline: Pipeline, reporter: Reporter) -> Iterator[Runtime]:
         yield Runtime.on(client, request.provided.spec, reporter)
 
 
+class SharedCluster:
+    """The flow run's cluster, which starts when a pipeline first has work, and only once."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._started: Runtime | Exception | None = None
+
+    @contextmanager
+    def runtime(self, pipeline: Pipeline) -> Iterator[Runtime]:
+        """A cluster that did not start fails each pipeline at once, without another wait."""
+        if self._started is None:
+            try:
+                with on_cluster(pipeline, self._reporter) as runtime:
+                    self._started = runtime
+            except Exception as error:
+                self._started = error
+        if isinstance(self._started, Exception):
+            raise self._started
+        client = self._started.executor.client
+        assert client is not None
+        with client.as_current():
+            yield self._started
+
+
 def _refuse_default_client() -> None:
     """The runner would take a default client's cluster, and ignore the config without a word."""
     existing = None

@@ -15,29 +15,44 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _show(name: str, kind: str, markdown: str) -> None:
-    """Artifacts of one key form a history, so each pipeline has its own keys."""
+def _show(name: str, kind: str, markdown: str, headline: str) -> None:
+    """Artifacts of one key form a history, so each pipeline has its own keys.
+
+    Lists of artifacts show the description, and so that has the outcome.
+    """
     key = re.sub(r"[^a-z0-9]+", "-", f"{name}-{kind}".lower()).strip("-")
-    create_markdown_artifact(markdown, key=key, description=kind.capitalize())
+    description = as_text(headline) or kind.capitalize()
+    create_markdown_artifact(markdown, key=key, description=description)
 
 
-def show_facts(name: str, kind: str, facts: Iterable[tuple[str, str]]) -> None:
+def show_facts(name: str, kind: str, facts: Iterable[tuple[str, str]], headline: str = "") -> None:
     """A table of labels and values."""
-    _show(name, kind, _table([kind.capitalize(), ""], facts))
+    _show(name, kind, _table([kind.capitalize(), ""], facts), headline)
 
 
-def show_summary(summary: RunSummary) -> None:
+def show_summary(summary: RunSummary, timings: bool = True) -> None:
     """The summary, and the timings if anything ran."""
     notes = [("Note", warning) for warning in summary.warnings]
-    show_facts(summary.name, "summary", [("Status", summary.status), *summary.facts(), *notes])
-    if summary.timings:
-        timings = ((stage, f"{seconds:.2f} s") for stage, seconds in summary.timings.items())
-        show_facts(summary.name, "timings", timings)
+    facts = [("Status", summary.status), *summary.facts(), *notes]
+    show_facts(summary.name, "summary", facts, summary.headline())
+    if timings and summary.timings:
+        stages = ((stage, f"{seconds:.2f} s") for stage, seconds in summary.timings.items())
+        show_facts(summary.name, "timings", stages)
 
 
 def show_quality(name: str, gate: GateReport) -> None:
     """The counts, and each expectation's outcome, gravest first."""
     if gate.outcomes:
-        counts = f"{describe_counts(gate.counts)}. Rows quarantined: {gate.set_aside:,}."
-        rows = ([each.status, each.expectation, each.finding] for each in gate.by_severity())
-        _show(name, "quality", f"{counts}\n\n{_table(['Result', 'Expectation', 'Finding'], rows)}")
+        counts = describe_counts(gate.counts)
+        rows = (
+            [
+                each.status,
+                each.expectation,
+                "; ".join([each.finding, *each.details * each.blocking]),
+            ]
+            for each in gate.by_severity()
+        )
+        table = _table(["Result", "Expectation", "Finding"], rows)
+        _show(
+            name, "quality", f"{counts}. Rows quarantined: {gate.set_aside:,}.\n\n{table}", counts
+        )

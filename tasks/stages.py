@@ -15,7 +15,7 @@ from prefect.client.schemas.objects import State, TaskRun
 
 from spillflow.config.operations import RunConfig
 from spillflow.config.secrets import without_secrets
-from spillflow.pipeline.lifecycle import BaseRun
+from spillflow.pipeline.lifecycle import Stages
 from spillflow.pipeline.retries import is_transient, retry_delays
 from spillflow.sinks.manifest import Manifest
 
@@ -29,38 +29,36 @@ _stage = task(cache_policy=NO_CACHE, persist_result=False, retry_condition_fn=_w
 
 @_stage
 @without_secrets()
-def ingest(run: BaseRun) -> None:
+def ingest(run: Stages) -> None:
     """Reads the source into partitions on the workers."""
     run.ingest()
 
 
 @_stage
 @without_secrets()
-def validate(run: BaseRun) -> None:
+def validate(run: Stages) -> None:
     """Checks every row against the expectations."""
     run.validate()
 
 
 @_stage
 @without_secrets()
-def transform(run: BaseRun) -> None:
+def transform(run: Stages) -> None:
     """Fits the steps."""
     run.transform()
 
 
 @_stage
 @without_secrets()
-def export(run: BaseRun) -> Manifest:
+def export(run: Stages) -> Manifest:
     """Transforms and writes the rows, and publishes them."""
     return run.export()
 
 
-STAGES: tuple[Task[[BaseRun], Any], ...] = (ingest, validate, transform, export)
+STAGES: tuple[Task[[Stages], Any], ...] = (ingest, validate, transform, export)
 
 
-def with_retries(
-    stage: Task[[BaseRun], Any], config: RunConfig, suffix: str
-) -> Task[[BaseRun], Any]:
+def with_retries(stage: Task[[Stages], Any], config: RunConfig, suffix: str) -> Task[[Stages], Any]:
     """`stage` with the pipeline's retries, under a name that ends in `suffix`."""
     return stage.with_options(
         task_run_name=stage.name + suffix,

@@ -29,6 +29,8 @@ _COMMANDS = (
     "scale",
     "cluster",
     "rollback",
+    "history",
+    "replay",
 )
 _INTERRUPTED = 130
 
@@ -70,6 +72,8 @@ def _handle(arguments: argparse.Namespace) -> int:
         print(f"Error: {message}", file=sys.stderr)
         if getattr(arguments, "reports_json", False):
             failure = {"status": "failed", "exit_code": error.exit_code, "error": message}
+            if (summary := getattr(error, "summary", None)) is not None:
+                failure = summary.model_dump(mode="json") | failure
             print(json.dumps(failure), file=arguments.stdout)
         return error.exit_code
     except KeyboardInterrupt:

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 def register(commands: options.Commands) -> None:
     """Adds the command."""
     parser = commands.add_parser("deploy", help="create Prefect deployments and their work pool")
-    parser.add_argument("files", nargs="*", metavar="FILE", help="none only creates the pool")
+    parser.add_argument(
+        "files", nargs="*", metavar="FILE", help="or a folder of them; none only creates the pool"
+    )
+    options.add_select(parser)
     parser.add_argument("--pool", default="spillflow", help="the work pool (%(default)s)")
     parser.add_argument("--pool-type", help="for a new pool: process, or with --image docker")
     parser.add_argument("--job-template", type=Path, metavar="JSON", help="for a new pool")
@@ -39,16 +42,16 @@ def register(commands: options.Commands) -> None:
 
 
 def _deploy(arguments: argparse.Namespace) -> None:
-    pipelines = [options.load(arguments, file, credentials=False) for file in arguments.files]
+    units = options.load_to_deploy(arguments)
     template = _template(arguments.job_template)
 
     from spillflow.cli.server import configured_server
     from spillflow.flows import deployments
 
     source = _source(arguments)
-    deployments.require_distinct_names(pipelines)
-    for loaded in pipelines:
-        deployments.locate_in(source, loaded)
+    deployments.require_deployable(units)
+    for unit in units:
+        deployments.locate_in(source, unit)
     if configured_server() is None:
         raise ConfigError(
             "Deployments need a Prefect server, and none is configured. Set PREFECT_API_URL, "
@@ -58,9 +61,9 @@ def _deploy(arguments: argparse.Namespace) -> None:
     kind = deployments.ensure_pool(arguments.pool, wanted, template)
     if (arguments.pool_type and kind != wanted) or (arguments.image and kind == "process"):
         raise ConfigError(f"The pool `{arguments.pool}` is of type {kind}. Name another --pool.")
-    for loaded in pipelines:
+    for unit in units:
         for name in deployments.deploy(
-            loaded, source, arguments.pool, options.default_parameters(arguments)
+            unit, source, arguments.pool, options.default_parameters(arguments)
         ):
             print(f"Deployed. Run it with: prefect deployment run '{name}'")
     print(f"Start a worker with: prefect worker start --pool '{arguments.pool}'")
@@ -76,7 +79,8 @@ def _template(path: Path | None) -> dict[str, Any] | None:
 def _source(arguments: argparse.Namespace) -> CodeSource:
     from spillflow.flows.deployments import CodeSource
 
-    folders = [Path(file).resolve().parent for file in arguments.files] or [Path.cwd()]
+    paths = [Path(file).resolve() for file in arguments.files] or [Path.cwd()]
+    folders = [path if path.is_dir() else path.parent for path in paths]
     common = Path(os.path.commonpath(folders))
     given = arguments.folder and arguments.folder.resolve()
     if arguments.image:

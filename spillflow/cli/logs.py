@@ -15,6 +15,7 @@ class _Console(logging.Handler):
         retold = record.module in _ENGINE_MODULES and "Retry" not in record.getMessage()
         if ours or (record.levelno >= logging.WARNING and not retold) or _is_retry(record):
             label = "Warning: " if record.levelno >= logging.WARNING else ""
+            label = "Error: " if ours and record.levelno >= logging.ERROR else label
             console().print(label + redact(record.getMessage()), soft_wrap=True)
 
 

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import datetime as dt
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from spillflow.core.errors import ConfigError
+
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from spillflow.config.load import Pipeline
+    from spillflow.pipeline.dag import Dag
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -42,6 +49,35 @@ def add_run_choices(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--refit", action="store_true", help="fit again and rebuild the output")
 
 
+def add_target(parser: argparse.ArgumentParser) -> None:
+    """A pipeline file, or a folder of them with `--select`."""
+    parser.add_argument(
+        "file", metavar="FILE", help="the pipeline's YAML file, or a folder of them"
+    )
+    add_select(parser)
+
+
+def add_select(parser: argparse.ArgumentParser) -> None:
+    """`--select`, for a folder."""
+    parser.add_argument(
+        "--select",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="in a folder: this pipeline; NAME+ adds what depends on it, +NAME what it depends on",
+    )
+
+
+def add_output(parser: argparse.ArgumentParser) -> None:
+    """`--output`, for a command that is about one."""
+    parser.add_argument("--output", metavar="NAME", help="which one, in a file with several")
+
+
+def print_outcome(summary: BaseModel, arguments: argparse.Namespace) -> None:
+    """As text, or as `--json` asks."""
+    print(summary.model_dump_json() if arguments.reports_json else summary, file=arguments.stdout)
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     """`--json`, which also covers a failure."""
     parser.add_argument(
@@ -73,6 +109,7 @@ def default_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
     given = {
         "profile": arguments.profile,
         "overrides": _settings_of(arguments),
+        "select": arguments.select,
         "vars": parse_variables(arguments.var),
     }
     return {name: value for name, value in given.items() if value}
@@ -85,6 +122,65 @@ def load(
     more: Mapping[str, Any] | None = None,
 ) -> Pipeline:
     """The pipeline that the arguments name, with `more` overrides on top of theirs."""
+    from spillflow.pipeline.dag import require_known_variables
+
+    if getattr(arguments, "select", None):
+        raise ConfigError("--select chooses among a folder's pipelines, and this is a file.")
+    loaded = _load(arguments, file, credentials, more)
+    require_known_variables([loaded])
+    return loaded
+
+
+def load_output(arguments: argparse.Namespace) -> Pipeline:
+    """The pipeline of the one output that the arguments mean."""
+    loaded = load(arguments)
+    if arguments.output is not None:
+        return loaded.output(arguments.output)
+    if len(loaded.outputs) > 1:
+        names = ", ".join(f"`{each.output_name}`" for each in loaded.outputs)
+        raise ConfigError(f"{loaded.path} has several outputs. Choose with --output: {names}.")
+    return loaded.outputs[0]
+
+
+def is_folder(arguments: argparse.Namespace) -> bool:
+    """Whether they name a folder of pipelines."""
+    return Path(arguments.file).is_dir()
+
+
+def load_folder(
+    arguments: argparse.Namespace, folder: str | None = None, credentials: bool = True
+) -> Dag:
+    """The folder's chosen pipelines. Sets `arguments.date`, which they must all agree on."""
+    from spillflow.pipeline.dag import load_dag
+
+    arguments.date = getattr(arguments, "date", None) or dt.datetime.now(dt.UTC).isoformat()
+    return load_dag(
+        Path(folder or arguments.file).absolute(),
+        lambda file, more: _load(arguments, str(file), credentials, more),
+        arguments.select,
+    )
+
+
+def load_to_deploy(arguments: argparse.Namespace) -> list[Pipeline | Dag]:
+    """Each of the files and folders, without looking a credential up."""
+    from spillflow.pipeline.dag import require_known_variables
+
+    folders = [each for each in arguments.files if Path(each).is_dir()]
+    if arguments.select and not folders:
+        raise ConfigError("--select chooses among a folder's pipelines, and no folder is given.")
+    files = [_load(arguments, each, False, {}) for each in arguments.files if each not in folders]
+    dags = [load_folder(arguments, each, credentials=False) for each in folders]
+    if not dags:  # Each folder has been checked, and has a use for all of them.
+        require_known_variables(files)
+    return [*files, *dags]
+
+
+def _load(
+    arguments: argparse.Namespace,
+    file: str | None,
+    credentials: bool,
+    more: Mapping[str, Any] | None,
+) -> Pipeline:
     from spillflow.config.parameters import merge_overrides, parse_date
     from spillflow.pipeline.load import load_pipeline
 

@@ -12,6 +12,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("--to", type=int, metavar="N", help="by default, the version before")
     parser.add_argument("--list", action="store_true", help="only show the versions")
     parser.add_argument("--date", help="the day or time that {{ date }} stands for")
+    options.add_output(parser)
     options.add_settings(parser)
     parser.set_defaults(handler=_rollback)
 
@@ -22,7 +23,7 @@ def _rollback(arguments: argparse.Namespace) -> None:
     from spillflow.sinks.rollback import require_output, roll_back
 
     if arguments.file.endswith((".yaml", ".yml")):
-        config = options.load(arguments).config
+        config = options.load_output(arguments).config
         export, patience = config.export, config.run
         keys = getattr(export, "storage_options", None)
         destination = existing_output(export.path, keys, export.work_directory)

@@ -9,7 +9,10 @@ from spillflow.cli import options
 def register(commands: options.Commands) -> None:
     """Adds the command."""
     parser = commands.add_parser("serve", help="deploy pipelines and run them from this process")
-    parser.add_argument("files", nargs="+", metavar="FILE", help="the pipelines' YAML files")
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="pipelines' YAML files, or folders of them"
+    )
+    options.add_select(parser)
     parser.add_argument(
         "--port", type=int, default=4200, help="of the server, if one is started (%(default)s)"
     )
@@ -18,21 +21,21 @@ def register(commands: options.Commands) -> None:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
-    pipelines = [options.load(arguments, file, credentials=False) for file in arguments.files]
+    units = options.load_to_deploy(arguments)
 
     from prefect import serve
 
     from spillflow.cli.server import configured_server, local_server
-    from spillflow.flows.deployments import describe, require_distinct_names
+    from spillflow.flows.deployments import describe, path_of, require_deployable
 
-    require_distinct_names(pipelines)
+    require_deployable(units)
     with ExitStack() as stack:
         url = configured_server() or stack.enter_context(local_server(arguments.port))
         deployments = [
             deployment
-            for loaded in pipelines
+            for unit in units
             for _, deployment in describe(
-                loaded, str(loaded.path.absolute()), options.default_parameters(arguments)
+                unit, str(path_of(unit).absolute()), options.default_parameters(arguments)
             )
         ]
         print(f"Serving at {url.removesuffix('/api')}. Runs start by schedule, in the UI, or with:")

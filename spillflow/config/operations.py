@@ -1,10 +1,8 @@
 """The sections on when a pipeline runs, and on what happens when it cannot."""
 
-import datetime as dt
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, NonNegativeInt, model_validator
 
 from spillflow.config.base import Seconds, StrictModel
@@ -18,21 +16,14 @@ def _check_zone(name: str) -> str:
     return name
 
 
-def _check_cron(expression: str) -> str:
-    try:
-        CronSim(expression, dt.datetime.now())
-    except CronSimError as error:
-        raise ValueError(f"`{expression}` is no cron expression ({error})") from None
-    return expression
-
-
 class ScheduleConfig(StrictModel):
     """When a deployment runs. With only `timezone`, it runs on request."""
 
-    cron: Annotated[str, AfterValidator(_check_cron)] | None = None
-    """A cron expression, such as `30 2 * * *`."""
+    cron: str | None = None
+    """A cron expression, such as `30 2 * * *`, as Prefect reads it."""
     interval: Seconds | None = None
-    """The time between runs, instead of `cron`."""
+    """The time between runs, instead of `cron`. One under a day counts in UTC, so its runs move
+    by an hour on the local clock when that changes."""
     timezone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
     """The zone of the schedule, and of `{{ date }}` in paths."""
 

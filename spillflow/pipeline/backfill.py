@@ -2,6 +2,9 @@
 
 import datetime as dt
 import itertools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -10,29 +13,46 @@ from spillflow.config.dates import has_date, parse_step, shift
 from spillflow.config.load import Pipeline
 from spillflow.config.parameters import parse_date
 from spillflow.core.errors import ConfigError
-from spillflow.report.summary import RunSummary
+from spillflow.pipeline.dag_run import FolderSummary
+from spillflow.report.summary import RunSummary, first_cause
+
+
+def written_section(pipeline: Pipeline, section: str) -> Mapping[str, Any]:
+    """Its `source` or `export`, with paths as they are written."""
+    values = pipeline.layers.values
+    for key in pipeline.key_in_file((section,)):
+        values = values.get(str(key)) or {}
+    return values
 
 
 def is_dated(pipeline: Pipeline, section: str) -> bool:
-    """Whether a path of `source` or `export` changes with the date."""
-    values = pipeline.layers.values[section]
-    return has_date(str(values.get("arrays") or values.get("path") or values.get("database")))
+    """Whether `source` or `export` changes with the date."""
+    values = written_section(pipeline, section)
+    if not values:  # A query reads only side sources.
+        return has_date(str(pipeline.layers.values.get("sources")))
+    place = str(values.get("arrays") or values.get("path") or values.get("database"))
+    return has_date(place) or bool(re.search(r"\$date\b", str(values.get("query"))))
 
 
-def backfill_dates(pipeline: Pipeline, start: str, end: str, every: str) -> list[dt.datetime]:
-    """From `start` to `end`, both included. Raises if the pipeline cannot be backfilled."""
-    with pipeline.located():
-        estimate_cluster(pipeline.config.cluster)
-        if not is_dated(pipeline, "source"):
+def backfill_dates(
+    pipelines: Sequence[Pipeline], start: str, end: str, every: str
+) -> list[dt.datetime]:
+    """From `start` to `end`, both included. Raises if the pipelines cannot be backfilled."""
+    dated = [each for each in pipelines if is_dated(each, "source")]
+    with pipelines[0].located():
+        estimate_cluster(pipelines[0].config.cluster)
+        if not dated:
             problem = "Has no {{ date }}, so every day of a backfill would read the same files."
             raise ConfigError(problem, ("source", "path"))
-        if pipeline.config.export.mode == "overwrite" and not is_dated(pipeline, "export"):
-            raise ConfigError(
-                "Each day of a backfill would overwrite the one before. Put {{ date }} in the "
-                "path, or set `export.mode` to `append` or `replace_partitions`.",
-                ("export", "path"),
-            )
-    zone = pipeline.date.tzinfo
+    for part in (part for each in dated for part in each.outputs):
+        if part.config.export.mode == "overwrite" and not is_dated(part, "export"):
+            with part.located():
+                raise ConfigError(
+                    "Each day of a backfill would overwrite the one before. Put {{ date }} in the "
+                    "path, or set `export.mode` to `append` or `replace_partitions`.",
+                    ("export", "path"),
+                )
+    zone = dated[0].date.tzinfo
     first, last = (
         moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
         for moment in (parse_date(start), parse_date(end))
@@ -55,7 +75,7 @@ class BackfillSummary(BaseModel):
     """Each date's summary. A failed date has the status `failed`, and its error as `reason`."""
 
     name: str
-    dates: dict[str, RunSummary] = {}
+    dates: dict[str, RunSummary | FolderSummary] = {}
 
     @property
     def failed(self) -> list[str]:
@@ -66,14 +86,25 @@ class BackfillSummary(BaseModel):
         """Each date and its outcome."""
         return [(date, _outcome(summary)) for date, summary in self.dates.items()]
 
+    def headline(self) -> str:
+        """The outcome, short enough for a list of runs."""
+        return f"{len(self.dates) - len(self.failed)} of {len(self.dates)} dates done"
+
     def __str__(self) -> str:
-        done = f"{len(self.dates) - len(self.failed)} of {len(self.dates)} dates done"
+        done = self.headline()
         return "\n".join([f"{self.name}: {done}", *(f"  {d}  {text}" for d, text in self.facts())])
 
 
-def _outcome(summary: RunSummary) -> str:
+def _outcome(summary: RunSummary | FolderSummary) -> str:
+    if isinstance(summary, FolderSummary):
+        failed = [name for name, each in summary.pipelines.items() if each.status == "failed"]
+        return summary.headline() + f". Failed: {', '.join(failed)}" * bool(failed)
+    if summary.outputs:
+        return summary.headline()
     if summary.status == "published":
         return f"published, {summary.rows.written:,} rows, {summary.rows.quarantined:,} quarantined"
     return (
-        summary.status if summary.status == "up to date" else f"{summary.status}: {summary.reason}"
+        summary.status
+        if summary.status == "up to date"
+        else f"{summary.status}: {first_cause(summary.reason)}"
     )

@@ -66,28 +66,30 @@ def head_start(plan: AnyPlan) -> Iterator[None]:
         started.join()
 
 
-def _for(pipeline: Pipeline) -> _HeadStart | None:
-    """`None` also if the pipeline's file has changed meanwhile."""
-    if (started := _current.get()) is None or started.released.is_set():
-        return None
-    own = started.plan.pipeline
-    if (own.layers.values, own.date) == (pipeline.layers.values, pipeline.date):
-        return started
-    started.released.set()
-    started.join()
-    return None
+def _running() -> _HeadStart | None:
+    started = _current.get()
+    return None if started is None or started.released.is_set() else started
 
 
 def ready_plan(pipeline: Pipeline) -> AnyPlan | None:
-    """The plan that the command has made and checked, if any."""
-    started = _for(pipeline)
-    return started.plan if started else None
+    """The plan that the command has made and checked, unless the file has changed meanwhile."""
+    if (started := _running()) is None:
+        return None
+    own, other = (
+        (each.path.absolute(), each.layers.values, each.date)
+        for each in (started.plan.pipeline, pipeline)
+    )
+    return started.plan if own == other else None
 
 
 @contextmanager
 def cluster_for(pipeline: Pipeline, say: Callable[[str], None]) -> Iterator[ClusterHandle]:
     """The command's cluster, which then closes in the background, or else a new one."""
-    started, config = _for(pipeline), pipeline.config
+    started, config = _running(), pipeline.config
+    if started is not None and started.plan.config.cluster != config.cluster:
+        started.released.set()
+        started.join()
+        started = None
     if started is None or (cluster := started.cluster.result()) is None:
         with provision_cluster(config.cluster, config.run.lock_timeout, say) as cluster:
             yield cluster

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from spillflow.config.secrets import redact
 from spillflow.quality.base import CheckResult
@@ -46,6 +47,12 @@ def build_data_docs(name: str, files: Mapping[str, Path], gate: GateReport, site
     for asset in list((site / "static").rglob("*.*")):
         if not any(asset.name in text for text in pages.values()):
             asset.unlink()
+
+
+def result_page(site: Path) -> str | None:
+    """A link to the run's results, from beside the site, whose index needs the internet."""
+    page = next((site / "validations").rglob("*.html"), None)
+    return quote(page.relative_to(site.parent).as_posix()) if page else None
 
 
 def _suite_result(files: Mapping[str, Path], gate: GateReport) -> dict[str, Any]:

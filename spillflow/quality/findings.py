@@ -1,12 +1,20 @@
 """Checks' results in words."""
 
-from collections.abc import Iterable
+import bisect
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from spillflow.quality.base import CheckResult
 
 _EXAMPLES_IN_A_MESSAGE = 5
 _LONGEST_EXAMPLE = 60
+_FILES_IN_A_MESSAGE = 3
+_NOT_ASKED_FOR = {
+    *("column", "column_A", "column_B", "column_list", "batch_id", "result_format", "windows"),
+    *("catch_exceptions", "condition_parser", "ignore_row_if", "severity", "id", "meta", "notes"),
+    *("description", "rendered_content"),
+}
 
 
 def describe_result(verdict: CheckResult) -> str:
@@ -36,6 +44,34 @@ def describe_result(verdict: CheckResult) -> str:
         observed = observed["values"] if isinstance(observed, dict) else observed
         return "observed no value" if observed is None else f"observed {format_value(observed)}"
     return "found" if verdict.success else "not found"
+
+
+def describe_arguments(kwargs: Mapping[str, Any]) -> str:
+    """What an expectation asks for: `min_value 0, max_value 10`."""
+    shown = []
+    for name, value in kwargs.items():
+        is_off = value is None or value is False or (name == "mostly" and value == 1)
+        if not is_off and name not in _NOT_ASKED_FOR:
+            is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+            shown.append(f"{name} {format_value(int(value) if is_whole else value)}")
+    return ", ".join(shown)
+
+
+def describe_places(
+    verdict: CheckResult, paths: Sequence[str], first_rows: Sequence[int]
+) -> list[str]:
+    """The files of the first unexpected rows, and their rows' numbers there, as in quarantine."""
+    numbers = verdict.result.get("partial_unexpected_index_list") or ()
+    by_file = defaultdict(list)
+    for number in numbers if paths else ():
+        file = bisect.bisect_right(first_rows, number) - 1
+        by_file[file].append(number - first_rows[file])
+    places = []
+    for file, rows in list(by_file.items())[:_FILES_IN_A_MESSAGE]:
+        shown = ", ".join(map(str, rows[:_EXAMPLES_IN_A_MESSAGE]))
+        shown += " and more" * (len(rows) > _EXAMPLES_IN_A_MESSAGE)
+        places.append(f"{paths[file]}, row{'s' * (len(rows) > 1)} {shown} (the first is 0)")
+    return places
 
 
 def _such_as(values: Iterable[Any]) -> str:

@@ -14,7 +14,7 @@ from spillflow.core.errors import QualityError
 from spillflow.engine import Executor, Table
 from spillflow.quality.base import CheckResult, Steps
 from spillflow.quality.drift import CATEGORIES_FOLDER, Drift
-from spillflow.quality.findings import format_value
+from spillflow.quality.findings import describe_arguments, describe_places, format_value
 from spillflow.quality.profile import Profile, comes_cheaply, demands_every_row, profile
 from spillflow.quality.quarantine import FailedCheck, RowProvenance, quarantine
 from spillflow.quality.results import OUTPUT_RESULTS_FILE, RESULTS_FILE, save_results
@@ -44,6 +44,17 @@ class ExpectationOutcome(BaseModel):
     """Whether its unexpected rows are set aside."""
     examples: list[str] = []
     of_output: bool = False
+    column: str | None = None
+    expected: str = ""
+    """Its bounds, or whatever else it asks for."""
+    places: list[str] = []
+    """The files and rows of the first unexpected values."""
+
+    @property
+    def details(self) -> list[str]:
+        """Lines on what it asks for, and on where that is not met."""
+        asked = [f"expected: {self.expected}"] if self.expected else []
+        return [*asked, *(f"found in: {place}" for place in self.places)]
 
     @property
     def status(self) -> Status:
@@ -87,7 +98,10 @@ class GateReport(BaseModel):
 
     def enforce(self) -> None:
         """Raises `QualityError` if the gate is closed."""
-        lines = [f"  {each.expectation}: {each.finding}" for each in self.outcomes if each.blocking]
+        lines = []
+        for each in (each for each in self.outcomes if each.blocking):
+            lines.append(f"  {each.expectation}: {each.finding}")
+            lines += (f"    {line}" for line in each.details)
         if lines:
             raise QualityError(
                 "\n".join(["The quality gate failed; nothing was published.", *lines])
@@ -148,6 +162,8 @@ class GateRunner:
             save_results(side / RESULTS_FILE, self.name, rules, verdicts)
         judged = list(zip(rules, verdicts, strict=True))
         report.outcomes = [_outcome(*each, self.config.on_failure) for each in judged]
+        for outcome, verdict in zip(report.outcomes, verdicts, strict=True):
+            outcome.places = describe_places(verdict, origins.paths, origins.first_rows)
         broken = [
             FailedCheck(verdict.row_check, rule.label, outcome.quarantines)
             for (rule, verdict), outcome in zip(judged, report.outcomes, strict=True)
@@ -226,6 +242,8 @@ def _outcome(rule: CompiledExpectation, verdict: CheckResult, mode: str) -> Expe
         blocking=not verdict.success and critical and mode != "warn" and not quarantines,
         finding=rule.explain(verdict),
         severity=rule.severity,
+        column=rule.expectation.kwargs.get("column"),
+        expected=describe_arguments(rule.expectation.kwargs),
         quarantines=quarantines,
         examples=list(dict.fromkeys(examples)) if quarantines or not verdict.success else [],
     )

@@ -10,6 +10,7 @@ from typing import Any
 import rich.console
 import rich.progress
 
+from spillflow.core.errors import SpillflowError
 from spillflow.engine import Progress
 
 _SECONDS_BETWEEN_LINES = 5.0
@@ -34,6 +35,10 @@ class Reporter(Progress):
     def warn(self, message: str) -> None:
         """Logs what the user may have to act on."""
         self._logger.warning(message)
+
+    def fail(self, message: str, error: Exception) -> None:
+        """Logs a failure after which the run goes on, with a traceback unless it is ours."""
+        self._logger.error(message, exc_info=None if isinstance(error, SpillflowError) else error)
 
     def advanced(self, share: float) -> None:
         """Hears how much of the running batch is done."""

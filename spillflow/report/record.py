@@ -16,7 +16,7 @@ from spillflow.config.secrets import redact
 from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.engine import Executor
 from spillflow.memory.metrics import Usage
-from spillflow.quality.data_docs import DATA_DOCS_FOLDER, build_data_docs
+from spillflow.quality.data_docs import DATA_DOCS_FOLDER, build_data_docs, result_page
 from spillflow.quality.gate import QUARANTINE_FOLDER, GateReport
 from spillflow.quality.gx_process import has_helper
 from spillflow.quality.profile import PROFILE_FILE, Profile, profile_of
@@ -139,7 +139,8 @@ class RunRecorder:
                     link_or_copy(path, latest / name)
             ours = isinstance(error, SpillflowError)
             self._write(folder, results, None, str(error) if ours else repr(error))
-            where = f"The report is {folder / REPORT_FILE}"
+            self.report = str(folder / REPORT_FILE)
+            where = f"The report is {self.report}"
             if (folder / DATA_DOCS_FOLDER).exists():
                 where += ", with the results and Data Docs beside it"
             _append(error, where + ".")
@@ -184,7 +185,7 @@ class RunRecorder:
             warnings=[note for note in self.warnings if note not in failures],
             profile=profile,
             profile_is_partial=PROFILE_FILE not in results,
-            data_docs=f"{site.name}/index.html" if (site / "index.html").exists() else None,
+            data_docs=result_page(site),
         )
         (folder / REPORT_FILE).write_text(render_report(facts), "utf-8", "backslashreplace")
 

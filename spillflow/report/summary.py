@@ -12,8 +12,19 @@ from spillflow.sinks.manifest import SIDE_FOLDER, Manifest, RowCounts
 _MOST_UNSEEN_SHOWN = 5
 
 
+def first_cause(reason: str) -> str:
+    """An error's first line, and the names of the expectations that it lists below that."""
+    first, *rest = reason.splitlines() or [""]
+    listed = (line.strip() for line in rest if line.startswith("  ") and line[2:3] != " ")
+    names = ", ".join(line.rpartition("): ")[0] + ")" for line in listed if "): " in line)
+    return f"{first} Unmet: {names}" if names else first
+
+
 class RunSummary(BaseModel):
-    """What a flow returns, and `--json` prints. `status`: published, up to date or skipped."""
+    """What a flow returns, and `--json` prints. `status`: published, up to date or skipped.
+
+    Within a folder, a backfill or a history, it may also be failed, blocked or interrupted.
+    """
 
     name: str
     status: str
@@ -37,6 +48,9 @@ class RunSummary(BaseModel):
     unseen: dict[str, float] = {}
     warnings: list[str] = []
     report: str | None = None
+    held_version: int | None = None
+    """The version that the output has, where this run had no need to publish one."""
+    held_rows: int | None = None
     outputs: dict[str, RunSummary] = {}
     """For a pipeline with `outputs`, each one's own summary. The rest is then about the first that
     was published."""
@@ -71,7 +85,8 @@ class RunSummary(BaseModel):
             shared = [fact for fact in alone if fact[0] in ("Backend", "Reason")]
             return shared + [(name, each.outcome()) for name, each in self.outputs.items()]
         if self.backend is None:
-            return [("Reason", self.reason), ("Output", self.output)]
+            facts = [("Reason", self.reason), ("Rows", self._counts()), ("Output", self.output)]
+            return [fact for fact in facts if fact[1]]
         rows = self.rows
         times = (
             f"{stage} {seconds:.1f} s" + (" (resumed)" if stage in self.resumed else "")
@@ -80,7 +95,7 @@ class RunSummary(BaseModel):
         )
         facts = [
             ("Backend", f"{self.backend.upper()} ({self.cluster})"),
-            ("Rows", f"{rows.read:,} in, {rows.quarantined:,} quarantined, {rows.written:,} out"),
+            ("Rows", self._counts()),
         ]
         if self.statuses:
             facts.append(("Quality", describe_counts(self.statuses)))
@@ -93,6 +108,32 @@ class RunSummary(BaseModel):
         if self.report:
             facts.append(("Report", self.report))
         return facts
+
+    def _counts(self) -> str:
+        rows = self.rows
+        counts = f"{rows.read:,} in, {rows.quarantined:,} quarantined, {rows.written:,} out"
+        if self.held_rows is None:
+            return counts
+        return f"{rows.read:,} new, {self.held_rows:,} in version {self.held_version}"
+
+    def headline(self, with_reason: bool = False) -> str:
+        """The outcome and the row counts, short enough for a list of runs."""
+        rows = self.rows
+        counts = f"{rows.read:,} in, {rows.written:,} out"
+        counts += f", {rows.quarantined:,} quarantined" * bool(rows.quarantined)
+        counts = counts if self.held_rows is None else self._counts()
+        if self.outputs:
+            each = (
+                f"{name} {own.rows.written:,} out"
+                if own.held_rows is None
+                else f"{name} holds {own.held_rows:,}"
+                for name, own in self.outputs.items()
+            )
+            aside = [f"{rows.quarantined:,} quarantined"] * bool(rows.quarantined)
+            counts = ", ".join([f"{rows.read:,} in", *each, *aside])
+        line = f"{self.status}, rows: {counts}"
+        explains = with_reason and self.status not in ("published", "up to date")
+        return f"{line}. {first_cause(self.reason)}" if explains else line
 
     def outcome(self) -> str:
         """One output's status, rows and place, on one line."""

@@ -59,6 +59,11 @@ def design_study(
 ) -> StudyDesign:
     """Every count with every spill limit. Raises `ConfigError` if any of them could not run."""
     loaded = load({})
+    if loaded.parts:
+        raise ConfigError(
+            f"{loaded.path} has `outputs`, and a scaling study times a pipeline with one `export`. "
+            "Copy the steps of one output into a file of their own."
+        )
     cluster = loaded.config.cluster
     with loaded.located():
         if cluster.address is not None:

@@ -41,6 +41,7 @@ def scratch_plan(load: Load, folder: Path) -> RunPlan:
     plan = make_plan(load({"name": name, **elsewhere}))
     if isinstance(plan, Idle):
         raise InputError(f"There is nothing to time. {plan.reason}")
+    assert isinstance(plan, RunPlan), "the study has refused a file with several outputs"
     plan.check()
     return plan
 

@@ -83,7 +83,6 @@ def test_sizes_and_fractions(load, text, value):
         ("transform: [{op: log, colums: x}]", "Did you mean `columns`?"),
         ("transform: [{op: log}]", "transform.0.columns: Is required"),
         ("transform: {op: log}", "transform: Should be a list"),
-        ("schedule: {cron: every day}", "schedule.cron: `every day` is no cron expression"),
         ("schedule: {timezone: Paris}", "`Paris` is no time zone"),
         ("cluster: [", "This is not valid YAML"),
         ("export: {path: again}", "duplicate key"),

@@ -21,7 +21,12 @@ CATS = [f"C{i}" for i in range(1, 27)]
 
 
 def artifacts(prefect, run):
-    return {each["description"]: each["data"] for each in prefect.of_run("artifacts", run["id"])}
+    found = prefect.of_run("artifacts", run["id"])
+    return {
+        (each["key"] or each["type"]).rpartition("-")[2].title(): each["data"]
+        for each in found
+        if each["description"]
+    }
 
 
 def test_a_run_shows_its_stages_progress_and_results(project, prefect):
@@ -70,6 +75,14 @@ def test_a_failed_gate_exits_3_and_is_not_retried(cpu_project, prefect):
     quality = artifacts(prefect, run)["Quality"]
     assert as_text(hostile) in quality
     assert "| failed |" in quality
+    assert run["name"].endswith(": failed, rows: 1 in, 0 out")
+    eventually(lambda: "Finished in state Failed" in prefect.log(run["id"]), "the log", 60)
+    log = prefect.log(run["id"])
+    assert (log.count("The quality gate failed"), log.count("\\n")) == (1, 0)
+    assert (
+        f"\n    expected: value_set []\n    found in: {cpu_project.root}/data/a.parquet, row 0"
+        in log
+    )
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_summary(cpu_project, prefect):

@@ -2,9 +2,11 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
+from tests.folders import AT_MOST_9, Folder
 from tests.project import CATEGORIFY, NOT_NULL, call
 from tests.servers import eventually
 
@@ -41,6 +43,13 @@ def page(prefect):
         browser.close()
 
 
+def press_retry(page):
+    page.get_by_role("button", name="Retry").first.click()
+    page.get_by_role("dialog").or_(page.get_by_role("alertdialog")).get_by_role(
+        "button", name="Retry"
+    ).click()
+
+
 def test_retry_in_the_ui_resumes_a_failed_run(cpu_project, pool, page):
     cpu_project.configure(validate={"expectations": [NOT_NULL]}, transform=[CATEGORIFY])
     cpu_project.add("a", x=[1], c=["p"])
@@ -50,10 +59,7 @@ def test_retry_in_the_ui_resumes_a_failed_run(cpu_project, pool, page):
     pool.wait_until_idle()
 
     page.goto(f"{pool.prefect.url.removesuffix('/api')}/runs/flow-run/{run}")
-    page.get_by_role("button", name="Retry").first.click()
-    page.get_by_role("dialog").or_(page.get_by_role("alertdialog")).get_by_role(
-        "button", name="Retry"
-    ).click()
+    press_retry(page)
 
     assert pool.prefect.wait(run, "COMPLETED")["run_count"] == 2
     eventually(lambda: pool.prefect.log(run).count("Resuming") == 2, "both stages to resume", 30)
@@ -89,7 +95,10 @@ def test_artifacts_read_as_plain_text_in_both_uis(cpu_project, prefect, page):
     assert done.returncode == 0, done.stderr
     summary = json.loads(done.stdout)
     run = prefect.last_run(cpu_project.file)
-    ids = {each["description"]: each["id"] for each in prefect.of_run("artifacts", run["id"])}
+    ids = {
+        str(each["key"]).rpartition("-")[2].title(): each["id"]
+        for each in prefect.of_run("artifacts", run["id"])
+    }
 
     check, counts = NOT_NULL["type"], "5 of 8 expectations met (1 quarantined, 1 warning, 1 info)"
     for ui, prefix in (("v1", ""), ("v2", "/v2")):
@@ -109,3 +118,51 @@ def test_artifacts_read_as_plain_text_in_both_uis(cpu_project, prefect, page):
         assert (facts["Quality"], facts["Report"]) == (counts, summary["report"])
         assert facts["Rows"] == "3 in, 1 quarantined, 2 out"
         assert dict(shown["Timings"]) == {k: f"{s:.2f} s" for k, s in summary["timings"].items()}
+
+
+def test_a_deployed_folder_shows_its_graph_and_resumes_on_retry(tmp_path, pool, page):
+    folder = Folder(tmp_path / "shop").chain(validate={"expectations": [AT_MOST_9]})
+    folder.pipeline("other", "data", vars={"region": "eu"}, run={"overridable": ["vars.region"]})
+    folder.pipeline("mart", "out/clean", run={"overridable": []}).add("data/a", x=[1, 15])
+    prefect, site = pool.prefect, pool.prefect.url.removesuffix("/api")
+    assert call("spillflow", "deploy", folder.root, env=prefect.env).returncode == 0
+    deployment = prefect.get("/deployments/name/spillflow/shop")
+    assert "- clean reads out/raw, and writes out/clean (overwrite)." in deployment["description"]
+    run = pool.start(deployment, parameters={"vars": {"region": "us"}, "force": True})
+    assert "1 failed, 1 blocked, 2 published" in prefect.wait(run)["name"], prefect.log(run)
+    pool.wait_until_idle()
+
+    def look(path, text, name):
+        page.goto(site + path)
+        page.get_by_text(text).first.wait_for()
+        page.wait_for_timeout(2000)
+        page.screenshot(path=tmp_path / f"{name}.png")
+
+    look("/runs", "1 failed, 1 blocked, 2 published", "runs")
+    look("/artifacts", "failed, rows: 2 in, 0 out", "artifacts")
+    look(f"/runs/flow-run/{run}", "expected: max_value 9", "failed")
+    folder.pipeline("clean", "out/raw")
+    press_retry(page)
+    assert "2 published, 2 up to date" in prefect.wait(run, "COMPLETED")["name"]
+    assert folder.column("mart") == [1, 15]
+    shown = prefect.of_run("artifacts", run)
+    assert [each["data"] for each in shown if each["type"] == "progress"] == [100]
+    assert not [each for each in shown if "failed" in str(each["description"]).lower()]
+    look(f"/runs/flow-run/{run}?tab=Artifacts", "no longer current", "retried")
+
+
+def test_a_report_fits_a_phone_and_links_to_its_results(cpu_project, page):
+    cpu_project.configure(validate={"on_failure": "quarantine", "expectations": [AT_MOST_9]})
+    cpu_project.add("a", x=[1, 15])
+    report = Path(cpu_project.run().report)
+    page.unroute_all()
+    page.route(lambda url: not url.startswith("file:"), lambda route: route.abort())
+    page.set_viewport_size({"width": 390, "height": 1400})
+    page.goto(report.as_uri())
+    page.screenshot(path=cpu_project.root / "report.png")
+    for text in ("1 of 2 rows unexpected", "expected: max_value 9", "a.parquet, row 1"):
+        box = page.locator("#quality").get_by_text(text).bounding_box()
+        assert 0 <= box["x"] < box["x"] + box["width"] <= 390
+    page.get_by_role("link", name="Data Docs").click()
+    page.wait_for_url("**/validations/**")
+    assert "1 unexpected values found" in page.locator("body").inner_text()

@@ -1,0 +1,1 @@
+"""Putting quarantined rows through today's gate and steps, and adding those that pass."""
