@@ -26,7 +26,9 @@ services:
     <<: *spillflow
     command: [prefect, server, start, --host, 0.0.0.0]
     environment:
-      PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect:${POSTGRES_PASSWORD}@postgres/prefect
+      PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect@postgres/prefect
+      # Not in the URL, where a password with `@` or `%` would be misread.
+      PGPASSWORD: ${POSTGRES_PASSWORD}
       PREFECT_SERVER_UI_API_URL: http://127.0.0.1:4200/api
       PREFECT_UI_STATIC_DIRECTORY: /tmp/ui
     ports: ["127.0.0.1:4200:4200"]

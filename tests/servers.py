@@ -32,12 +32,17 @@ def answers(url):
         return httpx.get(url, trust_env=False).is_success
 
 
-@contextlib.contextmanager
 def background(*arguments, log, env=None, cwd=None):
     """Runs a Python module, and afterwards ends it and whatever it started."""
+    return program(command(*arguments), log=log, env=env, cwd=cwd)
+
+
+@contextlib.contextmanager
+def program(arguments, *, log, env=None, cwd=None):
+    """`background` for any command."""
     with open(log, "w") as output:
         process = subprocess.Popen(
-            command(*arguments),
+            arguments,
             env=env or environment(),
             cwd=cwd,
             stdin=subprocess.DEVNULL,

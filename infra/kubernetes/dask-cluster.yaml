@@ -1,15 +1,6 @@
 # A Dask cluster of one GPU for each worker pod, across nodes. Runs join it with
 #   cluster: {address: "tcp://spillflow-scheduler:8786"}
-#   export: {work_directory: /data/work}
-# Runs and workers need the same image, and the volume at the same path.
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata: {name: spillflow-data}
-spec:
-  accessModes: [ReadWriteMany]
-  resources:
-    requests: {storage: 500Gi}
----
+# Runs and workers need the same image, which kustomization.yaml names.
 apiVersion: v1
 kind: Service
 metadata: {name: spillflow-scheduler}
@@ -29,6 +20,7 @@ spec:
     metadata:
       labels: {app: spillflow, role: scheduler}
     spec:
+      serviceAccountName: spillflow
       containers:
         - name: scheduler
           image: spillflow
@@ -49,6 +41,7 @@ spec:
     metadata:
       labels: {app: spillflow, role: worker}
     spec:
+      serviceAccountName: spillflow
       securityContext: {fsGroup: 1000}
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
