@@ -45,6 +45,9 @@ _OF_PAIRS: dict[type | str, str] = {
     exp.Corr: "if({n} = 1, 'nan'::DOUBLE, {covar} / sqrt({var_y}) / sqrt({var_x}))",
     exp.RegrSlope: "if({n} = 1, 'nan'::DOUBLE, {covar} / {var_x})",
     exp.RegrIntercept: "{mean_y} - {mean_x} * {covar} / nullif({var_x}, 0)",
+    exp.RegrR2: (
+        "CASE WHEN {var_x} > 0 THEN coalesce({covar} ** 2 / {var_x} / nullif({var_y}, 0), 1) END"
+    ),
     exp.RegrCount: "{n}",
     exp.RegrAvgx: "{mean_x}",
     exp.RegrAvgy: "{mean_y}",
@@ -256,6 +259,19 @@ def _of_pairs(calls: AggregateCalls, call: _Call) -> str:
     return template.format(covar=covar, **parts)
 
 
+def _geometric_mean(calls: AggregateCalls, call: _Call) -> str:
+    (value,) = call.take(1)
+    return f"exp({calls.of_values('mean', exp.Ln(this=value.copy()), call)})"
+
+
+def _weighted_mean(calls: AggregateCalls, call: _Call) -> str:
+    value, weight = map(exp.paren, call.take(2))
+    if call.distinct:
+        raise ConfigError(f"{to_sql(call.whole)} cannot take DISTINCT.")
+    total = calls.of_values("sum", value * weight, call)
+    return f"{total} / {calls.of_values('sum', weight, call.only(_is_not_null(value)))}"
+
+
 def _quantile(calls: AggregateCalls, call: _Call) -> str:
     value, fractions = call.take(2)
 
@@ -310,5 +326,7 @@ _HANDLERS: dict[type | str, Callable[[AggregateCalls, _Call], str]] = {
     **dict.fromkeys((exp.First, exp.Last, exp.AnyValue, "arbitrary"), _end),
     **dict.fromkeys((exp.ArgMax, exp.ArgMin), _at_extreme),
     **dict.fromkeys((exp.ArrayAgg, exp.List), _list),
+    **dict.fromkeys(("geomean", "geometric_mean"), _geometric_mean),
+    **dict.fromkeys(("weighted_avg", "wavg"), _weighted_mean),
     exp.GroupConcat: _joined_text,
 }

@@ -1,10 +1,13 @@
 """One SELECT: its clauses, in the order in which SQL applies them."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from sqlglot import exp
 
+from spillflow.backend import re2
 from spillflow.core.errors import suggest
 from spillflow.ops.conditions import without_parentheses
 from spillflow.plan.nodes import ColumnRef
@@ -18,6 +21,7 @@ from spillflow.plan.sql.windows import with_named_windows, without_windows
 from spillflow.plan.terms import (
     Term,
     column,
+    enclosed,
     field_of,
     fingerprint,
     outside_subqueries,
@@ -160,8 +164,15 @@ def _items(scope: Scope, item: Term) -> Iterator[tuple[str, Term]]:
     if isinstance(star, exp.Star):
         yield from _starred(scope, star, _all_of(scope, item))
         return
-    if item.find(exp.Columns):
-        raise unsupported(item)
+    if chosen := next((n for n in outside_subqueries(item) if isinstance(n, exp.Columns)), None):
+        yield from _for_each_column(scope, item, chosen)
+        return
+    if isinstance(item, exp.Explode) and not item.this.find(exp.Explode, exp.Query):
+        struct = scope.bind(item.this)
+        if ref_of(struct) and pa.types.is_struct(kind := checked_type(struct)):
+            refuse_clauses(item, "this")
+            yield from ((each.name, field_of(struct, [each.name])) for each in kind)
+            return
     term, bare = scope.bind(item.unalias()), without_parentheses(item)
     if isinstance(item, exp.Alias):
         yield item.alias, term
@@ -170,6 +181,25 @@ def _items(scope: Scope, item: Term) -> Iterator[tuple[str, Term]]:
         yield (own[0] if own else bare.name), term
     else:
         yield label(item), term
+
+
+def _for_each_column(scope: Scope, item: Term, chosen: Term) -> Iterator[tuple[str, Term]]:
+    """An item with `COLUMNS('pattern')` or `COLUMNS(*)` is one for each column, under its name."""
+    if chosen.args.get("unpack") or any(each != chosen for each in item.find_all(exp.Columns)):
+        raise unsupported(item)
+    if isinstance(chosen.this, exp.Star):
+        columns = list(_starred(scope, chosen.this, _all_of(scope, chosen.this)))
+    elif chosen.this.is_string and re2.is_valid(pattern := chosen.this.name):
+        everything = _all_of(scope, chosen)
+        found = pc.match_substring_regex([name for _, name, _ in everything], pattern).to_pylist()
+        columns = [(name, term) for _, name, term in itertools.compress(everything, found)]
+    else:
+        raise error_at(chosen, "COLUMNS takes `*`, or a valid regular expression in quotes.")
+    if not columns:
+        raise error_at(chosen, "No column's name matches.")
+    for name, term in columns:
+        own = item.unalias().transform(lambda n, t=term: enclosed(t) if n == chosen else n)
+        yield item.alias.replace("\\0", name) or name, scope.bind(own)
 
 
 def _all_of(scope: Scope, item: Term) -> list[tuple[str | None, str, Term]]:

@@ -151,6 +151,13 @@ def _only_query(text: str, dialect: str) -> Term:
         ) from None
     except sqlglot.errors.SqlglotError as error:
         raise ConfigError(f"The query is not valid SQL: {error}") from None
+    if short := next((p for t in trees for p in t.find_all(exp.Pivot) if p.this), None):
+        word, inside = (
+            ("UNPIVOT", "x FOR k IN (a, b)")
+            if short.unpivot
+            else ("PIVOT", "sum(x) FOR k IN (1, 2)")
+        )
+        raise ConfigError(f"Write {word} after its table, as in `FROM t {word} ({inside})`.")
     if len(trees) != 1 or not is_query(trees[0]):
         raise ConfigError("The query should be one SELECT statement.")
     return trees[0]

@@ -13,6 +13,7 @@ from spillflow.ops.joins.matching import How
 from spillflow.plan.algebra import joined
 from spillflow.plan.nodes import ColumnRef, Node, schema_of
 from spillflow.plan.sql.conditions import simplified
+from spillflow.plan.sql.pivots import pivoted
 from spillflow.plan.sql.scope import Field, Rows, Scope, named
 from spillflow.plan.sql.statement import (
     QueryError,
@@ -94,6 +95,8 @@ def _join(scope: Scope, join: Term, start: int) -> None:
     if isinstance(table, exp.Unnest) or isinstance(table.this, exp.GenerateSeries):
         _unnest(scope, table, alias, join, how)
         return
+    if pivots := table.args.get("pivots"):
+        alias = pivots[-1].args.get("alias")
     rows, terms = _table(scope, table)
     rows = dataclasses.replace(rows, fields=with_alias(rows.fields, alias, _own_name(table)))
     if terms and how in ("right", "full"):
@@ -161,6 +164,10 @@ def _add_join(scope: Scope, right: Node, how: How, terms: Sequence[Term], join: 
 
 def _table(scope: Scope, table: Term) -> tuple[Rows, list[Term]]:
     """Its rows, and the terms that join them with the scope's if they depend on those."""
+    if pivots := table.args.get("pivots"):
+        before = table.copy()
+        before.set("pivots", before.args["pivots"][:-1])
+        return pivoted(scope.context, _apart(scope, before, []), pivots[-1]), []
     inside = table.this if isinstance(table, exp.Subquery) else None
     if isinstance(inside, exp.Table) or (
         isinstance(inside, exp.Subquery) and inside.args.get("joins")

@@ -1,5 +1,6 @@
 """The window calls of a SELECT."""
 
+import functools
 from collections.abc import Sequence
 
 from sqlglot import exp
@@ -14,6 +15,8 @@ from spillflow.plan.terms import (
     column,
     fingerprint,
     outside_subqueries,
+    replaced,
+    template,
     with_columns,
 )
 
@@ -47,6 +50,7 @@ def with_named_windows(select: Term) -> Term:
 
 def without_windows(scope: Scope, terms: Sequence[Term]) -> list[Term]:
     """The terms over columns that are added to the scope's rows, one for each window call."""
+    terms = [replaced(term, functools.partial(_running_distinct_count, scope)) for term in terms]
     found = (node for term in terms for node in outside_subqueries(term))
     calls = {fingerprint(node): node for node in found if isinstance(node, exp.Window)}
     if not calls:
@@ -65,6 +69,26 @@ def without_windows(scope: Scope, terms: Sequence[Term]) -> list[Term]:
                 Window(expressions=dict([each])).shape([], names.schema, {})
         raise
     return with_columns(terms, exp.Window, dict(zip(calls, made, strict=True)))
+
+
+def _running_distinct_count(scope: Scope, window: Term) -> Term | None:
+    """`count(DISTINCT x)` up to the current row is the count of the rows that first have an x."""
+    if not (isinstance(window, exp.Window) and window.args.get("order")):
+        return None
+    count, frame = window.this, window.args.get("spec")
+    listed = count.this.expressions if isinstance(count, exp.Count) else []
+    if not isinstance(count.this, exp.Distinct) or len(listed) != 1:
+        return None
+    if frame and (frame.text("start").upper() != "UNBOUNDED" or frame.args.get("exclude")):
+        return None
+    keys = [each.copy() for each in (*(window.args.get("partition_by") or ()), *listed)]
+    numbered = exp.Window(
+        this=exp.RowNumber(), partition_by=keys, order=window.args["order"].copy()
+    )
+    (number,) = without_windows(scope, [numbered])
+    result = window.copy()
+    result.set("this", template("count(CASE WHEN n = 1 THEN x END)", n=number, x=listed[0]))
+    return result
 
 
 def _for_each_outer_value(scope: Scope, call: Term) -> Term:

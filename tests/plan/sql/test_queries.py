@@ -25,6 +25,19 @@ WITH a AS (SELECT id, k FROM t WHERE j = 1) SELECT p.id, q.id AS other FROM a p 
 SELECT id FROM t WHERE false
 SELECT count(*) AS n FROM t WHERE s <> '' AND try_cast(s AS INT) IS NOT NULL AND s::INT > 0
 """
+RESHAPES = """
+SELECT * FROM t PIVOT (sum(m) FOR s IN ('a', b, '' AS empty, NULL) GROUP BY j)
+SELECT * FROM (SELECT j, k, s, x FROM t) PIVOT (abs(sum(x)) AS size, count(*) FOR s IN ('a', 'é') k IN (1, 2))
+SELECT p.one, v.id FROM (SELECT j, k FROM t) PIVOT (count(*) FOR k IN (1)) p(a, one) JOIN v ON v.j = p.a
+SELECT * FROM (SELECT k, x FROM "none") PIVOT (max(x) FOR k IN (1, 2))
+SELECT id, name, value FROM t UNPIVOT (value FOR name IN (K, j AS other, x))
+SELECT * FROM (SELECT id, k, j FROM v) UNPIVOT INCLUDE NULLS (value FOR name IN (k, j AS 'J!')) w
+SELECT s, max(COLUMNS('^[kj]$')) - min(COLUMNS('^[kj]$')) FROM t GROUP BY s
+SELECT COLUMNS(* EXCLUDE (l, m)) IS NULL AS "no_\\0" FROM v
+SELECT id, unnest(p) FROM (SELECT id, {'a': k, 'b': s} AS p FROM t)
+SELECT id, count(DISTINCT s) OVER (PARTITION BY j ORDER BY d) AS a, count(DISTINCT k + 1) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS b FROM t
+SELECT j, regr_r2(x, k) AS a, geomean(k + 1) AS b, weighted_avg(x, k + 1) AS c FROM t GROUP BY j
+"""
 JOINS = """
 SELECT t.id, u.id AS b FROM t JOIN u ON t.k = u.k AND t.s = u.s
 SELECT t.id, u.id AS b FROM t JOIN u ON t.k = u.j + 1 AND t.x <> u.x
@@ -173,7 +186,7 @@ SELECT id + 1 AS a FROM (SELECT id FROM t ORDER BY x, id LIMIT 9) WHERE id > 3
 """
 QUERIES = [
     pytest.param(sql, text is SORTED, id=sql[:70])
-    for text in (SELECTS, JOINS, SUBQUERIES, GROUPS, WINDOWS, SETS, LISTS, SORTED)
+    for text in (SELECTS, RESHAPES, JOINS, SUBQUERIES, GROUPS, WINDOWS, SETS, LISTS, SORTED)
     for sql in text.strip().splitlines()
 ]
 

@@ -16,6 +16,10 @@ def problem(sql, **options):
     ("sql", "said", "near"),
     [
         ("SELECT idd FROM t", "Did you mean `id`", "idd"),
+        ("FROM t PIVOT (sum(xx) FOR k IN (1))", "No column is named `xx`", "xx"),
+        ("FROM t PIVOT (abs(x) FOR k IN (1))", "needs an aggregate", "abs"),
+        ("FROM t UNPIVOT (a FOR b IN (k, z))", "No column is named `z`", "z)"),
+        ("SELECT COLUMNS('zz') FROM t", "No column's name matches", "COLUMNS"),
         ("SELECT t.xx FROM t", "`t` has no column `xx`", "t.xx"),
         ("SELECT w.k FROM t", "No table in FROM is named `w`", "w.k"),
         ("SELECT * FROM nome", "Did you mean `none`", "nome"),
