@@ -39,7 +39,9 @@ def _plain(record: logging.LogRecord) -> bool:
         if record.module == "task_engine":
             return False
         record.exc_info = None
-        message = str(error) if record.module == "flow_engine" else message
+        message = str(error) if message.startswith("Encountered exception") else message
+    elif message.startswith("Task run failed with state: Failed(message='failed, rows: "):
+        return False  # A folder's pipeline, which has logged why.
     elif _FAILED_WITH_OUR_ERROR.match(message):
         message = "Finished in state Failed"
     record.msg, record.args = redact(message), None

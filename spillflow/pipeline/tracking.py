@@ -64,10 +64,11 @@ class RunTracker:
             }
             first = next((own for own in each.values() if own.status == status), whole)
             named = {name: own for name, own in each.items() if name is not None}
-            # The mistake may be in the output's path, so no folder is made there for it.
+            # A command that is refused makes no folder, nor does a mistake in the output's path.
+            unattended = self._flow_run is not None and not isinstance(error, ConfigError)
             self._end(
                 first.model_copy(update={"name": whole.name, "outputs": named}),
-                creates=self._has_begun or not isinstance(error, ConfigError),
+                creates=self._has_begun or unattended,
             )
         self._runs.clear()
 
@@ -98,7 +99,7 @@ class RunTracker:
                     if (current := sink_for(part.config.export).committed()) is not None:
                         own.held_version = current.number
                         own.held_rows = sum(file.rows for file in current.files)
-        self._end(summary, creates=True)
+        self._end(summary, creates=self._has_begun or self._flow_run is not None)
         return summary
 
     def _unfinished(self, part: Pipeline, failure: RunSummary) -> RunSummary:

@@ -148,7 +148,9 @@ def test_a_deployed_folder_shows_its_graph_and_resumes_on_retry(tmp_path, pool, 
     shown = prefect.of_run("artifacts", run)
     assert [each["data"] for each in shown if each["type"] == "progress"] == [100]
     assert not [each for each in shown if "failed" in str(each["description"]).lower()]
-    look(f"/runs/flow-run/{run}?tab=Artifacts", "no longer current", "retried")
+    look(f"/runs/flow-run/{run}", "2 published, 2 up to date", "retried")
+    page.get_by_text("Artifacts", exact=True).last.click()
+    page.get_by_text("Earlier attempt, no longer current").first.wait_for()
 
 
 def test_a_report_fits_a_phone_and_links_to_its_results(cpu_project, page):

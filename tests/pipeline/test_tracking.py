@@ -26,7 +26,7 @@ def tracked(project, **loading):
         tracker.watch(run)
         run.ingest(), run.validate(), run.transform(), run.export()
 
-    tracker = RunTracker(load_pipeline(project.file, **loading), Reporter())
+    tracker = RunTracker(load_pipeline(project.file, **loading), Reporter(), "a-flow-run")
     with contextlib.suppress(SpillflowError), tracker:
         if not isinstance(plan := make_plan(tracker.pipeline), Idle):
             tracker.begin(plan)

@@ -5,6 +5,7 @@ version 3. The archives are never rewritten.
 """
 
 import datetime as dt
+import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -15,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from spillflow import Dataset, Workflow
+from spillflow.cli import main
 from spillflow.core.errors import QualityError
 from spillflow.quality.results import load_results
 from spillflow.sinks.choose import existing_output
@@ -40,6 +42,13 @@ def run(folder, name, **choices):
 
 def step_back(folder, name):
     roll_back(existing_output(str(folder / "out" / name)), None, 0, print)
+
+
+def test_history_lists_the_versions_that_a_release_published(folder, capsys):
+    assert main(["history", str(folder / "events.yaml"), "--json"]) == 0
+    listed = json.loads(capsys.readouterr().out)
+    assert [(e["status"], e["version"]) for e in listed] == [("published", 1), ("published", 2)]
+    assert all(entry["rows"]["read"] for entry in listed)
 
 
 def assert_is_answer(found, folder, name):

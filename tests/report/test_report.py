@@ -84,7 +84,8 @@ def test_a_published_run(trips):
     assert "fare float64 1 (25%) -2.5 4 0.833333 3.2532" in page["columns"]
     assert "'cab' 75%" in page["columns"]
 
-    assert page.addresses == ["data_docs/index.html"]
+    (results,) = page.addresses
+    assert results.startswith("data_docs/validations/")
     assert "script" not in page.tags
     assert "url(" not in page.source
     assert "-2.5" in results_page(trips.side).source
