@@ -48,9 +48,8 @@ def main() -> None:
         timed(folder / "0.yaml")
         rounds = [[timed(*each) for each in commands.values()] for _ in range(arguments.repeats)]
     for label, seconds in zip(commands, zip(*rounds, strict=True), strict=True):
-        print(
-            f"{label}: {statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
-        )
+        spread = f"{min(seconds):.1f} to {max(seconds):.1f}"
+        print(f"{label}: {statistics.median(seconds):.1f} s ({spread})")
 
 
 if __name__ == "__main__":
