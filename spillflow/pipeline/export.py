@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from spillflow.core.formats import SIDE_SUFFIX, schema_from_json
 from spillflow.engine import Table
+from spillflow.engine.handover import from_workers, to_workers
 from spillflow.pipeline.merge.apply import merge, one_row_a_key
 from spillflow.pipeline.published import PublishedRows
 from spillflow.pipeline.table_plan import TableRunPlan
@@ -37,7 +38,7 @@ class Export:
 
 
 class Exporter:
-    """Has the workers write one version. `scratch` is an empty folder that they can see."""
+    """Has the workers write one version. `scratch` is an empty folder of this machine."""
 
     def __init__(
         self, plan: TableRunPlan, execution: Execution, version: str, scratch: Path
@@ -122,8 +123,9 @@ class Exporter:
             new = self._write(merged.inserts, "new")
         side = {}
         if merged.deletions is not None and merged.deletions.rows:
-            folder = str(self._scratch)
-            written = write_table(merged.deletions, self._executor, folder, "keys", WriteOptions())
+            with from_workers(self._scratch) as there:
+                folder, layout = there.location, WriteOptions(storage_options=there.storage_options)
+                written = write_table(merged.deletions, self._executor, folder, "keys", layout)
             for file in written.files:
                 name = f"{DELETED_FOLDER}/{Path(file.path).stem}{SIDE_SUFFIX}"
                 side[name] = self._scratch / file.path
@@ -143,7 +145,10 @@ class Exporter:
             for name, path in files_under(folder).items()
         ]
         schema = pa.schema(map(self._schema.field, keys.ranking))
-        stored = PublishedRows.at(str(folder), "parquet", schema, files)
+        there = to_workers(folder)
+        stored = PublishedRows.at(
+            there.location, "parquet", schema, files, storage_options=there.storage_options
+        )
         return stored.read(files, self._executor) if files else None
 
     def _load(self, sink: LoadingSink) -> Export:

@@ -20,7 +20,7 @@ from spillflow.core.version import __version__
 from spillflow.pipeline.base import RunPlan
 from spillflow.pipeline.checkpoints import Checkpoints
 from spillflow.pipeline.identity import describe_input, source_roots
-from spillflow.pipeline.shared_storage import require_shared_storage
+from spillflow.pipeline.shared_storage import handover_for, require_shared_storage
 from spillflow.quality.gate import SIDE, GateReport
 from spillflow.report.page import Node
 from spillflow.report.progress import Reporter
@@ -96,6 +96,7 @@ class BaseRun(ABC):
         self.plan, self.runtime, self.reporter = plan, runtime, reporter
         self.executor = runtime.executor
         self._checkpoints = Checkpoints(plan.destination.checkpoints, plan.fingerprint)
+        self._handover = handover_for(plan)
         self._offers: list[Manifest] = []
         self._written: Manifest | None = None
         self._published: Manifest | None = None
@@ -111,6 +112,8 @@ class BaseRun(ABC):
         except Exception as error:
             if self._published is None:
                 self.record.failed(self.plan.destination.home, error, self._results())
+                with suppress(Exception):  # The next run that publishes deletes them.
+                    self._handover.discard(published=False)
             raise
         finally:
             self.record.stop()
@@ -192,6 +195,7 @@ class BaseRun(ABC):
         self.plan.destination.drop_checkpoints()
         try:
             self.plan.destination.prune()
+            self._handover.discard(published=True)
         except Exception as error:
             self.record.warn(
                 [redact(f"Old versions could not be deleted, and stay for now: {error}")]
@@ -216,7 +220,7 @@ class BaseRun(ABC):
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:
         started = time.perf_counter()
-        with self.record.stage(name):
+        with self.record.stage(name), self._handover.in_use():
             yield
         self.record.warn(self.executor.notes())
         self.record.timings[name] = round(time.perf_counter() - started, 3)
@@ -225,8 +229,12 @@ class BaseRun(ABC):
         folder = self._checkpoints.begin("ingest")
         if self.plan.cluster is None:
             with self.plan.pipeline.located():
-                require_shared_storage(folder, self.executor)
+                require_shared_storage(folder, self.executor, self._needing_shared_folder())
         return folder
+
+    def _needing_shared_folder(self) -> list[str]:
+        """What in this run has the workers use its work folder itself, and not the handover."""
+        return [] if self.plan.destination.handover_url else ["an output that is not on a store"]
 
     def _resume(self, stage: str) -> dict[str, object] | None:
         saved = self._checkpoints.result(stage)

@@ -88,6 +88,10 @@ class TableRun(BaseRun):
             for guess in opened.guesses:
                 self.reporter.say(guess)
 
+    def _needing_shared_folder(self) -> list[str]:
+        sets_aside = self.plan.config.source.on_malformed == "quarantine"
+        return [*super()._needing_shared_folder(), *["`on_malformed: quarantine`"] * sets_aside]
+
     def _leading_execution(self) -> Execution | None:
         """The leader's, unless this run needs a column that it has not read."""
         theirs: Execution | None = vars(self.leader).get("_execution") if self.leader else None

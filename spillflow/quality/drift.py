@@ -17,6 +17,7 @@ from spillflow.config.validate import DriftConfig, ExpectationConfig, ValidateCo
 from spillflow.core.errors import ConfigError, under_config_key
 from spillflow.core.formats import SIDE_SUFFIX
 from spillflow.core.types import type_name
+from spillflow.engine.handover import WorkerPath, from_workers, to_workers
 from spillflow.engine.statistics import COUNT, count_values
 from spillflow.quality.base import (
     EXAMPLES,
@@ -55,12 +56,7 @@ class Drift:
         """The work that leaves in `folder` what the next run needs, beyond the profile."""
         if self.config.check != "unseen" or self.column is None:
             return []
-        target = _categories(folder, self.column)
-        return [
-            request_metric(
-                _Save(MetricDomain((self.column,)), schema.field(self.column).type, target)
-            )
-        ]
+        return [_save_values(schema.field(self.column), _categories(folder, self.column))]
 
     def against(
         self, schema: pa.Schema, last: Profile | None, folder: Path
@@ -119,7 +115,9 @@ class Drift:
         )
 
     def _unseen(self, schema: pa.Schema, folder: Path) -> CompiledExpectation | None:
-        if not (files := tuple(sorted(folder.glob(f"*{SIDE_SUFFIX}")))):
+        there = to_workers(folder)
+        files = tuple(there / path.name for path in sorted(folder.glob(f"*{SIDE_SUFFIX}")))
+        if not files:
             return None
         kwargs = {"column": self.column, "mostly": max(0.0, 1 - self.config.max_change)}
         described = {
@@ -157,6 +155,11 @@ def _categories(folder: Path, column: str) -> Path:
     return folder / CATEGORIES_FOLDER / hashlib.sha256(column.encode()).hexdigest()[:16]
 
 
+def _save_values(column: pa.Field, folder: Path) -> Steps[None]:
+    with from_workers(folder) as there:
+        yield from request_metric(_Save(MetricDomain((column.name,)), column.type, there))
+
+
 def _typed(counts: Frame, kind: pa.DataType) -> Frame:
     """Counted dates and times get their type back, so that another unit compares equal."""
     keys = counts[KEY]
@@ -169,11 +172,10 @@ class _Save(ValueCountsMetric):
     """Writes the distinct values to `folder`."""
 
     kind: pa.DataType
-    folder: Path
+    folder: WorkerPath
 
     def partial(self, counts: Frame, index: int) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with open(self.folder / f"values-{index:06}{SIDE_SUFFIX}", "wb") as sink:
+        with (self.folder / f"values-{index:06}{SIDE_SUFFIX}").open("wb") as sink:
             counts.backend.write_parquet(_typed(without_null(counts), self.kind), sink, "zstd")
 
     def merge(self, partials: Sequence[None]) -> None:
@@ -185,13 +187,15 @@ class _Unseen(ValueCountsMetric):
     """How many rows and values there are, how many values are not in `files`, and the lowest."""
 
     kind: pa.DataType
-    files: tuple[Path, ...]
+    files: tuple[WorkerPath, ...]
 
     def partial(self, counts: Frame, index: int) -> tuple[int, int, int, list[Any]]:
         rows, backend, unseen = counts[COUNT].sum(), counts.backend, without_null(counts)
         values = unseen[COUNT].sum()
         for path in self.files:
-            known, keys = backend.column(pq.read_table(path)[KEY]), _typed(unseen, self.kind)[KEY]
+            with path.open("rb") as file:
+                known = backend.column(pq.read_table(file)[KEY])
+            keys = _typed(unseen, self.kind)[KEY]
             kind = common_type(known.type, keys.type)
             if kind is not None and len(known) and len(keys):
                 # A wider type can make two values equal, and an index takes each only once.

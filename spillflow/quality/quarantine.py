@@ -14,6 +14,7 @@ import pyarrow as pa
 from spillflow.backend import Column, Frame
 from spillflow.core.formats import SIDE_SUFFIX
 from spillflow.engine import ROW, Partition, Table
+from spillflow.engine.handover import WorkerPath, from_workers, to_workers
 from spillflow.engine.state import State
 from spillflow.quality.rows import RowCheck, any_of, expand_mask
 from spillflow.quality.runner import CheckRunner, views
@@ -67,17 +68,20 @@ def quarantine(
         each.mkdir(parents=True, exist_ok=True)
     table, executor, persisted = check_runner.table, check_runner.executor, check_runner.persisted
     columns, tasks = [*table.schema.names, ROW], []
-    for i, part in enumerate(table.parts):
-        target = folder / f"rows-{i:06}{SIDE_SUFFIX}"
-        write = partial(_write, origins.covering(part), target, numbers_folder)
-        work = partial(_set_aside, broken, i, list(persisted), write)
-        tasks.append(table.task(executor, "quarantine", part, work, columns, *persisted.values()))
-    return sum(executor.compute(tasks, "Quarantining"))
+    with from_workers(folder) as rows, from_workers(numbers_folder) as numbers:
+        for i, part in enumerate(table.parts):
+            target = rows / f"rows-{i:06}{SIDE_SUFFIX}"
+            write = partial(_write, origins.covering(part), target, numbers)
+            work = partial(_set_aside, broken, i, list(persisted), write)
+            inputs = persisted.values()
+            tasks.append(table.task(executor, "quarantine", part, work, columns, *inputs))
+        return sum(executor.compute(tasks, "Quarantining"))
 
 
 def drop_quarantined(table: Table, numbers_folder: Path) -> Table:
     """`table` less the quarantined rows, however it was partitioned when they were found."""
-    spans = {path: tuple(map(int, path.stem.split("-"))) for path in numbers_folder.glob("*.npy")}
+    there, files = to_workers(numbers_folder), numbers_folder.glob("*.npy")
+    spans = {there / path.name: tuple(map(int, path.stem.split("-"))) for path in files}
     parts = []
     for part in table.parts:
         start, stop = part.first_row, part.first_row + part.rows
@@ -86,9 +90,12 @@ def drop_quarantined(table: Table, numbers_folder: Path) -> Table:
     return Table(table.schema, parts)
 
 
-def _drop(paths: Sequence[Path], frame: Frame) -> Frame:
-    numbers = pa.array(np.concatenate([np.load(path) for path in paths]))
-    return frame.filter(~frame[ROW].is_in(numbers))
+def _drop(paths: Sequence[WorkerPath], frame: Frame) -> Frame:
+    numbers = []
+    for path in paths:
+        with path.open("rb") as file:
+            numbers.append(np.load(file))
+    return frame.filter(~frame[ROW].is_in(pa.array(np.concatenate(numbers))))
 
 
 def _set_aside(
@@ -113,7 +120,11 @@ def _set_aside(
 
 
 def _write(
-    origins: RowProvenance, target: Path, numbers_folder: Path, rows: Frame, failed: Column
+    origins: RowProvenance,
+    target: WorkerPath,
+    numbers_folder: WorkerPath,
+    rows: Frame,
+    failed: Column,
 ) -> None:
     backend = rows.backend
     numbers = rows[ROW].to_arrow().to_numpy()
@@ -128,9 +139,10 @@ def _write(
         while name in rows.columns:
             name = "_" + name
         rows = rows.assign({name: column})
-    with open(target, "wb") as sink:
+    with target.open("wb") as sink:
         backend.write_parquet(rows, sink, "snappy")
-    np.save(numbers_folder / f"{numbers[0]}-{numbers[-1]}.npy", numbers)
+    with (numbers_folder / f"{numbers[0]}-{numbers[-1]}.npy").open("wb") as sink:
+        np.save(sink, numbers)
 
 
 def _label_lists(labels: Sequence[str], masks: Sequence[Column]) -> Column:

@@ -12,11 +12,12 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from spillflow.backend import Backend
+from spillflow.backend import Backend, Frame
 from spillflow.core.errors import ConfigError
 from spillflow.core.formats import SIDE_SUFFIX, read_versioned
 from spillflow.core.version import __version__
 from spillflow.engine import Executor
+from spillflow.engine.handover import WorkerPath, from_workers, to_workers
 from spillflow.engine.state import State, Tables
 from spillflow.memory.spillable import nested_pin_scope
 from spillflow.ops.base import BaseOperator
@@ -43,14 +44,14 @@ def save_state(
     """
     folder.mkdir(parents=True, exist_ok=True)
     keys = [call.key for call in plan.calls if call.key in state.params]
-    tasks = {
-        key: executor.task("save", partial(_write_tables, folder, f"{key.step}-{i}"), held)
-        for i, key in enumerate(keys)
-        if (held := state.tables.get(key)) is not None
-    }
-    files = dict(
-        zip(tasks, executor.compute([*tasks.values()], "Saving fitted state"), strict=True)
-    )
+    with from_workers(folder) as there:
+        tasks = {
+            key: executor.task("save", partial(_write_tables, there, f"{key.step}-{i}"), held)
+            for i, key in enumerate(keys)
+            if (held := state.tables.get(key)) is not None
+        }
+        written = executor.compute([*tasks.values()], "Saving fitted state")
+    files = dict(zip(tasks, written, strict=True))
     sides = {name.partition(".")[2]: info for name, info in plan.sources.items() if name != MAIN}
     document = {
         "format_version": FORMAT_VERSION,
@@ -142,8 +143,9 @@ class SavedState:
     def load(self, plan: Plan, executor: Executor) -> tuple[Plan, FittedState]:
         """`plan` as this state refines it, and the state, with its tables on the workers."""
         plan, records = self.apply_to(plan)
+        there = to_workers(self.folder)
         tasks = {
-            call.key: executor.task("load", partial(_read_tables, self.folder, files))
+            call.key: executor.task("load", partial(_read_tables, there, files))
             for call in plan.fitted_calls
             if (files := records[call.key]["tables"])
         }
@@ -164,15 +166,17 @@ def _params(records: Mapping[StateKey | str, _Record]) -> dict[StateKey | str, d
     return {key: record["params"] for key, record in records.items()}
 
 
-def _write_tables(folder: Path, label: str, backend: Backend, state: State) -> dict[str, str]:
+def _write_tables(folder: WorkerPath, label: str, backend: Backend, state: State) -> dict[str, str]:
     files = {name: f"{name}-{label}{SIDE_SUFFIX}" for name in state.tables.by_name}
     for name, file in files.items():
-        with open(folder / file, "wb") as sink, nested_pin_scope():
+        with (folder / file).open("wb") as sink, nested_pin_scope():
             backend.write_parquet(state.tables[name], sink, "snappy")
     return files
 
 
-def _read_tables(folder: Path, files: Mapping[str, str], backend: Backend) -> State:
-    return State(
-        {}, Tables.loaded(files, lambda n: backend.frame(pq.read_table(folder / files[n])))
-    )
+def _read_tables(folder: WorkerPath, files: Mapping[str, str], backend: Backend) -> State:
+    def read(name: str) -> Frame:
+        with (folder / files[name]).open("rb") as file:
+            return backend.frame(pq.read_table(file))
+
+    return State({}, Tables.loaded(files, read))

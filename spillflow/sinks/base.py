@@ -64,6 +64,11 @@ class Sink(ABC):
         return filesystem_for(self.path, self.config.storage_options)
 
     @property
+    def handover_url(self) -> str | None:
+        """A folder on the output's store, if it has one, that a run and its workers may use."""
+        return None
+
+    @property
     def _file_format(self) -> str:
         return self.config.format
 

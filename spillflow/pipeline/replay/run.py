@@ -48,6 +48,9 @@ class ReplayRun(TableRun):
     _remaining: dict[str, Path]
     _origins: list[str]
 
+    def _needing_shared_folder(self) -> list[str]:
+        return ["a replay"]
+
     def _write(self, version: str) -> WriteResult:
         if (keys := MergeKeys.of(self.plan.config.export)) is not None:
             self._refuse_ties(keys, version)

@@ -11,6 +11,7 @@ from spillflow.config.export import ExportConfig
 from spillflow.core.delta import LOG_FOLDER, delta_storage_options
 from spillflow.core.errors import ConfigError
 from spillflow.core.formats import schema_from_json
+from spillflow.core.urls import is_url
 from spillflow.sinks.delta.compaction import after_compaction
 from spillflow.sinks.delta.constraints import constraints_of
 from spillflow.sinks.delta.log import (
@@ -57,6 +58,10 @@ class DeltaSink(PooledSink):
     @property
     def _reports(self) -> str:
         return f"{self._versions}/reports"
+
+    @property
+    def handover_url(self) -> str | None:
+        return f"{self._versions}/work" if is_url(self.path) else None
 
     @property
     def _options(self) -> dict[str, str]:

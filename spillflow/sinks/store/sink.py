@@ -51,6 +51,10 @@ class StoreSink(PooledSink):
         return f"{sidecar_folder(self.path)}/reports"
 
     @property
+    def handover_url(self) -> str:
+        return f"{sidecar_folder(self.path)}/work"
+
+    @property
     def _side(self) -> str:
         return f"{self.path}/{SIDE_FOLDER}"
 
