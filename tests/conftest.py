@@ -18,12 +18,14 @@ from spillflow.config.cluster import ClusterConfig
 from spillflow.core import telemetry
 from spillflow.engine import Executor
 from spillflow.runtime import Runtime
+from tests import contracts
 from tests.databases import Scratch, postgresql_server
 from tests.project import WORKERS_PER_GPU, Project, cluster_for
 from tests.servers import prefect_server, s3_server
 from tests.support import has_gpu
 
 telemetry.disable_telemetry()
+contracts.enforce()
 
 
 def pytest_addoption(parser):

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 import xxhash
 
+from spillflow.backend import get_backend
 from spillflow.core.errors import InputError
 
 NAN = math.nan
@@ -192,3 +193,9 @@ def test_a_slice_that_starts_inside_a_byte(backend, value):
     values = pa.array([value, None, value] * 200)
     for start, stop in [(30, 60), (7, 7 + 512)]:
         assert backend.column(values[start:stop]).to_list() == values[start:stop].to_pylist()
+
+
+def test_tests_hold_the_cpu_to_the_gpu_s_terms():
+    narrow, wide = (get_backend("cpu").full(1, 2, kind) for kind in (pa.int32(), pa.int64()))
+    with pytest.raises(AssertionError, match="`where` would not take"):
+        narrow.where(narrow.is_valid(), wide)
