@@ -65,8 +65,8 @@ class ExportConfig(StrictModel):
     """How many earlier versions are kept for `spillflow rollback`."""
     work_directory: Location | None = None
     """Holds the results of finished stages until they are published. Workers on other machines
-    must see it at the same path. For a URL it holds the lock too. By default it lies beside a
-    local `path`, and under `~/.cache/spillflow` for a URL."""
+    [may need to see it](clusters.md) at the same path. For a URL it holds the lock too. By default
+    it lies beside a local `path`, and under `~/.cache/spillflow` for a URL."""
     storage_options: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
     """Options for fsspec, such as `endpoint_url`. They are never logged or stored."""
 

@@ -6,7 +6,7 @@ import pytest
 from distributed import KilledWorker
 
 from spillflow.core.errors import ConfigError, InputError, QualityError
-from spillflow.pipeline import plan
+from spillflow.pipeline import table_plan
 from spillflow.pipeline.load import load_pipeline
 from spillflow.pipeline.retries import is_transient
 from spillflow.pipeline.session import exclusive, plan_with_retries, run_pipeline
@@ -115,14 +115,15 @@ def test_only_transient_errors_are_worth_a_retry(error, expected):
 
 def test_planning_is_retried_with_doubling_waits(cpu_project, monkeypatch):
     cpu_project.add("a", x=[1])
-    failures, waits, listing = [TimeoutError(), ConnectionResetError()], [], plan.find_input
+    failures, waits = [TimeoutError(), ConnectionResetError()], []
+    listing = table_plan.find_input
 
     def flaky(source):
         if failures:
             raise failures.pop()
         return listing(source)
 
-    monkeypatch.setattr(plan, "find_input", flaky)
+    monkeypatch.setattr(table_plan, "find_input", flaky)
     monkeypatch.setattr("spillflow.pipeline.retries.time", SimpleNamespace(sleep=waits.append))
     assert plan_with_retries(load_pipeline(cpu_project.file), Reporter()).source.rows == 1
     assert waits == [5, 10]
