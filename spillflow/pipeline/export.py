@@ -78,7 +78,8 @@ class Exporter:
         folder = self._sink.data_folder(self._version)
         return self._own(write_table(rows, self._executor, folder, self._name(kind), self._layout))
 
-    def _published(self) -> PublishedRows:
+    def published_rows(self) -> PublishedRows:
+        """The rows of the files that stay."""
         return PublishedRows.at(
             self._sink.path,
             "arrow" if self._layout.format == "arrow" else "parquet",
@@ -99,7 +100,7 @@ class Exporter:
         """The kept files with the new columns. Each run's rows stay apart, for a later --force."""
         replaces = self._plan.config.export.mode == "replace_partitions"
         displaced = {file.partition_key for file in new if file.rows and replaces}
-        published, by_runs = self._published(), defaultdict(list)
+        published, by_runs = self.published_rows(), defaultdict(list)
         kept = [file for file in published.files if file.partition_key in displaced]
         for file in published.files:
             if file.partition_key not in displaced:
@@ -110,9 +111,9 @@ class Exporter:
         return kept
 
     def _merge(self, keys: MergeKeys) -> Export:
-        rows, published = self._execution.output, self._published()
+        rows, published = self._execution.output, self.published_rows()
         merged = merge(
-            keys, rows, self._executor, published, self._deleted(keys), self._must_widen()
+            keys, rows, self._executor, published, self.deleted_keys(keys), self._must_widen()
         )
         touched = {file.path for file in merged.touched}
         kept = [file for file in published.files if file.path not in touched]
@@ -134,7 +135,7 @@ class Exporter:
             new, kept, changed, merged.counts | Counter(rewritten_files=len(touched)), side
         )
 
-    def _deleted(self, keys: MergeKeys) -> Table | None:
+    def deleted_keys(self, keys: MergeKeys) -> Table | None:
         """The keys that earlier merges deleted, each with the `order_by` of its deletion."""
         current = self._plan.current
         if current is None or not self._kept:

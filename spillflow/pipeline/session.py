@@ -58,7 +58,7 @@ def exclusive(
     Every run takes its cluster before its output, so that no two wait for each other.
     """
     destination = plan.destination
-    with _full_disk_explained(), destination.locked(plan.config.run.lock_timeout, reporter.say):
+    with full_disk_explained(), destination.locked(plan.config.run.lock_timeout, reporter.say):
         with plan.pipeline.located():
             current = destination.current()
         if current != plan.current:
@@ -85,7 +85,8 @@ def _first_rows(plan: TableRunPlan) -> pa.Table:
 
 
 @contextmanager
-def _full_disk_explained() -> Iterator[None]:
+def full_disk_explained() -> Iterator[None]:
+    """Turns a full disk in this block into an error that says what to do."""
     try:
         yield
     except CommitError:

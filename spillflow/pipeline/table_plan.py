@@ -211,8 +211,8 @@ def plan_tables(pipeline: Pipeline, *, force: bool, refit: bool) -> TableRunPlan
         refuse_overlap([feed.location] if feed else [], destination)
         current = destination.current()
         donor = _donor(config)
-        sides = _open_side_sources(config, destination)
-        recipe = _recipe(config, donor[1].version if donor else None, sides)
+        sides = open_side_sources(config, destination)
+        recipe = recipe_of(config, donor[1].version if donor else None, sides)
         increment = plan_input(
             config, whole, feed, destination, current, recipe, force=force, refit=refit
         )
@@ -242,7 +242,8 @@ def _adds_rows(config: PipelineConfig) -> bool:
     return config.export.mode in ("append", "replace_partitions")
 
 
-def _open_side_sources(config: PipelineConfig, destination: Sink) -> dict[str, FileSource]:
+def open_side_sources(config: PipelineConfig, destination: Sink) -> dict[str, FileSource]:
+    """Each entry of `sources`, by its name."""
     opened = {}
     for name, source in config.sources.items():
         if source.on_missing != "fail" or source.on_malformed != "fail":
@@ -296,9 +297,10 @@ def _donor(config: PipelineConfig) -> tuple[Sink, Manifest] | None:
     return donor, manifest
 
 
-def _recipe(
+def recipe_of(
     config: PipelineConfig, donor_version: str | None, sides: Mapping[str, FileSource]
 ) -> str:
+    """A digest of all that decides the output's rows, but for the source's files."""
     named = [path for _, step in _all_steps(config) for path in step.operator.files()]
     with under_config_key("transform"):
         stamps = [

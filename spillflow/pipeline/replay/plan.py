@@ -15,7 +15,7 @@ from spillflow.core.formats import schema_from_json
 from spillflow.pipeline.base import Idle
 from spillflow.pipeline.increment import Increment, require_whole_output
 from spillflow.pipeline.replay.source import QuarantineSource
-from spillflow.pipeline.table_plan import TableRunPlan, _open_side_sources, _recipe
+from spillflow.pipeline.table_plan import TableRunPlan, open_side_sources, recipe_of
 from spillflow.plan.nodes import MAIN, Gate, Node, Project, Relational, Scan, transform, walk
 from spillflow.plan.plan import Plan
 from spillflow.quality.checks.cross_row import Unique
@@ -106,9 +106,9 @@ def plan_replay(pipeline: Pipeline) -> ReplayPlan | Idle:
         _require_replayable_mode(config.export, current)
         require_whole_output(destination, current)
         require_modules_from_file(pipeline.layers)
-        sides = _open_side_sources(config, destination)
+        sides = open_side_sources(config, destination)
         increment = Increment(source.files, current.inputs, current.files, True, warnings)
-        common = increment, _recipe(config, None, sides), estimate_cluster(config.cluster)
+        common = increment, recipe_of(config, None, sides), estimate_cluster(config.cluster)
         saved = SavedState.read(side / STATE_FOLDER)
     return ReplayPlan(pipeline, destination, current, *common, config, source, saved, sides)
 

@@ -21,7 +21,7 @@ from spillflow.pipeline.merge.match import Changes
 from spillflow.pipeline.replay.plan import RUN_AGAIN, ReplayPlan, plan_replay
 from spillflow.pipeline.replay.source import keep_failing
 from spillflow.pipeline.run import TableRun
-from spillflow.pipeline.session import _full_disk_explained, finish_idle_run
+from spillflow.pipeline.session import finish_idle_run, full_disk_explained
 from spillflow.pipeline.tracking import RunTracker
 from spillflow.quality.drift import CATEGORIES_FOLDER
 from spillflow.quality.gate import QUARANTINE_FOLDER
@@ -61,9 +61,9 @@ class ReplayRun(TableRun):
     def _refuse_ties(self, keys: MergeKeys, version: str) -> None:
         """A merge lets the later arrival win a tie, and nothing records which one that was."""
         exporter = Exporter(self.plan, self._execution, version, self._checkpoints.folder("export"))
-        published, executor = exporter._published(), self.executor
+        published, executor = exporter.published_rows(), self.executor
         changes = Changes(keys, self._execution.output, executor)
-        known: list[Table] = list(filter(None, [exporter._deleted(keys)]))
+        known: list[Table] = list(filter(None, [exporter.deleted_keys(keys)]))
         if published.files:
             known.append(published.read(published.files, executor, keys.ranking))
         count, ties = changes.bucket_count(*known), partial(_count_ties, keys.ranking)
@@ -150,7 +150,7 @@ def run_replay(
 ) -> RunSummary:
     """Takes the output's lock. If no row passes, it publishes nothing."""
     destination, started = plan.destination, time.perf_counter()
-    with _full_disk_explained(), destination.locked(plan.config.run.lock_timeout, reporter.say):
+    with full_disk_explained(), destination.locked(plan.config.run.lock_timeout, reporter.say):
         if destination.current() != plan.current:
             again = plan_replay(plan.pipeline)
             if isinstance(again, Idle):
