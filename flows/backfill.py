@@ -84,7 +84,8 @@ def backfill(
                 plan = plan_with_retries(tracker.pipeline, reporter, force=force)
                 return run_plan(plan, tracker, cluster, reporter, force=force, suffix=suffix)
 
-        dates, outcome = backfill_dates(pipelines, start, end, every), BackfillSummary(name=name)
+        dates = backfill_dates(pipelines[0], start, end, every, pipelines[1:])
+        outcome = BackfillSummary(name=name)
         for i, moment in enumerate(dates):
             label = label_of(moment, every)
             reporter.say(f"Backfilling {label}")

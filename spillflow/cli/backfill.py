@@ -28,7 +28,7 @@ def _backfill(arguments: argparse.Namespace) -> None:
         pipelines = list(options.load_folder(arguments).pipelines.values())
     else:
         pipelines = [options.load(arguments)]
-    backfill_dates(pipelines, arguments.start, arguments.end, arguments.every)
+    backfill_dates(pipelines[0], arguments.start, arguments.end, arguments.every, pipelines[1:])
 
     from spillflow.cli.server import ensure_server
     from spillflow.flows.backfill import backfill

@@ -35,12 +35,12 @@ def is_dated(pipeline: Pipeline, section: str) -> bool:
 
 
 def backfill_dates(
-    pipelines: Sequence[Pipeline], start: str, end: str, every: str
+    pipeline: Pipeline, start: str, end: str, every: str, others: Sequence[Pipeline] = ()
 ) -> list[dt.datetime]:
-    """From `start` to `end`, both included. Raises if the pipelines cannot be backfilled."""
-    dated = [each for each in pipelines if is_dated(each, "source")]
-    with pipelines[0].located():
-        estimate_cluster(pipelines[0].config.cluster)
+    """From `start` to `end`, both included. Raises if it, with any `others`, has no backfill."""
+    dated = [each for each in (pipeline, *others) if is_dated(each, "source")]
+    with pipeline.located():
+        estimate_cluster(pipeline.config.cluster)
         if not dated:
             problem = "Has no {{ date }}, so every day of a backfill would read the same files."
             raise ConfigError(problem, ("source", "path"))

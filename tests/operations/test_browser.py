@@ -1,14 +1,18 @@
 """Prefect's two real UIs, in headless Chromium."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
+from spillflow.config.layers import bundled_path
 from tests.folders import AT_MOST_9, Folder
 from tests.project import CATEGORIFY, NOT_NULL, call
 from tests.servers import eventually
+from tests.sources.support import write
 
 pytestmark = pytest.mark.browser
 
@@ -151,6 +155,25 @@ def test_a_deployed_folder_shows_its_graph_and_resumes_on_retry(tmp_path, pool, 
     look(f"/runs/flow-run/{run}", "2 published, 2 up to date", "retried")
     page.get_by_text("Artifacts", exact=True).last.click()
     page.get_by_text("Earlier attempt, no longer current").first.wait_for()
+
+
+def test_the_example_project_runs_by_deployment_and_by_retry(tmp_path, pool, page):
+    prefect, lake = pool.prefect, tmp_path / "lake"
+    in_the_way = write(lake / "features" / "notes.txt", "not an output")
+    flags = ["--profile", "dev", "--var", f"lake={lake}"]
+    done = call("spillflow", "deploy", bundled_path("projects", "flights"), *flags, env=prefect.env)
+    assert done.returncode == 0, done.stderr
+    started = call("prefect", "deployment", "run", "spillflow/flights", env=prefect.env)
+    run = re.search(r"UUID: (\S+)", started.stdout)[1]
+    assert "1 failed, 3 published" in prefect.wait(run)["name"], prefect.log(run)
+    pool.wait_until_idle()
+
+    in_the_way.unlink()
+    page.goto(f"{prefect.url.removesuffix('/api')}/runs/flow-run/{run}")
+    press_retry(page)
+    assert "1 published, 3 up to date" in prefect.wait(run, "COMPLETED")["name"]
+    flights = pq.read_table(lake / "marts" / "carriers")["flights"]
+    assert sum(flights.to_pylist()) == pq.read_table(lake / "clean").num_rows == 27_004 - 521
 
 
 def test_a_report_fits_a_phone_and_links_to_its_results(cpu_project, page):
