@@ -1,6 +1,7 @@
 """The config reference, made from the models: `python -m spillflow.config.reference`."""
 
 import ast
+import functools
 import inspect
 import itertools
 import json
@@ -71,12 +72,19 @@ def _fields(model: type[BaseModel]) -> list[tuple[str, FieldInfo]]:
     return sorted(model.model_fields.items(), key=lambda item: top and is_operational(item[0]))
 
 
+@functools.cache
+def _statements(model: type) -> list[ast.stmt]:
+    if not getattr(model, "model_fields", None):
+        return []
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(model))).body
+    return list(getattr(definition, "body", ()))
+
+
 def docstrings_of(model: type[BaseModel]) -> dict[str, str]:
     """The text under each field. Pydantic could find it too, but would do so in every import."""
     found = {}
-    for own in (each for each in reversed(model.__mro__) if issubclass(each, BaseModel)):
-        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(own))).body
-        for pair in itertools.pairwise(getattr(definition, "body", ())):
+    for own in reversed(model.__mro__):
+        for pair in itertools.pairwise(_statements(own)):
             match pair:
                 case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
                     found[name] = text

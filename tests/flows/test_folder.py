@@ -11,6 +11,8 @@ from tests.folders import AT_MOST_9, Folder
 from tests.project import REPOSITORY, call
 from tests.servers import eventually
 
+pytestmark = pytest.mark.ops
+
 
 def test_a_failure_stops_only_what_reads_it_and_the_next_run_goes_on(tmp_path, prefect):
     folder = Folder(tmp_path / "shop").chain(validate={"expectations": [AT_MOST_9]})
@@ -57,7 +59,6 @@ def test_a_failure_stops_only_what_reads_it_and_the_next_run_goes_on(tmp_path, p
     ]
 
 
-@pytest.mark.ops
 def test_a_backfill_runs_the_folder_for_each_date(tmp_path, prefect):
     folder = (
         Folder(tmp_path / "shop").add("data/2025-03-01/a", x=[1]).add("data/2025-03-03/a", x=[3])
@@ -71,7 +72,6 @@ def test_a_backfill_runs_the_folder_for_each_date(tmp_path, prefect):
     assert folder.column("mart") == [1, 3]
 
 
-@pytest.mark.ops
 def test_the_runbooks_own_flow_calls_pipelines(tmp_path, prefect):
     runbook = (REPOSITORY / "docs" / "runbook.md").read_text()
     (tmp_path / "nightly.py").write_text(re.search(r"```python\n(.*?)```", runbook, re.S)[1])
