@@ -75,5 +75,7 @@ def _facts() -> Iterator[tuple[str, str]]:
         label = f"GPU {visible[gpu.uuid]}" if gpu.uuid in visible else "Hidden"
         memory = f"{format_bytes(gpu.free)} free of {format_bytes(gpu.total)}"
         yield label, f"{gpu.name}, {memory}, {gpu.uuid}"
+        if problem := devices.incompatibility(gpu):
+            yield "Unusable", problem
     url = get_current_settings().api.url
     yield "Prefect", url or "no server is configured, so each run starts a temporary one"

@@ -17,7 +17,13 @@ from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.core.locks import wait_for
 from spillflow.core.version import __version__
-from spillflow.memory.budget import cpu_budget, cpu_store_settings, gpu_budget, store_settings
+from spillflow.memory.budget import (
+    MemoryBudget,
+    cpu_budget,
+    cpu_store_settings,
+    gpu_budget,
+    store_settings,
+)
 from spillflow.memory.settings import STORE_SWITCHES
 
 _METADATA_KEY = "spillflow-cluster"
@@ -79,8 +85,7 @@ def inspect_cluster(client: Client, address: str, config: ClusterConfig) -> Clus
     if warm is None:
         spec = _foreign_spec(workers, address)
         if spec.backend == "gpu":
-            limit = spec.budget.device_limit or spec.budget.cache_size
-            store = store_settings(config, dataclasses.replace(spec.budget, device_limit=limit), {})
+            store = store_settings(config, spec.budget, {})
         else:
             store = cpu_store_settings(config, spec.budget)
         spec = dataclasses.replace(spec, store=store)
@@ -106,19 +111,30 @@ def _foreign_spec(workers: list[dict[str, Any]], address: str) -> ClusterSpec:
     if workers[0]["gpu"] is None:
         budget = cpu_budget(ClusterConfig(threads_per_worker=threads), 1, threads, host_limit)
         return ClusterSpec("cpu", len(workers), budget, f"the cluster at {address} has no GPU")
-    gpu = min((worker["gpu"] for worker in workers), key=lambda gpu: gpu["total"])
     on_each = Counter(worker["gpu"]["uuid"] for worker in workers)
-    sharing = max(on_each.values())
-    caps = [worker["gpu"]["cap"] for worker in workers if worker["gpu"]["cap"]]
-    share = min([gpu["total"] // sharing, *caps])
+    found = [
+        (gpu, _foreign_budget(gpu, on_each[gpu["uuid"]], threads, host_limit))
+        for gpu in (worker["gpu"] for worker in workers)
+    ]
+    # Of one GPU's workers, the smallest counts.
+    found.sort(key=lambda pair: -pair[1].cache_size)
+    budgets = {gpu["uuid"]: budget for gpu, budget in found}
+    gpu, budget = found[-1]
+    budget = dataclasses.replace(budget, part_size=min(each.part_size for _, each in found))
+    remark = f"{len(on_each)} x {gpu['name']} at {address}"
+    return ClusterSpec("gpu", len(workers), budget, remark, None, max(on_each.values()), budgets)
+
+
+def _foreign_budget(
+    gpu: dict[str, Any], sharing: int, threads: int, host_limit: int
+) -> MemoryBudget:
+    share = min(gpu["total"] // sharing, gpu["cap"] or gpu["total"])
     # dask-cuda's own limit is by default a share of the GPU, even where the pool is smaller.
-    held = gpu["limit"] if gpu["limit"] and (not caps or gpu["limit"] < share) else None
+    held = gpu["limit"] if gpu["limit"] and (not gpu["cap"] or gpu["limit"] < share) else None
     limit = min(held, int(share * 0.8)) if held else None
     as_started = ClusterConfig(threads_per_worker=threads, device_memory_limit=limit)
     budget = gpu_budget(as_started, 1, threads, host_limit, share)
-    budget = dataclasses.replace(budget, pool_size=None, device_limit=held)
-    remark = f"{len(on_each)} x {gpu['name']} at {address}"
-    return ClusterSpec("gpu", len(workers), budget, remark, workers_per_gpu=sharing)
+    return dataclasses.replace(budget, pool_size=None, device_limit=held or budget.cache_size)
 
 
 def _refuse_conflicts(

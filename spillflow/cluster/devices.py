@@ -1,9 +1,12 @@
 """The machine's GPUs, as NVML reports them. Asking creates no CUDA context."""
 
+import contextlib
+import importlib.metadata
 import importlib.util
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pynvml
 
@@ -11,17 +14,31 @@ from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import ConfigError
 
 SHARING_VARIABLE = "SPILLFLOW_WORKERS_ON_GPU"
+# The least compute capability that RAPIDS is built for, by CUDA release.
+_LEAST_CAPABILITY = {12: 7.0, 13: 7.5}
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """One device. `index` is the number that `nvidia-smi` gives it."""
+    """One device or MIG instance. `index` is the number that `nvidia-smi` gives its card."""
 
     index: int
     uuid: str
     name: str
     total: int
     free: int
+    capability: float | None = None
+
+    @property
+    def is_instance(self) -> bool:
+        """Whether it is a MIG instance, and so only a part of its card."""
+        return self.uuid.startswith("MIG-")
+
+    def handle(self) -> Any:
+        """What NVML's functions take."""
+        if self.is_instance:
+            return pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
+        return pynvml.nvmlDeviceGetHandleByIndex(self.index)
 
 
 @dataclass(frozen=True)
@@ -32,20 +49,50 @@ class GpuRequest:
     count: int
     reason: str = ""
 
+    def by_preference(self, now: Sequence[Gpu]) -> list[Gpu]:
+        """The candidates as they are `now`. Where there is a choice, the freest come first."""
+        known = {gpu.uuid: gpu for gpu in now}
+        gpus = [known[gpu.uuid] for gpu in self.candidates]
+        return sorted(gpus, key=lambda gpu: -gpu.free) if self.count < len(gpus) else gpus
+
 
 def installed_gpus() -> list[Gpu]:
-    """Every GPU that the driver has; none without a driver."""
+    """Every GPU that the driver has, or in MIG mode its instances; none without a driver."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
         return []
     gpus = []
     for index in range(pynvml.nvmlDeviceGetCount()):
-        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
-        uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-        gpus.append(Gpu(index, uuid, name, memory.total, memory.free))
+        card = pynvml.nvmlDeviceGetHandleByIndex(index)
+        for handle in _instances(card) if _is_in_mig_mode(card) else [card]:
+            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+            uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+            gpus.append(Gpu(index, uuid, name, memory.total, memory.free, _capability(card)))
     return gpus
+
+
+def _capability(card: Any) -> float | None:
+    try:
+        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(card)
+    except pynvml.NVMLError:
+        return None
+    return float(major + minor / 10)
+
+
+def _is_in_mig_mode(card: Any) -> bool:
+    try:
+        return bool(pynvml.nvmlDeviceGetMigMode(card)[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
+    except pynvml.NVMLError:  # most cards have no such mode
+        return False
+
+
+def _instances(card: Any) -> list[Any]:
+    found = []
+    for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+        with contextlib.suppress(pynvml.NVMLError):  # an empty slot, or another container's
+            found.append(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, slot))
+    return found
 
 
 def cuda_major() -> int | None:
@@ -65,12 +112,9 @@ def visible_gpus() -> list[Gpu]:
         return gpus
     visible: list[Gpu] = []
     for entry in map(str.strip, listed.split(",")):
-        if entry.startswith("MIG-"):
-            raise ConfigError(
-                "CUDA_VISIBLE_DEVICES names a MIG instance, which Spillflow cannot size or lock. "
-                "Start `dask cuda worker` on it and set `cluster.address`."
-            )
-        matches = [g for g in gpus if entry == str(g.index) or (entry and g.uuid.startswith(entry))]
+        # The number of a card in MIG mode stands for its first instance.
+        matches = [gpu for gpu in gpus if entry == str(gpu.index)][:1]
+        matches += [gpu for gpu in gpus if entry and gpu.uuid.startswith(entry)]
         if len(matches) != 1 or matches[0] in visible:
             break
         visible += matches
@@ -89,8 +133,32 @@ def has_rapids() -> bool:
 
 def install_hint() -> str:
     """How to get the GPU libraries."""
-    extra = "cu12" if cuda_major() == 12 else "cu13"
+    too_old = any(_is_too_old(gpu, 13) for gpu in visible_gpus())
+    extra = "cu12" if too_old or cuda_major() == 12 else "cu13"
     return f"Install Spillflow with its `{extra}` extra"
+
+
+def rapids_cuda() -> int | None:
+    """The CUDA release that the installed RAPIDS is built for, if its wheels tell."""
+    wheels = importlib.metadata.distributions
+    return next((n for n in _LEAST_CAPABILITY if any(wheels(name=f"cudf-cu{n}"))), None)
+
+
+def _is_too_old(gpu: Gpu, cuda: int) -> bool:
+    return gpu.capability is not None and gpu.capability < _LEAST_CAPABILITY[cuda]
+
+
+def incompatibility(gpu: Gpu) -> str | None:
+    """Why the installed RAPIDS cannot drive this GPU, if it cannot."""
+    has = f"{gpu.name} has compute capability {gpu.capability}"
+    if _is_too_old(gpu, 12):
+        return f"{has}, and RAPIDS needs {_LEAST_CAPABILITY[12]}."
+    if _is_too_old(gpu, 13) and rapids_cuda() == 13:
+        return (
+            f"{has}, and RAPIDS for CUDA 13 needs {_LEAST_CAPABILITY[13]}. The `cu12` extra, in "
+            "place of `cu13`, drives it."
+        )
+    return None
 
 
 def _hidden() -> str:
@@ -129,7 +197,11 @@ def resolve_gpu_request(config: ClusterConfig) -> GpuRequest:
     else:
         chosen = named_gpus(config.gpus, "gpus")
         wanted = GpuRequest(chosen, len(chosen))
+    problems = {gpu: problem for gpu in wanted.candidates if (problem := incompatibility(gpu))}
+    if len(wanted.candidates) - len(problems) < wanted.count:
+        fix = "List other GPUs, or set it to 0 to run on the CPU."
+        raise ConfigError(f"{next(iter(problems.values()))} {fix}", key)
     if not has_rapids():
         fix = f"{install_hint()}, or set it to 0 to run on the CPU."
         raise ConfigError(f"There is a GPU, but cuDF and dask-cuda are not installed. {fix}", key)
-    return wanted
+    return GpuRequest([gpu for gpu in wanted.candidates if gpu not in problems], wanted.count)

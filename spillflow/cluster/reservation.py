@@ -47,9 +47,10 @@ def reserve_gpus(
     def attempt() -> GpuReservation | None:
         busy.clear()
         taken: list[str] = []
-        for uuid, lock in locks.items():
+        for gpu in wanted.by_preference(devices.installed_gpus()) if locks else ():
             if len(taken) < wanted.count:
-                taken.append(uuid) if lock.try_acquire() else busy.append(lock)
+                lock = locks[gpu.uuid]
+                taken.append(gpu.uuid) if lock.try_acquire() else busy.append(lock)
         if len(taken) == wanted.count:
             # Free memory is read only now that the last holder has left.
             now = {gpu.uuid: gpu for gpu in devices.installed_gpus()} if taken else {}

@@ -2,8 +2,8 @@
 
 import dataclasses
 import importlib.util
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
@@ -29,7 +29,11 @@ _LEAST_SHARE = 2**30  # each worker has a CUDA context and kernels of its own
 
 @dataclass(frozen=True)
 class ClusterSpec:
-    """The workers and their budget. `remark` names the GPUs, or says why there are none."""
+    """The workers and their budgets. `remark` names the GPUs, or says why there are none.
+
+    `budgets` has that of each GPU's workers, by its UUID. `budget` and `store` are the smallest
+    worker's, since any task may run there.
+    """
 
     backend: BackendName
     workers: int
@@ -37,6 +41,20 @@ class ClusterSpec:
     remark: str
     store: StoreSettings | None = None
     workers_per_gpu: int = 1
+    budgets: Mapping[str, MemoryBudget] = field(default_factory=dict)
+
+    @property
+    def cache_size(self) -> int:
+        """How much decoded data all workers together may keep between passes."""
+        sizes = [budget.cache_size for budget in self.budgets.values() or [self.budget]]
+        return sum(sizes) * self.workers // len(sizes)
+
+    @property
+    def device_limits(self) -> dict[str, int]:
+        """The `device_limit` of the stores on each GPU that has room for more than `store`'s."""
+        least = self.budget.device_limit or 0
+        limits = {uuid: budget.device_limit or 0 for uuid, budget in self.budgets.items()}
+        return {uuid: limit for uuid, limit in limits.items() if limit > least}
 
     def describe(self) -> str:
         """One line for the log."""
@@ -47,6 +65,8 @@ class ClusterSpec:
         if budget.device_limit:
             parts.append(f"spill to host past {format_bytes(budget.device_limit)}")
         parts.append(f"host memory {format_bytes(budget.host_limit)}")
+        if larger := self.device_limits.values():
+            parts.append(f"freer GPUs hold up to {format_bytes(max(larger))}")
         return f"{self.backend.upper()} ({self.remark}): {', '.join(parts)}"
 
 
@@ -58,12 +78,17 @@ def size_cluster(config: ClusterConfig, gpus: Sequence[Gpu], reason: str = "") -
         return ClusterSpec("cpu", workers, budget, reason, cpu_store_settings(config, budget))
     sharing = config.workers_per_gpu
     workers = len(gpus) * sharing
-    budget = _share_of_gpu(config, workers, min(gpu.free for gpu in gpus))
+    smallest_first = sorted(gpus, key=lambda gpu: gpu.free)
+    budgets = {gpu.uuid: _share_of_gpu(config, workers, gpu.free) for gpu in smallest_first}
+    budget = budgets[smallest_first[0].uuid]
     names = ", ".join(dict.fromkeys(gpu.name for gpu in gpus))
-    lenders = {gpu.uuid: gpu.total for gpu in named_gpus(config.harvest_devices, "harvest_devices")}
-    store = store_settings(config, budget, lenders)
+    lenders = named_gpus(config.harvest_devices, "harvest_devices")
+    if lenders and any(gpu.is_instance for gpu in (*gpus, *lenders)):
+        problem = "A process on a MIG instance can use no other device's memory. Remove it."
+        raise ConfigError(problem, ("cluster", "harvest_devices"))
+    store = store_settings(config, budget, {gpu.uuid: gpu.total for gpu in lenders})
     remark = f"{len(gpus)} x {names}" + f", {sharing} workers on each" * (sharing > 1)
-    return ClusterSpec("gpu", workers, budget, remark, store, sharing)
+    return ClusterSpec("gpu", workers, budget, remark, store, sharing, budgets)
 
 
 def _share_of_gpu(config: ClusterConfig, workers: int, free: int) -> MemoryBudget:
@@ -98,10 +123,10 @@ def estimate_cluster(config: ClusterConfig) -> ClusterSpec | None:
     wanted: GpuRequest = resolve_gpu_request(config)
     if wanted.count and config.protocol == "ucx":
         if not importlib.util.find_spec("distributed_ucxx"):
-            problem = "UCX needs the package distributed-ucxx-cu13 (or -cu12). Install it"
+            problem = "UCX needs distributed-ucxx. Install the extra `ucx-cu13` (or `ucx-cu12`)"
             raise ConfigError(f"{problem}, or use `tcp`.", ("cluster", "protocol"))
     elif config.protocol == "ucx":
         problem = f"UCX is for GPUs, and this run is on the CPU because {wanted.reason}."
         raise ConfigError(f"{problem} Use `tcp`.", ("cluster", "protocol"))
-    idle = [Gpu(g.index, g.uuid, g.name, g.total, g.total) for g in wanted.candidates]
-    return size_cluster(config, idle[: wanted.count], wanted.reason)
+    idle = [dataclasses.replace(gpu, free=gpu.total) for gpu in wanted.candidates]
+    return size_cluster(config, wanted.by_preference(idle)[: wanted.count], wanted.reason)

@@ -9,8 +9,9 @@ from typing import Any
 import dask.config
 from distributed import LocalCluster
 
+from spillflow.cluster.cuda_cluster import start_cuda_cluster
 from spillflow.cluster.dashboard import add_dashboard
-from spillflow.cluster.devices import SHARING_VARIABLE, Gpu, named_gpus
+from spillflow.cluster.devices import Gpu
 from spillflow.cluster.environment import PRE_SPAWN, for_libraries, for_process
 from spillflow.cluster.forkserver import can_fork
 from spillflow.cluster.spec import ClusterSpec
@@ -47,7 +48,7 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
     with dask.config.set(settings), ExitStack() as stack:
         try:
             if spec.backend == "gpu":
-                cluster = _cuda_cluster(config, spec, gpus, options)
+                cluster = start_cuda_cluster(config, spec, gpus, options)
             else:
                 cluster = LocalCluster(processes=True, env=for_libraries("cpu"), **options)
             stack.enter_context(cluster)
@@ -70,66 +71,3 @@ async def _require_started(workers: Sequence[Any]) -> None:
             await worker
         except Exception as error:
             raise RuntimeError("A worker failed.") from error
-
-
-def _cuda_cluster(
-    config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu], options: dict[str, Any]
-) -> Any:
-    from dask_cuda import LocalCUDACluster
-
-    environment = for_libraries("gpu")
-    # Devices are given by NVML's numbers, which are CUDA's only in this order.
-    environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-    if config.spill == "cudf":
-        # `enable_cudf_spill` would import cuDF into this process.
-        environment.update(CUDF_SPILL="on", CUDF_SPILL_DEVICE_LIMIT=str(spec.budget.device_limit))
-    lenders = [gpu.index for gpu in named_gpus(config.harvest_devices, "harvest_devices")]
-    kind = _seeing_also(LocalCUDACluster, lenders) if lenders else LocalCUDACluster
-    if spec.workers_per_gpu > 1:
-        kind = _sharing(kind, spec.workers_per_gpu)
-        environment[SHARING_VARIABLE] = str(spec.workers_per_gpu)
-    with dask.config.set({"distributed.nanny.environ": environment}):
-        return kind(
-            CUDA_VISIBLE_DEVICES=[gpu.index for gpu in gpus],
-            rmm_pool_size=spec.budget.pool_size,
-            rmm_maximum_pool_size=spec.budget.maximum_pool_size,
-            rmm_async=config.rmm_async,
-            rmm_managed_memory=config.rmm_managed_memory,
-            device_memory_limit=spec.budget.device_limit,
-            protocol=config.protocol,
-            enable_nvlink=config.enable_nvlink or None,
-            enable_infiniband=config.enable_infiniband or None,
-            **options,
-        )
-
-
-def _sharing(cluster_class: Any, workers: int) -> Any:
-    """A cluster that starts so many workers on each GPU.
-
-    dask-cuda names a worker after its GPU, and gives the first GPU that no worker is named after.
-    So the first of each GPU's workers keeps that name, and the others take numbers beyond them.
-    """
-
-    def new_worker_spec(cluster: Any) -> dict[Any, Any]:
-        stride = max(cluster.cuda_visible_devices) + 1
-        return {
-            device + turn * stride: spec
-            for turn in range(workers)
-            for device, spec in cluster_class.new_worker_spec(cluster).items()
-        }
-
-    return type(cluster_class.__name__, (cluster_class,), {"new_worker_spec": new_worker_spec})
-
-
-def _seeing_also(cluster_class: Any, lenders: Sequence[int]) -> Any:
-    """A cluster whose workers also see these GPUs, without any worker being started on them."""
-
-    def new_worker_spec(cluster: Any) -> dict[Any, Any]:
-        specs: dict[Any, Any] = cluster_class.new_worker_spec(cluster)
-        for spec in specs.values():
-            environment = spec["options"]["env"]
-            seen = [*environment["CUDA_VISIBLE_DEVICES"].split(","), *map(str, lenders)]
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join(dict.fromkeys(seen))
-        return specs
-
-    return type(cluster_class.__name__, (cluster_class,), {"new_worker_spec": new_worker_spec})

@@ -1,9 +1,12 @@
 """Gives each worker a store, also those on other nodes and those that start later."""
 
+import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from distributed import Client, WorkerPlugin
 
+from spillflow.cluster.devices import visible_gpus
 from spillflow.core import private_api
 from spillflow.memory import spillable
 from spillflow.memory.host import HostDriver
@@ -24,12 +27,25 @@ def make_store(settings: StoreSettings, folder: str) -> TieredStore:
 
 
 class StorePlugin(WorkerPlugin):
-    """Installs the store, and tells it what the worker's next tasks will need."""
+    """Installs the store, and tells it what the worker's next tasks will need.
+
+    A worker whose GPU's UUID is in `device_limits` takes its limit from there.
+    """
 
     name = "spillflow-store"
 
-    def __init__(self, settings: StoreSettings) -> None:
-        self.settings = settings
+    def __init__(
+        self, settings: StoreSettings, device_limits: Mapping[str, int] | None = None
+    ) -> None:
+        self._settings, self._device_limits = settings, device_limits
+
+    @property
+    def settings(self) -> StoreSettings:
+        """Those of the calling worker."""
+        if not self._device_limits:
+            return self._settings
+        limit = self._device_limits.get(visible_gpus()[0].uuid, self._settings.device_limit)
+        return dataclasses.replace(self._settings, device_limit=limit)
 
     def make_store(self, folder: str) -> TieredStore:
         """The worker's store."""
@@ -57,16 +73,19 @@ class StorePlugin(WorkerPlugin):
         self._store.hint_upcoming(list(dict.fromkeys(entries)))
 
 
-def _settings_here() -> StoreSettings | None:
+def _is_installed(plugin: StorePlugin | None) -> bool:
     store = spillable.current_store()
-    return store.settings if store else None
+    return (store and store.settings) == (plugin and plugin.settings)
 
 
-def install_worker_stores(client: Client, settings: StoreSettings | None) -> None:
+def install_worker_stores(
+    client: Client, settings: StoreSettings | None, device_limits: Mapping[str, int] | None = None
+) -> None:
     """Has the workers use such stores, or none. Those that do already keep their pinned memory."""
-    if all(each == settings for each in client.run(_settings_here).values()):
+    plugin = None if settings is None else StorePlugin(settings, device_limits)
+    if all(client.run(_is_installed, plugin).values()):
         return
-    if settings is None:
+    if plugin is None:
         client.unregister_worker_plugin(StorePlugin.name)
     else:
-        client.register_plugin(StorePlugin(settings))
+        client.register_plugin(plugin)

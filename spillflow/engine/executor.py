@@ -83,7 +83,8 @@ class Executor:
     """Runs tasks on one backend: on the client's workers, or without a client in this process.
 
     `part_size` is the decoded size that a partition aims for, and `cache_size` how much decoded
-    data the `workers` together may keep between passes. Each runs `threads` tasks at a time.
+    data the `workers` together may keep between passes. Unless they are equal, `smallest_share` is
+    the least that one has of that. Each runs `threads` tasks at a time.
     """
 
     def __init__(
@@ -93,6 +94,7 @@ class Executor:
         *,
         part_size: int = 128 * 2**20,
         cache_size: int = 0,
+        smallest_share: float | None = None,
         workers: int = 1,
         threads: int = 1,
         progress: Progress | None = None,
@@ -101,6 +103,7 @@ class Executor:
         self.client = client
         self.part_size = part_size
         self.cache_size = cache_size
+        self._smallest_share = smallest_share
         self.workers, self.threads = workers, threads
         self.progress = progress or Progress()
         self._part_limit = sys.maxsize
@@ -109,6 +112,11 @@ class Executor:
         self._timer: str | None = None
         self._usual: Phase = "compute"
         self._placement: Placement | None = None
+
+    @property
+    def smallest_cache(self) -> int:
+        """How much any one worker may keep."""
+        return int(self.cache_size * (self._smallest_share or 1 / self.workers))
 
     def partition_size(self, requested: int | None, total: int) -> int:
         """The size of the partitions of a source of `total` bytes, which may ask for its own."""

@@ -14,7 +14,6 @@ class WorkerSlots:
         threads = {} if executor.client is None else executor.client.nthreads()
         turns = 1 if executor.backend == "gpu" else max(threads.values(), default=0)
         self._executor = executor
-        self.workers = max(1, len(threads))
         self._homes = [w for turn in range(turns) for w in sorted(threads) if turn < threads[w]]
 
     def __len__(self) -> int:

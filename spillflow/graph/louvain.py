@@ -32,7 +32,7 @@ def louvain(graph: Graph, resolution: float) -> Task:
     """A task for the lowest id in each vertex's community, as `VALUE`. Edges lead both ways."""
     executor = graph.executor
     need = (graph.size + graph.edges) * LOUVAIN_BYTES[executor.backend]
-    room = _ROOM_PER_CACHE * executor.cache_size // graph.slots.workers
+    room = _ROOM_PER_CACHE * executor.smallest_cache
     if graph.edges > _MOST_EDGES:
         raise _too_large(graph, f"and takes at most {_MOST_EDGES // 2:,} edges")
     if room and need > room:

@@ -92,7 +92,7 @@ _samplers: dict[str, Sampler] = {}
 def _start(token: str, backend: BackendName, dask_worker: Any = None) -> None:
     process = psutil.Process()
     gpus = visible_gpus() if backend == "gpu" else []
-    handle = pynvml.nvmlDeviceGetHandleByIndex(gpus[0].index) if gpus else None
+    handle = gpus[0].handle() if gpus else None
 
     def read() -> dict[str, int]:
         usage = {HOST: process.memory_info().rss}

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from spillflow.backend import BackendName
 from spillflow.cluster.attach import advertise, inspect_cluster
-from spillflow.cluster.devices import has_rapids, install_hint, visible_gpus
+from spillflow.cluster.devices import has_rapids, incompatibility, install_hint, visible_gpus
 from spillflow.cluster.provision import provision_cluster
 from spillflow.cluster.spec import ClusterSpec, size_cluster
 from spillflow.cluster.stores import install_worker_stores, make_store
@@ -51,7 +51,7 @@ class Runtime:
         """Readies the workers behind `client`, which `cluster` describes."""
         private_api.ignore_result_types(client)
         client.run(prepare_worker, cluster.backend)
-        install_worker_stores(client, cluster.store)
+        install_worker_stores(client, cluster.store, cluster.device_limits)
         return cls(_executor(cluster.backend, cluster, client, progress), cluster)
 
     @classmethod
@@ -128,7 +128,8 @@ def _executor(
         backend,
         client,
         part_size=budget.part_size,
-        cache_size=budget.cache_size * cluster.workers,
+        cache_size=cluster.cache_size,
+        smallest_share=budget.cache_size / cluster.cache_size if cluster.cache_size else None,
         workers=cluster.workers,
         threads=budget.threads,
         progress=progress,
@@ -138,6 +139,8 @@ def _executor(
 @functools.cache
 def _this_process(cpu: bool) -> ClusterSpec:
     gpus = [] if cpu else visible_gpus()[:1]
+    if gpus and (problem := incompatibility(gpus[0])):
+        raise ConfigError(f"{problem} Give the Dataset `cpu=True` to run on the CPU.")
     if gpus and not has_rapids():
         raise ConfigError(
             f"There is a GPU, but cuDF and dask-cuda are not installed. {install_hint()}, or "

@@ -1,6 +1,9 @@
+import sys
+import types
+
 import pytest
 
-from tests.cluster.support import running
+from tests.cluster.support import StandInCluster, running
 from tests.project import cluster_for
 
 
@@ -13,3 +16,9 @@ def workers(backend_name, tmp_path_factory):
         with running(**cluster_for(backend_name), **more) as executor:
             executor.cache_size = 10**9
             yield executor
+
+
+@pytest.fixture
+def dask_cuda(monkeypatch):
+    stand_in = types.SimpleNamespace(LocalCUDACluster=StandInCluster)
+    monkeypatch.setitem(sys.modules, "dask_cuda", stand_in)

@@ -38,6 +38,10 @@ def busy_project(root, executor):
     )
 
 
+class RMMSetup:
+    initial_pool_size = maximum_pool_size = None
+
+
 class StandInCluster:
     """Names and places its workers by dask-cuda's rule, and starts none."""
 
@@ -51,7 +55,12 @@ class StandInCluster:
     def new_worker_spec(self):
         own = min(set(self.cuda_visible_devices) - set(self.worker_spec))
         order = sorted(self.cuda_visible_devices, key=lambda device: device != own)
-        return {own: {"options": {"env": {"CUDA_VISIBLE_DEVICES": ",".join(map(str, order))}}}}
+        options = {
+            "env": {"CUDA_VISIBLE_DEVICES": ",".join(map(str, order))},
+            "data": (dict, {"device_memory_limit": self.options["device_memory_limit"]}),
+            "plugins": {RMMSetup()},
+        }
+        return {own: {"options": options}}
 
     def sync(self, function, *arguments):
         return asyncio.run(function(*arguments))

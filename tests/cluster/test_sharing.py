@@ -1,7 +1,6 @@
 """Several workers on one GPU."""
 
 import os
-import sys
 import types
 
 import pytest
@@ -12,16 +11,10 @@ from spillflow.cluster.spec import estimate_cluster, size_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.engine import Executor
-from tests.cluster.support import StandInCluster, busy_project, running
+from tests.cluster.support import busy_project, running
 from tests.support import assert_tables_equal
 
 GIB = 2**30
-
-
-@pytest.fixture
-def dask_cuda(three_gpus, monkeypatch):
-    stand_in = types.SimpleNamespace(LocalCUDACluster=StandInCluster)
-    monkeypatch.setitem(sys.modules, "dask_cuda", stand_in)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +45,7 @@ def test_shares_that_cannot_be_met(three_gpus, settings, message):
         estimate_cluster(ClusterConfig(**settings))
 
 
-@pytest.mark.usefixtures("dask_cuda")
+@pytest.mark.usefixtures("dask_cuda", "three_gpus")
 def test_each_gpu_gets_its_workers_and_is_locked_once():
     config = ClusterConfig(gpus=[2, 0], workers_per_gpu=2, harvest_devices=[1])
     with provision_cluster(config, 0, print) as provided:
@@ -62,7 +55,7 @@ def test_each_gpu_gets_its_workers_and_is_locked_once():
         assert provided.target.options["rmm_maximum_pool_size"] == 27 * GIB
         with provision_cluster(ClusterConfig(gpus=1), 0, print) as spare:
             assert [gpu.index for gpu in spare.claim.gpus] == [1]
-            assert type(spare.target) is StandInCluster
+            assert len(spare.target.worker_spec) == 1
         with (
             pytest.raises(SpillflowError, match="waiting for a GPU"),
             provision_cluster(ClusterConfig(gpus=[2], workers_per_gpu=2), 0, print),

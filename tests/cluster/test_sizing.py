@@ -1,7 +1,5 @@
 import dataclasses
-import sys
 import threading
-import types
 
 import msgpack
 import pytest
@@ -15,7 +13,6 @@ from spillflow.cluster.start import start_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import ConfigError, SpillflowError
 from spillflow.memory.budget import gpu_budget
-from tests.cluster.support import StandInCluster
 
 GIB = 2**30
 
@@ -95,9 +92,8 @@ def test_more_memory_than_there_is(three_gpus, settings):
         estimate_cluster(ClusterConfig(**settings))
 
 
-def test_settings_reach_dask_cuda(three_gpus, monkeypatch, tmp_path):
-    stand_in = types.SimpleNamespace(LocalCUDACluster=StandInCluster)
-    monkeypatch.setitem(sys.modules, "dask_cuda", stand_in)
+@pytest.mark.usefixtures("dask_cuda")
+def test_settings_reach_dask_cuda(three_gpus, tmp_path):
     config = ClusterConfig(
         rmm_pool_size=0.5,
         device_memory_limit="20GiB",

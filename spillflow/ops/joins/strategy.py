@@ -111,7 +111,7 @@ class Joiner:
     @property
     def _room(self) -> float:
         executor = self.executor
-        room = max(executor.part_size, executor.cache_size / executor.workers * _SHARE_OF_CACHE)
+        room = max(executor.part_size, executor.smallest_cache * _SHARE_OF_CACHE)
         return min(room, _LARGEST_BROADCAST[executor.backend])
 
     def _broadcasts(self, left: Table, right: Table) -> bool:

@@ -1,0 +1,77 @@
+"""A `LocalCUDACluster` whose workers are each sized for their own GPU."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import dask.config
+
+from spillflow.cluster.devices import SHARING_VARIABLE, Gpu, named_gpus
+from spillflow.cluster.environment import for_libraries
+from spillflow.cluster.spec import ClusterSpec
+from spillflow.config.cluster import ClusterConfig
+from spillflow.memory.budget import MemoryBudget
+
+
+def start_cuda_cluster(
+    config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu], options: dict[str, Any]
+) -> Any:
+    """`options` are those that any local cluster takes."""
+    from dask_cuda import LocalCUDACluster
+
+    environment = for_libraries("gpu")
+    # Devices are given by NVML's numbers, which are CUDA's only in this order.
+    environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    if config.spill == "cudf":
+        # `enable_cudf_spill` would import cuDF into this process.
+        environment.update(CUDF_SPILL="on", CUDF_SPILL_DEVICE_LIMIT=str(spec.budget.device_limit))
+    if spec.workers_per_gpu > 1:
+        environment[SHARING_VARIABLE] = str(spec.workers_per_gpu)
+    # A MIG instance has no number, and dask-cuda cannot mix numbers with UUIDs.
+    by_uuid = any(gpu.is_instance for gpu in gpus)
+    devices = {gpu.uuid if by_uuid else gpu.index: gpu for gpu in gpus}
+    lenders = [str(gpu.index) for gpu in named_gpus(config.harvest_devices, "harvest_devices")]
+    # dask-cuda names a worker after its GPU, and gives the first GPU that no worker is named after.
+    spare_names = itertools.count(max(gpu.index for gpu in gpus) + 1)
+
+    def new_worker_spec(cluster: Any) -> dict[Any, Any]:
+        workers = {}
+        for turn in range(spec.workers_per_gpu):
+            ((device, worker),) = LocalCUDACluster.new_worker_spec(cluster).items()
+            _resize(worker["options"], spec.budgets[devices[device].uuid])
+            _show(worker["options"]["env"], lenders)
+            workers[next(spare_names) if turn else device] = worker
+        return workers
+
+    kind = type("LocalCUDACluster", (LocalCUDACluster,), {"new_worker_spec": new_worker_spec})
+    with dask.config.set({"distributed.nanny.environ": environment}):
+        return kind(
+            CUDA_VISIBLE_DEVICES=list(devices),
+            rmm_pool_size=spec.budget.pool_size,
+            rmm_maximum_pool_size=spec.budget.maximum_pool_size,
+            rmm_async=config.rmm_async,
+            rmm_managed_memory=config.rmm_managed_memory,
+            device_memory_limit=spec.budget.device_limit,
+            protocol=config.protocol,
+            enable_nvlink=config.enable_nvlink or None,
+            enable_infiniband=config.enable_infiniband or None,
+            **options,
+        )
+
+
+def _resize(options: dict[str, Any], budget: MemoryBudget) -> None:
+    """dask-cuda takes one size for all workers."""
+    options["nthreads"] = budget.threads
+    if options.get("data"):
+        store, settings = options["data"]
+        options["data"] = store, settings | {"device_memory_limit": budget.device_limit}
+    for plugin in options["plugins"]:
+        if type(plugin).__name__ == "RMMSetup":
+            plugin.initial_pool_size = budget.pool_size
+            plugin.maximum_pool_size = budget.maximum_pool_size
+
+
+def _show(environment: dict[str, str], lenders: Sequence[str]) -> None:
+    """Has a worker also see these GPUs, without any worker being started on them."""
+    seen = [*environment["CUDA_VISIBLE_DEVICES"].split(","), *lenders]
+    environment["CUDA_VISIBLE_DEVICES"] = ",".join(dict.fromkeys(seen))
