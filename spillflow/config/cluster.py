@@ -31,8 +31,9 @@ class ClusterConfig(StrictModel):
     """
 
     gpus: Gpus = "auto"
-    """`auto` takes every GPU, or the CPU if there is none. A count must be met; 0 is the CPU.
-    A list gives UUIDs, or positions among the devices that `CUDA_VISIBLE_DEVICES` shows."""
+    """`auto` takes every GPU, or the CPU if there is none. A count takes the freest, and must be
+    met; 0 is the CPU. A list gives UUIDs, or positions among the devices that
+    `CUDA_VISIBLE_DEVICES` shows."""
     workers_per_gpu: PositiveInt = 1
     """Worker processes on each GPU. Each gets an equal share of its free memory, and fractions
     are of that share."""
@@ -57,11 +58,12 @@ class ClusterConfig(StrictModel):
     spill_directory: Location | None = None
     """Where workers spill to disk; by default under the system's temporary folder."""
     spill: Literal["tiered", "dask", "cudf"] = "tiered"
-    """What spills: Spillflow's [tiered store](memory.md), Dask's own store, or on a GPU cuDF's own
-    spilling. The keys from here to `multi_path_prefetch` are for the first; a CPU worker heeds only
+    """What spills: Spillflow's [tiered store](memory.md), or Dask's own. `cudf` is Dask's
+    too. The keys from here to `multi_path_prefetch` are for the first; a CPU worker heeds only
     `disk_spill_limit` of them."""
     host_spill_limit: SizeOrFraction = 0.5
-    """Pinned host memory, past which data goes to disk. A fraction is of `memory_limit`."""
+    """Pinned host memory, past which data goes to disk. A fraction is of `memory_limit`. Data also
+    goes to disk while the worker is over 70% of `memory_limit`."""
     disk_spill_limit: Size | None = None
     """The most that is spilled to disk; by default, until the disk is full."""
     harvest_devices: list[int | str] = Field(default_factory=list)
@@ -83,7 +85,7 @@ class ClusterConfig(StrictModel):
     multi_path_prefetch: bool = True
     """Meanwhile, move as much again from the host to a lender."""
     protocol: Literal["tcp", "ucx"] = "tcp"
-    """How workers talk to each other. `ucx` needs the `distributed-ucxx` package."""
+    """How workers talk to each other. `ucx` needs the extra `ucx-cu13` or `ucx-cu12`."""
     enable_nvlink: bool = False
     """Let UCX use NVLink."""
     enable_infiniband: bool = False

@@ -40,6 +40,11 @@ class Arena:
         """The bytes of its slabs, used or not."""
         return len(self._slabs) * self._slab_size
 
+    @property
+    def growing(self) -> int:
+        """The bytes of the slabs that are being made."""
+        return self._growing * self._slab_size
+
     def allocate(self, size: int) -> list[Span] | None:
         """Spans for an image of that size, or `None` if there is no room."""
         size = aligned(size, PAGE)
@@ -79,6 +84,15 @@ class Arena:
                 for each in (self._slabs, self._sizes, self._starts):
                     each.clear()
             return not self.used
+
+    def trim(self) -> None:
+        """Drops the slabs of which nothing is in use."""
+        with self._lock:
+            idle = [start for start in self._slabs if self._sizes.get(start) == self._slab_size]
+            for start in idle:
+                del self._sizes[start], self._starts[start + self._slab_size]
+            dropped = [self._slabs.pop(start) for start in idle]
+        dropped.clear()  # slow, and so outside the lock
 
     def _take(self, size: int) -> list[Span]:
         spans, offset = [], 0

@@ -148,5 +148,6 @@ def store_settings(
         tuple(lenders),
         _bytes(config.harvest_limit, smallest),
         _bytes(config.harvest_reserve, smallest) or 0,
+        process_limit=budget.host_limit,
         **config.model_dump(include=set(STORE_SWITCHES)),
     )

@@ -14,7 +14,8 @@ class SerializedObject:
     """An object's image: where its device bytes lie, and how to rebuild it around them.
 
     `rebuild` is given a buffer from `MemoryDriver.allocate` that holds the image. It keeps no
-    reference to the old device memory. `owners` keeps alive any that the object itself does not.
+    reference to the old device memory, and can be pickled. `owners` keeps alive any memory that the
+    object itself does not.
     """
 
     spans: Sequence[Span]

@@ -5,6 +5,7 @@ import ctypes
 import io
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -14,7 +15,7 @@ from dask.sizeof import sizeof
 
 from spillflow.memory.arena import Slab
 from spillflow.memory.driver import MemoryDriver, SerializedObject
-from spillflow.memory.spans import Copy, layout_buffers
+from spillflow.memory.spans import Copy, Span, layout_buffers
 from spillflow.memory.spillable import SpillableHandle
 from spillflow.memory.store import SMALLEST
 
@@ -49,6 +50,14 @@ class _Unpickler(pickle.Unpickler):
         return self._handles[int(index)]
 
 
+def _rebuild(
+    stays: Sequence[bytes], spans: Sequence[Span], handles: Sequence[SpillableHandle], buffer: Any
+) -> Any:
+    whole = memoryview(buffer).cast("B")
+    parts = [whole[span.offset : span.offset + span.size] for span in spans]
+    return _Unpickler([*map(memoryview, stays), *parts], handles).load()
+
+
 class HostDriver(MemoryDriver):
     """An object's image is its Arrow and NumPy buffers, behind its pickle if that is large too."""
 
@@ -63,17 +72,11 @@ class HostDriver(MemoryDriver):
         pickler = _Pickler(stream, buffers)
         pickler.dump(value)
         views, pickled = [buffer.raw() for buffer in buffers], stream.getvalue()
-        stays = [memoryview(pickled)] if len(pickled) < SMALLEST and any(views) else []
+        stays = [pickled] if len(pickled) < SMALLEST and any(views) else []
         views = views if stays else [memoryview(pickled), *views]
         arrays = [np.frombuffer(view, np.uint8) for view in views]
-        spans, handles = layout_buffers((a.ctypes.data, a.size) for a in arrays), pickler.handles
-
-        def rebuild(buffer: Any) -> Any:
-            whole = memoryview(buffer).cast("B")
-            parts = [whole[span.offset : span.offset + span.size] for span in spans]
-            return _Unpickler([*stays, *parts], handles).load()
-
-        return SerializedObject(spans, rebuild, arrays)
+        spans = layout_buffers((array.ctypes.data, array.size) for array in arrays)
+        return SerializedObject(spans, partial(_rebuild, stays, spans, pickler.handles), arrays)
 
     def allocate(self, size: int) -> Slab:
         buffer = pa.allocate_buffer(size)

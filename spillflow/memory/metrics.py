@@ -15,6 +15,7 @@ class SpillMetrics:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._tiers: Usage = {}
+        self.sent_from_device = 0
 
     def _of(self, tier: str) -> dict[str, float]:
         zero = {"bytes_in": 0, "bytes_out": 0, "seconds": 0.0, "peak_bytes": 0}
@@ -37,6 +38,11 @@ class SpillMetrics:
         """Notes how much a tier holds now."""
         with self._lock:
             self._of(tier)["peak_bytes"] = max(self._of(tier)["peak_bytes"], size)
+
+    def record_sent_from_device(self, size: int) -> None:
+        """Counts bytes that go to another worker without touching the host."""
+        with self._lock:
+            self.sent_from_device += size
 
     def take(self) -> Usage:
         """The counts so far, which then start again."""

@@ -1,15 +1,16 @@
 """Which tier a copy goes to, and what gives way when a tier is full."""
 
+import collections
 import itertools
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from spillflow.memory.driver import MemoryDriver
 from spillflow.memory.metrics import SpillMetrics
 from spillflow.memory.settings import StoreSettings
 from spillflow.memory.spans import image_size
-from spillflow.memory.tiers import Block, DiskTier, Tier, host_tier, peer_tier
+from spillflow.memory.tiers import Block, DiskTier, HostTier, Tier, pageable_block, peer_tier
 from spillflow.memory.transfer import StoreEntry, TierTransfer
 
 _UNLIMITED = 2**60
@@ -46,9 +47,12 @@ class PlacementPolicy:
         self.peers = [peer_tier(driver, lender, limit, reserve) for lender in settings.lenders]
         self._ranks = {peer: driver.link_rank(peer.lender or "") for peer in self.peers}
         self._turn = itertools.count()
-        self.host = host_tier(driver, settings.host_limit, settings.large_transfers)
+        self.host = HostTier(
+            driver, settings.host_limit, settings.large_transfers, settings.process_limit
+        )
         self.disk = DiskTier(driver, folder, settings.disk_limit or _UNLIMITED)
         self._lock = threading.Lock()
+        self._returned: collections.deque[Block] = collections.deque()
         # Each tier's entries, oldest first.
         self._held: dict[Tier, dict[StoreEntry, None]] = {
             t: {} for t in (*self.peers, self.host, self.disk)
@@ -102,6 +106,31 @@ class PlacementPolicy:
                     self.write_back(entry)
                     self.drop(entry, "peer")
         peer.arena.release()
+
+    def shrink_host(self) -> None:
+        """Moves copies on to the disk and frees their memory, while the process needs that."""
+        if self.host.crowds_process():
+            self.host.arena.trim()
+            for entry in self.entries_in(self.host):
+                if not self.host.crowds_process():
+                    break
+                self._leave_host(entry)
+                self.host.arena.trim()
+
+    def borrow_host(self, size: int) -> Block:
+        """Host memory for a message: the tier's, which is pinned already, if it has room."""
+        self.free_returned()
+        return self.host.reserve(size) or pageable_block(self._driver, size)
+
+    def give_back(self, block: Block) -> None:
+        """Ends a loan of `borrow_host`. Safe in a finalizer, since it takes no lock."""
+        self._returned.append(block)
+
+    def free_returned(self) -> None:
+        """Frees what has been given back."""
+        with suppress(IndexError):
+            while block := self._returned.popleft():
+                block.tier.free(block)
 
     def _on_a_peer(self, size: int) -> Block | None:
         """The lenders with the best link take turns, and the others get what does not fit."""

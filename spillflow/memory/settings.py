@@ -18,7 +18,7 @@ class StoreSettings:
     """For one worker. The `cluster` section of the config describes each.
 
     With `on_host` the worker has no GPU, and `device_limit` is of its own memory. `shard_size` is
-    then the most that one task merges at a time.
+    then the most that one task merges at a time. `process_limit` is the worker's `memory_limit`.
     """
 
     device_limit: int
@@ -35,3 +35,4 @@ class StoreSettings:
     multi_path_prefetch: bool = True
     on_host: bool = False
     shard_size: int | None = None
+    process_limit: int | None = None

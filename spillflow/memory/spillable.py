@@ -8,7 +8,7 @@ there is no store, `make_spillable` and `unspill` hand their argument back.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -17,6 +17,7 @@ from dask.sizeof import sizeof
 from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 from distributed.protocol.serialize import dask_deserialize, dask_serialize, deserialize, serialize
 
+from spillflow.memory import wire
 from spillflow.memory.metrics import Usage
 from spillflow.memory.store import SMALLEST, TieredStore
 
@@ -151,20 +152,45 @@ def _adopt(value: Any) -> Any:
         return make_spillable(value)
 
 
-def _send(
-    serializers: tuple[str, ...], handle: SpillableHandle
-) -> tuple[dict[str, Any], list[Any]]:
-    header, frames = serialize(handle.get_unpinned(), serializers, on_error="raise")
-    return {"inner": header}, frames
+def _send(on_device: bool, handle: SpillableHandle) -> tuple[wire.Header, list[Any]]:
+    store, parts = handle.store, list[SpillableHandle]()
+    if store.settings.on_host:  # Dask sends such buffers as they lie
+        inner, frames = serialize(handle.get_unpinned(), ("dask", "pickle"), on_error="raise")
+        return {"inner": inner}, frames
+
+    def refer(value: Any) -> int | None:
+        if not isinstance(value, SpillableHandle):
+            return None
+        parts.append(value)
+        return len(parts) - 1
+
+    store.driver.synchronize()
+    value = store.pin(handle.entry)
+    try:
+        header, frames = wire.dump(store, value, on_device, refer)
+    finally:
+        store.unpin(handle.entry)
+    header |= {"frames": len(frames), "parts": []}
+    for part in parts:
+        described, more = _send(on_device, part)
+        header["parts"].append((described, len(more)))
+        frames += more
+    return header, frames
 
 
-def _receive(header: dict[str, Any], frames: list[Any]) -> Any:
-    return _adopt(deserialize(header["inner"], frames))
+def _receive(header: wire.Header, frames: Sequence[Any]) -> Any:
+    if "inner" in header:
+        return _adopt(deserialize(header["inner"], frames))
+    parts, start = [], header["frames"]
+    for described, count in header["parts"]:
+        parts.append(_receive(described, frames[start : start + count]))
+        start += count
+    return _adopt(wire.load(current_store(), header, frames[: header["frames"]], parts))
 
 
-# Under UCX, a cuDF frame then goes from GPU to GPU without passing through the host.
-cuda_serialize.register(SpillableHandle, lambda handle: _send(("cuda", "dask", "pickle"), handle))
-dask_serialize.register(SpillableHandle, lambda handle: _send(("dask", "pickle"), handle))
+# Dask takes the first only where the protocol can carry device memory.
+cuda_serialize.register(SpillableHandle, lambda handle: _send(True, handle))
+dask_serialize.register(SpillableHandle, lambda handle: _send(False, handle))
 cuda_deserialize.register(SpillableHandle, _receive)
 dask_deserialize.register(SpillableHandle, _receive)
 

@@ -69,6 +69,7 @@ class TieredStore:
         """What each background thread repeats."""
         settings, steps = self.settings, [self.sweep]
         steps += [self.pre_evict] * (_EVICTORS if settings.pre_eviction else 0)
+        steps += [self.placement.shrink_host] * bool(settings.process_limit)
         steps += [self.prefetch] * bool(settings.prefetch_depth)
         if settings.lenders:
             steps += [self.reclaim] + [self.write_back] * settings.write_back
@@ -148,6 +149,7 @@ class TieredStore:
 
     def sweep(self) -> None:
         """Frees the blocks of forgotten objects."""
+        self.placement.free_returned()
         for _ in range(len(self._dead)):
             try:
                 entry = self._dead.popleft()

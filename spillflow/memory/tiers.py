@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import errno
 import itertools
+import math
 import os
 import tempfile
 import threading
@@ -11,14 +12,18 @@ import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import psutil
+
 from spillflow.core.errors import SpillflowError
 from spillflow.memory.arena import PAGE, Arena, Slab
 from spillflow.memory.driver import MemoryDriver
-from spillflow.memory.spans import Span, copies, image_size, window
+from spillflow.memory.spans import Span, aligned, copies, image_size, window
 
 _MIB = 2**20
 _SLAB = 128 * _MIB
 _DISK_CHUNK = 32 * _MIB
+_GROWS_UP_TO = 0.7
+_SHRINKS_FROM = 0.75
 
 
 class SpillDiskFullError(SpillflowError):
@@ -62,9 +67,41 @@ class Tier:
         self.arena.free(block.spans)
 
 
-def host_tier(driver: MemoryDriver, limit: int, pinned: bool) -> Tier:
-    """Host memory, which grows up to `limit` and is then reused."""
-    return Tier("host", driver, Arena(_SLAB, limit, lambda size: driver.host_memory(size, pinned)))
+class HostTier(Tier):
+    """Host memory, which grows up to `limit` and is then reused.
+
+    Dask counts it as the worker's own, and pauses a worker at 80% of `process_limit`. So it stops
+    growing before that, and says when the rest of the process needs it back.
+    """
+
+    def __init__(
+        self, driver: MemoryDriver, limit: int, pinned: bool, process_limit: int | None
+    ) -> None:
+        self._pinned, self._process_limit = pinned, process_limit or math.inf
+        super().__init__("host", driver, Arena(_SLAB, limit, self._grow))
+
+    def _grow(self, size: int) -> Slab | None:
+        if process_memory() + self.arena.growing > self._process_limit * _GROWS_UP_TO:
+            return None
+        return self.driver.host_memory(size, self._pinned)
+
+    def crowds_process(self) -> bool:
+        """Whether it should shrink."""
+        return bool(self.arena.size) and process_memory() > self._process_limit * _SHRINKS_FROM
+
+
+def process_memory() -> int:
+    """What Dask measures a worker by."""
+    return int(psutil.Process().memory_info().rss)
+
+
+def pageable_block(driver: MemoryDriver, size: int) -> Block:
+    """Host memory outside any limit, which lasts as long as the block."""
+    size = aligned(size, PAGE)
+    arena = Arena(size, size, lambda whole: driver.host_memory(whole, pinned=False))
+    block = Tier("host", driver, arena).reserve(size)
+    assert block is not None
+    return block
 
 
 def peer_tier(driver: MemoryDriver, lender: str, limit: int, reserve: int) -> Tier:

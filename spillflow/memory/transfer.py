@@ -49,16 +49,20 @@ class TierTransfer:
 
     def store(self, image: SerializedObject, block: Block) -> None:
         """From the device to a tier."""
+        with self._metrics.record_transfer({"device": image_size(image.spans)}, block.tier.name):
+            self.write(image, block)
+
+    def write(self, image: SerializedObject, block: Block) -> None:
+        """`store`, without counting it as a spill."""
         spans, size = image.spans, image_size(image.spans)
-        with self._metrics.record_transfer({"device": size}, block.tier.name):
-            if self._staging is None or len(spans) == 1 or size >= len(spans) * _SMALL_BUFFER:
-                block.tier.write(block, spans)
-                return
-            for start in range(0, size, _STAGING):
-                staged = [Span(start, self._staging[0], min(_STAGING, size - start))]
-                with self._staging_lock:
-                    self._driver.gather(list(copies(staged, spans)))
-                    block.tier.write(block, staged)
+        if self._staging is None or len(spans) == 1 or size >= len(spans) * _SMALL_BUFFER:
+            block.tier.write(block, spans)
+            return
+        for start in range(0, size, _STAGING):
+            staged = [Span(start, self._staging[0], min(_STAGING, size - start))]
+            with self._staging_lock:
+                self._driver.gather(list(copies(staged, spans)))
+                block.tier.write(block, staged)
 
     def relay(self, source: Block, target: Block, size: int) -> None:
         """From one tier to another."""

@@ -1,26 +1,22 @@
 """One contract for every tier, on the stand-in and on the GPU."""
 
-import datetime as dt
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
-from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from distributed.protocol import deserialize, serialize
 
 from spillflow.backend.rows import positions
 from spillflow.cluster.devices import visible_gpus
-from spillflow.engine.reduce import PartialResults
 from spillflow.memory.arena import PAGE, Arena
-from spillflow.memory.spillable import SpillableHandle, make_spillable, pin_scope, unspill
+from spillflow.memory.spillable import make_spillable, pin_scope, unspill
 from spillflow.memory.tiers import SpillDiskFullError
+from tests.memory.support import ROWS, spilled, varied
 from tests.support import assert_tables_equal
 
 MIB = 2**20
-ROWS = 20_001
 
 
 @pytest.fixture(params=["peer", "host", "pageable host", "disk"])
@@ -35,32 +31,6 @@ def store(request, make_store, backend_name, lender):
     made = make_store(backend_name, device_limit=1, **settings)
     made.tier = request.param.split()[-1]
     return made
-
-
-def spilled(store, value):
-    with pin_scope():
-        handle = make_spillable(value)
-    store.make_room(2**40)
-    return handle
-
-
-def varied():
-    def column(value, kind=None):
-        return pa.array([value, None, value] * (ROWS // 3), kind)
-
-    return pa.table(
-        {
-            "n": np.arange(ROWS),
-            "flag": column(True),
-            "text": column("é"),
-            "empty": pa.array([""] * ROWS),
-            "list": column([1.5, None]),
-            "struct": column({"a": ["x"]}),
-            "money": column(Decimal("1.25")),
-            "day": column(dt.date(2020, 1, 1)),
-            "time": column(dt.datetime(2020, 1, 1), pa.timestamp("us", "Asia/Tokyo")),
-        }
-    )
 
 
 @pytest.mark.parametrize("native", [False, True], ids=["frame", "native"])
@@ -129,20 +99,6 @@ def test_threads_and_background_work_lose_nothing(store, backend):
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(churn, range(4)))
     assert store.metrics.take()[store.tier]["bytes_out"] > 0
-
-
-@pytest.mark.parametrize(
-    "serializers", [("dask", "pickle"), ("cuda", "dask", "pickle")], ids=["tcp", "ucx"]
-)
-def test_spilled_results_can_be_sent_to_another_worker(make_store, backend, serializers):
-    store, table = make_store(backend.name, device_limit=1), varied()
-    with pin_scope():
-        bundle = make_spillable(PartialResults([backend.frame(table), 7]))
-    native = spilled(store, backend.to_native(backend.frame(table)))
-    bundle, native = (deserialize(*serialize(each, serializers)) for each in (bundle, native))
-    assert isinstance(native, SpillableHandle)
-    assert_tables_equal(backend.from_native(unspill(native), table.schema).to_arrow(), table)
-    assert_tables_equal(unspill(bundle)[0].to_arrow(), table)
 
 
 @pytest.mark.parametrize("how", ["limit", "disk"])

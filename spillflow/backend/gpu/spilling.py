@@ -55,7 +55,7 @@ def _give_back(device: int, address: int) -> None:
 class CudaDriver(MemoryDriver):
     """The worker's own GPU is device 0. Lenders are named by UUID."""
 
-    def __init__(self, lenders: Sequence[str]) -> None:
+    def __init__(self, lenders: Sequence[str] = ()) -> None:
         pynvml.nvmlInit()
         self._own = self._handle_of(0)
         handles = {i: self._handle_of(i) for i in range(_runtime.getDeviceCount())}
