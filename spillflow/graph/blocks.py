@@ -1,4 +1,4 @@
-"""A block: the edges that lead to a range of vertices, sorted and without repeats."""
+"""A block: the edges that lead to a range of vertices, sorted by target and source."""
 
 from collections.abc import Iterable
 
@@ -39,13 +39,16 @@ class EdgeBlock(FrameContainer):
 
     `sources` are places in the order of the messages. `pieces` cuts them into short runs with one
     target, and `rows` says which pieces are each vertex's. Both are offsets. Neither depends on
-    where the block's range starts or stops.
+    where the block's range starts or stops. Repeated edges stay only if they have `weights`.
     """
 
-    def __init__(self, first: int, stop: int, edges: Column) -> None:
+    def __init__(self, first: int, stop: int, edges: Column, weights: Column | None) -> None:
         backend = edges.backend
-        edges = edges.take(backend.sort_order([edges]))
-        if len(edges) > 1:
+        order = backend.sort_order([edges] if weights is None else [edges, weights])
+        edges = edges.take(order)
+        self.weights = None if weights is None else weights.take(order)
+        del order
+        if weights is None and len(edges) > 1:
             later = edges.slice(1, len(edges)).compare("!=", edges.slice(0, len(edges) - 1))
             edges = edges.filter(backend.concat_columns([backend.full(True, 1, later.type), later]))
         self.first = first
@@ -62,14 +65,30 @@ class EdgeBlock(FrameContainer):
             self.pieces = backend.full(0, 1, POSITION)
 
     def frames(self) -> Iterable[Frame]:
-        columns = self.sources, self.pieces, self.rows
-        return [Frame(column.backend, {"": column}) for column in columns]
+        columns = self.sources, self.pieces, self.rows, self.weights
+        return [Frame(each.backend, {"": each}) for each in columns if each is not None]
 
     def pull(self, how: Fold, values: Column) -> Column:
         """For each of the block's vertices, the fold of the values of those that lead to it."""
         kernels = graph_kernels(values.backend)
-        by_piece = kernels.fold(how, self.pieces, values, self.sources)
+        if self.weights is None:
+            by_piece = kernels.fold(how, self.pieces, values, self.sources)
+        else:
+            carried = values.take(self.sources).arithmetic("*", self.weights)
+            by_piece = kernels.fold(how, self.pieces, carried, None)
+        if by_piece.type == pa.float32():  # which would lose the small terms of a hub's sum
+            by_piece = by_piece.cast_unchecked(pa.float64())
         return kernels.fold(how, self.rows, by_piece, None)
+
+    def out_degrees(self, size: int) -> Column:
+        """For each of `size` places, the count of its edges here, or the sum of their weights."""
+        backend = self.sources.backend
+        if self.weights is None or not len(self.sources):
+            return graph_kernels(backend).tally(self.sources, size).cast_unchecked(pa.float64())
+        weights = self.weights.cast_unchecked(pa.float64())
+        sums = backend.aggregate(Frame(backend, {"place": self.sources}), {"sum": (weights, "sum")})
+        found = backend.lookup([sums["place"]]).find([positions(backend, size)])
+        return sums["sum"].take(found).fill_null(0.0)
 
     def targets(self) -> Column:
         """Each edge's target."""

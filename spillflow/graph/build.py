@@ -27,6 +27,7 @@ from spillflow.graph.vertices import (
 )
 
 _EDGE = "edge"
+_WEIGHT = "weight"
 # Sorting a block takes several times the eight bytes of a packed edge.
 _BYTES_PER_EDGE = 16
 _MOST_BLOCK_EDGES = 2**28
@@ -39,7 +40,7 @@ class Graph:
 
     `vertices` gives its `vertex_index`, and each of `blocks` an `EdgeBlock`. `senders` gives the
     order of the messages, by whose places blocks know their edges' sources. `size` counts vertices,
-    and `edges` the distinct edges, an undirected one in both directions.
+    and `edges` those in the blocks, an undirected one in both directions.
     """
 
     executor: Executor
@@ -55,7 +56,8 @@ class Graph:
 def build(executor: Executor, edges: EdgeList) -> Graph:
     """Reads the edges twice: for the vertices, and to send each edge to its block."""
     slots, counted = WorkerSlots(executor), count_vertices(executor, edges)
-    choose = partial(_choose_bounds, len(edges.table.parts), len(slots), executor.part_size)
+    ends = edges.ends
+    choose = partial(_choose_bounds, ends, len(edges.table.parts), len(slots), executor.part_size)
     functions: dict[str, Callable[..., Any]] = {
         "directory": vertex_index,
         "senders": senders,
@@ -67,9 +69,11 @@ def build(executor: Executor, edges: EdgeList) -> Graph:
     (bounds,) = executor.compute([chosen], "")
     if not bounds[-1]:
         return Graph(executor, slots, vertices, order, [], 0, 0, 0)
-    route = partial(_route, edges.ends, bounds)
+    read = list(dict.fromkeys([*ends.columns, *([ends.weights.name] if ends.weights else [])]))
     placed = executor.task("places", places, order)
-    routed = edges.table.map(executor, "route", route, edges.ends.columns, vertices, placed)
+    routed = edges.table.map(
+        executor, "route", partial(_route, ends, bounds), read, vertices, placed
+    )
     blocks = []
     arrivals = exchange(executor, routed, len(bounds) - 1, unchanged)
     for index, (span, arrived) in enumerate(zip(itertools.pairwise(bounds), arrivals, strict=True)):
@@ -82,15 +86,17 @@ def build(executor: Executor, edges: EdgeList) -> Graph:
 
 
 def _choose_bounds(
-    parts: int, slots: int, part_size: int, backend: Backend, counted: Frame
+    ends: EdgeColumns, parts: int, slots: int, part_size: int, backend: Backend, counted: Frame
 ) -> list[int]:
     """The vertex numbers at which blocks of about equal size start, and the last one stops."""
     if not counted.rows:
         return [0]
-    # However many rows lead to a vertex, each partition sends at most one edge from each other.
-    weights = counted[COUNT].clip(None, counted.rows * parts).arithmetic("+", 1)
+    # Without weights, a partition sends a vertex at most one edge from each other.
+    arriving = counted[COUNT] if ends.weights else counted[COUNT].clip(None, counted.rows * parts)
+    weights = arriving.arithmetic("+", 1)
     total = weights.sum()
-    most = max(1, min(part_size // _BYTES_PER_EDGE, _MOST_BLOCK_EDGES))
+    width = _BYTES_PER_EDGE * (2 if ends.weights else 1)
+    most = max(1, min(part_size // width, _MOST_BLOCK_EDGES))
     count = max(parts, -(-total // most))
     if count > 1 or total >= _LEAST_EDGES_TO_SHARE:
         count = -(-count // slots) * slots
@@ -104,18 +110,22 @@ def _route(
 ) -> Frame:
     backend = frame.backend
     sources, targets = (vertex_numbers(vertices, ids) for ids in ends.of(frame))
-    edges = packed(placed[PLACE].take(sources), targets)
+    edges = Frame(backend, {_EDGE: packed(placed[PLACE].take(sources), targets)})
+    if (weights := ends.weights_of(frame)) is not None:
+        edges = edges.assign({_WEIGHT: weights})
     if not ends.directed:
-        edges = backend.concat_columns([edges, packed(placed[PLACE].take(targets), sources)])
+        back = edges.assign({_EDGE: packed(placed[PLACE].take(targets), sources)})
+        edges = backend.concat([edges, back.filter(sources.compare("!=", targets))])
+        del back
     del sources, targets
-    edges = count_values(Frame(backend, {_EDGE: edges}))[_EDGE]
+    if weights is None:
+        edges = count_values(edges).select([_EDGE])
     stops = backend.column(pa.array(bounds[1:], POSITION))
-    blocks = backend.numbers.count_up_to(stops, targets_of(edges))
-    return Frame(backend, {_EDGE: edges, TARGET: blocks})
+    return edges.assign({TARGET: backend.numbers.count_up_to(stops, targets_of(edges[_EDGE]))})
 
 
 def _block(first: int, stop: int, _: Backend, arrived: Frame) -> EdgeBlock:
-    return EdgeBlock(first, stop, arrived[_EDGE])
+    return EdgeBlock(first, stop, arrived[_EDGE], arrived.columns.get(_WEIGHT))
 
 
 def _weigh(_: Backend, block: EdgeBlock) -> tuple[int, int]:

@@ -1,12 +1,11 @@
 """PageRank by power iteration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
-from spillflow.backend.graph import graph_kernels
 from spillflow.core.errors import SpillflowError
 from spillflow.engine import Task
 from spillflow.graph.blocks import EdgeBlock
@@ -19,16 +18,20 @@ _DEGREE = "degree"
 
 @dataclass(frozen=True)
 class PageRankProgram(VertexProgram):
-    """Stops after `max_rounds`, or once all ranks together change by less than a `tolerance`."""
+    """Stops after `max_rounds`, or once all ranks together change by less than a `tolerance`.
+
+    Messages and results are of type `kind`. Between rounds the ranks are float64.
+    """
 
     how = "sum"
 
     damping: float
     max_rounds: int
     tolerance: float | None
+    kind: pa.DataType = field(default_factory=pa.float64)
 
     def message(self, vectors: Frame) -> Column:
-        return vectors[VALUE].arithmetic("/", vectors[_DEGREE])
+        return vectors[VALUE].arithmetic("/", vectors[_DEGREE]).cast_unchecked(self.kind)
 
     def update(self, vectors: Frame, received: Column) -> tuple[Column, float]:
         # Ranks add up to 1, so what no edge carried is the jumps' and the dangling vertices' part.
@@ -51,7 +54,7 @@ def pagerank(graph: Graph, rule: PageRankProgram) -> Task:
             f"{status.change:.3g}, and `tolerance` is {rule.tolerance:g}. Raise that or "
             "`max_iterations`, or set `iterations`."
         )
-    return graph.executor.task("ranks", _ranks, state)
+    return graph.executor.task("ranks", partial(_ranks, rule.kind), state)
 
 
 def uniform_ranks(graph: Graph) -> Task:
@@ -66,7 +69,7 @@ def uniform_ranks(graph: Graph) -> Task:
 
 
 def _count(size: int, backend: Backend, block: EdgeBlock, *before: Frame) -> Frame:
-    own = Frame(backend, {_DEGREE: graph_kernels(backend).tally(block.sources, size)})
+    own = Frame(backend, {_DEGREE: block.out_degrees(size)})
     return Frame(backend, {_DEGREE: _total(own, *before)})
 
 
@@ -78,11 +81,12 @@ def _total(first: Frame, *rest: Frame) -> Column:
 
 
 def _start(backend: Backend, order: Frame, *counts: Frame) -> VertexState:
+    degrees = _total(*counts).take(places(backend, order)[PLACE])
     # No edge carries the message of a vertex without any, so any divisor but zero will do.
-    degrees = _total(*counts).take(places(backend, order)[PLACE]).clip(1, None).cast(pa.float64())
+    degrees = degrees.arithmetic("+", degrees.compare("==", 0.0).cast_unchecked(pa.float64()))
     ranks = backend.full(1 / len(degrees), len(degrees), pa.float64())
     return VertexState(Frame(backend, {VALUE: ranks, _DEGREE: degrees}))
 
 
-def _ranks(_: Backend, state: VertexState) -> Frame:
-    return state.vectors.select([VALUE])
+def _ranks(kind: pa.DataType, backend: Backend, state: VertexState) -> Frame:
+    return Frame(backend, {VALUE: state.vectors[VALUE].cast_unchecked(kind)})

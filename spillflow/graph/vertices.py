@@ -1,5 +1,6 @@
 """Finding a graph's vertices, and their numbers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +10,7 @@ import pyarrow as pa
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.base import Aggregation
 from spillflow.core.errors import InputError
+from spillflow.core.types import type_name
 from spillflow.engine import Executor, Table, Task
 from spillflow.engine.exchange import TARGET, exchange, hash_targets
 from spillflow.engine.state import Tables
@@ -22,6 +24,14 @@ _PARTS_PER_BUCKET = 2
 
 
 @dataclass(frozen=True)
+class EdgeWeights:
+    """The column that has them, and the type in which they are held."""
+
+    name: str
+    kind: pa.DataType
+
+
+@dataclass(frozen=True)
 class EdgeColumns:
     """How rows are read as edges. `kind` is the type of the ids."""
 
@@ -30,15 +40,32 @@ class EdgeColumns:
     kind: pa.DataType
     directed: bool
     skip_nulls: bool = False
+    weights: EdgeWeights | None = None
 
     @property
     def columns(self) -> list[str]:
-        """The columns to read."""
+        """The columns of ids."""
         return [self.source, self.target]
 
     def of(self, frame: Frame) -> list[Column]:
         """The ids of each edge's source and target."""
         return ids_of(frame, self.columns, self.kind, self.skip_nulls)
+
+    def weights_of(self, frame: Frame) -> Column | None:
+        """The weight of each edge that `of` gives, if they have any."""
+        if self.weights is None:
+            return None
+        for name in self.columns:
+            frame = frame.filter(frame[name].is_valid()) if frame[name].null_count else frame
+        name, kind = self.weights.name, self.weights.kind
+        weights = convert(frame[name], pa.float64()).cast_unchecked(kind)
+        usable = weights.filter(weights.compare(">=", 0.0)).compare("<", math.inf)
+        if len(weights) and (not len(usable) or usable.sum() < len(weights)):
+            raise InputError(
+                f"`{name}` has a weight that is null, negative or not a finite {type_name(kind)}. "
+                "Filter out those rows, or fill them."
+            )
+        return weights
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,13 @@ from spillflow.graph.build import Graph, build
 from spillflow.graph.components import connected_components
 from spillflow.graph.louvain import louvain, require_library
 from spillflow.graph.pagerank import PageRankProgram, pagerank
-from spillflow.graph.vertices import VERTEX, EdgeColumns, EdgeList
+from spillflow.graph.vertices import VERTEX, EdgeColumns, EdgeList, EdgeWeights
 from spillflow.ops.base import Job, Selection, Shape, TableOperator, register
 from spillflow.ops.options import Names, Source, one_or_more
 from spillflow.ops.schema import ColumnSchema, Schema
 from spillflow.sources.adjacency import Adjacency
+
+_FLOAT32_TOLERANCE = 1e-6
 
 
 def _widened(kind: pa.DataType, column: ColumnSchema) -> pa.DataType:
@@ -44,6 +46,12 @@ def _widened(kind: pa.DataType, column: ColumnSchema) -> pa.DataType:
     return wide
 
 
+def _require_numbers(column: ColumnSchema) -> None:
+    checks = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+    if not any(check(column.type) for check in checks):
+        raise ConfigError(f"`{column.name}` is {type_name(column.type)}, and a weight is a number.")
+
+
 class GraphOperator(TableOperator):
     """A step that finds one value for each vertex."""
 
@@ -55,8 +63,6 @@ class GraphOperator(TableOperator):
 
     result: ClassVar[str]
     """The value's name, unless `name` gives another."""
-    result_type: ClassVar[pa.DataType | None] = None
-    """The value's type, unless it is an id."""
     follows_direction: ClassVar[bool] = True
 
     source: str = "src"
@@ -101,6 +107,16 @@ class GraphOperator(TableOperator):
     def keeps_rows(self) -> bool:
         return self.join_to is not None
 
+    @property
+    def result_type(self) -> pa.DataType | None:
+        """The value's type, unless it is an id."""
+        return None
+
+    @property
+    def edge_weights(self) -> EdgeWeights | None:
+        """Where the edges' weights come from, if they have any."""
+        return None
+
     @abstractmethod
     def solver(self, executor: Executor, ids: pa.DataType) -> Callable[[Graph], Task]:
         """What gives a task for the values. It is asked for before any edge is read."""
@@ -131,6 +147,11 @@ class GraphOperator(TableOperator):
     ) -> Shape:
         ids = self.id_type(columns, side_sources)
         kind, ends = self.result_type or ids, [self.source, self.target]
+        if (weights := self.edge_weights) is not None:
+            with under_config_key("weight"):
+                edges = columns if self.edges is None else side_sources[self.edges]
+                _require_numbers(edges[weights.name])
+            ends = list(dict.fromkeys([*ends, weights.name]))
         if self.join_to is None:
             adds = [ColumnSchema(VERTEX, ids), ColumnSchema(self.name or self.result, kind)]
             return Shape(ends, adds)
@@ -157,7 +178,8 @@ class GraphOperator(TableOperator):
                 f'{{op: derive, expressions: {{{self.target}: "{self.target} + {matrix.rows}"}}}}'
             )
         directed = self.directed and self.follows_direction and not (matrix and matrix.symmetric)
-        ends = EdgeColumns(self.source, self.target, ids, directed, self.null_ids == "skip")
+        skips = self.null_ids == "skip"
+        ends = EdgeColumns(self.source, self.target, ids, directed, skips, self.edge_weights)
         listed = None if self.vertices is None else job.side_sources[self.vertices]
         listing = None if listed is None else (listed, listed.schema.names[0])
         return EdgeList(table, ends, matrix.rows if matrix else 0, listing)
@@ -165,24 +187,37 @@ class GraphOperator(TableOperator):
 
 @register
 class PageRank(GraphOperator):
-    """One row for each `vertex`, in order, with its `pagerank` as float64. The ranks add up to 1.
+    """One row for each `vertex`, in order, with its `pagerank`. The ranks add up to 1.
 
-    A repeated edge counts once, and the rank of a vertex without edges out is spread evenly.
-    See [Graphs](graphs.md).
+    Without weights a repeated edge counts once. The rank of a vertex without edges out is spread
+    evenly. See [Graphs](graphs.md).
     """
 
     op = "pagerank"
     result = "pagerank"
-    result_type = pa.float64()
 
     damping: Annotated[float, Field(ge=0, lt=1)] = 0.85
     """The chance of following an edge, rather than jumping to any vertex."""
     tolerance: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1e-9
-    """Stop once an iteration changes all ranks together by less than this."""
+    """Stop once an iteration changes all ranks together by less than this. With `float32` the
+    default is 1e-6, since rounding changes them by more than 1e-9."""
     max_iterations: PositiveInt = 1000
     """Fail if the ranks have not converged by then."""
     iterations: PositiveInt | None = None
     """Run exactly this many iterations from even ranks, in place of `tolerance`."""
+    weight: str | None = None
+    """A column of numbers from 0 up. A vertex shares out its rank in proportion to them, and those
+    of a repeated edge add up."""
+    dtype: Literal["float32", "float64"] = "float64"
+    """The type of the ranks, and of what goes along the edges."""
+
+    @property
+    def result_type(self) -> pa.DataType:
+        return pa.type_for_alias(self.dtype)
+
+    @property
+    def edge_weights(self) -> EdgeWeights | None:
+        return None if self.weight is None else EdgeWeights(self.weight, self.result_type)
 
     @model_validator(mode="after")
     def _one_way_to_stop(self) -> Self:
@@ -191,8 +226,10 @@ class PageRank(GraphOperator):
         return self
 
     def solver(self, executor: Executor, ids: pa.DataType) -> Callable[[Graph], Task]:
-        tolerance = None if self.iterations else self.tolerance
-        rule = PageRankProgram(self.damping, self.iterations or self.max_iterations, tolerance)
+        coarse = self.dtype == "float32" and "tolerance" not in self.model_fields_set
+        tolerance = None if self.iterations else _FLOAT32_TOLERANCE if coarse else self.tolerance
+        rounds = self.iterations or self.max_iterations
+        rule = PageRankProgram(self.damping, rounds, tolerance, self.result_type)
         return partial(pagerank, rule=rule)
 
 
@@ -205,7 +242,6 @@ class BFS(GraphOperator):
 
     op = "bfs"
     result = "distance"
-    result_type = pa.int64()
 
     start: Annotated[list[int | str], BeforeValidator(one_or_more), Field(min_length=1)]
     """The id of the vertex to start from. With several, the nearest counts."""
@@ -227,6 +263,10 @@ class BFS(GraphOperator):
     ) -> Shape:
         self._starts(self.id_type(columns, side_sources))
         return super().shape(selection, columns, side_sources)
+
+    @property
+    def result_type(self) -> pa.DataType:
+        return pa.int64()
 
     def solver(self, executor: Executor, ids: pa.DataType) -> Callable[[Graph], Task]:
         return partial(bfs, starts=self._starts(ids), max_depth=self.max_depth)

@@ -18,16 +18,20 @@ def random_edges(seed, vertices=300, edges=900):
 
 
 class Oracle:
-    def __init__(self, edges, directed=True):
+    def __init__(self, edges, directed=True, weights=None):
         ends = np.array([edges["src"].to_pylist(), edges["dst"].to_pylist()])
         self.ids, numbers = np.unique(ends, return_inverse=True)
         shape = (len(self.ids),) * 2
-        matrix = sparse.csr_array((np.ones(ends.shape[1]), tuple(numbers.reshape(2, -1))), shape)
-        self.matrix = ((matrix if directed else matrix + matrix.T) > 0).astype(float)
+        values = np.ones(ends.shape[1]) if weights is None else weights
+        matrix = sparse.csr_array((values, tuple(numbers.reshape(2, -1))), shape)
+        if not directed:
+            matrix = matrix + matrix.T - sparse.diags_array(matrix.diagonal())
+        self.matrix = (matrix > 0).astype(float) if weights is None else matrix
 
     def pagerank(self, damping=0.85):
         """Solved as a linear system, not by iterating."""
-        shares = sparse.diags_array(1 / np.maximum(self.matrix.sum(axis=1), 1)) @ self.matrix
+        leaving = self.matrix.sum(axis=1)
+        shares = sparse.diags_array(1 / np.where(leaving, leaving, 1)) @ self.matrix
         system = sparse.eye_array(len(self.ids)) - damping * shares.T
         ranks = linalg.spsolve(system.tocsc(), np.ones(len(self.ids)))
         return ranks / ranks.sum()

@@ -44,6 +44,39 @@ def test_one_iteration_of_pagerank(executor):
     assert_tables_equal(result, {"vertex": list("abcdxy"), "pagerank": ranks}, 1e-15)
 
 
+@pytest.mark.parametrize("directed", [True, False])
+@pytest.mark.parametrize(("dtype", "error"), [("float64", 1e-7), ("float32", 1e-4)])
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_pagerank_with_weights_and_in_float32(executor, directed, dtype, error, weight):
+    edges = random_edges(4)
+    weights = np.random.default_rng(4).choice([0, 0.01, 1, 250], len(edges))
+    oracle = Oracle(edges, directed, weights if weight else None)
+    edges = edges.append_column("w", [weights])
+    ranks = run(executor, edges, 3, op="pagerank", directed=directed, weight=weight, dtype=dtype)
+    assert ranks["pagerank"].type == pa.type_for_alias(dtype)
+    np.testing.assert_allclose(ranks["pagerank"], oracle.pagerank(), rtol=error * 10)
+
+
+def test_a_skipped_edge_takes_its_weight_with_it(executor):
+    edges = {"src": [1, None, 1], "dst": [2, 2, 3], "w": [1, -5, 3]}
+    options = {"weight": "w", "null_ids": "skip", "iterations": 1, "damping": 0.5}
+    ranks = [5 / 18 + received / 6 for received in (0, 0.25, 0.75)]
+    result = run(executor, edges, op="pagerank", **options)
+    assert_tables_equal(result, {"vertex": [1, 2, 3], "pagerank": ranks}, 1e-15)
+
+
+@pytest.mark.parametrize("bad", [None, -1.0, float("nan"), float("inf"), 1e300])
+def test_a_weight_that_shares_nothing_out_is_refused(executor, bad):
+    edges = {"src": [1, 2], "dst": [2, 1], "w": [1.0, bad]}
+    with pytest.raises(InputError, match="`w` has a weight that is null, negative or not a finite"):
+        run(executor, edges, op="pagerank", weight="w", dtype="float32")
+
+
+def test_text_is_no_weight(executor):
+    with pytest.raises(SpillflowError, match="`src` is string, and a weight is a number"):
+        run(executor, SMALL, op="pagerank", weight="src")
+
+
 @pytest.mark.parametrize(
     ("options", "distances"),
     [

@@ -5,9 +5,10 @@
 #define LOADS 8
 #define NO_MINIMUM 0x7FFFFFFF
 
+template <typename Float>
 struct Sum {
-  typedef double Value;
-  static __device__ Value identity() { return 0.0; }
+  typedef Float Value;
+  static __device__ Value identity() { return 0; }
   static __device__ Value of(Value a, Value b) { return a + b; }
 };
 
@@ -57,7 +58,12 @@ __device__ void fold(const int* __restrict__ offsets, long long runs,
 
 extern "C" __global__ void fold_sum(const int* offsets, long long runs, const double* values,
                                     const int* positions, double* results) {
-  fold<Sum>(offsets, runs, values, positions, results);
+  fold<Sum<double> >(offsets, runs, values, positions, results);
+}
+
+extern "C" __global__ void fold_sum_float32(const int* offsets, long long runs, const float* values,
+                                            const int* positions, float* results) {
+  fold<Sum<float> >(offsets, runs, values, positions, results);
 }
 
 extern "C" __global__ void fold_min(const int* offsets, long long runs, const int* values,

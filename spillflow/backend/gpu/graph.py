@@ -40,7 +40,8 @@ class GpuGraphKernels(GraphKernels):
         runs = len(offsets) - 1
         results = GpuColumn(empty_column(values.type, runs), values.type)
         rest = map(_address, (values, positions, results))
-        launch("graph.cu", f"fold_{how}", runs, _address(offsets), np.int64(runs), *rest)
+        name = "fold_sum_float32" if values.type == pa.float32() else f"fold_{how}"
+        launch("graph.cu", name, runs, _address(offsets), np.int64(runs), *rest)
         return results
 
     def tally(self, positions: Column, size: int) -> Column:
