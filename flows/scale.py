@@ -19,6 +19,7 @@ from spillflow.scaling import table
 from spillflow.scaling.analysis import MIN_EFFICIENCY, analyse, check_efficiency
 from spillflow.scaling.design import design_study
 from spillflow.scaling.measure import Load, check_repeats, measure, require_same_rows
+from spillflow.scaling.projection import parse_link_speed
 from spillflow.scaling.results import write_results
 from spillflow.scaling.study import Study, Trial
 from spillflow.tasks.artifacts import show_facts
@@ -90,6 +91,7 @@ def scale(
     overrides: dict[str, Any] | None = None,
     date: str | None = None,
     vars: dict[str, Any] | None = None,
+    link_speed: str | None = None,
 ) -> Study:
     """Times a pipeline on each count of GPUs, and recommends one. Its output is never touched.
 
@@ -107,8 +109,10 @@ def scale(
         overrides: Settings for this study alone, by dotted key.
         date: The day or time that dated paths use. By default, the run's scheduled time.
         vars: Values for the pipeline's variables, such as {"region": "us"}.
+        link_speed: The bytes a second that a worker can send to the others, such as 3GB.
     """
     with flow_reporter() as reporter:
+        speed = parse_link_speed(link_speed)
         check_repeats(warmup, repeats)
         check_efficiency(min_efficiency)
         date = date or flow_run.scheduled_start_time.isoformat()
@@ -134,7 +138,7 @@ def scale(
             trials.append(measured)
             require_same_rows([each.rows or 0 for each in trials])
             reporter.done = len(trials) / len(design.setups)
-        study = analyse(design.name, design.backend, trials, min_efficiency, design.warnings)
+        study = analyse(design.name, design.backend, trials, min_efficiency, design.warnings, speed)
         write_results(study, design.folder)
         headings, *rows = table.rows(study)
         figures = [

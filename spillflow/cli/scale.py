@@ -32,6 +32,7 @@ def register(commands: options.Commands) -> None:
     add("--warmup", type=int, metavar="N", help="untimed runs on each cluster (1)")
     add("--repeats", type=int, metavar="N", help="timed runs on each cluster (3)")
     add("--min-efficiency", type=float, metavar="E", help="that a recommended count has (0.7)")
+    add("--link-speed", metavar="SIZE", help="what a worker can send a second, for the projection")
     add("--folder", help="for the JSON, plot and profile (spillflow-scaling/NAME)")
     add("--scratch", metavar="FOLDER", help="where the runs write; default in --folder")
     add("--date", help="the day or time that {{ date }} stands for; default now")
@@ -70,6 +71,7 @@ def _fit(
     arguments: argparse.Namespace, counts: list[int] | None, least: float
 ) -> tuple[Study, Path]:
     from spillflow.scaling.analysis import analyse, given_trials
+    from spillflow.scaling.projection import parse_link_speed
     from spillflow.scaling.results import default_folder, write_results
     from spillflow.scaling.study import read_study
 
@@ -78,13 +80,17 @@ def _fit(
             raise ConfigError(f"--{name.replace('_', '-')} needs a pipeline file to run.")
     rates = _listed("--rates", arguments.rates, float, "850,1525,2270")
     if rates is not None:
+        if arguments.link_speed is not None:
+            raise ConfigError("--link-speed needs the bytes of a study, and --rates has none.")
         study = analyse("figures", "gpu", given_trials(rates, counts), least)
         folder = default_folder(study.name)
     elif counts is not None:
         raise ConfigError("A saved study has its own counts. Remove --gpus.")
     else:
         saved = read_study(Path(arguments.saved))
-        study = analyse(saved.name, saved.backend, saved.trials, least, saved.warnings)
+        kept = saved.projection.link_speed if saved.projection else None
+        speed = parse_link_speed(arguments.link_speed) or kept
+        study = analyse(saved.name, saved.backend, saved.trials, least, saved.warnings, speed)
         folder = Path(arguments.saved).parent
     folder = Path(arguments.folder or folder).expanduser().absolute()
     write_results(study, folder)
@@ -97,6 +103,7 @@ def _run(
     """Checks every trial before Prefect is imported, so that a mistake costs no server."""
     from spillflow.scaling.design import design_study
     from spillflow.scaling.measure import check_repeats
+    from spillflow.scaling.projection import parse_link_speed
 
     def load(more: Mapping[str, Any]) -> Pipeline:
         return options.load(arguments, more=more)
@@ -104,6 +111,7 @@ def _run(
     warmup = 1 if arguments.warmup is None else arguments.warmup
     repeats = 3 if arguments.repeats is None else arguments.repeats
     check_repeats(warmup, repeats)
+    parse_link_speed(arguments.link_speed)
     limits = _listed("--spill-limits", arguments.spill_limits, str, "8GB,0.5")
     design = design_study(load, counts, limits or (), arguments.folder, arguments.scratch)
     loaded = load({})
@@ -126,5 +134,6 @@ def _run(
         profile=arguments.profile,
         overrides=options.overrides_of(arguments),
         date=loaded.date.isoformat(),
+        link_speed=arguments.link_speed,
     )
     return study, design.folder

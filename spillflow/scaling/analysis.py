@@ -1,4 +1,4 @@
-"""From trials to speed-ups, fits, a recommendation and a projection."""
+"""From trials to speed-ups, fits and a recommendation."""
 
 import itertools
 import math
@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from spillflow.backend import BackendName
 from spillflow.core.errors import ConfigError
 from spillflow.scaling.amdahl import fit_amdahl
+from spillflow.scaling.projection import project
 from spillflow.scaling.study import (
     Point,
-    Projected,
-    Projection,
     Recommendation,
     Series,
     Study,
@@ -20,8 +19,6 @@ from spillflow.scaling.study import (
 )
 
 MIN_EFFICIENCY = 0.7
-_PROJECTED_COUNT = 8
-_PROJECTED_BYTES = 10**12
 _NOISY = 0.2
 _SUPERLINEAR = 1.05
 _MEDIAN_ERROR = math.sqrt(math.pi / 2)  # a median's standard error, in those of a mean
@@ -66,6 +63,7 @@ def analyse(
     trials: Sequence[Trial],
     min_efficiency: float = MIN_EFFICIENCY,
     warnings: Sequence[str] = (),
+    link_speed: float | None = None,
 ) -> Study:
     """The study of these trials."""
     check_efficiency(min_efficiency)
@@ -81,7 +79,7 @@ def analyse(
         trials=list(trials),
         series=list(series.values()),
         recommendation=advice,
-        projection=_project(by_limit[advice.limit][0], series[advice.limit]),
+        projection=project(by_limit[advice.limit], series[advice.limit], link_speed),
         remarks=[text for each in by_limit.values() for text in _remarks(each, backend)],
     )
 
@@ -124,49 +122,6 @@ def _recommend(rising: Sequence[Trial], min_efficiency: float) -> Recommendation
         efficiency=efficiency[chosen.count],
         min_efficiency=min_efficiency,
         cluster=chosen.settings,
-    )
-
-
-def _project(first: Trial, series: Series) -> Projection | None:
-    """A fit has seen workers get in each other's way, so it is preferred to the schedule."""
-    fit, rows, size = series.fit, first.rows, first.decoded_bytes
-    if not (rows and size and first.samples):
-        if fit is None:
-            return None
-        case = Projected(count=_PROJECTED_COUNT, rate=fit.rate(_PROJECTED_COUNT))
-        return Projection(basis="fit", serial_seconds=None, parallel_seconds=None, cases=[case])
-    if fit is not None:
-        whole = rows / fit.rate_of_one
-        serial, parallel = whole * (1 - fit.parallel), whole * fit.parallel
-    else:
-        share = statistics.median(each.parallel_seconds / each.seconds for each in first.samples)
-        whole = rows / _rate(first)
-        serial, parallel = whole * (1 - share), whole * share * first.count
-
-    idle = statistics.median(each.seconds - each.busy_seconds for each in first.samples)
-    fixed = min(serial, idle)
-
-    def projected(count: int, decoded_bytes: int) -> Projected:
-        growth = decoded_bytes / size
-        in_proportion = growth * (serial + parallel / count)
-        ends = in_proportion, in_proportion - (growth - 1) * fixed
-        return Projected(
-            count=count,
-            rate=rows * growth / min(ends),
-            decoded_bytes=decoded_bytes,
-            seconds=min(ends),
-            most_seconds=max(ends),
-        )
-
-    return Projection(
-        basis="schedule" if fit is None else "fit",
-        serial_seconds=serial,
-        parallel_seconds=parallel,
-        cases=[
-            projected(_PROJECTED_COUNT, size),
-            projected(1, _PROJECTED_BYTES),
-            projected(_PROJECTED_COUNT, _PROJECTED_BYTES),
-        ],
     )
 
 

@@ -24,6 +24,10 @@ class Sample(BaseModel):
     """The part in which two or more were."""
     stages: dict[str, float] = {}
     spilled_bytes: int = 0
+    sent_bytes: int | None = None
+    """What the workers sent each other."""
+    sent_from_device: int | None = None
+    """The part of that which never touched the host."""
 
 
 class Trial(BaseModel):
@@ -80,6 +84,8 @@ class Projected(BaseModel):
     """If the time in which no task ran stays as it is, whatever the size of the data."""
     most_seconds: float | None = None
     """If that grows with the data too."""
+    link_seconds: float | None = None
+    """How long each worker would send, at `link_speed`."""
 
 
 class Projection(BaseModel):
@@ -89,6 +95,10 @@ class Projection(BaseModel):
     serial_seconds: float | None
     parallel_seconds: float | None
     cases: list[Projected]
+    link_speed: float | None = None
+    """The bytes a second that each worker can send to the others."""
+    exchanged_share: float | None = None
+    """The bytes that change partitions for each decoded one, if several workers have shown it."""
 
 
 class Study(BaseModel):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from spillflow.report.charts import duration
 from spillflow.scaling.amdahl import Fit
-from spillflow.scaling.study import Point, Projected, Series, Study
+from spillflow.scaling.study import Point, Projected, Projection, Series, Study
 
 
 def figure(value: float) -> str:
@@ -57,7 +57,14 @@ def _case(study: Study, case: Projected) -> str:
     if case.decoded_bytes is None or case.seconds is None or case.most_seconds is None:
         return f"a rate of {figure(case.rate)} on {count}"
     span = " to ".join(dict.fromkeys(map(duration, (case.seconds, case.most_seconds))))
-    return f"{_size(case.decoded_bytes)} on {count}: {span}"
+    sending = f"; {duration(case.link_seconds)} of sending" if case.link_seconds else ""
+    return f"{_size(case.decoded_bytes)} on {count}: {span}{sending}"
+
+
+def _links(projection: Projection, speed: float) -> str:
+    share = projection.exchanged_share
+    moved = "all rows, once (assumed)" if share is None else f"{share:.0%} of the decoded bytes"
+    return f"{_size(speed)} a second from each worker, for exchanging {moved}"
 
 
 def facts(study: Study) -> Iterator[tuple[str, str]]:
@@ -78,6 +85,8 @@ def facts(study: Study) -> Iterator[tuple[str, str]]:
             parallel = duration(projection.parallel_seconds)
             parts += f", {serial} serial and {parallel} parallel on 1 {study.units(1)}"
         yield "Projection", f"Not measured: {parts}"
+        if projection.link_speed is not None:
+            yield "Links", _links(projection, projection.link_speed)
         for case in projection.cases:
             yield "Projected", _case(study, case)
     for warning in (*study.warnings, *study.remarks):

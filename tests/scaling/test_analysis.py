@@ -5,9 +5,11 @@ import pytest
 
 from spillflow.cli import main
 from spillflow.config.load import load_cluster
+from spillflow.core.errors import ConfigError
 from spillflow.scaling.analysis import analyse
 from spillflow.scaling.clock import ParallelClock
 from spillflow.scaling.plot import render_plot
+from spillflow.scaling.projection import parse_link_speed
 from spillflow.scaling.study import Sample, Trial
 from spillflow.scaling.table import render_text
 
@@ -73,6 +75,35 @@ def test_the_projection_follows_from_the_two_parts(trials, basis):
     assert cases == [pytest.approx(case) for case in expected]
     assert "Not measured" in render_text(study)
     assert "1 TB on 8 GPUs: 3.35 min to 5 min" in render_text(study)
+
+
+def test_a_slow_link_bounds_the_projection():
+    trials = amdahl()
+    for each in trials:
+        for sample in each.samples:
+            sample.sent_bytes = int(5e9 * (1 - 1 / each.count))
+    study = analyse("job", "gpu", trials, link_speed=1e8)
+    eight, one, _ = study.projection.cases
+    # Half of 10 GB is exchanged. Seven eighths of that cross, and eight workers share the sending.
+    sending = 5e9 * 7 / 8 / 8 / 1e8
+    expected = sending, 2 + sending, 2 + 1 + sending
+    assert (eight.link_seconds, eight.seconds, eight.most_seconds) == pytest.approx(expected)
+    assert one.link_seconds is None
+    assert "100 MB a second from each worker, for exchanging 50% of the" in render_text(study)
+
+
+def test_one_worker_shows_no_exchange_so_only_the_high_end_has_one():
+    study = analyse("job", "gpu", [trial(1, 10)], link_speed=1e8)
+    eight = study.projection.cases[0]
+    assert (eight.seconds, eight.most_seconds) == pytest.approx((3, 3 + 1e10 * 7 / 8 / 8 / 1e8))
+    assert "(assumed)" in render_text(study)
+
+
+@pytest.mark.parametrize("text", ["", "fast", "0", "-1GB", "25Gb/s", "GB"])
+def test_a_link_speed_is_in_bytes(text):
+    assert parse_link_speed("2.5GB/s") == parse_link_speed("2500 MB") == 2.5e9
+    with pytest.raises(ConfigError, match="should be bytes a second"):
+        parse_link_speed(text)
 
 
 def test_an_input_that_is_too_small_to_share_out_is_pointed_out():
