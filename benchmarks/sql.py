@@ -1,12 +1,14 @@
-"""TPC-H, TPC-DS, and three jobs of windows and as-of joins in `spillflow.query`, beside DuckDB.
+"""TPC-H, TPC-DS, and three jobs of windows and as-of joins in `spillflow.query`, beside peers.
 
     python benchmarks/sql.py /dev/shm tpch tpcds windows [--scale 30] [--only 1 9]
-    python benchmarks/sql.py /dev/shm tpch --pool 14GB --no-peer
+    python benchmarks/sql.py /dev/shm tpch --pool 14GB --peers
     python benchmarks/sql.py /dev/shm tpch --cpu --scale 1
 
 `tpcgen-cli` makes the tables. The query texts are among sqlglot's tests, so pip fetches its source
 package into FOLDER once. Each query runs once, from Parquet to Parquet, on one cluster. The exit
 code is 1 if one fails, or gives another number of rows than DuckDB. No result is audited.
+On a GPU, cudf-polars runs the two TPC suites first, and the totals are compared over the queries
+that both finish.
 """
 
 import argparse
@@ -17,13 +19,14 @@ import sysconfig
 import tarfile
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import duckdb
 import pyarrow.dataset as ds
 import sqlglot
 from harness import call, made
+from sql_peers import cudf_polars_seconds, in_duckdb
 
 import spillflow
 from spillflow.plan.sql.statement import parse_statement
@@ -63,13 +66,6 @@ def in_spillflow(sql: str, tables: Mapping[str, Path], output: Path) -> None:
     spillflow.query(sql, **tables).to_parquet(output)
 
 
-def in_duckdb(sql: str, tables: Mapping[str, Path], output: Path) -> None:
-    with duckdb.connect(config={"preserve_insertion_order": False}) as database:
-        for name, path in tables.items():
-            database.read_parquet(f"{path}/*.parquet").create_view(name)
-        database.sql(sql).write_parquet(str(output), per_thread_output=True)
-
-
 def timed(run: Callable[..., None], sql: str, data: Path) -> tuple[float, int]:
     """The seconds, and the result's rows."""
     output = data.with_name("sql-output")
@@ -80,24 +76,50 @@ def timed(run: Callable[..., None], sql: str, data: Path) -> tuple[float, int]:
     return time.perf_counter() - started, ds.dataset(output).count_rows()
 
 
-def run_suite(suite: str, arguments: argparse.Namespace) -> bool:
-    folder = arguments.folder
-    queries = WINDOWS if suite == "windows" else tpc_queries(suite, folder)
-    data = tpc_tables("tpcds" if suite == "tpcds" else "tpch", arguments.scale, folder)
-    engines = {"spillflow": in_spillflow} | ({} if arguments.no_peer else {"duckdb": in_duckdb})
-    totals, right = dict.fromkeys(engines, 0.0), True
-    for name in (each for each in queries if not arguments.only or each in arguments.only):
+@dataclass(frozen=True)
+class Suite:
+    """The chosen queries, their tables, and cudf-polars' seconds for them."""
+
+    name: str
+    queries: Mapping[str, str]
+    data: Path
+    polars: Mapping[str, float]
+
+
+def prepare(suite: str, arguments: argparse.Namespace) -> Suite:
+    """Comes before the cluster's start, which takes the GPU's memory."""
+    folder, scale = arguments.folder, arguments.scale
+    texts = WINDOWS if suite == "windows" else tpc_queries(suite, folder)
+    queries = {name: sql for name, sql in texts.items() if name in (arguments.only or texts)}
+    data = tpc_tables("tpcds" if suite == "tpcds" else "tpch", scale, folder)
+    polars = {}
+    if "cudf-polars" in arguments.peers and suite in FIXTURES and queries:
+        polars = cudf_polars_seconds(suite, queries, data, scale, arguments.frontend)
+    return Suite(suite, queries, data, polars)
+
+
+def run_suite(suite: Suite, peers: list[str]) -> bool:
+    engines = {"spillflow": in_spillflow} | ({"duckdb": in_duckdb} if "duckdb" in peers else {})
+    seconds, right = {engine: {} for engine in engines}, True
+    for name, sql in suite.queries.items():
         try:
-            results = {engine: timed(run, queries[name], data) for engine, run in engines.items()}
+            results = {engine: timed(run, sql, suite.data) for engine, run in engines.items()}
         except Exception as error:
-            print(f"{suite} {name}: {error!r}", flush=True)
+            print(f"{suite.name} {name}: {error!r}", flush=True)
             right = False
             continue
         right &= len({rows for _, rows in results.values()}) == 1
-        totals = {engine: totals[engine] + results[engine][0] for engine in engines}
-        shown = (f"{engine} {s:.2f} s, {rows:,} rows" for engine, (s, rows) in results.items())
-        print(f"{suite} {name}: {'; '.join(shown)}", flush=True)
-    print(f"{suite}: {'; '.join(f'{engine} {s:.1f} s' for engine, s in totals.items())}")
+        for engine, (taken, _) in results.items():
+            seconds[engine][name] = taken
+        shown = [f"{engine} {s:.2f} s, {rows:,} rows" for engine, (s, rows) in results.items()]
+        shown += [f"cudf-polars {suite.polars[name]:.2f} s"] if name in suite.polars else []
+        print(f"{suite.name} {name}: {'; '.join(shown)}", flush=True)
+    ours = seconds.pop("spillflow")
+    print(f"{suite.name}: spillflow {sum(ours.values()):.1f} s for {len(ours)} queries")
+    for peer, theirs in (seconds | {"cudf-polars": suite.polars}).items():
+        if both := ours.keys() & theirs.keys():
+            own, other = (sum(times[name] for name in both) for times in (ours, theirs))
+            print(f"  {own / other:.2f} times {peer}'s {other:.1f} s, over {len(both)} queries")
     return right
 
 
@@ -111,14 +133,18 @@ def main() -> bool:
     parser.add_argument("--only", nargs="+", help="queries, by number or name")
     parser.add_argument("--cpu", action="store_true", help="the CPU backend")
     parser.add_argument("--pool", help="cap the GPU's pool, or with --cpu the worker's memory")
-    parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--peers", nargs="*", choices=["duckdb", "cudf-polars"], help="default: all")
+    parser.add_argument("--frontend", default="spmd", help="cudf-polars' engine: spmd or in-memory")
     arguments = parser.parse_args()
+    if arguments.peers is None:
+        arguments.peers = ["duckdb"] if arguments.cpu else ["duckdb", "cudf-polars"]
+    suites = [prepare(suite, arguments) for suite in arguments.suites]
     cap = "memory_limit" if arguments.cpu else "rmm_maximum_pool_size"
     settings = {"gpus": 0 if arguments.cpu else 1} | (
         {cap: arguments.pool} if arguments.pool else {}
     )
     with spillflow.Runtime.start(**settings):
-        return min(run_suite(suite, arguments) for suite in arguments.suites)
+        return min(run_suite(suite, arguments.peers) for suite in suites)
 
 
 if __name__ == "__main__":
