@@ -2,13 +2,16 @@
 
 Arrow converts a second operand, and takes most types as keys. libcudf does neither, and a mistake
 would otherwise show only on a machine with a GPU. Each rule takes its method's arguments.
+Results that come in no set order are reversed, since Arrow's are often in the order of the rows.
 """
 
 import functools
 import os
 import sys
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 from spillflow.backend import cpu
@@ -26,6 +29,11 @@ _INT32 = pa.int32()
 
 def _flat(*columns):
     return not any(types.is_nested(each.type) for each in columns)
+
+
+def _ordered(column):
+    is_float = types.is_floating(column.type)
+    return _flat(column) and not (is_float and pc.any(pc.is_nan(column.to_arrow())).as_py())
 
 
 def _one_length(*columns):
@@ -73,7 +81,7 @@ def _int32s(*columns):
 
 def _aggregates(keys, values):
     columns = [*keys.columns.values()]
-    fits = {"sum": lambda each: _family(each.type) == "number", "min": _flat, "max": _flat}
+    fits = {"sum": lambda each: _family(each.type) == "number", "min": _ordered, "max": _ordered}
     return _keys(columns) and all(
         len(each) == len(columns[0]) and (how not in fits or fits[how](each))
         for each, how in values.values()
@@ -96,7 +104,7 @@ _OF_COLUMNS = {
     "fill_null": lambda own, value: _alike(own, value),
     "filter": _masks,
     "is_in": lambda own, values: _flat(own) and values.type == own.type and not values.null_count,
-    "min_max": _flat,
+    "min_max": _ordered,
     "slice": lambda own, start, stop: min(start, stop) >= 0,
     "take": lambda own, positions: _positions(positions),
     "where": lambda own, mask, other=None: _masks(own, mask) and _alike(own, other),
@@ -120,7 +128,10 @@ _OF_KERNELS = {
     CpuNumericKernels: {
         "binary": lambda name, left, right: _alike(left, right),
         "count_up_to": lambda ascending, values: (
-            ascending.type == values.type and not ascending.null_count
+            ascending.type == values.type
+            and not ascending.null_count
+            and _ordered(ascending)
+            and _ordered(values)
         ),
         "inverse": _int32s,
         "reinterpret": lambda column, to: column.type.bit_width == to.bit_width,
@@ -158,6 +169,21 @@ def _guard(owner, name, rule):
     setattr(owner, name, guarded)
 
 
+def _backwards(rows):
+    return rows.take(CpuColumn(pa.array(np.arange(len(rows), dtype=np.int32)[::-1])))
+
+
+def _reversing(method):
+    @functools.wraps(method)
+    def reversing(*given, **named):
+        result = method(*given, **named)
+        if sys._getframe(2).f_code.co_filename.startswith(_INSIDE):
+            return result
+        return tuple(map(_backwards, result)) if isinstance(result, tuple) else _backwards(result)
+
+    return reversing
+
+
 def _remembering_types(build):
     @functools.wraps(build)
     def remembering(self, keys):
@@ -175,6 +201,8 @@ def _probes(index, keys):
 def enforce():
     """From now on, in this process."""
     CpuBackend.lookup = _remembering_types(CpuBackend.lookup)
+    CpuBackend.aggregate = _reversing(CpuBackend.aggregate)
+    CpuBackend.join = _reversing(CpuBackend.join)
     for owner in (CpuColumn, ConstantColumn):
         for name in _OF_COLUMNS.keys() & vars(owner).keys():
             _guard(owner, name, _OF_COLUMNS[name])
