@@ -28,6 +28,7 @@ from spillflow.expr.types import common_type, decimal_type, digits, is_exact
 
 _is = pa.types
 _INT, _FLOAT = pa.int64(), pa.float64()
+_SPLITTER = 2.0**27 + 1
 _SIGNS: dict[type, Literal["+", "-", "*"]] = {
     exp.Add: "+",
     exp.DateAdd: "+",
@@ -199,7 +200,7 @@ def _sign(scope: Evaluator, node: Node) -> Column:
 @evaluates(exp.Round, exp.Ceil, exp.Floor, exp.Trunc)
 def _round(scope: Evaluator, node: Node) -> Column:
     """`round(a[, places])`, `floor(a)`, `ceil(a)`, `trunc(a[, places])`: `round` takes halves away
-    from zero."""
+    from zero. A float counts at its exact value, so 2.675 as a float64 is just under a half."""
     values, how = _number(scope, node), node.key
     places = scope.constant(node.args["decimals"], _INT) if node.args.get("decimals") else 0
     if _is.is_integer(values.type):
@@ -210,11 +211,35 @@ def _round(scope: Evaluator, node: Node) -> Column:
     scaled = wide.arithmetic("*" if places >= 0 else "/", factor)
     if how == "round":
         whole = round_half_away(scaled)
+        if places > 0:
+            whole = whole.where(~_falls_short_of_half(wide, factor, scaled), _toward_zero(scaled))
     else:
-        down = scaled.compare(">=", 0) if how == "trunc" else scope.full(how == "floor", pa.bool_())
-        whole = scaled.function("floor").where(down, scaled.function("ceil"))
+        whole = _toward_zero(scaled) if how == "trunc" else scaled.function(how)
     result = whole.arithmetic("/" if places >= 0 else "*", factor)
     return result.where(_is_finite(result), wide).cast(values.type)
+
+
+def _toward_zero(values: Column) -> Column:
+    return values.function("floor").where(values.compare(">=", 0), values.function("ceil"))
+
+
+def _falls_short_of_half(values: Column, factor: float, product: Column) -> Column:
+    """Where `product` ends in .5 only through its own rounding, as 257.705 times 100 does.
+
+    Dekker's product gives that rounding's error exactly, from halves of each factor's digits.
+    """
+    size, product = values.function("abs"), product.function("abs")
+    is_half = product.arithmetic("-", product.function("floor")).compare("==", 0.5)
+    if not is_half.sum():
+        return is_half
+    spread = size.arithmetic("*", _SPLITTER)
+    high = spread.arithmetic("-", spread.arithmetic("-", size))
+    low = size.arithmetic("-", high)
+    upper = factor * _SPLITTER - (factor * _SPLITTER - factor)
+    error = high.arithmetic("*", upper).arithmetic("-", product)
+    for half, other in ((high, factor - upper), (low, upper), (low, factor - upper)):
+        error = error.arithmetic("+", half.arithmetic("*", other))
+    return is_half & error.compare("<", 0)
 
 
 def _is_finite(values: Column) -> Column:
