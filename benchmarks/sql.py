@@ -133,7 +133,9 @@ def main() -> bool:
     parser.add_argument("--only", nargs="+", help="queries, by number or name")
     parser.add_argument("--cpu", action="store_true", help="the CPU backend")
     parser.add_argument("--pool", help="cap the GPU's pool, or with --cpu the worker's memory")
-    parser.add_argument("--peers", nargs="*", choices=["duckdb", "cudf-polars"], help="default: all")
+    parser.add_argument(
+        "--peers", nargs="*", choices=["duckdb", "cudf-polars"], help="default: all"
+    )
     parser.add_argument("--frontend", default="spmd", help="cudf-polars' engine: spmd or in-memory")
     arguments = parser.parse_args()
     if arguments.peers is None:

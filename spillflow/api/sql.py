@@ -18,7 +18,7 @@ from spillflow.runtime import Execution
 from spillflow.sources import OpenedSource, Predicate, Source
 
 
-def query(sql: str, dialect: str = "duckdb", /, **tables: Any) -> Dataset:
+def query(sql: str, /, dialect: str = "duckdb", **tables: Any) -> Dataset:
     """The result of a query over these tables, each a `Dataset` or anything that makes one.
 
     Names and types are checked now, and rows are computed when they are asked for. The work runs

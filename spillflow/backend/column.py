@@ -231,6 +231,12 @@ class Column(ABC):
     def struct(fields: Mapping[str, Column]) -> Column:
         """Structs, none of them null, of one or more columns of this backend."""
 
+    # Maps
+
+    @abstractmethod
+    def entries(self) -> Column:
+        """Each map as a list of structs of its `key` and `value`."""
+
     # Lists
 
     @abstractmethod

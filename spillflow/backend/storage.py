@@ -6,7 +6,7 @@ import pyarrow as pa
 def storage_type(kind: pa.DataType) -> pa.DataType:
     """The type of the device column that holds values of type `kind`."""
     if pa.types.is_map(kind):
-        return pa.list_(storage_type(_entry_type(kind)))
+        return pa.list_(storage_type(entry_type(kind)))
     if pa.types.is_list(kind):
         return pa.list_(storage_type(kind.value_type))
     if pa.types.is_struct(kind):
@@ -20,7 +20,8 @@ def storage_type(kind: pa.DataType) -> pa.DataType:
     return pa.int8() if pa.types.is_null(kind) else kind
 
 
-def _entry_type(kind: pa.DataType) -> pa.DataType:
+def entry_type(kind: pa.DataType) -> pa.DataType:
+    """That of the elements of a map, when it is read as a list."""
     return pa.struct([("key", kind.key_type), ("value", kind.item_type)])
 
 
@@ -55,7 +56,7 @@ def _convert(values: pa.Array, to: pa.DataType) -> pa.Array:
         if pa.types.is_list(to):
             elements = _convert(values.values, to.value_type)
             return pa.ListArray.from_arrays(offsets, elements, type=to, mask=mask)
-        entries = _convert(values.values, _entry_type(to))
+        entries = _convert(values.values, entry_type(to))
         return pa.MapArray.from_arrays(offsets, *entries.flatten(), type=to, mask=mask)
     if _is_opaque(values.type):
         return values.view(pa.binary(values.type.byte_width)).cast(pa.binary()).view(to)

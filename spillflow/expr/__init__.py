@@ -8,6 +8,7 @@ from spillflow.expr import (  # noqa: F401 - each registers its functions
     json,
     lists,
     logic,
+    maps,
     maths,
     patterns,
     strings,

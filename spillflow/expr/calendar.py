@@ -44,13 +44,13 @@ def ticks_per_day(kind: pa.DataType) -> int:
 
 def to_ticks(column: Column) -> Column:
     """The int64 count of steps since 1970, or in a duration."""
-    stored = pa.int32() if pa.types.is_date32(column.type) else INT
+    stored = pa.int32() if column.type.bit_width == 32 else INT
     return column.backend.numbers.reinterpret(column, stored).cast(INT)
 
 
 def from_ticks(ticks: Column, kind: pa.DataType) -> Column:
     """The inverse of `to_ticks`."""
-    stored = ticks.cast(pa.int32()) if pa.types.is_date32(kind) else ticks
+    stored = ticks.cast(pa.int32()) if kind.bit_width == 32 else ticks
     return ticks.backend.numbers.reinterpret(stored, kind)
 
 

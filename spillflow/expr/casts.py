@@ -14,7 +14,7 @@ from spillflow.backend.parsing import parsing_kernels
 from spillflow.backend.text import FLOAT_PATTERN
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import integer_range, is_number, type_name
-from spillflow.expr import calendar, decimals, host, layouts, units
+from spillflow.expr import calendar, clock, decimals, host, layouts, units
 from spillflow.expr.substrings import broadcast_constant
 from spillflow.expr.types import field_index, is_exact, is_instant
 
@@ -77,6 +77,12 @@ def try_convert(column: Column, to: pa.DataType) -> Column:
         return _number_to_number(column, to)
     if (is_instant(own) and is_instant(to)) or (_is.is_duration(own) and _is.is_duration(to)):
         return calendar.rescale(column, to)
+    if _is.is_time(to) and (_is.is_timestamp(own) or _is.is_time(own)):
+        return clock.from_timestamps(clock.as_timestamps(column), to)
+    if _is.is_time(to) and _is.is_string(own):
+        return clock.from_text(column.backend.text.strip(column, _SPACES, "both"), to)
+    if _is.is_string(to) and _is.is_time(own):
+        return clock.to_text(column)
     if _is.is_string(to) and (_is_numeric(own) or is_instant(own)):
         return _to_text(column)
     if _is.is_string(own) and (_is_numeric(to) or is_instant(to)):

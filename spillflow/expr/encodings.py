@@ -4,9 +4,12 @@ import base64
 import binascii
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from sqlglot import exp
 
 from spillflow.backend import Column
@@ -15,7 +18,7 @@ from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import is_number
 from spillflow.expr import host
 from spillflow.expr.casts import convert
-from spillflow.expr.evaluator import Evaluator, Node, arguments, evaluates, to_sql
+from spillflow.expr.evaluator import Evaluator, Node, arguments, evaluates, function_name, to_sql
 from spillflow.expr.strings import text_or_bytes
 
 _TEXT, _BLOB = pa.string(), pa.binary()
@@ -83,6 +86,26 @@ def _utf8(scope: Evaluator, node: Node) -> Column:
     """`encode(s)`, `decode(blob)`: Between text and its UTF-8 bytes."""
     blobs = _bytes(scope, node.this)
     return blobs if isinstance(node, exp.Encode) else _decoded(node, bytes.decode, _TEXT, blobs)
+
+
+@evaluates("url_encode", "url_decode")
+def _url(scope: Evaluator, node: Node) -> Column:
+    """`url_encode(s)`, `url_decode(s)`: Percent-encoding, in which `+` is no space."""
+    decodes, text = function_name(node) == "url_decode", scope.typed(arguments(node, 1)[0], _TEXT)
+    change = partial(unquote, errors="strict") if decodes else partial(quote, safe="")
+    return _decoded(node, change, _TEXT, text)
+
+
+@evaluates("strip_accents")
+def _strip_accents(scope: Evaluator, node: Node) -> Column:
+    """`strip_accents(s)`"""
+
+    def stripped(values: pa.Array) -> pa.Array:
+        bare = pc.replace_substring_regex(pc.utf8_normalize(values, "NFD"), r"\pM", "")
+        return pc.utf8_normalize(bare, "NFC")
+
+    text = scope.typed(arguments(node, 1)[0], _TEXT)
+    return host.with_arrow(stripped, text, why=host.lacks(node))
 
 
 @evaluates(exp.Format)

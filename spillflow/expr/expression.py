@@ -12,6 +12,7 @@ from spillflow.backend import Column, Frame, get_backend
 from spillflow.core.errors import ConfigError
 from spillflow.core.types import leaves
 from spillflow.expr import decimals
+from spillflow.expr.comprehensions import without_comprehensions
 from spillflow.expr.depth import MOST_LEVELS, deep_stack, levels
 from spillflow.expr.dialect import Spillflow
 from spillflow.expr.evaluator import Evaluator, Node, abbreviated_sql, resolve
@@ -112,4 +113,4 @@ def _tree_of(text: str) -> Node:
         raise ConfigError(
             f"{abbreviated_sql(text)} should be one SQL expression, such as `price * 2 > cost`."
         )
-    return trees[0]
+    return without_comprehensions(trees[0])

@@ -10,12 +10,13 @@ from typing import Any
 
 import pyarrow as pa
 import pydantic_core
+import sqlglot
 from sqlglot import exp
 
 from spillflow.backend import Column
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.expr import host
-from spillflow.expr.casts import convert
+from spillflow.expr.casts import convert, try_convert
 from spillflow.expr.evaluator import (
     Evaluator,
     Node,
@@ -23,8 +24,10 @@ from spillflow.expr.evaluator import (
     arguments,
     evaluates,
     function_name,
+    refuse_arguments,
     to_sql,
 )
+from spillflow.expr.types import named_type
 
 _is = pa.types
 _TEXT = pa.string()
@@ -45,7 +48,8 @@ def is_json(node: Node) -> bool:
     if isinstance(node, exp.JSONExtract):
         path = node.expression
         return not (path.find(exp.JSONPathWildcard) or (path.is_string and "*" in path.name))
-    return isinstance(node, exp.ParseJSON) or function_name(node) == "to_json"
+    built = exp.ParseJSON, exp.JSONObject, exp.JSONArray
+    return isinstance(node, built) or function_name(node) == "to_json"
 
 
 def _load(text: str) -> Any:
@@ -267,21 +271,22 @@ def _minified(scope: Evaluator, node: Node) -> Column:
 @evaluates("to_json")
 def _to_json(scope: Evaluator, node: Node) -> Column:
     """`to_json(a)`: Any value as JSON. A struct is an object."""
-    (subject,) = arguments(node, 1)
-    return scope.value(subject) if is_json(subject) else _written(subject, scope.value(subject))
+    return _as_written(scope, arguments(node, 1)[0])
+
+
+def _as_written(scope: Evaluator, node: Node) -> Column:
+    return scope.value(node) if is_json(node) else _written(node, scope.value(node))
 
 
 def _written(node: Node, values: Column) -> Column:
     def spelled(kind: pa.DataType) -> pa.DataType:
-        if _is.is_list(kind):
-            return pa.list_(spelled(kind.value_type))
-        if _is.is_struct(kind):
-            return pa.struct([(each.name, spelled(each.type)) for each in kind])
         if _is.is_nested(kind) or _is.is_binary(kind):
             raise ConfigError(f"{to_sql(node)} holds a map or a blob, which has no JSON.")
         return _TEXT if _is.is_temporal(kind) else kind
 
-    return host.for_each_row(_dump, _TEXT, [convert(values, spelled(values.type))], _WHY)
+    return host.for_each_row(
+        _dump, _TEXT, [convert(values, _with_leaves(values.type, spelled))], _WHY
+    )
 
 
 def as_json(scope: Evaluator, node: Node, tolerant: bool) -> Column:
@@ -295,17 +300,66 @@ def as_json(scope: Evaluator, node: Node, tolerant: bool) -> Column:
     return checked
 
 
-def unpacked(text: Column, to: Node) -> Column:
-    """JSON as the text, or the lists of text, from which a cast to the SQL type `to` starts."""
+@evaluates(exp.JSONObject, exp.JSONArray)
+def _built(scope: Evaluator, node: Node) -> Column:
+    """`json_object('a', x, 'b', y)`, `json_array(x, y)`: The keys are constants."""
+    refuse_arguments(node, "null_handling", "unique_keys", "return_type", "encoding")
+    is_object = isinstance(node, exp.JSONObject)
+    pieces = [scope.full("{" if is_object else "[", _TEXT)]
+    for index, part in enumerate(node.expressions):
+        if is_object and not isinstance(part, exp.JSONKeyValue):
+            raise ConfigError(f"{to_sql(node)} needs a value for each key.")
+        key = f"{_dump(scope.constant(part.this, _TEXT))}:" if is_object else ""
+        value = _as_written(scope, part.expression if is_object else part)
+        pieces += [scope.full("," * bool(index) + key, _TEXT), value.fill_null("null")]
+    return scope.text.concat([*pieces, scope.full("}" if is_object else "]", _TEXT)])
+
+
+@evaluates(exp.FromJson, "json_transform")
+def _from_json(scope: Evaluator, node: Node) -> Column:
+    """`from_json(j, '[{"id": "INT"}]')`: The lists and structs of that shape. What is absent or
+    does not fit is null."""
+    subject, shape = arguments(node, 2)
+    try:
+        to = _sql_type(_load(scope.constant(shape, _TEXT)))
+    except (InputError, ValueError, sqlglot.errors.SqlglotError):
+        problem = "should be JSON that has the names of types in place of values"
+        raise ConfigError(f"In {to_sql(node)}, {to_sql(shape)} {problem}.") from None
+    return try_convert(unpacked(scope.typed(subject, _TEXT), to, tolerant=True), named_type(to))
+
+
+def _sql_type(shape: Any) -> Node:
+    if isinstance(shape, list):
+        (inner,) = shape
+        return exp.DataType(this=exp.DType.ARRAY, expressions=[_sql_type(inner)])
+    if not isinstance(shape, dict):
+        return exp.DataType.build(str(shape), dialect="duckdb")
+    fields = [exp.ColumnDef(this=exp.to_identifier(k), kind=_sql_type(v)) for k, v in shape.items()]
+    return exp.DataType(this=exp.DType.STRUCT, expressions=fields)
+
+
+def unpacked(text: Column, to: Node, tolerant: bool) -> Column:
+    """JSON as the text, in lists and structs, from which a cast to the SQL type `to` starts."""
 
     def unpack(value: Any, kind: Node) -> Any:
-        if value is None or not kind.is_type("array"):
+        if value is None or not kind.is_type("array", "struct"):
             return _dump(value) if value is not None and kind.is_type("json") else _unquoted(value)
-        if not isinstance(value, list):
-            raise InputError(f"The JSON {abbreviated_sql(_dump(value))} is no array.")
-        return [unpack(each, kind.expressions[0]) for each in value]
+        if isinstance(value, list) and kind.is_type("array"):
+            return [unpack(each, kind.expressions[0]) for each in value]
+        if isinstance(value, dict) and kind.is_type("struct"):
+            return {f.name: unpack(value.get(f.name), f.args["kind"]) for f in kind.expressions}
+        if tolerant:
+            return unpack({}, kind) if kind.is_type("struct") else None
+        wanted = "array" if kind.is_type("array") else "object"
+        raise InputError(f"The JSON {abbreviated_sql(_dump(value))} is no {wanted}.")
 
-    kind, inner = _TEXT, to
-    while inner.is_type("array"):
-        kind, inner = pa.list_(kind), inner.expressions[0]
+    kind = _with_leaves(named_type(to), lambda _: _TEXT)
     return host.for_each_value(lambda each: unpack(_load(each), to), kind, text, _WHY)
+
+
+def _with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    if _is.is_list(kind):
+        return pa.list_(_with_leaves(kind.value_type, change))
+    if _is.is_struct(kind):
+        return pa.struct([(each.name, _with_leaves(each.type, change)) for each in kind])
+    return change(kind)

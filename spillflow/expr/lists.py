@@ -7,7 +7,7 @@ from spillflow.backend import Column, Frame
 from spillflow.backend.rows import POSITION, exact_keys, repeat_rows, run_starts
 from spillflow.core.errors import ConfigError, InputError, suggest
 from spillflow.core.types import is_number, type_name
-from spillflow.expr import host, integers, intervals
+from spillflow.expr import host, integers, intervals, maps
 from spillflow.expr.casts import convert, try_convert
 from spillflow.expr.comparisons import (
     element_type,
@@ -74,6 +74,8 @@ def _index(scope: Evaluator, node: Node) -> Column:
     if isinstance(index, exp.Slice):
         refuse_arguments(index, "step")
         return _sliced(scope, subject, index.this, index.expression)
+    if maps.is_map(scope, subject):
+        return maps.value_at(scope, subject, index)
     (kind,) = scope.types([subject])
     if _is.is_struct(kind) or (_is.is_null(kind) and index.is_string):
         return field_of(node, scope.value(subject), [scope.constant(index, _TEXT)])
@@ -265,7 +267,8 @@ def _flatten(scope: Evaluator, node: Node) -> Column:
 @evaluates(exp.Transform, exp.ArrayFilter)
 def _with_lambda(scope: Evaluator, node: Node) -> Column:
     """`list_transform(list, lambda x: x + 1)`, `list_filter(list, lambda x, i: x > i)`: The second
-    parameter is the element's place, from 1. The body may read the row's columns."""
+    parameter is the element's place, from 1. The body may read the row's columns.
+    `[x + 1 FOR x IN list IF x > 0]` is short for both."""
     function = node.expression
     if not isinstance(function, exp.Lambda) or not 1 <= len(function.expressions) <= 2:
         raise ConfigError(f"{to_sql(node)} needs a lambda of one or two parameters.")

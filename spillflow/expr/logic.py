@@ -59,13 +59,14 @@ def _literal(scope: Evaluator, node: Node) -> Column:
 def _cast(scope: Evaluator, node: Node) -> Column:
     """`CAST(a AS type)`, `a::type`, `TRY_CAST(a AS type)`: Among booleans, numbers, decimals, text,
     dates and timestamps, and lists and structs of them; from text to `BLOB`, `JSON` and `INTERVAL`;
-    and from JSON to lists. `TRY_CAST` gives null for a value that does not fit."""
+    from text and timestamps to `TIME`, and from that to text; and from JSON to lists and structs.
+    `TRY_CAST` gives null for a value that does not fit."""
     tolerant, to = isinstance(node, exp.TryCast), node.args["to"]
     function, kind = try_convert if tolerant else convert, named_type(to)
     if to.is_type("json"):
         return json.as_json(scope, node.this, tolerant)
     if json.is_json(node.this) and not pa.types.is_string(kind):
-        value = json.unpacked(scope.value(node.this), to)
+        value = json.unpacked(scope.value(node.this), to, tolerant)
     else:
         value = scope.value(node.this)
     if unit := coarser_unit(to):

@@ -77,8 +77,10 @@ _OF_SECONDS = {"millisecond": 3, "microsecond": 6}
 
 def _part(scope: Evaluator, name: str, node: Node) -> Column:
     unit = unit_named(name, [*_OF_DAYS, *_OF_CLOCK, *_OF_SECONDS, "epoch", "date"])
-    is_span = _is.is_duration(scope.types([node])[0]) and unit in ("epoch", "day", *_OF_CLOCK)
-    value = scope.value(node) if is_span else instants(scope, node)
+    (kind,) = scope.types([node])
+    is_span = _is.is_duration(kind) and unit in ("epoch", "day", *_OF_CLOCK)
+    is_time = _is.is_time(kind) and unit in ("epoch", *_OF_CLOCK, *_OF_SECONDS)
+    value = scope.value(node) if is_span or is_time else instants(scope, node)
     if unit == "epoch":
         ticks = to_ticks(value).cast(pa.float64())
         if _is.is_date32(value.type):
@@ -111,7 +113,7 @@ def _named_part(scope: Evaluator, node: Node) -> Column:
 @evaluates(exp.Extract, "date_part", "datepart")
 def _extract(scope: Evaluator, node: Node) -> Column:
     """`extract(part FROM t)`, `date_part('part', t)`: Any of those parts. An interval has `epoch`,
-    `day`, `hour`, `minute` and `second`."""
+    `day`, `hour`, `minute` and `second`, and a `TIME` has `epoch` and those from `hour` down."""
     name, value = arguments(node, 2)
     return _part(
         scope, name.name if isinstance(name, exp.Var) else scope.constant(name, _TEXT), value

@@ -32,6 +32,7 @@ _NAMED = {
     "VARBINARY": pa.binary(),
     "INTERVAL": pa.duration("us"),
     "DATE": pa.date32(),
+    "TIME": pa.time64("us"),
     "TIMESTAMP": pa.timestamp("us"),
     "TIMESTAMPNTZ": pa.timestamp("us"),
     "DATETIME": pa.timestamp("us"),
@@ -127,6 +128,8 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
         return pa.timestamp(_finest(stamps), stamps[0].tz or stamps[-1].tz)
     if _is.is_duration(one) and _is.is_duration(other):
         return pa.duration(_finest([one, other]))
+    if _is.is_time(one) and _is.is_time(other):
+        return one if one.unit == _finest([one, other]) else other
     if _is.is_list(one) and _is.is_list(other):
         inner = common_type(one.value_type, other.value_type)
         return None if inner is None else pa.list_(inner)

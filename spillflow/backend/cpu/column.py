@@ -15,6 +15,7 @@ from spillflow.backend.column import Arithmetic, Column, Comparison, Function
 from spillflow.backend.cpu import decimals
 from spillflow.backend.cpu.hashing import hash_bytes, hash_words
 from spillflow.backend.patterns import search_on_host
+from spillflow.backend.storage import entry_type
 from spillflow.core.types import is_number, scalar
 
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "//": "divide"}
@@ -207,6 +208,9 @@ class CpuColumn(Column):
     def struct(fields: Mapping[str, Column]) -> Column:
         children = list(map(values_of, fields.values()))
         return CpuColumn(pa.StructArray.from_arrays(children, list(fields)))
+
+    def entries(self) -> Column:
+        return CpuColumn(self.values.cast(pa.list_(entry_type(self.type))))
 
     def elements(self) -> Column:
         return CpuColumn(self.values.flatten())

@@ -30,7 +30,7 @@ from spillflow.backend.gpu.utf8 import needs_host
 from spillflow.backend.notes import note
 from spillflow.backend.patterns import search_on_host
 from spillflow.backend.regex import for_cudf
-from spillflow.backend.storage import from_storage, storage_type, to_storage
+from spillflow.backend.storage import entry_type, from_storage, storage_type, to_storage
 
 _Binary = plc.binaryop.BinaryOperator
 _OPERATORS = {
@@ -305,6 +305,9 @@ class GpuColumn(Column):
         children = list(map(device_of, fields.values()))
         made = plc.Column(device_type(kind), children[0].size(), None, None, 0, 0, children)
         return GpuColumn(made, kind)
+
+    def entries(self) -> Column:
+        return GpuColumn(self.device, pa.list_(entry_type(self.type)))
 
     def elements(self) -> Column:
         if not len(self):

@@ -206,6 +206,9 @@ def _masked(value: Node, call: _Call) -> Node:
 
 
 def _basic(calls: AggregateCalls, call: _Call) -> str:
+    if isinstance(call.function, exp.Min | exp.Max) and len(call.arguments) == 2:
+        value, count = call.arguments
+        return _top(calls, call, value, value, count)
     (value,) = call.take(1)
     return calls.of_values(_BASIC[_kind(call.function)], value, call)
 
@@ -272,6 +275,26 @@ def _weighted_mean(calls: AggregateCalls, call: _Call) -> str:
     return f"{total} / {calls.of_values('sum', weight, call.only(_is_not_null(value)))}"
 
 
+def _shape(calls: AggregateCalls, call: _Call) -> str:
+    """Skewness or excess kurtosis, each corrected for a sample, from the means of powers."""
+    value = exp.cast(call.take(1)[0].copy(), "double")
+    n, var = (calls.of_values(each, value, call) for each in ("count", "var"))
+    if call.distinct:
+        raise ConfigError(f"{to_sql(call.whole)} cannot take DISTINCT.")
+
+    def mean(power: int) -> str:
+        raised = exp.Pow(this=value.copy(), expression=exp.Literal.number(power))
+        return calls.of_values("mean", raised, call)
+
+    n, m, spread = f"{n}::DOUBLE", mean(1), f"nullif({var} * ({n} - 1) / {n}, 0)"
+    if isinstance(call.function, exp.Skewness):
+        third = f"({mean(3)} - 3 * {m} * {mean(2)} + 2 * {m} ** 3) / {spread} ** 1.5"
+        return f"CASE WHEN {n} > 2 THEN sqrt({n} * ({n} - 1)) / ({n} - 2) * {third} END"
+    fourth = f"{mean(4)} - 4 * {m} * {mean(3)} + 6 * {m} ** 2 * {mean(2)} - 3 * {m} ** 4"
+    excess = f"({n} + 1) * ({fourth}) / {spread} ** 2 - 3 * ({n} - 1)"
+    return f"CASE WHEN {n} > 3 THEN ({n} - 1) * ({excess}) / ({n} - 2) / ({n} - 3) END"
+
+
 def _quantile(calls: AggregateCalls, call: _Call) -> str:
     value, fractions = call.take(2)
 
@@ -294,7 +317,18 @@ def _end(calls: AggregateCalls, call: _Call) -> str:
     return calls.of_rows(function, value, dataclasses.replace(call, distinct=False))
 
 
+def _top(calls: AggregateCalls, call: _Call, value: Node, by: Node, count: Node) -> str:
+    """A list of the values of the `count` rows with the lowest or the highest `by`."""
+    if not count.is_int or count.to_py() < 1:
+        raise ConfigError(f"In {to_sql(call.whole)}, {to_sql(count)} should be a number from 1.")
+    order = [exp.Ordered(this=by.copy(), desc=isinstance(call.function, exp.ArgMax | exp.Max))]
+    call = dataclasses.replace(call.only(_is_not_null(by), _is_not_null(value)), order=order)
+    return f"list_slice({calls.of_rows('list', value, call)}, 1, {count.to_py()})"
+
+
 def _at_extreme(calls: AggregateCalls, call: _Call) -> str:
+    if len(call.arguments) == 3:
+        return _top(calls, call, *call.arguments)
     value, by = call.take(2)
     tested = [by] if call.function.args.get("include_nulls") else [by, value]
     order = [exp.Ordered(this=by.copy(), desc=isinstance(call.function, exp.ArgMax)), *call.order]
@@ -328,5 +362,6 @@ _HANDLERS: dict[type | str, Callable[[AggregateCalls, _Call], str]] = {
     **dict.fromkeys((exp.ArrayAgg, exp.List), _list),
     **dict.fromkeys(("geomean", "geometric_mean"), _geometric_mean),
     **dict.fromkeys(("weighted_avg", "wavg"), _weighted_mean),
+    **dict.fromkeys((exp.Skewness, exp.Kurtosis), _shape),
     exp.GroupConcat: _joined_text,
 }

@@ -24,6 +24,7 @@ from spillflow.backend.rows import (
 )
 from spillflow.engine.ordering import sort_order
 from spillflow.expr.casts import convert
+from spillflow.expr.elements import Lists
 from spillflow.expr.keys import flat_key
 from spillflow.expr.types import is_instant
 from spillflow.ops import partial_aggregates
@@ -223,6 +224,13 @@ class AllRows(Reducer):
         rows = reduced.assign({_GROUP: groups})
         results = {n: _of_rows(each, rows, distinct.rows) for n, each in self.measures.items()}
         return distinct, results
+
+
+def of_each_list(function: str, lists: Column, fraction: float) -> Column:
+    """A quantile of each list's values."""
+    each = Lists(lists)
+    rows = Frame(lists.backend, {_GROUP: each.owners, _VALUE: each.elements})
+    return _of_rows(Measure(function, "", fraction=fraction), rows, len(lists))
 
 
 def _of_rows(measure: Measure, rows: Frame, count: int) -> Column:

@@ -13,11 +13,12 @@ from spillflow.backend import Column, Frame
 from spillflow.backend.column import Comparison
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.core.types import is_number, type_name
-from spillflow.expr import decimals
+from spillflow.expr import decimals, parse
 from spillflow.expr.casts import convert
 from spillflow.expr.comparisons import compare
 from spillflow.expr.elements import joined, listed
 from spillflow.expr.types import MOST_DIGITS
+from spillflow.ops.aggregation.reducers import of_each_list
 from spillflow.ops.window.folds import exact_totals, float_totals, fold
 from spillflow.ops.window.frames import Ranges
 from spillflow.ops.window.functions import Framed, Function, Ranking, row_number
@@ -291,6 +292,22 @@ class Collect(Aggregate):
     def finish(self, merged: Frame) -> Column:
         lists = merged["values"]
         return lists if self.separator is None else lists.backend.text.join(lists, self.separator)
+
+
+@dataclass
+class OfValues(Collect):
+    """A quantile or the `count` of distinct values, from a list of the frame's."""
+
+    statistic: str
+    fraction: float
+
+    def finish(self, merged: Frame) -> Column:
+        lists = merged["values"]
+        if self.statistic == "count":
+            return parse('coalesce(list_unique("values"), 0)').evaluate(merged)
+        if self.statistic == "quantile_cont":
+            lists = lists.with_elements(_numbers(lists.elements()))
+        return of_each_list(self.statistic, lists, self.fraction)
 
 
 @dataclass

@@ -212,9 +212,19 @@ class _Reader:
         return self._input(node)
 
     def _order_by(self, value: str, descending: bool = False, nulls_first: bool = False) -> None:
-        if not self.frame.is_whole_partition:
-            raise ConfigError("Its frame must be the whole partition: leave out ORDER BY.")
         self.ordering = replace(self.ordering, order=(SortKey(value, descending, nulls_first),))
+
+    def _of_values(self, statistic: str, value: str, fraction: float = 0.5) -> Function:
+        """Each row gets a list of its frame's values, so a frame that grows would cost too much."""
+        if self.frame.start.is_unbounded != self.frame.end.is_unbounded:
+            raise ConfigError(
+                "Its frame must be the whole partition, or bounded at both ends: leave out ORDER "
+                "BY, or add a frame such as `ROWS 30 PRECEDING`."
+            )
+        if self._reversed or self.frame.start.is_unbounded:
+            raise ConfigError("It takes neither DESC over a moving frame, nor EXCLUDE without one.")
+        known = self._input(exp.paren(self.inputs[value].tree).is_(exp.null()).not_())
+        return aggregates.OfValues(self.frame, value, known, None, statistic, fraction)
 
     def ranking(self) -> Function:
         if self._filter is not None or self._ignores_nulls:
@@ -255,6 +265,8 @@ class _Reader:
         value = self._filtered(exp.true() if counts_rows else self._arguments[0])
         if not self._distinct:
             return aggregates.Count(self.frame, value)
+        if not self.frame.is_whole_partition:
+            return self._of_values("count", value)
         self._order_by(value, nulls_first=True)
         return Ranking(functions.distinct_values)
 
@@ -293,6 +305,9 @@ class _Reader:
         fraction = 0.5 if self._name == "median" else _constant(self._arguments[1])
         if isinstance(fraction, str | list | bool) or not 0 <= fraction <= 1:
             raise ConfigError(f"{to_sql(self._arguments[1])} should be a number from 0 to 1.")
+        if not self.frame.is_whole_partition:
+            statistic = "quantile_cont" if self._name == "median" else self._name
+            return self._of_values(statistic, value, float(fraction))
         self._order_by(value, descending=self._reversed)
         exact = Fraction(str(fraction)).limit_denominator(10**9)
         return aggregates.Quantile(_WHOLE, value, exact, self._name != "quantile_disc")

@@ -21,9 +21,16 @@ def pivoted(context: Context, rows: Rows, pivot: Term) -> Rows:
             problem = "List the values after IN: a query's columns must be known before it runs."
             raise error_at(field, problem)
     table = exp.Table(this=exp.to_identifier(name, quoted=True))
+    context = dataclasses.replace(context, tables={**context.tables, name: lambda: rows})
+    pivot = pivot.copy()
+    for each in [each for field in pivot.fields for each in field.expressions]:
+        if pivot.unpivot and (each.is_star or isinstance(each, exp.Columns)):
+            chosen = context.lower(exp.select(each.copy()).from_(table.copy()), context, None)
+            each.replace([exp.column(field.name, quoted=True) for field in chosen.fields])
+        elif each.find(exp.Columns):
+            raise unsupported(each)
     select = (_unpivot if pivot.unpivot else _pivot)(pivot, table, names)
-    tables = {**context.tables, name: lambda: rows}
-    return context.lower(select, dataclasses.replace(context, tables=tables), None)
+    return context.lower(select, context, None)
 
 
 def _others(names: Sequence[str], used: Iterable[Term]) -> list[Term]:

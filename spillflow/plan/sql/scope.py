@@ -237,6 +237,7 @@ class Scope:
         available = {ref.id for ref in self.rows.columns}
         for node in term.find_all(exp.Column):
             if (ref := ref_of(node)) is not None and ref.id not in available:
+                checked_type(term)  # It may be inside an aggregate that does not exist.
                 problem = f"`{ref.column.name}` should be in GROUP BY, or inside an aggregate."
                 raise error_at(node, problem)
         return checked_type(term)

@@ -10,9 +10,11 @@ from sqlglot import exp
 from sqlglot.optimizer.scope import traverse_scope
 
 from spillflow.core.errors import ConfigError, suggest
+from spillflow.expr.comprehensions import without_comprehensions
 from spillflow.expr.depth import MOST_LEVELS, deep_stack
 from spillflow.expr.dialect import Spillflow
 from spillflow.expr.evaluator import to_sql
+from spillflow.plan.sql.shorthands import without_shorthands
 from spillflow.plan.terms import Term, is_query
 
 _NATIVE = "duckdb"
@@ -151,13 +153,7 @@ def _only_query(text: str, dialect: str) -> Term:
         ) from None
     except sqlglot.errors.SqlglotError as error:
         raise ConfigError(f"The query is not valid SQL: {error}") from None
-    if short := next((p for t in trees for p in t.find_all(exp.Pivot) if p.this), None):
-        word, inside = (
-            ("UNPIVOT", "x FOR k IN (a, b)")
-            if short.unpivot
-            else ("PIVOT", "sum(x) FOR k IN (1, 2)")
-        )
-        raise ConfigError(f"Write {word} after its table, as in `FROM t {word} ({inside})`.")
+    trees = [without_shorthands(without_comprehensions(each)) for each in trees]
     if len(trees) != 1 or not is_query(trees[0]):
         raise ConfigError("The query should be one SELECT statement.")
     return trees[0]

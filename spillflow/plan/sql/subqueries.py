@@ -134,7 +134,7 @@ def without_subqueries(scope: Scope, term: Term) -> Term:
             if is_query(quantifier.this):
                 some = _compared_with_any(scope, node.this, _OPPOSITES[type(node)], quantifier.this)
                 return template("(NOT x)", x=some)
-        if is_query(node) and isinstance(node.parent, exp.Array | exp.Any | exp.All):
+        if is_query(node) and isinstance(node.parent, exp.Any | exp.All):
             raise unsupported(node.parent)
         return _scalar(scope, node) if is_query(node) else None
 

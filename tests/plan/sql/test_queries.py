@@ -37,6 +37,16 @@ SELECT COLUMNS(* EXCLUDE (l, m)) IS NULL AS "no_\\0" FROM v
 SELECT id, unnest(p) FROM (SELECT id, {'a': k, 'b': s} AS p FROM t)
 SELECT id, count(DISTINCT s) OVER (PARTITION BY j ORDER BY d) AS a, count(DISTINCT k + 1) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS b FROM t
 SELECT j, regr_r2(x, k) AS a, geomean(k + 1) AS b, weighted_avg(x, k + 1) AS c FROM t GROUP BY j
+PIVOT t ON s IN ('a', 'b') USING sum(m) GROUP BY j
+WITH e AS (SELECT j, k FROM t) PIVOT e ON k IN (1, 2)
+WITH p AS (UNPIVOT (SELECT id, k, j FROM t) ON k, j) SELECT name, sum(value) AS total FROM p GROUP BY 1
+UNPIVOT (SELECT id, k, j FROM t) ON COLUMNS(* EXCLUDE (id)) INTO NAME n VALUE v
+SELECT id, ARRAY(SELECT id FROM u WHERE u.k = t.k ORDER BY x DESC, 1) AS a FROM t
+SELECT ARRAY(SELECT -id AS n FROM t ORDER BY n LIMIT 4) AS a, ARRAY(SELECT k FROM "none") AS b, ARRAY(SELECT k FROM t UNION SELECT 9 ORDER BY 1 DESC) AS c
+SELECT j, round(skewness(x), 6) AS a, round(kurtosis(m) FILTER (k > 0), 6) AS b, arg_max(id, id % 1000, 3) AS c, min(d, 2) AS e FROM t GROUP BY j
+SELECT id, median(x) OVER w AS a, count(DISTINCT s) OVER w AS b, quantile_disc(s, 0.3) OVER w AS c FROM t WINDOW w AS (PARTITION BY j ORDER BY id ROWS BETWEEN 4 PRECEDING AND 1 PRECEDING)
+SELECT id, quantile_cont(k, 0.9) FILTER (x > 0) OVER w AS a, count(DISTINCT x) OVER w AS b FROM t WINDOW w AS (ORDER BY d RANGE INTERVAL 2 DAY PRECEDING)
+SELECT id, [e * k FOR e IN l IF e > 1] AS a, [[e + i + z FOR z IN l] FOR e, i IN l] AS b FROM t
 """
 JOINS = """
 SELECT t.id, u.id AS b FROM t JOIN u ON t.k = u.k AND t.s = u.s

@@ -50,7 +50,9 @@ def problem(sql, **options):
         ("WITH RECURSIVE r AS (SELECT 1 UNION FROM r) FROM r", "A recursive CTE", "r) FROM"),
         ("SELECT k FROM t USING SAMPLE 5", "is not among", "5"),
         ("SELECT 1 FROM t POSITIONAL JOIN u", "POSITIONAL", "u`"),
-        ("SELECT ARRAY(SELECT k FROM u)", "is not among", "ARRAY"),
+        ("SELECT k, mad(x) FROM t GROUP BY k", "is not among", "mad"),
+        ("PIVOT t ON k USING sum(x)", "List the values", "k USING"),
+        ("SELECT median(x) OVER (ORDER BY id) FROM t", "bounded at both ends", "median"),
     ],
 )
 def test_a_problem_is_named_with_its_place(sql, said, near):
