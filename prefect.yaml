@@ -23,6 +23,12 @@ deployments:
   - <<: *example
     name: orders
     parameters: {config: conf/pipelines/orders.yaml}
+  - <<: *example
+    name: sessions
+    parameters: {config: conf/pipelines/sessions.yaml}
+  - <<: *example
+    name: point-in-time
+    parameters: {config: conf/pipelines/point-in-time.yaml}
   # These read data that is not shipped: give its path in `overrides`.
   - <<: *example
     name: clicks

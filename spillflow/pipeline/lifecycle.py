@@ -200,7 +200,9 @@ class BaseRun(ABC):
             self.record.warn(
                 [redact(f"Old versions could not be deleted, and stay for now: {error}")]
             )
-        return RunSummary.of_run(self.record, self._published, self.plan.destination.path)
+        sink = self.plan.destination
+        summary = RunSummary.of_run(self.record, self._published, sink.path)
+        return summary.model_copy(update={"quarantine": sink.quarantine_place()})
 
     @abstractmethod
     def diagram(self) -> Iterator[Node]:

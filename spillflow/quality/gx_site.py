@@ -1,10 +1,13 @@
 """Having Great Expectations build its site. A helper process imports this, so it stays light."""
 
+import logging
+import sys
 from pathlib import Path
 from typing import Any
 
 from spillflow.core import telemetry
 
+_BUILDER = "great_expectations.render.renderer.site_builder"
 _RENDERERS = "spillflow.core.private_api.data_docs"
 _RESULTS_RENDERER = {
     "module_name": _RENDERERS,
@@ -14,6 +17,13 @@ _RESULTS_RENDERER = {
         "table_renderer": {"module_name": _RENDERERS, "class_name": "TableRenderer"},
     },
 }
+
+
+def _raise_cause(record: logging.LogRecord) -> bool:
+    """The builder would log a page's error with its traceback, and go on without the page."""
+    if record.levelno >= logging.ERROR and (error := sys.exception()) is not None:
+        raise error
+    return True
 
 
 def build_site(results: dict[str, Any], site: Path) -> None:
@@ -48,4 +58,5 @@ def build_site(results: dict[str, Any], site: Path) -> None:
     suite = identifiers.ExpectationSuiteIdentifier(name)
     key = identifiers.ValidationResultIdentifier(suite, run, "all-rows")
     context.validation_results_store.set(key, result)
+    logging.getLogger(_BUILDER).addFilter(_raise_cause)
     context.build_data_docs()

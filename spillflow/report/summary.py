@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from spillflow.quality.gate import Status, describe_counts
 from spillflow.report.record import RunRecorder
 from spillflow.report.traffic import Traffic
-from spillflow.sinks.manifest import SIDE_FOLDER, Manifest, RowCounts
+from spillflow.sinks.manifest import Manifest, RowCounts
 
 _MOST_UNSEEN_SHOWN = 5
 
@@ -48,6 +48,8 @@ class RunSummary(BaseModel):
     unseen: dict[str, float] = {}
     warnings: list[str] = []
     report: str | None = None
+    quarantine: str | None = None
+    """Where any quarantined rows are, in words."""
     held_version: int | None = None
     """The version that the output has, where this run had no need to publish one."""
     held_rows: int | None = None
@@ -103,8 +105,8 @@ class RunSummary(BaseModel):
             worst = sorted(self.unseen.items(), key=lambda item: -item[1])[:_MOST_UNSEEN_SHOWN]
             facts.append(("Unseen", ", ".join(f"{name} {share:.2%}" for name, share in worst)))
         facts += [("Time", ", ".join(times)), ("Output", f"{self.output} (version {self.version})")]
-        if rows.quarantined:
-            facts.append(("Set aside", f"under {self.output}/{SIDE_FOLDER}"))
+        if rows.quarantined and self.quarantine:
+            facts.append(("Set aside", self.quarantine))
         if self.report:
             facts.append(("Report", self.report))
         return facts

@@ -9,7 +9,7 @@ from typing import Any
 
 from distributed import Client
 
-from spillflow.cluster.traffic import read_traffic
+from spillflow.cluster.transfers import read_transfers
 from spillflow.config.load import Pipeline
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.pipeline.base import Idle, RunPlan
@@ -83,9 +83,9 @@ def measure(
     for label in labels:
         with _new_folder(scratch) as folder, parallel_clock(client) as read_clock:
             plan = scratch_plan(load, folder)
-            before = read_traffic(client)
+            before = read_transfers(client)
             summary = run(plan, label)
-            traffic = read_traffic(client) - before
+            transfers = read_transfers(client) - before
             stages, manifest = dict(summary.timings), plan.destination.current()
             assert manifest is not None
             seconds = stages.pop("work")
@@ -96,8 +96,8 @@ def measure(
                 parallel_seconds=min(seconds, parallel),
                 stages=stages,
                 spilled_bytes=int(manifest.spill.get("device", {}).get("bytes_out", 0)),
-                sent_bytes=traffic.sent,
-                sent_from_device=traffic.from_device,
+                sent_bytes=transfers.sent,
+                sent_from_device=transfers.from_device,
             )
         if not summary.rows.read:
             raise InputError("There is nothing to time: the source has no rows.")

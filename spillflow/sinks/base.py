@@ -18,7 +18,13 @@ from spillflow.core.urls import is_url
 from spillflow.sinks import retention
 from spillflow.sinks.filesystem import PATH_KEY, Files, filesystem_for
 from spillflow.sinks.history import VersionHistory
-from spillflow.sinks.manifest import MANIFEST_FILE, VERSION_NAME, Manifest, parse_manifest
+from spillflow.sinks.manifest import (
+    MANIFEST_FILE,
+    SIDE_FOLDER,
+    VERSION_NAME,
+    Manifest,
+    parse_manifest,
+)
 from spillflow.sinks.retention import Attempt
 from spillflow.sinks.write import WriteOptions, WriteResult
 
@@ -149,6 +155,10 @@ class Sink(ABC):
 
     def note_written(self, written: WriteResult) -> None:  # noqa: B027
         """Hears of files that the workers have written with its `layout`."""
+
+    def quarantine_place(self) -> str:
+        """Where its quarantined rows are, in words."""
+        return f"under {self.path}/{SIDE_FOLDER}"
 
     def describe(self) -> str:
         """How it stores rows, in a few words."""

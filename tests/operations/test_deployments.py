@@ -271,6 +271,8 @@ def test_prefect_yaml_deploys_the_examples(pool, tmp_path):
     choices = {"gpus": 0, "overrides": {"export.path": str(tmp_path / "out")}}
     assert pool.prefect.wait(pool.start(flights, parameters=choices))["state_type"] == "COMPLETED"
     assert (tmp_path / "out" / "_spillflow" / "manifest.json").exists()
+    for each in deployed:  # Other tests on this server use the same names.
+        pool.prefect.request("DELETE", f"/deployments/{each['id']}")
 
 
 def test_serve_starts_a_server_runs_the_pipeline_and_leaves_nothing(cpu_project, traps):

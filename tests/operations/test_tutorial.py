@@ -64,6 +64,7 @@ def test_the_tutorial_gives_what_it_says(tmp_path, prefect):
                 serve = stack.enter_context(background(*words, log=log, env=env, cwd=tmp_path))
                 eventually(lambda serve=serve: serve.poll() or deployments(), "it to serve")
                 output = log.read_text()
+                assert "Press Ctrl-C" in output
             else:
                 output = shell(text, tmp_path, env)
         (deployment,) = deployments()

@@ -58,7 +58,7 @@ def test_an_append_keeps_its_inputs_state_and_quarantine_in_the_database(appendi
     gate = {"expectations": [NOT_NULL], "on_failure": "quarantine"}
     appending.configure(transform=[CATEGORIFY], validate=gate)
     appending.add("1", x=[1, None], c=["p", "q"])
-    appending.run()
+    assert "_spillflow_state" in appending.run().quarantine
     appending.add("2", x=[2], c=["p"])
     with on_another_machine(appending.root):
         assert appending.run().rows.read == 1

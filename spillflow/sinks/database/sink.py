@@ -60,6 +60,9 @@ class DatabaseSink(LoadingSink):
         self._load: _Load
         self._side_files: Mapping[str, Path] = {}
 
+    def quarantine_place(self) -> str:
+        return f"in the table {self._tables.state}"
+
     def describe(self) -> str:
         return f"a table in {self._database.kind}"
 
