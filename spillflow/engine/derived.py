@@ -15,6 +15,7 @@ from spillflow.engine.executor import Executor
 from spillflow.engine.table import ROW, Estimate, Partition, Table
 from spillflow.engine.tasks import Task
 
+_SLACK = 1.25  # so that uneven partitions do not leave one more run
 _SMALL_PARTS_IN_ONE = 8
 
 
@@ -162,7 +163,8 @@ def materialize(
         return table
     schema = with_row_numbers(table.schema) if with_rows else table.schema
     held = persist(executor, schema, table.map(executor, "read", unchanged, schema.names), label)
-    runs = list(_runs(held.parts, executor.part_size // _SMALL_PARTS_IN_ONE))
+    share = int(held.nbytes / executor.partition_count(held.nbytes) * _SLACK)
+    runs = list(_runs(held.parts, min(share, executor.part_size // _SMALL_PARTS_IN_ONE)))
     if coalesce and 2 * len(runs) <= len(held.parts):
         merged = [collect(executor, "coalesce", Table(schema, run), unchanged) for run in runs]
         held = persist(executor, schema, merged, "")

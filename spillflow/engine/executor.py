@@ -108,6 +108,7 @@ class Executor:
         self.progress = progress or Progress()
         self._part_limit = sys.maxsize
         self._largest_part = 0
+        self._spreads = False
         self._id = uuid.uuid4().hex
         self._timer: str | None = None
         self._usual: Phase = "compute"
@@ -133,6 +134,25 @@ class Executor:
         if self.backend == "cpu":
             count = max(count, min(self.workers * self.threads, nbytes // _WORTH_A_CORE))
         return max(1, count)
+
+    def least_parts(self, nbytes: int, part_size: int) -> int:
+        """Into how many partitions a source is cut at least: see `spreading`."""
+        if not self._spreads or self.backend != "cpu":
+            return 1
+        cores = self.workers * self.threads
+        return max(1, min(-(-nbytes // (part_size * cores)) * cores, nbytes // _WORTH_A_CORE))
+
+    @contextmanager
+    def spreading(self, enabled: bool) -> Iterator[None]:
+        """Sources that are opened in this block give each core of a CPU as many partitions.
+
+        That is for rows that will be regrouped. Others would be written as more and smaller files.
+        """
+        before, self._spreads = self._spreads, enabled
+        try:
+            yield
+        finally:
+            self._spreads = before
 
     def halve_partitions(self) -> int:
         """Halves the partitions of sources that are opened from now on, and gives their size."""

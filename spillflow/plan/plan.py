@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from spillflow.engine.table import row_width
 from spillflow.ops.schema import Schema
 from spillflow.plan import rewrites
 from spillflow.plan.nodes import (
@@ -22,9 +23,13 @@ from spillflow.plan.nodes import (
     Relational,
     Scan,
     SourceInfo,
+    by_id,
+    lineage,
     walk,
 )
 from spillflow.quality.profile import demands_every_row
+
+_FEW_KEYS = 1 / 4  # of a row's bytes
 
 Sources = Mapping[str, SourceInfo]
 """A plan's inputs: `MAIN`, and `side(name)` for each side source."""
@@ -112,6 +117,12 @@ class Plan:
         """The table-wide steps, in the order in which they run."""
         return [node for node in self.nodes if isinstance(node, Relational)]
 
+    @property
+    def aggregates(self) -> bool:
+        """Whether its output is of groups, whose partitions do not follow the sources'."""
+        last = (node for node in lineage(self.root) if isinstance(node, Relational))
+        return any(node.operator.relation == "aggregate" for node in last)
+
     def gate(self, of_output: bool) -> Gate | None:
         """The gate of the source or of the output, if there is one."""
         gates = (node for node in self.nodes if isinstance(node, Gate) and node.source == MAIN)
@@ -155,12 +166,25 @@ class Plan:
         return numbers
 
     def reads_of_source(self, until: Collection[Node]) -> int:
-        """How many of the passes of these nodes read the source, and not a persisted result."""
+        """How many of the passes of these nodes read the source, and not a persisted result.
+
+        One that takes just a few keys from columnar files is cheaper than keeping all columns.
+        """
         reading: set[Node] = {self.scans[MAIN]}
         for node in self.nodes:
             if any(each in reading and not _persists(each) for each in node.tables):
                 reading.add(node)
-        return len({self.passes[node] for node in until if node in reading and node in self.passes})
+        passing = (node for node in until if node in reading and node in self.passes)
+        return len({self.passes[node] for node in passing if not self._reads_few_keys(node)})
+
+    def _reads_few_keys(self, node: Node) -> bool:
+        scan = self.scans[MAIN]
+        if not isinstance(node, Relational) or _persists(node) or not scan.info.can_push_filters:
+            return False
+        is_direct = not any(isinstance(each, Relational) for each in lineage(node.input))
+        keys, whole = (row_width(r.column.type for r in refs) for refs in (node.reads, scan.read))
+        are_stored = by_id(node.reads).keys() <= by_id(scan.read).keys()
+        return is_direct and are_stored and keys <= whole * _FEW_KEYS
 
     @cached_property
     def schema(self) -> pa.Schema:

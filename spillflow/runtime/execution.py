@@ -90,7 +90,8 @@ class Execution:
             # A guessed schema may yet gain columns, so it is narrowed only once it is confirmed.
             columns = None if source.provisional else _present(scan, source.schema)
             quarantine = malformed if name == MAIN else None
-            self.opened[name] = source.open(self.executor, columns, quarantine, scan.predicates)
+            with self.executor.spreading(self.plan.aggregates):
+                self.opened[name] = source.open(self.executor, columns, quarantine, scan.predicates)
         schemas = {name: each.source_schema for name, each in self.opened.items()}
         if replan and any(schemas[name] != self._sources[name].schema for name in schemas):
             self.plan = replan(schemas)

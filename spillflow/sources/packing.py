@@ -7,11 +7,16 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def pack(items: Sequence[T], size_of: Callable[[T], float], most: float) -> list[list[T]]:
-    """Runs of consecutive items, none larger than `most` unless one item is, and about even."""
+def pack(
+    items: Sequence[T], size_of: Callable[[T], float], most: float, least: int = 1
+) -> list[list[T]]:
+    """Runs of consecutive items, none larger than `most` unless one item is, and about even.
+
+    There are at `least` so many, if the items allow.
+    """
     sizes = [size_of(item) for item in items]
     left = sum(sizes)
-    count = _runs_needed(sizes, most)
+    count = max(least, _runs_needed(sizes, most))
     runs: list[list[T]] = []
     filled = aim = 0.0
     for item, size in zip(items, sizes, strict=True):

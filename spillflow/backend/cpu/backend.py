@@ -14,6 +14,7 @@ from spillflow.backend.cpu.column import CpuColumn, values_of
 from spillflow.backend.cpu.grouping import aggregate
 from spillflow.backend.cpu.lookup import build_lookup
 from spillflow.backend.cpu.numbers import CpuNumericKernels
+from spillflow.backend.cpu.packing import true_positions
 from spillflow.backend.cpu.sorting import sort_order
 from spillflow.backend.cpu.summary import summarize
 from spillflow.backend.cpu.text import CpuStringKernels
@@ -61,9 +62,13 @@ class CpuBackend(Backend):
         return CpuColumn(pa.concat_arrays([values_of(column) for column in columns]))
 
     def take(self, columns: Sequence[Column], positions: Column) -> list[Column]:
-        if (positions.min_max()[0] or 0) < 0:
+        lowest, highest = positions.min_max()
+        if (lowest or 0) < 0:
             positions = positions.where(positions.compare(">=", 0))
-        return [CpuColumn(values_of(column).take(values_of(positions))) for column in columns]
+        return [
+            CpuColumn(pc.take(each, values_of(positions), boundscheck=(highest or 0) >= len(each)))
+            for each in map(values_of, columns)
+        ]
 
     def filter(self, columns: Sequence[Column], mask: Column) -> list[Column]:
         chosen = values_of(mask)
@@ -71,7 +76,7 @@ class CpuBackend(Backend):
             return list(columns)
         if len(columns) == 1:
             return super().filter(columns, mask)
-        places = pc.indices_nonzero(chosen)
+        places = true_positions(chosen)
         return [CpuColumn(pc.take(values_of(each), places, boundscheck=False)) for each in columns]
 
     def sort_order(

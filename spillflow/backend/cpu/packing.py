@@ -27,6 +27,17 @@ def missing(values: pa.Array) -> Words | None:
     return values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
 
 
+def true_positions(mask: pa.Array) -> pa.Array:
+    """Where it is true, as int64. Several times faster than Arrow's own kernel."""
+    if not len(mask):
+        return pa.array([], pa.int64())
+    mask = mask.fill_null(False) if mask.null_count else mask
+    first, skipped = divmod(mask.offset, 8)
+    packed = np.frombuffer(mask.buffers()[1], np.uint8, offset=first)
+    bits = np.unpackbits(packed, count=skipped + len(mask), bitorder="little")
+    return pa.array(np.flatnonzero(bits[skipped:].view(bool)))
+
+
 def stored_integers(values: pa.Array) -> Words:
     """The integers behind packable values. Under a null there may be anything."""
     numbers = as_integers(values)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from spillflow.backend.arrays import Transfer, get_array_backend
 from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, as_integers, values_of
+from spillflow.backend.cpu.packing import true_positions
 from spillflow.backend.parsing import ParsingKernels
 from spillflow.core.types import integer_range
 
@@ -90,13 +91,7 @@ class CpuParsing(ParsingKernels):
         return CpuColumn(values) if earliest >= -_DAYS_BEFORE_1970_OF_YEAR_2 * day else None
 
     def positions(self, mask: Column) -> Column:
-        if not len(mask):
-            return CpuColumn(pa.array([], pa.int32()))
-        # Several times faster than Arrow's own kernel.
-        values = values_of(mask)
-        bits = np.unpackbits(np.frombuffer(values.buffers()[1], np.uint8), bitorder="little")
-        flags = bits[values.offset : values.offset + len(values)].view(bool)
-        return CpuColumn(pa.array(np.flatnonzero(flags).astype(np.int32)))
+        return CpuColumn(true_positions(values_of(mask)).cast(pa.int32(), safe=False))
 
     def substrings(self, data: Column, starts: Column, stops: Column) -> Column:
         # Every other string of this view is a wanted one; those between are the gaps.

@@ -85,7 +85,8 @@ class Parquet(ColumnarFormat):
             wanted = set(schema.names)
             columns = [i for i, (name, _) in enumerate(owners) if name in wanted]
             size = piece.rows if piece.whole else min(_BATCH_ROWS, piece.skip + piece.rows)
-            if not all(map(fixed_width, schema.types)):
+            # Arrow cannot cut a list or a struct whose text passes 2 GiB within a batch.
+            if any(map(pa.types.is_nested, schema.types)):
                 size = min(size, _BATCH_ROWS)
             yield from parquet.reader.iter_batches(
                 size, list(piece.groups), column_indices=columns, use_threads=False

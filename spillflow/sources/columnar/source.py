@@ -223,16 +223,19 @@ class ColumnarSource(FileSource):
             by_rows = most * stretch.piece.rows / _MOST_PART_ROWS
             return max(stretch.nbytes, most / _FILES_PER_PART, by_rows)
 
+        def size(stretches: Sequence[_SizedFragment]) -> int:
+            return math.ceil(sum(stretch.nbytes for stretch in stretches))
+
         runs: dict[FileLayout, FragmentBatch] = {}
         parts = [
             Partition(
                 self._reader(schema, stretches, runs),
                 stretches[0].first_row,
                 sum(stretch.piece.live_rows for stretch in stretches),
-                math.ceil(sum(stretch.nbytes for stretch in stretches)),
+                size(stretches),
             )
             for series in unbroken
-            for stretches in pack(series, load, most)
+            for stretches in pack(series, load, most, executor.least_parts(size(series), most))
         ]
         empty = Partition(self._reader(schema, [], runs), 0, 0, 0)
         return OpenedSource(
