@@ -48,6 +48,13 @@ def pytest_configure(config):
     os.environ[WORKERS_PER_GPU] = str(config.getoption("--workers-per-gpu"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"prefect", "s3_url"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.ops)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         (pytest.fail if item.config.getoption("--require-gpu") else pytest.skip)("needs a GPU")

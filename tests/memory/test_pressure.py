@@ -208,6 +208,7 @@ def test_partitions_are_split_before_a_run_gives_up(project, monkeypatch, most_r
         assert not project.output.exists()
 
 
+@pytest.mark.ops
 def test_workers_that_were_started_elsewhere_get_stores_and_trade_partitions(tmp_path):
     steps = [CATEGORIFY, {"op": "sort", "by": ["c"]}]
     data = skewed(text=False)

@@ -72,6 +72,7 @@ def test_backends_and_partitions_agree(executor, seed):
     assert_tables_equal(result, answer(Executor("cpu"), seed, parts=1), 1e-6)
 
 
+@pytest.mark.ops
 def test_worker_processes_agree_with_one_process():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
     with Client(**options, dashboard_address=None, set_as_default=False) as client:

@@ -22,6 +22,7 @@ def client():
         yield made
 
 
+@pytest.mark.ops
 def test_two_workers_agree_and_import_great_expectations_only_for_a_custom_one(
     client, backend_name
 ):

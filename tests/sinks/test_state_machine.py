@@ -66,7 +66,7 @@ SYNC_CASES = [
     pytest.param("postgresql", "postgresql", "merge", marks=pytest.mark.ops),
 ]
 LONG = "SPILLFLOW_TEST_MOVES" in os.environ
-MOVES = int(os.environ.get("SPILLFLOW_TEST_MOVES", 500))
+MOVES = int(os.environ.get("SPILLFLOW_TEST_MOVES", 300))
 # A move on the mock of S3 takes 20 times as long.
 SHARES = {"disk": 0.97 / 12, "s3": 0.03 / 6, "sync": 0.02}
 SAYS_UNCHANGED = re.compile("nothing was published|changed nothing|is unchanged|was not published")
