@@ -197,7 +197,7 @@ def resolve_gpu_request(config: ClusterConfig) -> GpuRequest:
     else:
         chosen = named_gpus(config.gpus, "gpus")
         wanted = GpuRequest(chosen, len(chosen))
-    problems = {gpu: problem for gpu in wanted.candidates if (problem := incompatibility(gpu))}
+    problems = {gpu: why for gpu in wanted.candidates if (why := incompatibility(gpu))}
     if len(wanted.candidates) - len(problems) < wanted.count:
         fix = "List other GPUs, or set it to 0 to run on the CPU."
         raise ConfigError(f"{next(iter(problems.values()))} {fix}", key)

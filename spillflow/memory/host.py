@@ -42,7 +42,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, views: Sequence[memoryview], handles: Sequence[SpillableHandle]) -> None:
+    def __init__(self, views: Sequence[Any], handles: Sequence[SpillableHandle]) -> None:
         super().__init__(io.BytesIO(views[0]), buffers=views[1:])
         self._handles = handles
 
@@ -55,7 +55,7 @@ def _rebuild(
 ) -> Any:
     whole = memoryview(buffer).cast("B")
     parts = [whole[span.offset : span.offset + span.size] for span in spans]
-    return _Unpickler([*map(memoryview, stays), *parts], handles).load()
+    return _Unpickler([*stays, *parts], handles).load()
 
 
 class HostDriver(MemoryDriver):

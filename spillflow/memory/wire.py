@@ -30,7 +30,7 @@ def dump(
     image = store.driver.serialize(value)
     recipe = io.BytesIO()
     pickler = pickle.Pickler(recipe, pickle.HIGHEST_PROTOCOL)
-    pickler.persistent_id = refer  # type: ignore[method-assign, assignment]
+    pickler.persistent_id = refer  # type: ignore[method-assign]
     pickler.dump((type(store.driver), image.rebuild))
     size = image_size(image.spans)
     frames = (_on_device if on_device else _on_host)(store, image, size) if size else []
@@ -63,7 +63,7 @@ def load(
 ) -> Any:
     """The object that `dump` was given, on this process's device. `parts` are those it numbered."""
     unpickler = pickle.Unpickler(io.BytesIO(frames[0]))
-    unpickler.persistent_load = parts.__getitem__  # type: ignore[method-assign, assignment]
+    unpickler.persistent_load = parts.__getitem__  # type: ignore[method-assign]
     (make_driver, rebuild), size = unpickler.load(), header["size"]
     driver = make_driver() if store is None else store.driver
     driver.synchronize()
