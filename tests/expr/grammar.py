@@ -289,6 +289,7 @@ regexp_matches({S}, {regex}, 'is'); regexp_full_match({S}, {regex}); regexp_matc
 {R} {compare} {R}; grid {compare} [{K}]; list_contains({K}, small); small in {K}; contains({L}, {S})
 small = any({K}); small < all({K}); list_has_any({K}, {K}); list_has_all({K}, {K}); {K} @> [2]
 list_bool_and([p, q]); list_bool_or([p, q]); json_valid({J}); json_exists({J}, {path})
+map_contains(map { 1: p }, small); cardinality(map { 1: {I} }) = 1
 """,
     "S": """
 upper({S}); lower({S}); trim({S}); ltrim({S}); rtrim({S}); trim({S}, {text}); ltrim({S}, {text})
@@ -309,7 +310,11 @@ regexp_extract({S}, {groups}, 1); regexp_replace({S}, {regex}, '-'); record.inne
 regexp_replace({S}, {groups}, '<\\1\\\\\\0>'); regexp_replace({S}, {groups}, '\\1\\1', 'gi')
 struct_extract({R}, 'inner').s; {J} ->> {path}; json_extract_string({J}, numeral)
 json_type({J}, {path})
-json_value({J}, {path}); lower(hex({S}))
+json_value({J}, {path}); lower(hex({S})); url_encode({S}); url_decode(url_encode({S}))
+strip_accents(plain); us::time::text
+(map { 1: word, 2: plain })[small]; map_values(map { 1: {S} })[1]
+element_at(map { 0: word }, small)[1]; map_extract(map { 'a': plain }, plain)[1]
+map_keys(map { 'k': {I} })[1]; (map_entries(map { 1: word })[1]).value
 """,
     "D": """
 {D} + {I}::int; {D} - {I}::int; {T}::date; try_cast(moment as date); last_day({W})
@@ -356,7 +361,8 @@ records[{I}]; {'n': i8}::struct(n bigint, "inner" struct(s text))
 """,
     "J": """
 {J} -> {path}; json_extract(({J} -> 'a'), 0); json({J}); try_cast({J} as json); to_json({R})
-to_json([ratios[2], cents])
+to_json([ratios[2], cents]); json_object('a', {I}, 'b', plain); json_array(p, plain)
+to_json(from_json({J}, '["TEXT"]')); to_json(json_transform({J}, '["JSON"]') is null)
 """,
 }
 _SLOT = re.compile(r"\{(\w+)\}")
