@@ -36,13 +36,13 @@ def work_then_spring(trap, flow_pid, function, *inputs):
 
 
 def trapped(stage, method):
-    def run_stage(run):
+    def run_stage(run, **options):
         trap, plain = Path(os.environ["TEST_TRAPS"], stage), run.executor.task
         run.executor.task = lambda name, function, *inputs: plain(
             name, functools.partial(work_then_spring, trap, os.getpid(), function), *inputs
         )
         try:
-            return method(run)
+            return method(run, **options)
         finally:
             del run.executor.task
 
