@@ -48,10 +48,12 @@ def page(prefect):
 
 
 def press_retry(page):
+    """Then leaves the page, whose live graph would take the cores that the run needs."""
     page.get_by_role("button", name="Retry").first.click()
-    page.get_by_role("dialog").or_(page.get_by_role("alertdialog")).get_by_role(
-        "button", name="Retry"
-    ).click()
+    dialog = page.get_by_role("dialog").or_(page.get_by_role("alertdialog"))
+    with page.expect_response("**/set_state"):
+        dialog.get_by_role("button", name="Retry").click()
+    page.goto("about:blank")
 
 
 def test_retry_in_the_ui_resumes_a_failed_run(cpu_project, pool, page):
@@ -62,13 +64,14 @@ def test_retry_in_the_ui_resumes_a_failed_run(cpu_project, pool, page):
     assert pool.prefect.wait(run)["state_type"] == "FAILED"
     pool.wait_until_idle()
 
-    page.goto(f"{pool.prefect.url.removesuffix('/api')}/runs/flow-run/{run}")
+    address = f"{pool.prefect.url.removesuffix('/api')}/runs/flow-run/{run}"
+    page.goto(address)
     press_retry(page)
 
     assert pool.prefect.wait(run, "COMPLETED")["run_count"] == 2
     eventually(lambda: pool.prefect.log(run).count("Resuming") == 2, "both stages to resume", 30)
     assert cpu_project.table().to_pydict() == {"x": [1], "c": [3]}
-    page.reload()
+    page.goto(address)
     page.get_by_text("Resuming").first.wait_for(state="attached")
     page.screenshot(path=cpu_project.root / "run.png")
 
