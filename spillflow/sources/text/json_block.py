@@ -189,7 +189,7 @@ def _has_nested_lists(kind: pa.DataType) -> bool:
 
 def _on_device(data: bytes, schema: pa.Schema) -> dict[str, Column]:
     """The columns that cuDF decodes exactly. It gets the nulls wrong in some lists of lists."""
-    from spillflow.backend.gpu.read import read_json
+    from spillflow.backend.gpu.json_lines import read_json
 
     fields = [field for field in schema if not _has_nested_lists(field.type)]
     if len(fields) < len(schema):
