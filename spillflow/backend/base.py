@@ -77,6 +77,10 @@ class Backend(ABC):
         columns = {name: self.concat_columns([f[name] for f in frames]) for name in frames[0].names}
         return Frame(self, columns, sum(frame.rows for frame in frames))
 
+    def concat_slices(self, slices: Sequence[tuple[Frame, int, int]]) -> Frame:
+        """`concat` of each frame's rows from a start up to a stop, which lie within it."""
+        return self.concat([frame.slice(start, stop) for frame, start, stop in slices])
+
     def pieces(self, frame: Frame, order: Column, bounds: Sequence[int]) -> Iterator[Frame]:
         """The rows in `order`, a permutation, cut at `bounds` into frames that share no memory."""
         return (frame.take(order.slice(*span)) for span in itertools.pairwise(bounds))

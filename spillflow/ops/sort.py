@@ -69,7 +69,9 @@ class Sort(TableOperator):
             best = table.map(executor, "top", partial(_top, order, self.limit, columns), columns)
             top = exchange(executor, best, 1, partial(_top, order, self.limit, names))
             return persist(executor, job.schema, top, "Sorting")
-        if table.estimate.resident:  # Sampling the keys would do its joins a second time.
+        # Sampling would decode the keys a second time, and do any joins again.
+        held = table.estimate.resident or table.nbytes <= executor.cache_size // 2
+        if held and len(table.parts) > 1:
             table = materialize(executor, table, "Sorting", with_rows=True)
         # With the row number as a last key, a value that most rows share still spreads out.
         spread = {**order, ROW: False}

@@ -62,7 +62,10 @@ def _label(function: Callable[..., Any]) -> str:
 def udf_result_column(
     backend: Backend, function: Callable[..., Any], result: Any, lent: Any
 ) -> Column:
-    """What a function returned for the frame `lent`, as a column of the type that it has."""
+    """What a function returned for the frame `lent`, as a column of the type that it has.
+
+    NaN becomes null, since pandas and cuDF differ in which of the two their arithmetic gives.
+    """
     if len(getattr(result, "shape", ())) != 1 and not isinstance(result, list):
         raise InputError(f"{_label(function)} gave a {type(result).__name__}, and not a column.")
     index = getattr(result, "index", None)
@@ -77,12 +80,12 @@ def udf_result_column(
         native["result"] = native["result"].astype(native["result"].dtype.categories.dtype)
     if backend.name == "cpu":
         values = pa.array(native["result"])
-        return backend.column(values.cast(canonical(values.type)))
+        return backend.column(values.cast(canonical(values.type))).nan_to_null()
     sample = native["result"].dropna().head(1)
     if not len(sample):
         return backend.full(None, len(lent), pa.null())
     kind = canonical(sample.to_arrow().type)
-    return backend.from_native(native, pa.schema([("result", kind)]))["result"]
+    return backend.from_native(native, pa.schema([("result", kind)]))["result"].nan_to_null()
 
 
 def rows_kept_by(function: Callable[..., Any], frame: Frame) -> Column:

@@ -203,13 +203,13 @@ def _write_planned(
     spans = _spans(files)
     frames = dict(zip(spans, pieces, strict=True))
 
-    def rows_of(run: Run) -> Frame:
+    def rows_of(run: Run) -> tuple[Frame, int, int]:
         first = spans[run.part].start
-        return frames[run.part].slice(run.start - first, run.stop - first)
+        return frames[run.part], run.start - first, run.stop - first
 
     written = []
     for file in files:
-        rows = backend.concat(list(map(rows_of, file.runs)))
+        rows = backend.concat_slices(list(map(rows_of, file.runs)))
         partition = hive.partition_of(layout.partition_by, file.values)
         written.append(_write_file(rows, folder, partition, f"{name}-{file.number:05}", layout))
     return WriteResult(written, Counter())

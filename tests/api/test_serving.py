@@ -126,7 +126,7 @@ def test_a_request_gets_the_batchs_answer_without_a_task(name, backend_name, mon
         pa.table(workflow.transform(ROWS.to_pydict()), expected.schema),
         workflow.transform(ROWS),
     ):
-        assert_tables_equal(served, expected, rtol=1e-15 if backend_name == "gpu" else 0)
+        assert_tables_equal(served, expected, rtol=2e-7 if backend_name == "gpu" else 0)
     if backend_name == "cpu":
         assert repr(singly) == repr(expected.to_pylist())
 

@@ -6,6 +6,7 @@ from collections import Counter
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from dask.sizeof import sizeof
@@ -127,6 +128,27 @@ def test_sort_is_stable_with_nan_highest_and_nulls_last(backend, descending, exp
 def test_sort_by_several_keys(backend):
     counts, names = (backend.column(pa.array(v)) for v in ([1, 2, 2, 1], ["é", "b", "B", "z"]))
     assert backend.sort_order([counts, names], [True, False]).to_list() == [2, 1, 3, 0]
+
+
+@pytest.mark.parametrize("longest", [7, 8, 20, 47, 60])
+@pytest.mark.parametrize("descending", [False, True])
+def test_many_rows_sort_by_text_as_their_bytes_do(backend, longest, descending):
+    rng = random.Random(longest)
+    stems = ["a" * rng.randrange(longest - 2) for _ in range(5)]
+    ends = ["", "\0", "\0\0", "b", "é", "\x7fa"]
+    texts = [None, "z" * longest, *(stem + end for stem in stems for end in ends)]
+    table = pa.table({"text": rng.choices(texts, k=20_000), "n": rng.choices(range(9), k=20_000)})
+    order = [("text", "descending" if descending else "ascending"), ("n", "ascending")]
+    found = backend.sort_order(list(backend.frame(table).columns.values()), [descending, False])
+    assert found.to_list() == pc.sort_indices(table, order).to_pylist()
+
+
+def test_slices_of_frames_end_to_end(backend):
+    table = pa.table({"text": ["a", None, "ccc", "d"], "lists": [[1], None, [], [2, None]]})
+    frame = backend.frame(table)
+    found = backend.concat_slices([(frame, 1, 4), (frame, 2, 2), (frame, 0, 2)])
+    assert found.to_arrow().to_pylist() == table.take([1, 2, 3, 0, 1]).to_pylist()
+    assert backend.concat_slices([(frame, 3, 3)]).to_arrow() == table.slice(0, 0)
 
 
 def test_aggregate(backend):

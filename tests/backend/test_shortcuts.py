@@ -1,4 +1,4 @@
-"""The CPU's shortcuts for constants, ASCII text and literal searches give the usual answers."""
+"""The shortcuts for constants, ASCII text and literal searches give the usual answers."""
 
 import pickle
 import random
@@ -60,13 +60,16 @@ def test_only_decimal_digits_are_integers(odd):
 
 
 @pytest.mark.parametrize("value", [3, None])
-def test_a_constant_acts_as_the_full_column(backend, value):
+@pytest.mark.parametrize("made", [False, True])
+def test_a_constant_acts_as_the_full_column(backend, value, made):
     kind = pa.int64()
-    constant, full = backend.full(value, 1, kind).repeated(3), backend.full(value, 3, kind)
+    constant = backend.full(value, 3, kind) if made else backend.full(value, 1, kind).repeated(3)
+    full = backend.column(pa.array([value] * 3, kind))
     other, mask = (
         backend.column(pa.array([1, None, 5])),
         backend.column(pa.array([True, None, False])),
     )
+    stamps = backend.column(pa.array([3, None, 4], pa.timestamp("s")))
     for use in (
         lambda c: c.arithmetic("-", other),
         lambda c: other.arithmetic("%", c),
@@ -79,6 +82,7 @@ def test_a_constant_acts_as_the_full_column(backend, value):
         lambda c: c.fill_null(other),
         lambda c: other.fill_null(c),
         lambda c: c.cast(pa.int8()).filter(mask),
+        lambda c: backend.numbers.reinterpret(c, pa.timestamp("s")).compare("==", stamps),
         lambda c: pickle.loads(pickle.dumps(c)),
     ):
         assert use(constant).to_arrow() == use(full).to_arrow()

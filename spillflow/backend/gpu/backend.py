@@ -16,12 +16,20 @@ from spillflow.backend.column import Column
 from spillflow.backend.frame import Frame, FrameContainer
 from spillflow.backend.gpu import counting, write
 from spillflow.backend.gpu.column import GpuColumn, device_of, upload
+from spillflow.backend.gpu.constant import Constant
 from spillflow.backend.gpu.grouping import aggregate
-from spillflow.backend.gpu.interop import conform, device_scalar, device_type, synchronize
+from spillflow.backend.gpu.interop import (
+    conform,
+    device_scalar,
+    device_type,
+    stream_epoch,
+    synchronize,
+)
 from spillflow.backend.gpu.keys import is_hashable
 from spillflow.backend.gpu.lookup import build_lookup
 from spillflow.backend.gpu.numbers import GpuNumericKernels
 from spillflow.backend.gpu.packed import packed_pieces
+from spillflow.backend.gpu.sorting import sort_order
 from spillflow.backend.gpu.summary import summarize
 from spillflow.backend.gpu.text import GpuStringKernels
 from spillflow.backend.notes import note
@@ -50,6 +58,19 @@ def _typed_like(columns: Sequence[Column], table: plc.Table) -> list[Column]:
     return [GpuColumn(device, column.type) for device, column in pairs]
 
 
+def _concat(like: Frame, tables: Sequence[plc.Table]) -> Frame:
+    columns = _typed_like(list(like.columns.values()), plc.concatenate.concatenate(tables))
+    return Frame(like.backend, dict(zip(like.names, columns, strict=True)))
+
+
+def _all_within(positions: Column, rows: int) -> bool:
+    """Then no column needs a mask for nulls, which would slow each later kernel too."""
+    if positions.null_count or not len(positions):
+        return False
+    lowest, highest = positions.min_max()
+    return bool(lowest >= 0 and highest < rows)
+
+
 def _child_names(stored: pa.DataType) -> dict[str, Any]:
     """The tree of field names from which cuDF names the structs in a column."""
     if pa.types.is_list(stored):
@@ -72,7 +93,10 @@ class GpuBackend(Backend):
     def full(self, value: Any, rows: int, kind: pa.DataType) -> Column:
         if pa.types.is_nested(kind):
             return upload(pa.repeat(scalar(value, kind), 1)).take(self.full(0, rows, _POSITION))
-        return GpuColumn(plc.Column.from_scalar(device_scalar(value, kind), rows), kind)
+        one = device_scalar(value, kind)
+        if value is None or not rows:
+            return GpuColumn(plc.Column.from_scalar(one, rows), kind)
+        return GpuColumn(Constant(value, kind, rows, stream_epoch()), kind)
 
     def arange(self, start: int, rows: int) -> Column:
         kind = pa.int64()
@@ -97,9 +121,15 @@ class GpuBackend(Backend):
         first = frames[0]
         if len(frames) == 1 or not first.columns:
             return super().concat(frames)
-        joined = plc.concatenate.concatenate([_table([f[n] for n in first.names]) for f in frames])
-        columns = _typed_like(list(first.columns.values()), joined)
-        return Frame(self, dict(zip(first.names, columns, strict=True)))
+        return _concat(first, [_table([frame[name] for name in first.names]) for frame in frames])
+
+    def concat_slices(self, slices: Sequence[tuple[Frame, int, int]]) -> Frame:
+        first, filled = slices[0][0], [each for each in slices if each[1] < each[2]]
+        if not filled or not first.columns:
+            return super().concat_slices(slices)
+        tables = (_table([frame[name] for name in first.names]) for frame, _, _ in filled)
+        pairs = zip(tables, filled, strict=True)
+        return _concat(first, [plc.copying.slice(table, span)[0] for table, (_, *span) in pairs])
 
     def pieces(self, frame: Frame, order: Column, bounds: Sequence[int]) -> Iterator[Frame]:
         if not frame.rows:
@@ -115,12 +145,13 @@ class GpuBackend(Backend):
             return []
         if not len(columns[0]):
             return [self.full(None, len(positions), column.type) for column in columns]
-        # libcudf counts a negative position from the end, and gives null only past it.
-        positions = positions.where(positions.compare(">=", 0), _PAST_ANY_ROW)
-        nullify = plc.copying.OutOfBoundsPolicy.NULLIFY
-        return _typed_like(
-            columns, plc.copying.gather(_table(columns), device_of(positions), nullify)
-        )
+        policy = plc.copying.OutOfBoundsPolicy.DONT_CHECK
+        if not _all_within(positions, len(columns[0])):
+            # libcudf counts a negative position from the end, and gives null only past it.
+            positions = positions.where(positions.compare(">=", 0), _PAST_ANY_ROW)
+            policy = plc.copying.OutOfBoundsPolicy.NULLIFY
+        taken = plc.copying.gather(_table(columns), device_of(positions), policy)
+        return _typed_like(columns, taken)
 
     def filter(self, columns: Sequence[Column], mask: Column) -> list[Column]:
         kept = plc.stream_compaction.apply_retention_mask(_table(columns), device_of(mask))
@@ -129,18 +160,7 @@ class GpuBackend(Backend):
     def sort_order(
         self, keys: Sequence[Column], descending: Sequence[bool] | None = None
     ) -> Column:
-        # One stable pass a column, last column first: a lone column can be sorted by radix.
-        order: Column | None = None
-        for key, down in reversed(list(zip(keys, descending or [False] * len(keys), strict=True))):
-            step = plc.sorting.stable_sorted_order(
-                _table([key if order is None else key.take(order)]),
-                [plc.types.Order.DESCENDING if down else plc.types.Order.ASCENDING],
-                [plc.types.NullOrder.BEFORE if down else plc.types.NullOrder.AFTER],
-            )
-            positions = GpuColumn(step, _POSITION)
-            order = positions if order is None else order.take(positions)
-        assert order is not None
-        return order
+        return sort_order(keys, descending or [False] * len(keys))
 
     def aggregate(self, keys: Frame, values: Mapping[str, tuple[Column, Aggregation]]) -> Frame:
         return aggregate(keys, values)

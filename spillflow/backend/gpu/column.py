@@ -18,6 +18,7 @@ from spillflow.backend import get_backend
 from spillflow.backend.base import Backend
 from spillflow.backend.column import Arithmetic, Column, Comparison, Function
 from spillflow.backend.gpu.chain import MOST_STEPS, Chain, encode_step
+from spillflow.backend.gpu.constant import Constant
 from spillflow.backend.gpu.interop import (
     arrow_metadata,
     conform,
@@ -25,6 +26,7 @@ from spillflow.backend.gpu.interop import (
     device_type,
     stream_epoch,
     synchronize,
+    viewed_as,
 )
 from spillflow.backend.gpu.utf8 import needs_host
 from spillflow.backend.notes import note
@@ -77,10 +79,7 @@ def as_integers(column: Column) -> plc.Column:
     device = device_of(column)
     if not pa.types.is_temporal(column.type):
         return device
-    stored = device_type(pa.int32() if column.type.bit_width == 32 else pa.int64())
-    return plc.Column(
-        stored, device.size(), device.data(), device.null_mask(), device.null_count(), 0, []
-    )
+    return viewed_as(device, pa.int32() if column.type.bit_width == 32 else pa.int64())
 
 
 def sum_type(kind: pa.DataType) -> pa.DataType:
@@ -95,12 +94,12 @@ def sum_type(kind: pa.DataType) -> pa.DataType:
 class GpuColumn(Column):
     """A libcudf column that starts at offset 0, and the Arrow type that it stands for.
 
-    Until its values are needed, it may be only the `Chain` that will give them.
+    Until its values are needed, it may be only the `Chain` or `Constant` that will give them.
     """
 
     __slots__ = ("_held", "type")
 
-    def __init__(self, device: plc.Column | Chain, kind: pa.DataType) -> None:
+    def __init__(self, device: plc.Column | Chain | Constant, kind: pa.DataType) -> None:
         self._held = device
         self.type = kind
 
@@ -108,7 +107,7 @@ class GpuColumn(Column):
     def device(self) -> plc.Column:
         """The values, for kernels on the calling thread's stream."""
         held = self._held
-        if not isinstance(held, Chain):
+        if not isinstance(held, Chain | Constant):
             return held
         if held.since is stream_epoch():
             self._held = held.run(self.type)
@@ -125,6 +124,8 @@ class GpuColumn(Column):
     def _then(self, operation: str, operand: Any = 0, to: pa.DataType = None) -> GpuColumn | None:
         """This column with one more step put off, if that step can be."""
         to = self.type if to is None else to
+        if isinstance(operand, GpuColumn) and isinstance(held := operand._held, Constant):
+            operand = held.value if held.kind == operand.type == self.type else operand
         if not len(self) or (step := encode_step(operation, operand, self.type, to)) is None:
             return None
         chain = self._held
@@ -141,12 +142,20 @@ class GpuColumn(Column):
     def _like(self, device: plc.Column) -> Column:
         return GpuColumn(device, self.type)
 
+    def viewed_as(self, to: pa.DataType) -> Column:
+        """The same bits in another type of the same width."""
+        held = self._held
+        return GpuColumn(held if isinstance(held, Constant) else viewed_as(self.device, to), to)
+
     def _operand(self, other: Any) -> Any:
+        if isinstance(other, GpuColumn) and isinstance(held := other._held, Constant):
+            return held.scalar(other.type)
         return device_of(other) if isinstance(other, Column) else device_scalar(other, self.type)
 
     def _binary(self, operator: Any, other: Any, kind: pa.DataType) -> Column:
-        operand = self._operand(other)
-        result = plc.binaryop.binary_operation(self.device, operand, operator, device_type(kind))
+        right = self._operand(other)
+        left = self._operand(self) if isinstance(right, plc.Column) else self.device
+        result = plc.binaryop.binary_operation(left, right, operator, device_type(kind))
         return GpuColumn(result, kind)
 
     def _to_python(self, value: plc.Scalar, kind: pa.DataType) -> Any:

@@ -46,21 +46,30 @@ def device_type(kind: pa.DataType) -> plc.DataType:
     return plc.DataType.from_arrow(stored)
 
 
-def device_scalar(value: Any, kind: pa.DataType) -> plc.Scalar:
-    """`value` on the device. Kept, because each partition uses the same few."""
-    return _device_scalar(value, kind, isinstance(value, float) and math.copysign(1, value) < 0)
+def device_scalar(value: Any, kind: pa.DataType, to: pa.DataType = None) -> plc.Scalar:
+    """`value` on the device, or its bits as a `to`. Kept, since each partition uses the same."""
+    negative = isinstance(value, float) and math.copysign(1, value) < 0
+    return _device_scalar(value, kind, kind if to is None else to, negative)
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _device_scalar(value: Any, kind: pa.DataType, _negative: bool) -> plc.Scalar:
+def _device_scalar(value: Any, kind: pa.DataType, to: pa.DataType, _negative: bool) -> plc.Scalar:
     """The sign tells the two zeros apart, which are equal as keys."""
     host = scalar(value, kind)
     stored = storage_type(kind)
     if stored != kind:
         host = pa.scalar(None, stored) if value is None else pa.array([host]).view(stored)[0]
     made = plc.Scalar.from_arrow(host)
+    if to != kind:
+        made = viewed_as(plc.Column.from_scalar(made, 1), to).to_scalar()
     synchronize()
     return made
+
+
+def viewed_as(column: plc.Column, to: pa.DataType) -> plc.Column:
+    """The same bits in another type of the same width."""
+    mask, nulls = column.null_mask(), column.null_count()
+    return plc.Column(device_type(to), column.size(), column.data(), mask, nulls, 0, [])
 
 
 def conform(column: plc.Column, kind: pa.DataType) -> plc.Column:

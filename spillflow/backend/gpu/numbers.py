@@ -27,11 +27,8 @@ class GpuNumericKernels(NumericKernels):
         return GpuColumn(result, left.type)
 
     def reinterpret(self, column: Column, to: pa.DataType) -> Column:
-        own = device_of(column)
-        made = plc.Column(
-            device_type(to), own.size(), own.data(), own.null_mask(), own.null_count(), 0, []
-        )
-        return GpuColumn(made, to)
+        assert isinstance(column, GpuColumn)
+        return column.viewed_as(to)
 
     def year_month_day(self, dates: Column) -> tuple[Column, Column, Column]:
         def part(name: str) -> Column:
