@@ -2,12 +2,12 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TypeVar
 
 from distributed import Client, default_client
 
-from spillflow.backend import BackendName
+from spillflow.backend import BackendName, pooled
 from spillflow.core.errors import ConfigError
 from spillflow.engine import Executor
 from spillflow.runtime import Runtime
@@ -25,7 +25,8 @@ def run(
     _require_gpu_if_asked(runtime, cpu)
     executor = runtime.executor
     executor.part_size = part_size or executor.part_size
-    return with_warnings(executor, runtime.recovering(lambda: work(executor), _warn))
+    with nullcontext() if client else pooled(executor.backend):
+        return with_warnings(executor, runtime.recovering(lambda: work(executor), _warn))
 
 
 def local_backend(cpu: bool | None) -> BackendName:

@@ -4,12 +4,22 @@ Everything above this package is written once, against these classes.
 """
 
 import functools
+from contextlib import AbstractContextManager, nullcontext
 
 from spillflow.backend.base import Backend, BackendName, Lookup
 from spillflow.backend.column import Column
 from spillflow.backend.frame import Frame, FrameContainer
 
-__all__ = ["Backend", "BackendName", "Column", "Frame", "FrameContainer", "Lookup", "get_backend"]
+__all__ = [
+    "Backend",
+    "BackendName",
+    "Column",
+    "Frame",
+    "FrameContainer",
+    "Lookup",
+    "get_backend",
+    "pooled",
+]
 
 
 @functools.cache
@@ -22,3 +32,12 @@ def get_backend(name: BackendName) -> Backend:
     from spillflow.backend.cpu.backend import CpuBackend
 
     return CpuBackend()
+
+
+def pooled(name: BackendName) -> AbstractContextManager[None]:
+    """Spans work outside a worker. Device memory is reused in it, and given back at its end."""
+    if name == "cpu":
+        return nullcontext()
+    from spillflow.backend.gpu import pool
+
+    return pool.pooled()

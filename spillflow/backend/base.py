@@ -154,5 +154,12 @@ class Backend(ABC):
     def write_parquet(self, frame: Frame, sink: BinaryIO, compression: Compression) -> None:
         """Writes a file that reads back with the same types, whichever backend wrote it."""
 
+    def write_parquet_files(
+        self, frames: Sequence[Frame], sinks: Sequence[BinaryIO], compression: Compression
+    ) -> None:
+        """`write_parquet` of frames of one schema. On a GPU, many small ones cost about as one."""
+        for frame, sink in zip(frames, sinks, strict=True):
+            self.write_parquet(frame, sink, compression)
+
     def synchronize(self) -> None:  # noqa: B027
         """Waits for this thread's work, after which other threads may use its results."""

@@ -21,7 +21,15 @@ DASK_ENVIRONMENT = {
 GPU_ENVIRONMENT = {
     # A stream for each thread lets one partition's kernels overlap another's reading and writing.
     "CUDF_PER_THREAD_STREAM": "1",
+    # With CUDA's eight queues, streams that share one wait for each other.
+    "CUDA_DEVICE_MAX_CONNECTIONS": "32",
     "KVIKIO_NTHREADS": "8",
+    # Each reading thread pins one such buffer at its first read, which stalls the whole GPU.
+    "KVIKIO_TASK_SIZE": str(2**21),
+    "KVIKIO_BOUNCE_BUFFER_SIZE": str(2**21),
+    # So does this pool whenever it grows. Every thread that writes Parquet takes a column chunk.
+    "LIBCUDF_PINNED_POOL_SIZE": str(2**28),
+    "LIBCUDF_PINNED_POOL_MAX_SIZE": str(2**30),
 }
 CPU_ENVIRONMENT = {
     # Buffers from another worker arrive at any offset, and Arrow would warn of each in a join.

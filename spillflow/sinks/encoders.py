@@ -1,7 +1,7 @@
 """The formats that a table's files can have."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
@@ -17,16 +17,34 @@ from spillflow.sinks.formulas import guard_formulas
 _CSV_SUFFIXES = {"none": ".csv", "gzip": ".csv.gz", "zstd": ".csv.zst"}
 
 
-class Encoder(NamedTuple):
-    """`write` takes `export.escape_formulas` last. `check` refuses what the format cannot hold."""
+_Write = Callable[[Sequence[Frame], Sequence[BinaryIO], Compression, bool | None], None]
 
-    write: Callable[[Frame, BinaryIO, Compression, bool | None], None]
+
+class Encoder(NamedTuple):
+    """`write` gives each file its frame, and takes `export.escape_formulas` last.
+
+    `check` refuses what the format cannot hold.
+    """
+
+    write: _Write
     suffix: Callable[[Compression], str]
     check: Callable[[pa.Schema], None] = lambda schema: None
 
 
-def _write_parquet(frame: Frame, file: BinaryIO, codec: Compression, _: bool | None) -> None:
-    frame.backend.write_parquet(frame, file, codec)
+def _write_parquet(
+    frames: Sequence[Frame], files: Sequence[BinaryIO], codec: Compression, _: bool | None
+) -> None:
+    frames[0].backend.write_parquet_files(frames, files, codec)
+
+
+def _in_turn(write: Callable[[Frame, BinaryIO, Compression, bool | None], None]) -> _Write:
+    def write_each(
+        frames: Sequence[Frame], files: Sequence[BinaryIO], codec: Compression, escape: bool | None
+    ) -> None:
+        for frame, file in zip(frames, files, strict=True):
+            write(frame, file, codec, escape)
+
+    return write_each
 
 
 def _write_arrow(frame: Frame, file: BinaryIO, codec: Compression, _: bool | None) -> None:
@@ -65,6 +83,6 @@ def _check_csv(schema: pa.Schema) -> None:
 
 ENCODERS = {
     "parquet": Encoder(_write_parquet, lambda codec: ".parquet"),
-    "arrow": Encoder(_write_arrow, lambda codec: ".arrow"),
-    "csv": Encoder(_write_csv, _CSV_SUFFIXES.__getitem__, _check_csv),
+    "arrow": Encoder(_in_turn(_write_arrow), lambda codec: ".arrow"),
+    "csv": Encoder(_in_turn(_write_csv), _CSV_SUFFIXES.__getitem__, _check_csv),
 }

@@ -4,11 +4,11 @@ import io
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import fsspec
 import pyarrow as pa
@@ -30,6 +30,7 @@ from spillflow.sinks.manifest import FileRecord
 _SAMPLE_ROWS = 100_000
 _BEST_COMPRESSION = 16
 _PARTS_GATHERED = range(4, 49)  # Tasks grow with the square of this.
+_FILES_AT_A_TIME, _BYTES_AT_A_TIME = 32, 2**28
 _MOST_FILE_BYTES = 3 * 2**29  # decoded; a column of text holds 2 GiB
 
 
@@ -80,9 +81,15 @@ class WriteOptions:
         hive.check_partition_columns(self.partition_by, schema)
         ENCODERS[self.format].check(schema)
 
-    def encode(self, frame: Frame, file: BinaryIO) -> None:
-        """Writes the rows as one file."""
-        ENCODERS[self.format].write(frame, file, self.compression, self.escape_formulas)
+    def encode(self, frames: Sequence[Frame], files: Sequence[BinaryIO]) -> None:
+        """Writes each frame as a file."""
+        ENCODERS[self.format].write(frames, files, self.compression, self.escape_formulas)
+
+
+class _File(NamedTuple):
+    rows: Frame
+    partition: hive.Partition
+    name: str
 
 
 @dataclass(frozen=True)
@@ -207,12 +214,12 @@ def _write_planned(
         first = spans[run.part].start
         return frames[run.part], run.start - first, run.stop - first
 
-    written = []
-    for file in files:
+    def made(file: PlannedFile) -> _File:
         rows = backend.concat_slices(list(map(rows_of, file.runs)))
         partition = hive.partition_of(layout.partition_by, file.values)
-        written.append(_write_file(rows, folder, partition, f"{name}-{file.number:05}", layout))
-    return WriteResult(written, Counter())
+        return _File(rows, partition, f"{name}-{file.number:05}")
+
+    return WriteResult(_write_files(map(made, files), folder, layout), Counter())
 
 
 def _conform(frame: Frame, layout: WriteOptions) -> Frame:
@@ -225,17 +232,17 @@ def _conform(frame: Frame, layout: WriteOptions) -> Frame:
 def _write_empty(
     schema: pa.Schema, folder: str, name: str, layout: WriteOptions, backend: Backend
 ) -> FileRecord:
-    return _write_file(backend.frame(schema.empty_table()), folder, {}, name, layout)
+    return _write_files([_File(backend.frame(schema.empty_table()), {}, name)], folder, layout)[0]
 
 
 def _write_partition(folder: str, name: str, layout: WriteOptions, frame: Frame) -> WriteResult:
-    frame, files = _conform(frame, layout), []
-    for partition, rows in hive.split(frame, layout.partition_by) if frame.rows else ():
-        step = -(-rows.rows // _file_count(rows, layout))
-        for i, start in enumerate(range(0, rows.rows, step)):
-            own = rows.slice(start, start + step)
-            files.append(_write_file(own, folder, partition, f"{name}-{i:05}", layout))
-    return WriteResult(files, task_counts())
+    def files(frame: Frame) -> Iterator[_File]:
+        for partition, rows in hive.split(frame, layout.partition_by) if frame.rows else ():
+            step = -(-rows.rows // _file_count(rows, layout))
+            for i, start in enumerate(range(0, rows.rows, step)):
+                yield _File(rows.slice(start, start + step), partition, f"{name}-{i:05}")
+
+    return WriteResult(_write_files(files(_conform(frame, layout)), folder, layout), task_counts())
 
 
 def _file_count(frame: Frame, layout: WriteOptions) -> int:
@@ -247,18 +254,34 @@ def _file_count(frame: Frame, layout: WriteOptions) -> int:
 def _encoded_row_bytes(frame: Frame, layout: WriteOptions) -> float:
     """Encodes some of the rows to see how large all of them would be."""
     sample, sink = frame.slice(0, _SAMPLE_ROWS), io.BytesIO()
-    layout.encode(sample, sink)
+    layout.encode([sample], [sink])
     return sink.tell() / sample.rows
 
 
-def _write_file(
-    frame: Frame, folder: str, partition: hive.Partition, name: str, layout: WriteOptions
-) -> FileRecord:
-    relative = hive.folder_of(partition) + name + layout.suffix
-    with phase("unload"), _create(f"{folder}/{relative}", layout.storage_options) as sink:
-        layout.encode(frame, sink)
-        size = sink.tell()
-    return FileRecord(path=relative, rows=frame.rows, size=size, partition=partition)
+def _write_files(files: Iterable[_File], folder: str, layout: WriteOptions) -> list[FileRecord]:
+    """A GPU is given small files together, since one alone would leave most of it idle."""
+    written, batch, size = list[FileRecord](), list[_File](), 0
+    for file in files:
+        batch.append(file)
+        size += file.rows.__sizeof__()
+        is_full = size >= _BYTES_AT_A_TIME or len(batch) == _FILES_AT_A_TIME
+        if is_full or file.rows.backend.name == "cpu":
+            written += _write_together(batch, folder, layout)
+            batch, size = [], 0
+    return written + _write_together(batch, folder, layout) if batch else written
+
+
+def _write_together(files: Sequence[_File], folder: str, layout: WriteOptions) -> list[FileRecord]:
+    paths = [hive.folder_of(file.partition) + file.name + layout.suffix for file in files]
+    with phase("unload"), ExitStack() as stack:
+        sinks = [
+            stack.enter_context(_create(f"{folder}/{p}", layout.storage_options)) for p in paths
+        ]
+        layout.encode([file.rows for file in files], sinks)
+        return [
+            FileRecord(path=path, rows=file.rows.rows, size=sink.tell(), partition=file.partition)
+            for file, path, sink in zip(files, paths, sinks, strict=True)
+        ]
 
 
 @contextmanager

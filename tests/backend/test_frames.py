@@ -1,4 +1,5 @@
 import datetime as dt
+import io
 import math
 import pickle
 import random
@@ -87,6 +88,15 @@ def test_parquet_keeps_the_sign_of_each_zero(backend, tmp_path, kind, zeros):
     rows = pq.read_table(tmp_path / "x.parquet").to_pylist()
     assert set(map(repr, rows)) == set(map(repr, table.to_pylist()))
     assert [repr(row["x"]) for row in rows] == [repr(zero) for zero in zeros * 500]
+
+
+def test_files_written_together_each_have_their_own_rows(backend):
+    money = pa.array([Decimal("-9999999999999999.99"), None, Decimal(1)] * 3, pa.decimal128(18, 2))
+    table = pa.table({"money": money, "lists": [["a", None], None, []] * 3, "n": range(9)})
+    shares, sinks = [table[:1], table[1:5], table[5:]], [io.BytesIO() for _ in range(3)]
+    backend.write_parquet_files([backend.frame(each) for each in shares], sinks, "snappy")
+    for share, sink in zip(shares, sinks, strict=True):
+        assert_tables_equal(pq.read_table(sink), share)
 
 
 def test_a_constant_zero_keeps_its_sign(backend):

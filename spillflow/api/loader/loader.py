@@ -13,6 +13,7 @@ from spillflow.api.loader.batches import Arrays, FrameworkName, framework_named,
 from spillflow.api.loader.epoch import Epoch, OneThreadExecutor
 from spillflow.api.loader.schedule import Share
 from spillflow.api.runtime import local_backend, with_warnings
+from spillflow.backend import pooled
 from spillflow.core.errors import ConfigError
 from spillflow.engine import Table
 from spillflow.ops.schema import Schema, Tags
@@ -144,7 +145,7 @@ class Loader:
             seed = (self._seed if self._seed_fn is None else int(self._seed_fn()), number)
         size, executor, prepare = self._chunk_size, self._executor, self._on_this_gpu()
         epoch = Epoch(table, rows, executor, share, size, schema, self._framework, seed, prepare)
-        with closing(epoch.chunks()) as chunks:
+        with pooled(executor.backend), closing(epoch.chunks()) as chunks:
             for chunk in chunks:
                 with_warnings(executor, None)
                 while chunk:

@@ -209,11 +209,20 @@ class GpuBackend(Backend):
     def write_parquet(self, frame: Frame, sink: BinaryIO, compression: Compression) -> None:
         obstacle = write.unsupported_reason(frame.schema)
         if obstacle is None and frame.rows:
-            write.write_parquet(frame, sink, compression)
+            write.write_parquet(frame, [(frame.rows, sink)], compression)
             return
         if obstacle is not None:
             note(f"cuDF cannot write {obstacle}, so pyarrow encoded the Parquet on the host.")
         get_backend("cpu").write_parquet(frame, sink, compression)
+
+    def write_parquet_files(
+        self, frames: Sequence[Frame], sinks: Sequence[BinaryIO], compression: Compression
+    ) -> None:
+        if write.unsupported_reason(frames[0].schema) or not all(each.rows for each in frames):
+            super().write_parquet_files(frames, sinks, compression)
+        else:
+            files = [(frame.rows, sink) for frame, sink in zip(frames, sinks, strict=True)]
+            write.write_parquet(self.concat(frames), files, compression)
 
     def synchronize(self) -> None:
         synchronize()

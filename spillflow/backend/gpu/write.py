@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -18,6 +19,8 @@ from spillflow.config.export import Compression
 from spillflow.core.types import integer_range
 
 _BITS = {pa.float32(): pa.int32(), pa.float64(): pa.int64()}
+_INT64_DIGITS = 18
+_PAGE_BYTES = 2**18  # one warp compresses a page, so the largest page sets the least time
 
 
 def _types_within(kind: pa.DataType) -> Iterator[pa.DataType]:
@@ -96,30 +99,45 @@ class _Sink(io.RawIOBase):
         return self._written
 
 
-def write_parquet(frame: Frame, sink: BinaryIO, compression: Compression) -> None:
-    """Encodes on the device, and lets this thread write the bytes.
+def _narrowed(column: Column) -> plc.Column:
+    """Decimals that fit are stored as int64, which halves what must be compressed."""
+    device = device_of(column)
+    if pa.types.is_decimal(column.type) and column.type.precision <= _INT64_DIGITS:
+        return plc.unary.cast(device, plc.DataType(plc.TypeId.DECIMAL64, device.type().scale()))
+    return device
+
+
+def write_parquet(
+    frame: Frame, files: Sequence[tuple[int, BinaryIO]], compression: Compression
+) -> None:
+    """Gives each file so many of the rows. Encodes on the device, and this thread writes the bytes.
 
     Given a Python file, libcudf copies through pinned memory, and the writes of several threads
     overlap. Its own file sink is much slower.
     """
     schema = frame.schema
-    table = plc.Table([device_of(column) for column in frame.columns.values()])
+    table = plc.Table([_narrowed(column) for column in frame.columns.values()])
     metadata = plc.io.types.TableInputMetadata(table)
     floats: list[tuple[Any, Column]] = []
     for own, field, device in zip(metadata.column_metadata, schema, table.columns(), strict=True):
         floats += _describe(own, field.name, field.type, device)
     _keep_negative_zeros(floats)
     arrow_schema = base64.b64encode(schema.serialize()).decode()
-    guarded = _Sink(sink)
+    sizes, sinks = [rows for rows, _ in files], [_Sink(file) for _, file in files]
     options = (
-        plc.io.parquet.ParquetWriterOptions.builder(plc.io.SinkInfo([guarded]), table)
+        plc.io.parquet.ParquetWriterOptions.builder(plc.io.SinkInfo(sinks), table)
         .metadata(metadata)
-        .key_value_metadata([{"ARROW:schema": arrow_schema}])
+        .key_value_metadata([{"ARROW:schema": arrow_schema}] * len(sinks))
         .compression(plc.io.types.CompressionType[compression.upper()])
         .utc_timestamps(_zoned(schema) == {True})
         .row_group_size_rows(ROW_GROUP_ROWS)
+        .max_page_size_bytes(_PAGE_BYTES)
         .build()
     )
+    if len(sinks) > 1:
+        starts = itertools.accumulate(sizes, initial=0)
+        options.set_partitions(list(map(plc.io.types.PartitionInfo, starts, sizes)))
     plc.io.parquet.write_parquet(options)
-    if guarded.error is not None:
-        raise guarded.error
+    for sink in sinks:
+        if sink.error is not None:
+            raise sink.error
