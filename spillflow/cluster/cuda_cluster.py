@@ -9,6 +9,7 @@ import dask.config
 from spillflow.cluster.devices import SHARING_VARIABLE, Gpu, named_gpus
 from spillflow.cluster.environment import for_libraries
 from spillflow.cluster.spec import ClusterSpec
+from spillflow.cluster.stores import CudfSpillingPlugin
 from spillflow.config.cluster import ClusterConfig
 from spillflow.memory.budget import MemoryBudget
 
@@ -22,9 +23,6 @@ def start_cuda_cluster(
     environment = for_libraries("gpu")
     # Devices are given by NVML's numbers, which are CUDA's only in this order.
     environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-    if config.spill == "cudf":
-        # `enable_cudf_spill` would import cuDF into this process.
-        environment.update(CUDF_SPILL="on", CUDF_SPILL_DEVICE_LIMIT=str(spec.budget.device_limit))
     if spec.workers_per_gpu > 1:
         environment[SHARING_VARIABLE] = str(spec.workers_per_gpu)
     # A MIG instance has no number, and dask-cuda cannot mix numbers with UUIDs.
@@ -38,8 +36,11 @@ def start_cuda_cluster(
         workers = {}
         for turn in range(spec.workers_per_gpu):
             ((device, worker),) = LocalCUDACluster.new_worker_spec(cluster).items()
-            _resize(worker["options"], spec.budgets[devices[device].uuid])
-            _show(worker["options"]["env"], lenders)
+            own, budget = worker["options"], spec.budgets[devices[device].uuid]
+            _resize(own, budget)
+            if config.spill == "cudf":  # `enable_cudf_spill` would import cuDF into this process
+                own["plugins"] = [*own["plugins"], CudfSpillingPlugin(budget.device_limit)]
+            _show(own["env"], lenders)
             workers[next(spare_names) if turn else device] = worker
         return workers
 

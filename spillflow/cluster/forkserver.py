@@ -34,8 +34,7 @@ _server_is_fit = False
 
 def preload_workers(config: ClusterConfig) -> None:
     """Starts the server for the cluster that `config` describes, and returns at once."""
-    # cuDF reads its spilling limit on import, and that limit is not known yet.
-    if _served or config.address is not None or config.spill == "cudf":
+    if _served or config.address is not None:
         return
     backend: BackendName = "gpu" if resolve_gpu_request(config).count else "cpu"
     variables = {

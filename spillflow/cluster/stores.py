@@ -73,6 +73,20 @@ class StorePlugin(WorkerPlugin):
         self._store.hint_upcoming(list(dict.fromkeys(entries)))
 
 
+class CudfSpillingPlugin(WorkerPlugin):
+    """Turns cuDF's spilling on. It must follow dask-cuda's plugins, which turn it off."""
+
+    name = "spillflow-cudf-spilling"
+
+    def __init__(self, device_limit: int | None) -> None:
+        self._device_limit = device_limit
+
+    def setup(self, worker: Any) -> None:
+        from spillflow.backend.gpu.cudf_spilling import CudfStore
+
+        spillable.install_foreign_store(CudfStore(self._device_limit))
+
+
 def _is_installed(plugin: StorePlugin | None) -> bool:
     store = spillable.current_store()
     return (store and store.settings) == (plugin and plugin.settings)

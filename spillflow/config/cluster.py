@@ -58,8 +58,8 @@ class ClusterConfig(StrictModel):
     spill_directory: Location | None = None
     """Where workers spill to disk; by default under the system's temporary folder."""
     spill: Literal["tiered", "dask", "cudf"] = "tiered"
-    """What spills: Spillflow's [tiered store](memory.md), or Dask's own. `cudf` is Dask's
-    too. The keys from here to `multi_path_prefetch` are for the first; a CPU worker heeds only
+    """What spills: Spillflow's [tiered store](memory.md), Dask's own, or cuDF's.
+    The keys from here to `multi_path_prefetch` are for the first; a CPU worker heeds only
     `disk_spill_limit` of them."""
     host_spill_limit: SizeOrFraction = 0.5
     """Pinned host memory, past which data goes to disk. A fraction is of `memory_limit`. Data also

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 from dask.sizeof import sizeof
 from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
@@ -24,7 +24,24 @@ from spillflow.memory.store import SMALLEST, TieredStore
 _SHARDS_TO_THE_LIMIT = 16
 _SHARDS_MERGED_WHOLE = 4
 _installed: list[TieredStore] = []
+_foreign: list[ForeignStore] = []
 _pinned: ContextVar[list[SpillableHandle] | None] = ContextVar("spillflow_pinned", default=None)
+
+
+class ForeignStore(Protocol):
+    """Another library's spilling, which takes the results of a worker that has no store of ours."""
+
+    def takes(self, value: Any) -> bool: ...
+    def put(self, value: Any) -> Any: ...
+    def pin(self, entry: Any) -> Any: ...
+    def unpin(self, entry: Any) -> None: ...
+    def discard(self, entry: Any) -> None: ...
+    def take_usage(self) -> Usage: ...
+
+
+def install_foreign_store(store: ForeignStore) -> None:
+    """Makes `store` this process's, for good."""
+    _foreign[:] = [store]
 
 
 def install_store(store: TieredStore | None) -> None:
@@ -52,7 +69,7 @@ def current_store() -> TieredStore | None:
 class SpillableHandle:
     """Stands for an object in the store, which is freed when this is."""
 
-    def __init__(self, store: TieredStore, value: Any, weight: int) -> None:
+    def __init__(self, store: TieredStore | ForeignStore, value: Any, weight: int) -> None:
         self.store, self.weight = store, weight
         self.entry = store.put(value)
         weakref.finalize(self, store.discard, self.entry).atexit = False
@@ -98,6 +115,8 @@ def nested_pin_scope() -> Iterator[None]:
 def make_spillable(value: Any) -> Any:
     """Puts a result that holds much device memory in the store, and gives its handle."""
     store, pinned = current_store(), _pinned.get()
+    if store is None and _foreign and _foreign[0].takes(value) and sizeof(value) >= SMALLEST:
+        return SpillableHandle(_foreign[0], value, sizeof(value))
     if store is None or pinned is None or isinstance(value, SpillableHandle):
         return value
     weight = sizeof(value)
@@ -154,7 +173,7 @@ def _adopt(value: Any) -> Any:
 
 def _send(on_device: bool, handle: SpillableHandle) -> tuple[wire.Header, list[Any]]:
     store, parts = handle.store, list[SpillableHandle]()
-    if store.settings.on_host:  # Dask sends such buffers as they lie
+    if not isinstance(store, TieredStore) or store.settings.on_host:  # Dask sends these itself
         inner, frames = serialize(handle.get_unpinned(), ("dask", "pickle"), on_error="raise")
         return {"inner": inner}, frames
 
@@ -197,8 +216,9 @@ dask_deserialize.register(SpillableHandle, _receive)
 
 def take_usage() -> Usage:
     """This worker's counts since the last call."""
-    store = current_store()
-    usage = {} if store is None else store.metrics.take()
+    if (store := current_store()) is None:
+        return _foreign[0].take_usage() if _foreign else {}
+    usage = store.metrics.take()
     if has_host_store() and "device" in usage:
         usage["host"] = usage.pop("device")
     return usage

@@ -152,6 +152,8 @@ def test_each_way_of_spilling_gives_the_same_rows(tmp_path, settings):
         spilling = busy_project(tmp_path / "spilling", executor)
         spilling.configure(source={"part_size": "300kB"}).run()
     assert_tables_equal(spilling.table(), alone.table(), 1e-12)
+    if settings.get("spill") == "cudf":  # by cuDF's own statistics
+        assert spilling.manifest()["spill"]["host"]["bytes_in"] > 100_000
     assert ("peer" in spilling.manifest()["spill"]) == ("harvest_devices" in settings)
 
 
