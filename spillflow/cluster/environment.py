@@ -23,7 +23,7 @@ GPU_ENVIRONMENT = {
     "CUDF_PER_THREAD_STREAM": "1",
     # With CUDA's eight queues, streams that share one wait for each other.
     "CUDA_DEVICE_MAX_CONNECTIONS": "32",
-    "KVIKIO_NTHREADS": "8",
+    "KVIKIO_NTHREADS": "16",
     # Each reading thread pins one such buffer at its first read, which stalls the whole GPU.
     "KVIKIO_TASK_SIZE": str(2**21),
     "KVIKIO_BOUNCE_BUFFER_SIZE": str(2**21),
