@@ -11,6 +11,7 @@ import pyarrow as pa
 from spillflow.backend.arrays import Transfer
 from spillflow.backend.base import Backend
 from spillflow.backend.column import Column
+from spillflow.backend.row_parser import Device
 from spillflow.core.types import integer_range
 
 PLAIN_INTEGER = r"0|\-?[1-9][0-9]{0,14}"
@@ -43,6 +44,9 @@ class ParsingKernels(ABC):
     Patterns keep to what Python, RE2 and cuDF read alike: ASCII literals, escaped punctuation,
     ranges in brackets, groups, `|`, and greedy repeats.
     """
+
+    row_device: Device | None = None
+    """Where `row_parser` runs, if it does on this backend."""
 
     @abstractmethod
     def load(self, size: int, fill: Transfer) -> Column:

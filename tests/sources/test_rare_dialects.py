@@ -108,7 +108,8 @@ def test_json_objects_need_no_line_each(executor, tmp_path, name, content):
     path = write(tmp_path / name, content)
     assert read(executor, path, part_size=999).to_pylist() == OBJECTS
     assert any("split on the host" in guess for guess in scanned(path).guesses)
-    took_the_host(executor, "on the host")
+    if name.endswith(".gz") or content.startswith(b"\xff\xfe"):
+        took_the_host(executor, "inflated", "converted to UTF-8")
 
 
 @pytest.mark.parametrize(

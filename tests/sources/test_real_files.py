@@ -48,8 +48,6 @@ def test_traps(executor, data, name):
         rows = read(executor, data / "traps" / name / "input", part_size=size)
         assert {field.name: type_name(field.type) for field in rows.schema} == expected["types"]
         assert rows.sort_by(expected["sort_by"]).to_pydict() == expected["columns"]
-    if expected["format"] == "jsonl":
-        took_the_host(executor, "checked on the host")
 
 
 def test_parquet_testing_files(executor, data):
@@ -84,7 +82,7 @@ def test_orc_answers_as_json_lines(executor, data, name):
     path = data / "orc" / f"{name}.jsn.gz"
     lines = gzip.decompress(path.read_bytes()).splitlines()
     assert read(executor, path).to_pylist() == [json.loads(line) for line in lines]
-    took_the_host(executor, "checked on the host", "inflated", "lists of lists or of objects")
+    took_the_host(executor, "inflated")
 
 
 def test_csv_spectrum(executor, data):

@@ -15,7 +15,7 @@ from spillflow.backend.frame import Frame
 from spillflow.backend.gpu.interop import CUPY_STREAM
 from spillflow.backend.gpu.kernels import THREADS_PER_BLOCK
 
-_STAGE_BYTES = 16 * 2**20
+_STAGE_BYTES = 8 * 2**20
 _runtime = cupy.cuda.runtime
 _local = threading.local()
 _repeating = threading.Lock()

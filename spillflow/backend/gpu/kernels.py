@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from importlib import resources
 from typing import Any
 
 import cupy
@@ -13,6 +12,7 @@ import pylibcudf as plc
 import rmm
 
 from spillflow.backend.gpu.interop import CUPY_STREAM, STREAM, device_type
+from spillflow.backend.kernel_files import kernel_text
 
 THREADS_PER_BLOCK = 256
 _ALIGNMENT = 256
@@ -26,7 +26,7 @@ NUMBERS = (
 
 @functools.cache
 def _module(file: str) -> Any:
-    return cupy.RawModule(code=resources.files(__package__).joinpath(file).read_text())
+    return cupy.RawModule(code=kernel_text(file))
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from spillflow.backend.gpu import fields as cutting
 from spillflow.backend.gpu.column import GpuColumn, device_of, upload
 from spillflow.backend.gpu.interop import STREAM, conform, device_scalar, device_type
 from spillflow.backend.gpu.kernels import empty_column, launch, values_at
+from spillflow.backend.gpu.rows import GpuDevice
 from spillflow.backend.notes import note
 from spillflow.backend.parsing import Fields, ParsingKernels
 from spillflow.backend.powers import powers_of_ten
@@ -45,6 +46,8 @@ def _has_no_values(text: Column) -> bool:
 
 class GpuParsing(ParsingKernels):
     """libcudf's kernels, and our own for fields and numbers."""
+
+    row_device = GpuDevice()
 
     def load(self, size: int, fill: Transfer) -> Column:
         arrays, kind = get_array_backend("gpu"), pa.uint8()

@@ -44,6 +44,7 @@ from spillflow.sources.text.syntax import CheckedBlock, Checker, TextFile
 from spillflow.sources.text.window import RecordTooLongError, Window, open_window
 
 _LEAST_TASK_BYTES = 2**20
+_MOST_JOINED_BYTES = 2**24
 _MOST_FILES_PER_TASK = 256
 
 
@@ -102,29 +103,53 @@ class _BlockCheckTask:
         except RecordTooLongError:
             return  # The stretch in which that record starts tells of it.
         if start < offsets.stop:
-            yield self._block(window, job.text, start, offsets.stop)
+            yield from self._blocks(window, job.text, start, offsets.stop)
 
     def _whole_file(self, window: Window, text: TextFile) -> Iterator[TextBlock]:
-        start = text.start
-        if not window.read(start + self._size, start + self._size + 1):
-            span = span_of(
-                window, text, start, max(start, line_end(window, text, start + self._size))
-            )
+        start, small = text.start, min(self._size, _MOST_JOINED_BYTES)
+        if not window.read(start + small, start + small + 1):
+            span = span_of(window, text, start, max(start, line_end(window, text, start + small)))
             data = content(window, span)
             alike = not self._small or self._small[0][0].text.layout == text.layout
-            if not alike or self._small_bytes + len(data) > self._size:
+            room = min(self._size, self._checker.most_bytes)
+            if not alike or self._small_bytes + len(data) > room:
                 yield from self._flush()
             self._small.append((span, data))
             self._small_bytes += len(data)
             return
         yield from self._flush()
         while window.read(start, start + 1):
-            block = self._block(window, text, start, start + self._size)
-            yield block
-            if block.too_long:
-                return
-            start = block.spans[0].stop
+            for block in self._blocks(window, text, start, start + self._size):
+                yield block
+                if block.too_long:
+                    return
+                start = block.spans[0].stop
             window.forget(start)
+
+    def _blocks(self, window: Window, text: TextFile, start: int, stop: int) -> Iterator[TextBlock]:
+        """The records that start in that range: in one block, unless the checker needs less."""
+        most = self._checker.most_bytes
+        if stop - start > most and (whole := self._quick_block(window, text, start, stop)):
+            yield whole
+            return
+        while start < stop and window.read(start, start + 1):
+            block = self._block(window, text, start, min(stop, start + most))
+            yield block
+            start = stop if block.too_long else block.spans[0].stop
+
+    def _quick_block(
+        self, window: Window, text: TextFile, start: int, nominal_stop: int
+    ) -> TextBlock | None:
+        try:
+            span = span_of(window, text, start, line_end(window, text, nominal_stop - 1))
+        except RecordTooLongError:
+            return None
+        data = deferred(window, span)
+        window.read_ahead(self._size)
+        if not data:
+            return None
+        checked = self._checker.check_quickly(self._backend, data, text.layout, self._names)
+        return self._keep(block_of(span, checked), checked) if checked else None
 
     def _block(self, window: Window, text: TextFile, start: int, nominal_stop: int) -> TextBlock:
         try:
@@ -139,9 +164,12 @@ class _BlockCheckTask:
             return TextBlock([RecordRange(text, start, start, start)], [0], too_long=True)
         return self._keep(block_of(span, checked), checked)
 
+    @property
+    def _names(self) -> Collection[str]:
+        return self._keeping.names if self._room > 0 else ()
+
     def _check(self, data: Content, text: TextFile) -> CheckedBlock | None:
-        names = self._keeping.names if self._room > 0 else ()
-        return self._checker.check(self._backend, data, text.layout, names) if data else None
+        return self._checker.check(self._backend, data, text.layout, self._names) if data else None
 
     def _keep(self, block: TextBlock, checked: CheckedBlock | None) -> TextBlock:
         if checked and checked.frame is not None and checked.frame.rows:

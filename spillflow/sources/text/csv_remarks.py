@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from spillflow.backend import Column
 from spillflow.config.source import SourceConfig
 from spillflow.core.urls import display_path
-from spillflow.sources.text.csv_block import Rows
+from spillflow.sources.text.csv_rows import Rows
 from spillflow.sources.text.syntax import TextFile
 from spillflow.sources.values.inference import (
     DRESSED_NUMBER,

@@ -19,8 +19,9 @@ from spillflow.sources import schema as schemas
 from spillflow.sources.files import SourceFile, Storage
 from spillflow.sources.prior_inference import PriorInference
 from spillflow.sources.provenance import written_types
-from spillflow.sources.text.csv_block import CsvChecker, CsvDecoder, CsvRules, Rows
+from spillflow.sources.text.csv_block import CsvChecker, CsvDecoder
 from spillflow.sources.text.csv_remarks import Sample
+from spillflow.sources.text.csv_rows import CsvRules, Rows
 from spillflow.sources.text.dialect import Dialect
 from spillflow.sources.text.encoding import FileHead, read_head
 from spillflow.sources.text.escapes import look_like_escapes

@@ -1,11 +1,11 @@
 """Checking and decoding one block of JSON Lines, on a worker.
 
-cuDF's reader turns a value of the wrong type into a null or another value without a word, so it
-only gets blocks that a strict parser has passed. That is pyarrow's, given the sample's types; a
-block that it refuses goes line by line through Python's, which says what is new or wrong in it.
-Where the workers keep the checked rows, pyarrow's are the ones kept, and nothing is parsed again.
+Three parsers are tried in turn, each given the sample's types. A GPU's kernel and pyarrow's parser
+only confirm that a block has those. A block that both refuse goes line by line through Python's,
+which alone says what is new or wrong in it.
 """
 
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -22,13 +22,13 @@ import pyarrow.json
 from spillflow.backend import Backend, Column, Frame, get_backend
 from spillflow.backend.notes import note
 from spillflow.backend.parsing import parsing_kernels
+from spillflow.backend.row_parser import ParsedBlock
 from spillflow.core.errors import InputError
 from spillflow.core.threads import thread_map
-from spillflow.core.types import children
 from spillflow.sources.convert import convert
 from spillflow.sources.limits import MOST_NESTING
-from spillflow.sources.text.content import Content
-from spillflow.sources.text.csv_block import type_mismatch_reason
+from spillflow.sources.text.content import Content, as_column
+from spillflow.sources.text.csv_rows import type_mismatch_reason
 from spillflow.sources.text.json_shape import Fraction, JsonShape
 from spillflow.sources.text.syntax import CheckedBlock, Checker, Decoder, MalformedRow
 from spillflow.sources.values.inference import TypeInferrer
@@ -36,6 +36,8 @@ from spillflow.sources.values.parser import ValueParser
 
 _LF, _OPENING_BRACE = 10, ord("{")
 _PIECE_BYTES = 2**22
+# Python's objects take many times the size of their text.
+_MOST_PYTHON_BYTES = 2**24
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _ADVICE = "JSON Lines has one whole object on each line."
 _TOO_DEEP = f"is nested deeper than the limit of {MOST_NESTING} levels"
@@ -161,11 +163,16 @@ class Lines:
         return shape
 
 
+def _pieces(data: bytes, size: int) -> list[pa.Buffer]:
+    """Whole lines, about that many bytes at a time."""
+    cuts = [data.rfind(b"\n", 0, at) + 1 for at in range(0, len(data), size)]
+    whole, edges = pa.py_buffer(data), sorted({*cuts, len(data)})
+    return [whole[start:stop] for start, stop in itertools.pairwise(edges)] or [whole]
+
+
 def _read_with_pyarrow(backend: Backend, data: bytes, schema: pa.Schema, others: str) -> pa.Table:
     """In pieces, which keeps the parser's own data in the processor's cache."""
-    cuts = [data.rfind(b"\n", 0, at) + 1 for at in range(0, len(data), _PIECE_BYTES)]
-    whole, edges = pa.py_buffer(data), sorted({*cuts, len(data)})
-    pieces = [whole[start:stop] for start, stop in itertools.pairwise(edges)] or [whole]
+    pieces = _pieces(data, _PIECE_BYTES)
     read = partial(_read_piece, schema, others)
     # A GPU's worker has fewer threads than the machine has cores.
     return pa.concat_tables(
@@ -181,25 +188,20 @@ def _read_piece(schema: pa.Schema, others: str, data: pa.Buffer) -> pa.Table:
     return table
 
 
-def _has_nested_lists(kind: pa.DataType) -> bool:
-    if pa.types.is_list(kind):
-        return bool(pa.types.is_nested(kind.value_type))
-    return any(map(_has_nested_lists, children(kind)))
+def _parse_on_device(backend: Backend, data: Content, schema: pa.Schema) -> ParsedBlock | None:
+    device = parsing_kernels(backend).row_device
+    return ParsedBlock.of_json(device, as_column(backend, data), schema) if device else None
 
 
-def _on_device(data: bytes, schema: pa.Schema) -> dict[str, Column]:
-    """The columns that cuDF decodes exactly. It gets the nulls wrong in some lists of lists."""
-    from spillflow.backend.gpu.json_lines import read_json
+def _named_columns(block: ParsedBlock, names: Collection[str]) -> Frame:
+    nodes = [node for node in block.root.inner if node.name in names]
+    columns = {node.name: c for node, c in zip(nodes, block.columns(nodes), strict=True)}
+    return Frame(block.starts.backend, columns, block.rows)
 
-    fields = [field for field in schema if not _has_nested_lists(field.type)]
-    if len(fields) < len(schema):
-        note("JSON lists of lists or of objects were decoded on the host.")
-    try:
-        return read_json(data, pa.schema(fields)).columns if fields else {}
-    except (RuntimeError, ValueError, TypeError, IndexError) as error:
-        cause = str(error).partition("\n")[0]
-        note(f"cuDF failed on JSON Lines ({cause}), so the host decoded them.")
-        return {}
+
+def _note_host(backend: Backend, work: str) -> None:
+    if parsing_kernels(backend).row_device:
+        note(f"JSON Lines with odd lines, new keys or mixed types were {work} on the host.")
 
 
 def _has_lone_returns(data: bytes) -> bool:
@@ -214,6 +216,8 @@ class JsonChecker(Checker):
     expected: pa.Schema
     decoder: "JsonDecoder | None" = None
 
+    most_bytes = _MOST_PYTHON_BYTES
+
     def expecting(self, decoder: Decoder) -> Checker:
         assert isinstance(decoder, JsonDecoder)
         # An append may want the text of values that the sample has shown to be numbers.
@@ -221,12 +225,29 @@ class JsonChecker(Checker):
         alike = all(own == stored or pa.types.is_integer(stored) for own, stored in pairs)
         return dataclasses.replace(self, decoder=decoder if alike else None)
 
+    def check_quickly(
+        self, backend: Backend, data: Content, layout: None, names: Collection[str] = ()
+    ) -> CheckedBlock | None:
+        if (block := _parse_on_device(backend, data, self.expected)) is None:
+            return None
+        texts = [field.name for field in self.expected if pa.types.is_string(field.type)]
+        declared = self.declared.parsers.keys() & texts
+        parsed = _named_columns(block, declared.union(names if self.decoder else ()))
+        if any(self.declared.misfits(name, parsed[name]).sum() for name in declared):
+            return None
+        shape = JsonShape()
+        shape.add_node(block.root)
+        frame = self.decoder.attempt(parsed, names) if self.decoder and names else None
+        evidence = ObservedShape(shape, regular=True)
+        return CheckedBlock(block.starts, block.starts, block.rows, [], evidence, frame=frame)
+
     def check(
         self, backend: Backend, data: Content, layout: None, names: Collection[str] = ()
     ) -> CheckedBlock:
+        if checked := self.check_quickly(backend, data, layout, names):
+            return checked
         data = bytes(data)
-        if backend.name == "gpu":
-            note("JSON Lines were checked on the host, since cuDF does not check their types.")
+        _note_host(backend, "checked")
         cpu = get_backend("cpu")
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == _LF)
         starts = np.concatenate([[0], ends[:-1] + 1])
@@ -235,7 +256,10 @@ class JsonChecker(Checker):
         )
         if regular and (confirmed := self._confirm(backend, data, len(starts))):
             offsets, (shape, table) = cpu.column(pa.array(starts)), confirmed
-            frame = self.decoder.attempt(backend, table, names) if self.decoder and names else None
+            frame = None
+            if self.decoder and names:
+                wanted = table.select([name for name in table.column_names if name in names])
+                frame = self.decoder.attempt(backend.frame(wanted), names)
             evidence = ObservedShape(shape, regular)
             return CheckedBlock(offsets, offsets, len(starts), [], evidence, frame=frame)
         lines = Lines(data, self.declared)
@@ -279,37 +303,33 @@ class JsonDecoder(Decoder):
         self, backend: Backend, data: Content, layout: None, names: Sequence[str], plain: bool
     ) -> Frame:
         schema = pa.schema([self.stored.field(name) for name in names if name in self.final])
-        frame = self._parse(backend, bytes(data), schema, plain)
+        frame = self._parse(backend, data, schema, plain)
         return frame.assign(dict(self._finish(frame)))
 
     def agrees_with(self, other: Decoder) -> bool:
         return self == other
 
-    def attempt(self, backend: Backend, parsed: pa.Table, names: Collection[str]) -> Frame | None:
-        """`decode` of a block that pyarrow has parsed, unless a value does not fit."""
-        frame = backend.frame(parsed.select([n for n in parsed.column_names if n in names]))
+    def attempt(self, parsed: Frame, names: Collection[str]) -> Frame | None:
+        """`decode` of a block that its check has parsed, unless a value does not fit."""
+        frame = parsed.select([name for name in parsed.names if name in names])
         try:
             return frame.assign(dict(self._finish(frame)))
         except InputError:
             return None  # `decode` tells of it, unless a malformed row does first.
 
-    def _parse(self, backend: Backend, data: bytes, schema: pa.Schema, plain: bool) -> Frame:
-        if not plain:
-            if backend.name == "gpu":
-                note("JSON Lines with odd lines or mixed types were decoded on the host.")
-            return self._line_by_line(backend, data, schema)
-        frame = Frame(backend, {}, data.count(b"\n"))
-        if backend.name == "gpu":
-            frame = frame.assign(_on_device(data, schema))
-        rest = pa.schema([field for field in schema if field.name not in frame.columns])
-        if not rest.names:
-            return frame
-        try:
-            table = _read_with_pyarrow(backend, data, rest, "ignore")
-        except pa.ArrowException:
-            # Python's parser has passed the block, and takes a little more than this one.
-            return frame.assign(self._line_by_line(backend, data, rest).columns)
-        return frame.assign(backend.frame(table).columns)
+    def _parse(self, backend: Backend, data: Content, schema: pa.Schema, plain: bool) -> Frame:
+        if plain and (block := _parse_on_device(backend, data, self.stored)):
+            return _named_columns(block, set(schema.names))
+        data = bytes(data)
+        _note_host(backend, "decoded")
+        if plain and not schema.names:
+            return Frame(backend, {}, data.count(b"\n"))
+        if plain:
+            # Python's parser, which may have passed the block, takes a little more than this one.
+            with contextlib.suppress(pa.ArrowException):
+                return backend.frame(_read_with_pyarrow(backend, data, schema, "ignore"))
+        pieces = _pieces(data, _MOST_PYTHON_BYTES)
+        return backend.concat([self._line_by_line(backend, bytes(p), schema) for p in pieces])
 
     def _line_by_line(self, backend: Backend, data: bytes, schema: pa.Schema) -> Frame:
         rows = Lines(data, self.declared).rows

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spillflow.backend.row_parser import Node, Seen
 from spillflow.core.errors import InputError
 
 _EXACT_IN_FLOAT = 2**53
@@ -18,6 +19,14 @@ _FITS = {
     pa.uint64(): {"small", "large", "unsigned"},
     pa.float64(): {"small", "negative", "float"},
     pa.string(): {"text"},
+}
+_NUMBERS = {
+    Seen.FRACTION: "float",
+    Seen.SMALL: "small",
+    Seen.NEGATIVE: "negative",
+    Seen.LARGE: "large",
+    Seen.LARGE_NEGATIVE: "large negative",
+    Seen.UNSIGNED: "unsigned",
 }
 _NESTED = {"object": "an object", "list": "a list"}
 
@@ -97,6 +106,22 @@ class JsonShape:
         else:
             self.kinds["boolean" if pa.types.is_boolean(kind) else "text"] = ""
         return True
+
+    def add_node(self, node: Node) -> None:
+        """Takes in values from a GPU's parser."""
+        if node.nulls == node.rows:
+            return
+        if pa.types.is_struct(node.type):
+            self.kinds["object"] = ""
+            for inner in node.inner:
+                self._field(inner.name).add_node(inner)
+        elif pa.types.is_list(node.type):
+            self.kinds["list"] = ""
+            self._elements().add_node(node.inner[0])
+        elif node.seen:
+            self.kinds |= {kind: "" for flag, kind in _NUMBERS.items() if flag in node.seen}
+        else:
+            self.kinds["boolean" if pa.types.is_boolean(node.type) else "text"] = ""
 
     def merge(self, other: JsonShape, path: str) -> None:
         """Takes in what was seen in the file `path`."""

@@ -38,8 +38,6 @@ class JsonSyntax(Syntax):
     """One JSON object on each line. Strings stay text unless a type is declared for them."""
 
     name = "jsonl"
-    # A block with anything new in it becomes Python objects, which take many times its size.
-    most_gpu_block_bytes = 2**24
 
     def __init__(
         self, source: SourceConfig, files: Sequence[SourceFile], prior: PriorInference

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 
 _SAMPLED_FILES = 4
 _SAMPLE_BYTES = 2**18
-_MOST_CPU_BLOCK_BYTES = 2**24
+_MOST_CPU_BLOCK_BYTES, _MOST_GPU_BLOCK_BYTES = 2**24, 2**27
 # A one-digit field and its separator decode to eight bytes.
 _MOST_EXPANSION = 4
 _MOST_PART_ROWS = 2**30
@@ -175,7 +175,7 @@ class TextSource(FileSource):
 
         most = executor.partition_size(self.source.part_size, self.decoded_bytes)
         on_gpu = executor.backend == "gpu"
-        largest = self._syntax.most_gpu_block_bytes if on_gpu else _MOST_CPU_BLOCK_BYTES
+        largest = _MOST_GPU_BLOCK_BYTES if on_gpu else _MOST_CPU_BLOCK_BYTES
         size = max(1, min(most // _MOST_EXPANSION, largest))
         checker, texts = self._checker.expecting(self._typing.decoder), self._syntax.files
         keeping = self._keeping(executor, columns)

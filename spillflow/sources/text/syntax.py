@@ -1,5 +1,6 @@
 """What a line-based format must do with a block of whole records."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -66,6 +67,15 @@ class CheckedBlock:
 class Checker(ABC):
     """Checks blocks on the workers, with what the sample has shown."""
 
+    most_bytes = sys.maxsize
+    """A larger block gets only `check_quickly`, and is cut up if that gives nothing."""
+
+    @abstractmethod
+    def check_quickly(
+        self, backend: Backend, data: Content, layout: Any, names: Collection[str] = ()
+    ) -> CheckedBlock | None:
+        """`check`, if the backend has a kernel for whole rows and that accepts them all."""
+
     @abstractmethod
     def check(
         self, backend: Backend, data: Content, layout: Any, names: Collection[str] = ()
@@ -114,7 +124,6 @@ class Syntax(ABC):
     files: Sequence[TextFile]
     guesses: Sequence[str]
     name: str
-    most_gpu_block_bytes = 2**27
 
     @abstractmethod
     def checker(self, samples: Sequence[tuple[TextFile, bytes]]) -> Checker:

@@ -14,10 +14,11 @@ from spillflow.backend import Column
 from spillflow.backend.parsing import PLAIN_INTEGER, parsing_kernels
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import ConfigError
-from spillflow.core.types import type_name
+from spillflow.core.types import integer_range, type_name
 from spillflow.sources.prior_inference import PriorInference
 from spillflow.sources.values import times
 from spillflow.sources.values.numbers import (
+    HIGHEST_WHOLE_PART,
     WIDE_SPACES,
     DecimalParser,
     FloatParser,
@@ -158,20 +159,40 @@ class TypeInferrer:
         self, text: Column, expected: ValueParser, candidates: int
     ) -> tuple[TypeEvidence, Column] | None:
         """`gather_evidence` and the values in one go, if all plainly fit the `expected` parser."""
-        evidence = TypeEvidence(candidates & ((1 << len(self.parsers)) - 1), has_values=True)
-        others = self.candidates(evidence)
-        if text.null_count == len(text) or expected not in others:
+        if text.null_count == len(text) or not self.can_confirm(expected, candidates):
             return None
-        if not isinstance(expected, IntegerParser):
-            implied = all(other == expected or expected.implies(other) for other in others)
-            values = expected.parse_if_all_fit(text) if implied else None
-            return None if values is None else (evidence, values)
-        if (values := expected.parse_if_plain(text)) is None:
+        is_integer = isinstance(expected, IntegerParser)
+        values = expected.parse_if_plain(text) if is_integer else expected.parse_if_all_fit(text)
+        if values is None:
             return None
-        left = evidence.candidates & self._number_bits
-        if left & self._unsigned_bit and values.min_max()[0] < 0:
-            left &= ~self._unsigned_bit
-        return TypeEvidence(left, has_values=True), values
+        negative = is_integer and candidates & self._unsigned_bit and values.min_max()[0] < 0
+        return self.plain_evidence(expected, candidates, True, bool(negative)), values
+
+    def can_confirm(self, expected: ValueParser, candidates: int) -> bool:
+        """Whether plain values of `expected` tell which `candidates` fit, with no test of each."""
+        others = self.candidates(TypeEvidence(candidates))
+        return expected in others and (
+            isinstance(expected, IntegerParser)
+            or all(other == expected or expected.implies(other) for other in others)
+        )
+
+    def plain_limit(self, candidates: int) -> int:
+        """Up to where the digits of an integer fit all parsers of numbers among `candidates`."""
+        others = self.candidates(TypeEvidence(candidates & self._number_bits))
+        highest = (
+            integer_range(each.type)[1] if isinstance(each, IntegerParser) else HIGHEST_WHOLE_PART
+            for each in others
+        )
+        return min(highest, default=0)
+
+    def plain_evidence(
+        self, expected: ValueParser, candidates: int, has_values: bool, negative: bool
+    ) -> TypeEvidence:
+        """That of a column of which `can_confirm` holds, and whose values are all plain."""
+        candidates &= (1 << len(self.parsers)) - 1
+        if has_values and isinstance(expected, IntegerParser):
+            candidates &= self._number_bits & ~(self._unsigned_bit * negative)
+        return TypeEvidence(candidates, has_values)
 
     def gather_evidence(self, text: Column, candidates: int = -1) -> TypeEvidence:
         """Tests the parsers in `candidates` on every value."""

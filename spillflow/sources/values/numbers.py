@@ -14,6 +14,8 @@ from spillflow.sources.convert import convert
 from spillflow.sources.values.parser import ValueParser
 
 WIDE_SPACES = ("\u00a0", "\u202f")
+HIGHEST_WHOLE_PART = 9 * 10**15 - 1
+"""The largest integer that a guessed float takes."""
 _NOT_FINITE = r"nan|NaN|NAN|(?:\+|\-)?(?:inf|Inf|INF|infinity|Infinity)"
 _SIGN = r"(?:\+|\-)?"
 _EXPONENT = f"[eE]{_SIGN}[0-9]{{1,3}}"
@@ -49,6 +51,10 @@ class NumberParser(ValueParser):
 
     def fits(self, text: Column) -> Column:
         return super().fits(self._spaced(text))
+
+    @property
+    def reads_plain(self) -> bool:
+        return pa.types.is_integer(self.type) or (self.decimal == "." and self.thousands != ".")
 
     @property
     def remark(self) -> str:

@@ -32,6 +32,11 @@ class ValueParser(ABC):
     def parse(self, text: Column) -> Column:
         """The values of strings that all fit."""
 
+    @property
+    def reads_plain(self) -> bool:
+        """Whether it takes what `row_parser` takes for its type, and for the same values."""
+        return False
+
     def parse_if_plain(self, text: Column) -> Column | None:
         """The values, if a quick look shows that all strings fit as they are."""
         return None
@@ -69,6 +74,10 @@ class BooleanParser(ValueParser):
     def pattern(self) -> str:
         loose = _LOOSELY_TRUE + _LOOSELY_FALSE if self.declared else []
         return "|".join(_spellings(_TRUE + _FALSE + loose))
+
+    @property
+    def reads_plain(self) -> bool:
+        return True
 
     def parse(self, text: Column) -> Column:
         return text.is_in(pa.array(_spellings(_TRUE + _LOOSELY_TRUE)))

@@ -169,8 +169,12 @@ class TemporalParser(ValueParser):
             return text.is_valid().with_nulls_of(text)
         return self._evaluate(text)[1].fill_null(False).with_nulls_of(text)
 
+    @property
+    def reads_plain(self) -> bool:
+        return self.spelling in (ISO, DECLARED_ISO)
+
     def parse_if_plain(self, text: Column) -> Column | None:
-        if self.spelling not in (ISO, DECLARED_ISO):
+        if not self.reads_plain:
             return None
         return parsing_kernels(text.backend).plain_times(text, self.type)
 
