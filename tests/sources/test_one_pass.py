@@ -2,14 +2,17 @@
 
 import gzip
 import json
+import threading
 
 import pyarrow as pa
 import pytest
 
 from spillflow.backend.parsing import ParsingKernels, parsing_kernels
 from spillflow.config.source import SourceConfig
+from spillflow.core.errors import InputError
 from spillflow.engine import Executor, Task
 from spillflow.sources import Predicate
+from spillflow.sources.text import checking, window
 from spillflow.sources.text import source as text_source
 from spillflow.sources.text.window import Window
 from spillflow.sources.values.inference import TypeInferrer
@@ -50,6 +53,41 @@ def test_each_byte_is_inflated_once(roomy, tmp_path, monkeypatch, name, text):
     assert collect(roomy, opened).to_pylist() == ROWS
     assert sum(sizes) == len(text)
     assert len(opened.table.parts) > 1
+
+
+@pytest.fixture
+def side_by_side(monkeypatch):
+    """One task reads three streams at a time, in small chunks."""
+    monkeypatch.setattr(checking, "_streams_per_task", lambda *_: 3)
+    monkeypatch.setattr(window, "_LEAST_CHUNK", 1000)
+    monkeypatch.setattr(window, "_MOST_CHUNK", 1000)
+
+
+def test_streams_that_are_read_side_by_side_keep_their_order(roomy, tmp_path, side_by_side):
+    counts, start = [1, 2, 9000, 3, 0, 4, 5000, 7000, 5, 6], 0
+    for number, count in enumerate(counts):
+        text = "id\n" + "".join(f"{i}\n" for i in range(start, start + count))
+        start += count
+        write(tmp_path / f"{number}.csv.gz", gzip.compress(text.encode()))
+    opened = scanned(tmp_path).open(roomy)
+    assert collect(roomy, opened)["id"].to_pylist() == list(range(sum(counts)))
+    assert opened.file_rows == counts
+
+
+def test_small_files_are_not_joined_across_a_large_one(roomy, tmp_path):
+    for name, ids in {"a": [0], "b": range(1, 9000), "c": [9000]}.items():
+        write(tmp_path / f"{name}.csv", "id\n" + "".join(f"{i}\n" for i in ids))
+    assert collect(roomy, scanned(tmp_path).open(roomy))["id"].to_pylist() == list(range(9001))
+
+
+def test_a_stream_that_is_cut_short_stops_those_beside_it(roomy, tmp_path, side_by_side):
+    packed = gzip.compress((CSV + CSV.partition("\n")[2] * 40).encode())
+    for name, content in {"a": packed, "b": packed[:-5000], "c": packed}.items():
+        write(tmp_path / f"{name}.csv.gz", content)
+    source, roomy.part_size = scanned(tmp_path), 2**21
+    with pytest.raises(InputError, match=r"b\.csv\.gz"):
+        source.open(roomy)
+    assert not [each for each in threading.enumerate() if "inflate" in each.name]
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,14 @@ While the workers have room, they keep the rows that they decode along the way.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections import deque
+from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+from dask.system import CPU_COUNT
 
 from spillflow.backend import Backend
 from spillflow.engine import Executor, Task
@@ -45,7 +47,10 @@ from spillflow.sources.text.window import RecordTooLongError, Window, open_windo
 
 _LEAST_TASK_BYTES = 2**20
 _MOST_JOINED_BYTES = 2**24
+_MOST_STREAM_BLOCK_BYTES = 2**26
 _MOST_FILES_PER_TASK = 256
+_MOST_STREAMS = 4
+_Steps = Generator[list[TextBlock], None, None]
 
 
 @dataclass(frozen=True)
@@ -69,29 +74,59 @@ class _Job:
         return text_bytes(self.text) if self.offsets is None else len(self.offsets)
 
 
+@dataclass(frozen=True)
+class _Work:
+    """What all tasks share. Blocks have about `size` bytes. A task reads `streams` side by side."""
+
+    storage: Storage
+    checker: Checker
+    size: int
+    keeping: Keeping
+    streams: int
+
+
 class _BlockCheckTask:
     """One task's jobs, on a worker."""
 
-    def __init__(
-        self, storage: Storage, checker: Checker, size: int, keeping: Keeping, backend: Backend
-    ) -> None:
-        self._storage, self._checker, self._size, self._backend = storage, checker, size, backend
-        self._keeping, self._room = keeping, 0.0
+    def __init__(self, work: _Work, backend: Backend) -> None:
+        self._work, self._backend = work, backend
+        self._checker, self._size, self._room = work.checker, work.size, 0.0
         self.kept: dict[tuple[int, int], Any] = {}
         self._small: list[tuple[RecordRange, bytes]] = []
         self._small_bytes = 0
 
-    def run(self, jobs: Sequence[_Job]) -> Iterator[TextBlock]:
-        self._room = self._keeping.room * sum(job.nbytes for job in jobs)
-        for job in jobs:
-            self._storage.require_unchanged(job.text.container.file)
-            note_host_work(self._backend, job.text)
-            with open_window(self._storage, job.text.container) as window:
-                if job.offsets is None:
-                    yield from self._whole_file(window, job.text)
+    def run(self, jobs: Sequence[_Job]) -> list[TextBlock]:
+        """The open jobs take turns, so that their streams are inflated at the same time."""
+        self._room = self._work.keeping.room * sum(job.nbytes for job in jobs)
+        blocks, waiting, turns = list[TextBlock](), deque(jobs), deque[_Steps]()
+        try:
+            while waiting or turns:
+                if waiting and len(turns) < self._work.streams:
+                    turns.append(self._steps(waiting.popleft()))
+                    next(turns[-1])
+                elif (step := next(turns[0], None)) is None:
+                    turns.popleft()
                 else:
-                    yield from self._stretch(window, job, job.offsets)
-        yield from self._flush()
+                    blocks += step
+                    turns.rotate(-1)
+        finally:
+            for steps in turns:
+                steps.close()
+        return [*blocks, *self._flush()]
+
+    def _steps(self, job: _Job) -> _Steps:
+        """The first step only opens the file."""
+        storage, container = self._work.storage, job.text.container
+        storage.require_unchanged(container.file)
+        note_host_work(self._backend, job.text)
+        with open_window(storage, container) as window:
+            if job.nbytes >= min(self._size, _LEAST_TASK_BYTES):
+                window.read_ahead(min(self._size, _MOST_STREAM_BLOCK_BYTES) * 3 // 2)
+            yield []
+            if job.offsets is None:
+                yield from self._whole_file(window, job.text)
+            else:
+                yield [*self._flush(), *self._stretch(window, job, job.offsets)]
 
     def _stretch(self, window: Window, job: _Job, offsets: range) -> Iterator[TextBlock]:
         start = offsets.start
@@ -105,26 +140,29 @@ class _BlockCheckTask:
         if start < offsets.stop:
             yield from self._blocks(window, job.text, start, offsets.stop)
 
-    def _whole_file(self, window: Window, text: TextFile) -> Iterator[TextBlock]:
+    def _whole_file(self, window: Window, text: TextFile) -> _Steps:
+        """A small file waits for others. Its turn comes in file order, since they are joined so."""
         start, small = text.start, min(self._size, _MOST_JOINED_BYTES)
         if not window.read(start + small, start + small + 1):
             span = span_of(window, text, start, max(start, line_end(window, text, start + small)))
             data = content(window, span)
             alike = not self._small or self._small[0][0].text.layout == text.layout
             room = min(self._size, self._checker.most_bytes)
-            if not alike or self._small_bytes + len(data) > room:
-                yield from self._flush()
+            is_full = not alike or self._small_bytes + len(data) > room
+            earlier = list(self._flush()) if is_full else []
             self._small.append((span, data))
             self._small_bytes += len(data)
+            yield earlier
             return
-        yield from self._flush()
+        yield list(self._flush())
+        size = self._size if text.container.seekable else min(self._size, _MOST_STREAM_BLOCK_BYTES)
         while window.read(start, start + 1):
-            for block in self._blocks(window, text, start, start + self._size):
-                yield block
-                if block.too_long:
-                    return
-                start = block.spans[0].stop
+            blocks = list(self._blocks(window, text, start, start + size))
+            start = blocks[-1].spans[0].stop
             window.forget(start)
+            yield blocks
+            if blocks[-1].too_long:
+                return
 
     def _blocks(self, window: Window, text: TextFile, start: int, stop: int) -> Iterator[TextBlock]:
         """The records that start in that range: in one block, unless the checker needs less."""
@@ -144,9 +182,7 @@ class _BlockCheckTask:
             span = span_of(window, text, start, line_end(window, text, nominal_stop - 1))
         except RecordTooLongError:
             return None
-        data = deferred(window, span)
-        window.read_ahead(self._size)
-        if not data:
+        if not (data := deferred(window, span)):
             return None
         checked = self._checker.check_quickly(self._backend, data, text.layout, self._names)
         return self._keep(block_of(span, checked), checked) if checked else None
@@ -154,9 +190,7 @@ class _BlockCheckTask:
     def _block(self, window: Window, text: TextFile, start: int, nominal_stop: int) -> TextBlock:
         try:
             span = span_of(window, text, start, line_end(window, text, nominal_stop - 1))
-            data = deferred(window, span)
-            window.read_ahead(self._size)
-            checked = self._check(data, text)
+            checked = self._check(deferred(window, span), text)
             if checked and checked.unclosed and window.read(span.stop, span.stop + 1):
                 span = span_of(window, text, start, record_end(window, text, span.stop))
                 checked = self._check(deferred(window, span), text)
@@ -166,7 +200,7 @@ class _BlockCheckTask:
 
     @property
     def _names(self) -> Collection[str]:
-        return self._keeping.names if self._room > 0 else ()
+        return self._work.keeping.names if self._room > 0 else ()
 
     def _check(self, data: Content, text: TextFile) -> CheckedBlock | None:
         return self._checker.check(self._backend, data, text.layout, self._names) if data else None
@@ -208,17 +242,10 @@ def _count_lines(data: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) + returns
 
 
-def _run(
-    storage: Storage,
-    checker: Checker,
-    size: int,
-    keeping: Keeping,
-    jobs: Sequence[_Job],
-    backend: Backend,
-) -> PartialResults:
+def _run(work: _Work, jobs: Sequence[_Job], backend: Backend) -> PartialResults:
     """First the blocks and the keys of those whose rows are kept, and then those rows."""
-    task = _BlockCheckTask(storage, checker, size, keeping, backend)
-    blocks = list(task.run(jobs))
+    task = _BlockCheckTask(work, backend)
+    blocks = task.run(jobs)
     return PartialResults([(blocks, list(task.kept)), *task.kept.values()])
 
 
@@ -237,12 +264,14 @@ def check_blocks(
     found: dict[tuple[int, int], TextBlock] = {}
     kept: dict[tuple[int, int], Task] = {}
     task_bytes = max(size, _LEAST_TASK_BYTES)
+    streams = _streams_per_task(executor, texts)
+    work = partial(_run, _Work(storage, checker, size, keeping, streams))
 
     def load(job: _Job) -> float:
-        return max(job.nbytes, task_bytes / _MOST_FILES_PER_TASK)
+        most = math.inf if job.text.container.seekable else task_bytes // streams
+        return max(min(job.nbytes, most), task_bytes / _MOST_FILES_PER_TASK)
 
     def run(jobs: Sequence[_Job], label: str) -> None:
-        work = partial(_run, storage, checker, size, keeping)
         tasks = [executor.task("check", partial(work, own)) for own in pack(jobs, load, task_bytes)]
         firsts = [executor.task("blocks", partial(piece, 0), task) for task in tasks]
         held = executor.start([*tasks, *firsts])
@@ -282,6 +311,13 @@ def check_blocks(
         if reached(text) < text.container.file.size:
             raise too_long(text, text.lines_before + 1 + sum(b.lines[0] for b in chain(text)))
     return [block for text in texts for block in chain(text)], kept
+
+
+def _streams_per_task(executor: Executor, texts: Sequence[TextFile]) -> int:
+    """Enough to inflate on all cores, of which a GPU's worker has more than threads."""
+    streams = sum(not text.container.seekable for text in texts)
+    wanted = min(streams, CPU_COUNT) / (executor.workers * executor.threads)
+    return max(1, min(math.ceil(wanted), _MOST_STREAMS)) if executor.backend == "gpu" else 1
 
 
 def _jobs(text: TextFile, size: int) -> list[_Job]:

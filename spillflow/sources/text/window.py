@@ -5,6 +5,7 @@ import functools
 import lzma
 import re
 import threading
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -95,8 +96,9 @@ class Window:
         self._rewriter = rewriting.rewriter(shown, encoding) if rewriting else None
         self._held: list[memoryview] = []
         self._stop = 0
-        self._ahead: Future[list[memoryview]] | None = None
-        self._ended = False
+        self._thread: ThreadPoolExecutor | None = None
+        self._ahead = deque[Future[list[memoryview]]]()
+        self._ended = self._drained = False
 
     def read(self, start: int, stop: int) -> bytes:
         """The bytes in that range, or those of them that exist."""
@@ -113,11 +115,11 @@ class Window:
         return within(self._held, start - self.base, stop - self.base)
 
     def read_ahead(self, size: int) -> None:
-        """Has another thread decode that much more of a stream meanwhile."""
-        if not (self.container.seekable or self._ended or self._ahead):
-            thread = ThreadPoolExecutor(1, "spillflow-inflate")
-            self._ahead = thread.submit(self._pull, size)
-            thread.shutdown(wait=False)
+        """From now on, another thread decodes a stream up to that far past what has been read."""
+        if not (self.container.seekable or self._thread):
+            self._thread = ThreadPoolExecutor(1, "spillflow-inflate")
+            for _ in range(-(-size // _MOST_CHUNK)):
+                self._ahead.append(self._thread.submit(self._pull, _MOST_CHUNK))
 
     def forget(self, offset: int) -> None:
         """Lets go of everything before `offset`."""
@@ -131,8 +133,9 @@ class Window:
             self.base = base
 
     def _extend(self, size: int) -> None:
-        ahead, self._ahead = self._ahead, None
-        chunks = ahead.result() if ahead else self._pull(size)
+        if self._thread:
+            self._ahead.append(self._thread.submit(self._pull, _MOST_CHUNK))
+        chunks = self._ahead.popleft().result() if self._thread else self._pull(size)
         self._ended = not chunks
         self._held += chunks
         self._stop += sum(map(len, chunks))
@@ -140,7 +143,7 @@ class Window:
     def _pull(self, size: int) -> list[memoryview]:
         """At least that many bytes, or all that are left."""
         chunks = []
-        while size > 0:
+        while size > 0 and not self._drained:
             with wrap_read_errors(self.container.file.path, self.container.compression or ""):
                 raw = self._stream.read_buffer(min(max(size, _LEAST_CHUNK), _MOST_CHUNK))
             chunk = self._decoded(memoryview(raw).cast("B"))
@@ -150,8 +153,7 @@ class Window:
             if chunk:
                 chunks.append(chunk)
                 size -= len(chunk)
-            if not raw.size:
-                break
+            self._drained = not raw.size
         return chunks
 
     def _decoded(self, chunk: memoryview) -> memoryview:
@@ -189,8 +191,8 @@ class Window:
 
     def close(self) -> None:
         """Closes the file."""
-        if self._ahead:
-            self._ahead.exception()
+        if self._thread:
+            self._thread.shutdown(cancel_futures=True)
         self._stream.close()
         self._raw.close()
 
