@@ -7,7 +7,7 @@ import functools
 import itertools
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -58,6 +58,11 @@ def count_groups(pattern: str) -> int:
     return sum(bool(part["group"]) for part in _PART.finditer(pattern))
 
 
+def groups_in(replacement: Sequence[str | int]) -> list[int]:
+    """The numbers of the groups that a replacement names, in ascending order."""
+    return sorted({part for part in replacement if isinstance(part, int)})
+
+
 def capturing(pattern: str, groups: Collection[int]) -> str:
     """A valid pattern as one item that captures only those groups, by name. 0 is the whole."""
     numbers = itertools.count()
@@ -73,23 +78,26 @@ def capturing(pattern: str, groups: Collection[int]) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def to_python(pattern: str, ascii_only: bool = False) -> str | None:
+def to_python(pattern: str, ascii_only: bool = False, groups: tuple[int, ...] = ()) -> str | None:
     """A valid pattern in Python's syntax, or `None` if it has more than the common constructs.
 
-    With `ascii_only` the result is right for ASCII text alone.
+    With `ascii_only` the result is right for ASCII text alone. It captures only those `groups`,
+    where 0 is the whole.
     """
     flags = match[0] if (match := _FLAGS.match(pattern)) else ""
-    written, position = "", len(flags)
+    written, position, numbers = "", len(flags), itertools.count(1)
     while position < len(pattern):
         if (token := _TOKEN.match(pattern, position)) is None:
             return None
         if token.lastgroup == "character":
             written += _class(flags, token[0], ascii_only)
+        elif token.lastgroup == "group":
+            written += "(" if token[0] != "(?:" and next(numbers) in groups else "(?:"
         else:
-            spellings = {"group": "(?:", "start": r"(?:\A)", "end": r"(?:\Z)"}
+            spellings = {"start": r"(?:\A)", "end": r"(?:\Z)"}
             written += spellings.get(str(token.lastgroup), token[0])
         position = token.end()
-    return written
+    return f"({written})" if 0 in groups else written
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 Engines read `\\d`, `\\w`, `$` and case folding differently. So each single-character item is
 expanded to the code points that Python itself accepts, and only constructs on which the engines
-agree are kept. Only whether a match exists is preserved, not where it lies.
+agree are kept. Whether a match exists is preserved, and by `for_cudf_in_place` also where it lies.
 
 With `ascii_only` a result is shorter and faster, and right for ASCII text alone.
 """
@@ -27,6 +27,14 @@ class _UnsupportedError(Exception):
 def for_cudf(pattern: str, ascii_only: bool = False) -> str | None:
     """The pattern for cuDF, or `None` if there is none."""
     return _Cudf(ascii_only).write(pattern)
+
+
+@functools.lru_cache(maxsize=256)
+def for_cudf_in_place(pattern: str, ascii_only: bool = False) -> str | None:
+    """A pattern whose matches and groups in cuDF are Python's, or `None` if there is none."""
+    if re_parser.parse(pattern).getwidth()[0] == 0:  # Engines go on differently after an empty one.
+        return None
+    return _CudfInPlace(ascii_only).write(pattern)
 
 
 @functools.lru_cache(maxsize=256)
@@ -198,6 +206,35 @@ class _Cudf(_Re2):
         if 0xD800 <= point <= 0xDFFF:
             raise _UnsupportedError
         return "\\" * (chr(point) in "\\[]^-&~|") + chr(point)
+
+
+class _CudfInPlace(_Cudf):
+    """Keeps which alternative is preferred, and groups that take part in a match exactly once."""
+
+    _is_optional = False
+
+    def _item(self, item: Any, flags: int, ends: bool) -> str:
+        outer = self._is_optional
+        self._is_optional = outer or str(item[0]) in ("BRANCH", "MAX_REPEAT", "MIN_REPEAT")
+        written = super()._item(item, flags, ends=False)
+        self._is_optional = outer
+        return written
+
+    def _group(self, inner: str, captures: bool) -> str:
+        if captures and (self._is_optional or not inner):
+            raise _UnsupportedError
+        return f"({inner})" if captures else super()._group(inner, captures)
+
+    def _either(self, branches: list[str]) -> str:
+        if not all(branches):
+            raise _UnsupportedError
+        return super()._either(branches)
+
+    def _repeat(self, repeat: Any, flags: int, lazy: bool) -> str:
+        least, most, _ = repeat
+        if not most:
+            raise _UnsupportedError
+        return super()._repeat(repeat, flags, lazy) + "?" * (lazy and least != most)
 
 
 class _RegexPackage(_Re2):

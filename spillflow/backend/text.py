@@ -66,6 +66,25 @@ class StringKernels(ABC):
         """Whether RE2 finds the pattern in each string. `Column.search` has Python's syntax."""
 
     @abstractmethod
+    def extract_re2(self, column: Column, pattern: str, group: int) -> Column:
+        """That group of RE2's first match, where 0 is the whole. Empty if there is none."""
+
+    @abstractmethod
+    def replace_re2(
+        self, column: Column, pattern: str, new: Sequence[str | int], every: bool
+    ) -> Column:
+        """RE2's first match, or every one, replaced by text and up to eight of its groups."""
+
+    def json_scalars(
+        self, column: Column, path: Sequence[object], unquoted: bool
+    ) -> tuple[Column, Column] | None:
+        """The JSON at a path, and a mask of the rows that this left undecided, unless that is all.
+
+        With `unquoted`, a string loses its quotes, and JSON's null is null.
+        """
+        return None
+
+    @abstractmethod
     def split(self, column: Column, separator: str) -> Column:
         """Lists of the pieces between separators, as Python's `str.split(separator)` gives."""
 

@@ -1,4 +1,4 @@
-"""Functions of JSON text, which the host parses."""
+"""Functions of JSON text. A GPU finds the scalars at a path, and the host parses all else."""
 
 import functools
 import json
@@ -14,6 +14,7 @@ import sqlglot
 from sqlglot import exp
 
 from spillflow.backend import Column
+from spillflow.backend.rows import run_numbers
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.expr import host
 from spillflow.expr.casts import convert, try_convert
@@ -171,9 +172,20 @@ def _at_path(
             break
         subject, steps = inner.this, _path(scope, inner.expression) + steps
     text = scope.typed(subject, _TEXT)
-    return host.for_each_value(
-        lambda each: next(map(present, _follow(_load(each), steps)), absent), kind, text, _WHY
-    )
+
+    def on_host(texts: Column) -> Column:
+        return host.for_each_value(
+            lambda each: next(map(present, _follow(_load(each), steps)), absent), kind, texts, _WHY
+        )
+
+    extracts = present in (_dump, _unquoted)
+    found = scope.text.json_scalars(text, steps, present is _unquoted) if extracts else None
+    if found is None:
+        return on_host(text)
+    values, undecided = found
+    if not undecided.sum():
+        return values
+    return on_host(text.filter(undecided)).take(run_numbers(undecided)).where(undecided, values)
 
 
 def _at_paths(

@@ -159,10 +159,8 @@ def _extract(scope: Evaluator, node: Node) -> Column:
     there is none."""
     refuse_arguments(node, "position", "occurrence")
     pattern = _re2_pattern(scope, node.expression, _options(scope, node.args.get("parameters")))
-    only = re2.capturing(pattern, [_group(scope, node, pattern)])
-    text = scope.typed(node.this, _TEXT)
-    found = host.with_arrow(partial(pc.extract_regex, pattern=only), text, why=host.lacks(node))
-    return found.field(0).fill_null("").with_nulls_of(text)
+    group = _group(scope, node, pattern)
+    return scope.text.extract_re2(scope.typed(node.this, _TEXT), pattern, group)
 
 
 def _cut(pattern: str, kept: str, text: pa.Array) -> pa.Array:
@@ -210,13 +208,8 @@ def _replace(scope: Evaluator, node: Node) -> Column:
             f"In {to_sql(node)}, a backslash should stand before another, or before the number of "
             f"a group that the regex has, for at most {_MOST_REFERENCES - 1} groups."
         )
-    if "g" not in options:
-        # Arrow's own limit on replacements matches again without the text around the match. So the
-        # rest of the text becomes part of the one match, and is put back.
-        pattern = re2.capturing(pattern, list(map(int, used))) + "((?s:.*))"
-        new = _BACK_REFERENCE.sub(
-            lambda found: rf"\{used.index(found[1]) + 1}" if found[1] in used else found[0], new
-        )
-        new += rf"\{len(used) + 1}"
-    replace = partial(pc.replace_substring_regex, pattern=pattern, replacement=new)
-    return host.with_arrow(replace, scope.typed(subject, _TEXT), why=host.lacks(node))
+    parts = [
+        int(part) if place % 2 and part != "\\" else part
+        for place, part in enumerate(_BACK_REFERENCE.split(new))
+    ]
+    return scope.text.replace_re2(scope.typed(subject, _TEXT), pattern, parts, "g" in options)

@@ -105,6 +105,25 @@ class CpuStringKernels(StringKernels):
         needle = re2.required_text(pattern)
         return _where_found(column, needle, lambda text: pc.match_substring_regex(text, pattern))
 
+    def extract_re2(self, column: Column, pattern: str, group: int) -> Column:
+        found = CpuColumn(pc.extract_regex(values_of(column), re2.capturing(pattern, [group])))
+        return found.field(0).fill_null("").with_nulls_of(column)
+
+    def replace_re2(
+        self, column: Column, pattern: str, new: Sequence[str | int], every: bool
+    ) -> Column:
+        used = re2.groups_in(new)
+        pattern = re2.capturing(pattern, used)
+        template = "".join(
+            part.replace("\\", r"\\") if isinstance(part, str) else rf"\{used.index(part) + 1}"
+            for part in new
+        )
+        if not every:
+            # Arrow's own limit on replacements matches again without the text around the match. So
+            # the rest of the text becomes part of the one match, and is put back.
+            pattern, template = pattern + "((?s:.*))", template + rf"\{len(used) + 1}"
+        return CpuColumn(pc.replace_substring_regex(values_of(column), pattern, template))
+
     def split(self, column: Column, separator: str) -> Column:
         return CpuColumn(pc.split_pattern(values_of(column), separator))
 

@@ -4,22 +4,25 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pylibcudf as plc
 
-from spillflow.backend import get_backend, re2
+from spillflow.backend import get_backend, json_paths, re2
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of, is_ascii, search_on_device, upload
 from spillflow.backend.gpu.interop import device_scalar, device_type
+from spillflow.backend.gpu.kernels import by_value, empty_column, launch, values_at
 from spillflow.backend.gpu.utf8 import needs_host
 from spillflow.backend.notes import note
 from spillflow.backend.parsing import parsing_kernels
-from spillflow.backend.regex import for_cudf
+from spillflow.backend.regex import for_cudf, for_cudf_in_place
 from spillflow.backend.text import FLOAT_PATTERN, Digest, Side, StringKernels, like_to_regex
 
 _STRING = pa.string()
 _PAST_CASED_LETTERS = 0x20000
+_THE_REST = "((?s:.)*)"
 _ESCAPES = [("\x01", "\x01\x02"), ("\0", "\x01\x03")]
 
 
@@ -54,6 +57,21 @@ def _misleads_like(pattern: str) -> bool:
     _, wildcard, tail = pattern.rpartition("%")
     uneven = bool(wildcard) and ("_" in tail or not tail.isascii())
     return uneven or "\0" in pattern or "\\" in pattern
+
+
+def _program_in_place(
+    column: Column, pattern: str, groups: tuple[int, ...], then: str = ""
+) -> Any | None:
+    """cuDF's program for an RE2 pattern and a Python one after it. `None` leaves it to the host."""
+    if column.null_count == len(column) or needs_host(device_of(column)):
+        return None
+    ascii_only = is_ascii(column)
+    python = re2.to_python(pattern, ascii_only, groups)
+    if python is None or not (written := for_cudf_in_place(f"(?:{python}){then}", ascii_only)):
+        note(f"cuDF cannot match the regex {pattern!r} as DuckDB does, so the host matched it.")
+        return None
+    flags = plc.strings.regex_flags.RegexFlags.DEFAULT
+    return plc.strings.regex_program.RegexProgram.create(written, flags)
 
 
 class GpuStringKernels(StringKernels):
@@ -120,6 +138,45 @@ class GpuStringKernels(StringKernels):
             note(f"cuDF cannot match the regex {pattern!r} as DuckDB does, so the host matched it.")
             return _on_host(get_backend("cpu").text.search_re2, column, pattern)
         return search_on_device(column, translated)
+
+    def extract_re2(self, column: Column, pattern: str, group: int) -> Column:
+        if (program := _program_in_place(column, pattern, (group,))) is None:
+            return _on_host(get_backend("cpu").text.extract_re2, column, pattern, group)
+        found = plc.strings.extract.extract(device_of(column), program).columns()[0]
+        return GpuColumn(found, _STRING).fill_null("").with_nulls_of(column)
+
+    def replace_re2(
+        self, column: Column, pattern: str, new: Sequence[str | int], every: bool
+    ) -> Column:
+        used, kernels = re2.groups_in(new), plc.strings.replace_re
+        texts = "".join(part for part in new if isinstance(part, str))
+        # With groups, cuDF replaces every match, so the first is made to take the rest along.
+        rest = _THE_REST if used and not every else ""
+        if used and set(texts) & set("$\\\0"):
+            note("cuDF cannot put `$` or a backslash beside a group, so the host replaced text.")
+        elif (program := _program_in_place(column, pattern, tuple(used), rest)) is not None:
+            if not used:
+                most = -1 if every else 1
+                return _call(kernels.replace_re, _STRING, column, program, _text(texts), most)
+            parts = [p if isinstance(p, str) else f"${{{used.index(p) + 1}}}" for p in new]
+            template = "".join(parts) + f"${{{len(used) + 1}}}" * bool(rest)
+            return _call(kernels.replace_with_backrefs, _STRING, column, program, template)
+        return _on_host(get_backend("cpu").text.replace_re2, column, pattern, new, every)
+
+    def json_scalars(
+        self, column: Column, path: Sequence[object], unquoted: bool
+    ) -> tuple[Column, Column] | None:
+        text, rows, steps = device_of(column), len(column), json_paths.path_struct(path, unquoted)
+        if steps is None or column.null_count == rows or needs_host(text):
+            return None
+        kinds, offsets = (pa.int8(), pa.int32(), pa.int32()), text.child(0)
+        made = [empty_column(kind, rows) for kind in kinds]
+        width = np.int32(plc.types.size_of(offsets.type()))
+        given = values_at(text), values_at(offsets), width, np.int64(rows), by_value(steps)
+        launch("json_paths.cu", "find", rows, *given, *map(values_at, made))
+        results, starts, stops = map(GpuColumn, made, kinds)
+        values = self.slice(column, starts, stops).where(results.compare("==", json_paths.FOUND))
+        return values, results.compare("==", json_paths.UNSURE) & column.is_valid()
 
     def split(self, column: Column, separator: str) -> Column:
         kernel = plc.strings.split.split.split_record
