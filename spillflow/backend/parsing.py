@@ -11,7 +11,7 @@ import pyarrow as pa
 from spillflow.backend.arrays import Transfer
 from spillflow.backend.base import Backend
 from spillflow.backend.column import Column
-from spillflow.backend.row_parser import Device
+from spillflow.backend.device import Device
 from spillflow.core.types import integer_range
 
 PLAIN_INTEGER = r"0|\-?[1-9][0-9]{0,14}"

@@ -10,20 +10,18 @@ import enum
 import functools
 import itertools
 import struct
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from spillflow.backend.column import Column
+from spillflow.backend.device import Buffer, Buffers, Device
+from spillflow.backend.parsing import parsing_kernels
 from spillflow.backend.powers import powers_of_ten
 from spillflow.core.types import integer_range
-
-Buffer = Any
-"""Device memory, whose address is `ptr`."""
 
 _NODE, _BLOCK = struct.Struct("<5Q10i"), struct.Struct("<7Q10i")
 _CHUNK_BYTES = 64
@@ -45,52 +43,9 @@ class Seen(enum.IntFlag):
     LARGE = 16
     LARGE_NEGATIVE = 32
     UNSIGNED = 64
-
-
-class Device(ABC):
-    """Where the kernels run. All work is queued in order, and only `fetch` waits for it."""
-
-    @abstractmethod
-    def allocate(self, sizes: Sequence[int]) -> list[Buffer]:
-        """Aligned buffers of so many bytes."""
-
-    @abstractmethod
-    def zeros(self, count: int) -> Buffer:
-        """So many int32 zeros."""
-
-    @abstractmethod
-    def running_sums(self, counts: Buffer, count: int) -> Buffer:
-        """For each int32, the sum of those before it."""
-
-    @abstractmethod
-    def send(self, target: Buffer, data: bytes) -> None:
-        """Copies host bytes."""
-
-    @abstractmethod
-    def fetch(self, address: int, count: int) -> list[int]:
-        """The int32 values there."""
-
-    @abstractmethod
-    def launch(self, file: str, name: str, threads: int, *arguments: int) -> None:
-        """Runs a kernel whose arguments are all 64 bits wide."""
-
-    @abstractmethod
-    def address(self, data: Column) -> int:
-        """That of a column's values."""
-
-    @abstractmethod
-    def column(
-        self, kind: pa.DataType, rows: int, nulls: int, buffers: "Buffers", inner: Sequence[Column]
-    ) -> Column:
-        """A column over filled buffers. A boolean, and a value of the null type, takes a byte."""
-
-
-class Buffers(NamedTuple):
-    """A column's values or offsets, its validity bits, and the bytes of its strings."""
-
-    values: Buffer
-    mask: Buffer = None
-    chars: Buffer = None
+    HUGE_INTEGER = 128
+    STRING = 256
+    TRUTH = 512
 
 
 class CsvGrammar(NamedTuple):
@@ -171,7 +126,9 @@ def _tree(name: str, kind: pa.DataType) -> Node:
 
 
 class ParsedBlock:
-    """A block after the first pass. `starts` has each record's offset, and `root` its columns."""
+    """A block after the first pass. Only an `accepted` one has columns, which are in `root`."""
+
+    accepted: bool
 
     def __init__(
         self, device: Device, syntax: str, data: Column, root: Node, grammar: CsvGrammar
@@ -182,19 +139,19 @@ class ParsedBlock:
             node.index = index
 
     @classmethod
-    def of_json(cls, device: Device, data: Column, schema: pa.Schema) -> "ParsedBlock | None":
-        """The block, if each line is an object that fits `schema`."""
+    def of_json(cls, device: Device, data: Column, schema: pa.Schema) -> "ParsedBlock":
+        """It is accepted if each line is an object that fits `schema`."""
         block = cls(device, "json", data, _tree("", pa.struct(schema)), CsvGrammar())
-        return block if len(block._nodes) <= _MOST_JSON_NODES and block._check() else None
+        block.accepted = len(block._nodes) <= _MOST_JSON_NODES and block._check()
+        return block
 
     @classmethod
     def of_csv(
         cls, device: Device, data: Column, columns: Sequence[Node], grammar: CsvGrammar
-    ) -> "ParsedBlock | None":
-        """The block, if all records are regular. A column with a misfit becomes text."""
+    ) -> "ParsedBlock":
+        """It is accepted if all records are regular. A column with a misfit becomes text."""
         block = cls(device, "csv", data, Node("", pa.struct([]), inner=list(columns)), grammar)
-        if not block._check():
-            return None
+        block.accepted = block._check()
         for node in columns:
             node.type = pa.string() if Seen.MISFIT in node.seen else node.type
         return block
@@ -212,7 +169,23 @@ class ParsedBlock:
     @property
     def starts(self) -> Column:
         """The offset of each record, as int32."""
-        return self._device.column(pa.int32(), self.rows, 0, Buffers(self._starts), [])
+        return self._int32s(self._starts, self.rows)
+
+    def refused_lines(self, most: int) -> bytes:
+        """The first lines of JSON that the kernel did not accept, if it ran."""
+        if not self.root.total:
+            return b""
+        before = self._int32s(self._cursors, self.rows + 1)
+        refused = before.slice(0, self.rows).compare("<", before.slice(1, self.rows + 1))
+        ends = self._int32s(self._starts, self.rows + 1).slice(1, self.rows + 1)
+        bounds = self._data.backend.filter([self.starts, ends], refused)
+        first = (each.slice(0, min(most, self.root.total)) for each in bounds)
+        kernels = parsing_kernels(self._data.backend)
+        lines = kernels.reinterpret(kernels.substrings(self._data, *first), pa.binary())
+        return b"".join(lines.to_list())
+
+    def _int32s(self, values: Buffer, count: int) -> Column:
+        return self._device.column(pa.int32(), count, 0, Buffers(values), [])
 
     def columns(self, wanted: Collection[Node]) -> list[Column]:
         """Those of the root's columns. This is the second pass, which can be made only once."""

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from spillflow.backend import get_backend
+from spillflow.backend.device import Device
 from spillflow.backend.kernel_files import kernel_text
-from spillflow.backend.row_parser import Device
 
 CUDA_ON_THE_HOST = """
 #define __device__

@@ -12,7 +12,6 @@ from spillflow.sources.text import source as text_source
 from tests.sources.support import collect, read, scanned, took_the_host, write
 from tests.support import assert_tables_equal
 
-CHECKED = "checked on the host"
 ROWS = [
     {"id": 2**53 + 1, "é": 'a"\n☃😀', "x": 0.1 + 0.2, "ok": True, "p": {"a": [1.5], "b": "null"}},
     {"id": None, "é": "", "x": 3, "ok": None, "p": {"a": [], "b": "2024-01-31"}},
@@ -62,37 +61,37 @@ def test_other_ways_of_saving(executor, tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    ("values", "expected", "is_new"),
+    ("values", "expected", "on_host"),
     [
-        (["1", "2.5", "NaN", "-Infinity"], [1, 2.5, float("nan"), float("-inf")], True),
-        (["1", str(2**63)], pa.array([1, 2**63], pa.uint64()), True),
+        (["1", "2.5", "NaN", "-Infinity"], [1, 2.5, float("nan"), float("-inf")], False),
+        (["1", str(2**63)], pa.array([1, 2**63], pa.uint64()), False),
         (["null", "null"], pa.nulls(2), False),
         (["[]", "[null]", "null"], pa.array([[], [None], None], pa.list_(pa.null())), False),
-        (["[]", "[[1],null]", "[[]]"], [[], [[1], None], [[]]], True),
-        (['{"a":1}', '{"b":[{"c":"x"}]}'], [{"a": 1}, {"b": [{"c": "x"}]}], True),
+        (["[]", "[[1],null]", "[[]]"], [[], [[1], None], [[]]], False),
+        (['{"a":1}', '{"b":[{"c":"x"}]}'], [{"a": 1}, {"b": [{"c": "x"}]}], False),
         (['[{"a":1},null,{}]', "[]"], [[{"a": 1}, None, {"a": None}], []], False),
         (["[1,null]", "null", "[]", "[null]"], [[1, None], None, [], [None]], False),
         (
             ['{"a":{"b":[]}}', '{"a":null}', "{}", '{"a":{}}', '{"a":{"b":[0.5]}}'],
             [{"a": {"b": []}}, {"a": None}, {"a": None}, {"a": {"b": None}}, {"a": {"b": [0.5]}}],
-            True,
+            False,
         ),
         (['"2024-01-31"', '"1"'], ["2024-01-31", "1"], False),
-        (["0.50", str(2**53 + 1)], ["0.50", str(2**53 + 1)], True),
-        (["1", str(2**64)], ["1", str(2**64)], True),
+        (["0.50", str(2**53 + 1)], ["0.50", str(2**53 + 1)], False),
+        (["1", str(2**64)], ["1", str(2**64)], False),
         (["1.5", "1e999"], ["1.5", "1e999"], True),
-        (["7", '"007"', "true"], ["7", "007", "true"], True),
-        (['"a"', "7"], ["a", "7"], True),
-        (["7", '"8"'], ["7", "8"], True),
-        (["7", "true"], ["7", "true"], True),
+        (["7", '"007"', "true"], ["7", "007", "true"], False),
+        (['"a"', "7"], ["a", "7"], False),
+        (["7", '"8"'], ["7", "8"], False),
+        (["7", "true"], ["7", "true"], False),
         (["{}", "null"], ["{}", None], True),
     ],
 )
-def test_types_widen_over_all_rows(executor, tmp_path, values, expected, is_new):
+def test_types_widen_over_all_rows(executor, tmp_path, values, expected, on_host):
     path = write(tmp_path / "a.jsonl", "".join(f'{{"v": {value}}}\n' for value in values))
     for part_size in (8, 10**6):
         assert_tables_equal(read(executor, path, part_size=part_size), {"v": expected})
-    if is_new:
+    if on_host:
         took_the_host(executor, "on the host")
 
 
@@ -104,7 +103,6 @@ def test_keys_are_united_across_files(executor, tmp_path):
     expected = {"a": [1, None, 2, 3], "b": [None, None, None, "x"]}
     assert_tables_equal(collect(executor, opened), expected)
     assert opened.file_rows == [2, 0, 2]
-    took_the_host(executor, CHECKED)
 
 
 def test_a_conflict_names_both_files_and_text_settles_it(executor, tmp_path):
@@ -134,7 +132,6 @@ def test_declared_types(executor, tmp_path):
         "l": pa.array([[1], None], pa.list_(pa.float32())),
     }
     assert_tables_equal(read(executor, write(tmp_path / "a.jsonl", text), dtypes=dtypes), expected)
-    took_the_host(executor, "on the host")
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import pytest
 from spillflow.backend import get_backend
 from spillflow.backend.notes import notes_for, take_notes
 from spillflow.backend.parsing import parsing_kernels
+from spillflow.engine import Executor
 from spillflow.sources.text import source as text_source
 from spillflow.sources.text.json_block import JsonChecker, Lines
 from tests.sources.host_device import HostDevice
@@ -175,6 +176,9 @@ def test_any_nesting_is_read_and_no_damage_is_misread(source, seed):
         '{"\\u0069":-9223372036854775808,"o":{"\\u00E9":"\\ud83d\\ude00\\/"}}',
         '{"x":-9007199254740992}',
         '{"x":1.7976931348623157E+308}',
+        *['{"s":1.10}', '{"s":-9223372036854775809}', '{"s":18446744073709551616}', '{"s":false}'],
+        *['{"z":null,"new":[{"a":1}]}', '{"o":{"i":1}}', '{"i":1.0}', '{"i":"1"}', '{"n":0}'],
+        *['{"i":9223372036854775808}', '{"x":9007199254740993}', '{"b":1}'],
     ],
 )
 def test_json_that_the_kernel_takes(source, line):
@@ -185,20 +189,11 @@ def test_json_that_the_kernel_takes(source, line):
     "line",
     [
         *[b"", b" {}", b"{} {}", b"null", b"[]", b"{", b'{"i":1,}', b'{,"i":1}', b"{}\r{}"],
-        *[b'{"new":1}', b'{"o":{"i":1}}', b'{"i":1,"i":1}', b'{"i":null,"\\u0069":1}'],
-        *[b'{"i":1.0}', b'{"i":01}', b'{"i":-0}', b'{"i":9223372036854775808}', b'{"i":"1"}'],
-        *[b'{"i":18446744073709551617}', b'{"x":9007199254740993}', b'{"x":1e999}', b'{"x":1.}'],
-        *[b'{"x":1.797693134862315808e308}', b'{"x":5e-324}', b'{"x":nan}', b'{"b":1}'],
-        *[b'{"s":1}', b'{"s":"\t"}', b'{"s":"\\x"}', b'{"s":"\\ud83d"}', b'{"s":"\\ude00"}'],
+        *[b'{"i":1,"i":1}', b'{"i":null,"\\u0069":1}', b'{"i":01}', b'{"i":-0}', b'{"x":1e999}'],
+        *[b'{"x":1.}', b'{"x":1.797693134862315808e308}', b'{"x":5e-324}', b'{"x":nan}'],
+        *[b'{"s":{}}', b'{"s":"\t"}', b'{"s":"\\x"}', b'{"s":"\\ud83d"}', b'{"s":"\\ude00"}'],
         *[b'{"s":"\xc0\x80"}', b'{"s":"\xed\xa0\x80"}', b'{"s":"\xf4\x90\x80\x80"}', b'{"s":"\\'],
-        *[
-            b'{"n":0}',
-            b'{"o":[]}',
-            b'{"m":[1]}',
-            b'{"m":[[],]}',
-            b'{"m":[[]}}',
-            b'{"o":{"l":[1 2]}}',
-        ],
+        *[b'{"o":[]}', b'{"m":[1]}', b'{"m":[[],]}', b'{"m":[[]}}', b'{"o":{"l":[1 2]}}'],
     ],
 )
 def test_json_that_is_left_to_the_host(source, line):
@@ -206,31 +201,45 @@ def test_json_that_is_left_to_the_host(source, line):
 
 
 def test_declared_json_types_are_checked_whether_or_not_they_are_read(source):
-    dtypes = {"n": "int8", "d": "date", "u": "uint64"}
-    reader = source("a.jsonl", '{"n":1,"d":"2024-01-31","u":9223372036854775808}\n', dtypes=dtypes)
+    dtypes = {"n": "int8", "d": "date", "u": "uint64", "m": "decimal(4,2)"}
+    reader = source(
+        "a.jsonl", '{"n":1,"d":"2024-01-31","u":9223372036854775808,"m":1.5}\n', dtypes=dtypes
+    )
     assert reader.accepts('{"n":-128,"d":"2024-02-29","u":18446744073709551615}\n')
-    for line in ('{"n":128}\n', '{"d":"2023-02-29"}\n', '{"u":-1}\n'):
+    assert reader.accepts('{"m":1.10}\n{"m":"2"}\n')
+    for line in ('{"n":128}\n', '{"d":"2023-02-29"}\n', '{"u":-1}\n', '{"m":1.234}\n'):
         assert not reader.accepts(line)
         assert not reader.accepts(line, [])
 
 
-@pytest.mark.parametrize("last", ["7", '"x"'])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_keys_and_types_that_the_sample_lacks_are_learned(
+    executor, with_kernels, tmp_path, monkeypatch, seed
+):
+    monkeypatch.setattr(text_source, "_SAMPLE_BYTES", 1)
+    chance = random.Random(seed)
+    kind = random_type(chance, 0)
+    rows = [{"m": 1}, *(random_value(chance, kind, 0.4) for _ in range(50))]
+    rows += [random_value(chance, kind, 0) | {"m": m} for m in (2.5, "x", True)]
+    path = write(tmp_path / "a.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    found, expected = with_kernels(read, executor, path), read(Executor("cpu"), path)
+    assert (found.schema, repr(found.to_pylist())) == (expected.schema, repr(expected.to_pylist()))
+
+
 def test_of_a_large_block_only_the_odd_part_goes_to_the_host(
-    executor, with_kernels, tmp_path, monkeypatch, last
+    executor, with_kernels, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(text_source, "_SAMPLE_BYTES", 1)
     monkeypatch.setattr("spillflow.sources.text.checking._MOST_JOINED_BYTES", 100)
     monkeypatch.setattr(JsonChecker, "most_bytes", 100)
-    on_host, confirm = [], JsonChecker._confirm
-    text = "".join(f'{{"a":{i}}}\n' for i in range(500)) + f'{{"b":{last}}}\n'
+    text = "".join(f'{{"a":{i}}}\n' for i in range(500)) + ' {"b":7}\n'
     found = scanned(write(tmp_path / "a.jsonl", text))
-    monkeypatch.setattr(JsonChecker, "_confirm", lambda *a: on_host.append(a[2]) or confirm(*a))
+    on_host, parse = [], Lines.__init__
+    monkeypatch.setattr(Lines, "__init__", lambda *a: on_host.append(len(a[1])) or parse(*a))
     rows = with_kernels(lambda: collect(executor, found.open(executor)))
-    assert rows.to_pydict() == {"a": [*range(500), None], "b": [None] * 500 + [json.loads(last)]}
-    assert len(on_host) == 1
-    assert len(on_host[0]) < 120
-    (said,) = executor.notes()
-    assert "checked on the host" in said
+    assert rows.to_pydict() == {"a": [*range(500), None], "b": [None] * 500 + [7]}
+    assert 0 < sum(on_host) < 300
+    assert [note.endswith("on the host.") for note in executor.notes()] == [True, True]
 
 
 # CSV

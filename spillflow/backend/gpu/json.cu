@@ -105,23 +105,41 @@ struct JsonRow : Row {
     put(n);
   }
 
+  // A string, or a boolean or a finite number as it is spelled.
+  __device__ bool text(int n) {
+    const u8* start = at;
+    u8* chars = block.nodes[n].chars ? block.nodes[n].chars + offset(n) : nullptr;
+    int size = 0;
+    const auto copy = [&](u8 c) {
+      if (chars) chars[size] = c;
+      ++size;
+      return true;
+    };
+    Number number;
+    if (*at == '"') {
+      if (!read_string(at, copy)) return false;
+      see(n, STRING);
+    } else {
+      if (skip(at, "true") || skip(at, "false")) see(n, TRUTH);
+      else if (!read_number(at, number) || number.whole > 200 || number.exponent > 2) return false;
+      else if (number.is_integer()) see_integer(n, number);
+      else see(n, FRACTION);
+      while (start < at) copy(*start++);
+    }
+    cursor(n) += size;
+    return true;
+  }
+
   __device__ bool scalar(int n) {
     const Node& node = block.nodes[n];
     const u8* start = at;
     Number number;
     u64 bits = 0;
     if (node.kind == TEXT) {
-      u8* chars = node.chars ? node.chars + offset(n) : nullptr;
-      int size = 0;
-      const auto copy = [&](u8 c) {
-        if (chars) chars[size] = c;
-        ++size;
-        return true;
-      };
-      if (!read_string(at, copy)) return false;
-      cursor(n) += size;
+      if (!text(n)) return false;
     } else if (node.kind == BOOLEAN) {
       if (!(bits = skip(at, "true")) && !skip(at, "false")) return false;
+      see(n, TRUTH);
     } else if (node.kind == INTEGER) {
       return read_number(at, number) && number.is_integer() && put_digits(n, number);
     } else if (node.kind != FLOAT) {
@@ -181,5 +199,7 @@ extern "C" __global__ void json_rows(const Block* block) {
   if (own_index() >= block->rows) return;
   u32 found[MOST_NODES / 32];
   JsonRow row(*block, own_index(), found);
-  if (!row.read()) row.see(0, MISFIT);
+  if (row.read()) return;
+  row.see(0, MISFIT);
+  row.cursor(0) = 1;  // so that the host can find the line
 }

@@ -5,7 +5,8 @@
 
 enum Kind { NOTHING, BOOLEAN, INTEGER, FLOAT, DECIMAL, DATE, TIMESTAMP, ZONED, TEXT, LIST, STRUCT };
 enum Seen {
-  MISFIT = 1, FRACTION = 2, SMALL = 4, NEGATIVE = 8, LARGE = 16, LARGE_NEGATIVE = 32, UNSIGNED = 64
+  MISFIT = 1, FRACTION = 2, SMALL = 4, NEGATIVE = 8, LARGE = 16, LARGE_NEGATIVE = 32,
+  UNSIGNED = 64, HUGE_INTEGER = 128, STRING = 256, TRUTH = 512
 };
 
 // A column, or a part of a nested one. Node 0 is the row, and each node precedes those inside it.
@@ -151,7 +152,8 @@ struct Row {
 
   __device__ void see_integer(int n, const Number& number) const {
     const bool exact = number.digits <= 1ULL << 53;
-    if (number.negative) see(n, exact ? NEGATIVE : LARGE_NEGATIVE);
+    if (number.huge || (number.negative && number.digits > 1ULL << 63)) see(n, HUGE_INTEGER);
+    else if (number.negative) see(n, exact ? NEGATIVE : LARGE_NEGATIVE);
     else see(n, exact ? SMALL : number.digits >> 63 ? UNSIGNED : LARGE);
   }
 

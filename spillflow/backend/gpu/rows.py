@@ -8,10 +8,10 @@ import pyarrow as pa
 import pylibcudf as plc
 
 from spillflow.backend.column import Column
+from spillflow.backend.device import Buffer, Buffers, Device
 from spillflow.backend.gpu import kernels
 from spillflow.backend.gpu.column import GpuColumn, device_of
 from spillflow.backend.gpu.interop import CUPY_STREAM, device_type
-from spillflow.backend.row_parser import Buffer, Buffers, Device
 
 
 def _int32s(values: Buffer, count: int) -> plc.Column:

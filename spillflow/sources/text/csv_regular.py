@@ -66,7 +66,7 @@ class RegularRows:
         ]
         text = as_column(backend, data)
         block = ParsedBlock.of_csv(device, text, nodes, grammar)
-        return cls(block, text, dialect, rules) if block else None
+        return cls(block, text, dialect, rules) if block.accepted else None
 
     def columns(self, names: Collection[str]) -> dict[str, Column]:
         """Those of the named columns that the block has. It can be asked only once."""

@@ -1,8 +1,8 @@
 """Checking and decoding one block of JSON Lines, on a worker.
 
-Three parsers are tried in turn, each given the sample's types. A GPU's kernel and pyarrow's parser
-only confirm that a block has those. A block that both refuse goes line by line through Python's,
-which alone says what is new or wrong in it.
+Three parsers are tried in turn. A GPU's kernel and pyarrow's parser only confirm that a block has
+the types that they are given: the sample's, which for the kernel are widened by the first lines
+that it refuses. Any other block goes line by line through Python's, which says what is wrong in it.
 """
 
 import contextlib
@@ -38,6 +38,7 @@ _LF, _OPENING_BRACE = 10, ord("{")
 _PIECE_BYTES = 2**22
 # Python's objects take many times the size of their text.
 _MOST_PYTHON_BYTES = 2**24
+_MOST_ATTEMPTS, _LINES_LEARNED = 6, 1000
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _ADVICE = "JSON Lines has one whole object on each line."
 _TOO_DEEP = f"is nested deeper than the limit of {MOST_NESTING} levels"
@@ -45,10 +46,14 @@ _TOO_DEEP = f"is nested deeper than the limit of {MOST_NESTING} levels"
 
 @dataclass(frozen=True)
 class ObservedShape:
-    """The shape of a block's rows. It is `regular` if each line is an object and nothing else."""
+    """The shape of a block's rows. It is `regular` if each line is an object and nothing else.
+
+    The kernel, which has `accepted` it or not, also reads numbers and booleans as text.
+    """
 
     shape: JsonShape
     regular: bool
+    accepted: bool = False
 
 
 @dataclass(frozen=True)
@@ -188,11 +193,6 @@ def _read_piece(schema: pa.Schema, others: str, data: pa.Buffer) -> pa.Table:
     return table
 
 
-def _parse_on_device(backend: Backend, data: Content, schema: pa.Schema) -> ParsedBlock | None:
-    device = parsing_kernels(backend).row_device
-    return ParsedBlock.of_json(device, as_column(backend, data), schema) if device else None
-
-
 def _named_columns(block: ParsedBlock, names: Collection[str]) -> Frame:
     nodes = [node for node in block.root.inner if node.name in names]
     columns = {node.name: c for node, c in zip(nodes, block.columns(nodes), strict=True)}
@@ -201,7 +201,7 @@ def _named_columns(block: ParsedBlock, names: Collection[str]) -> Frame:
 
 def _note_host(backend: Backend, work: str) -> None:
     if parsing_kernels(backend).row_device:
-        note(f"JSON Lines with odd lines, new keys or mixed types were {work} on the host.")
+        note(f"JSON Lines with odd lines or values were {work} on the host.")
 
 
 def _has_lone_returns(data: bytes) -> bool:
@@ -210,9 +210,10 @@ def _has_lone_returns(data: bytes) -> bool:
 
 @dataclass(frozen=True)
 class JsonChecker(Checker):
-    """`expected` has the types that the sample suggests, and `decoder` what they become."""
+    """`expected` has the types that the `sample` suggests, and `decoder` what they become."""
 
     declared: DeclaredTypes
+    sample: JsonShape
     expected: pa.Schema
     decoder: "JsonDecoder | None" = None
 
@@ -228,9 +229,35 @@ class JsonChecker(Checker):
     def check_quickly(
         self, backend: Backend, data: Content, layout: None, names: Collection[str] = ()
     ) -> CheckedBlock | None:
-        if (block := _parse_on_device(backend, data, self.expected)) is None:
+        if (device := parsing_kernels(backend).row_device) is None:
             return None
-        texts = [field.name for field in self.expected if pa.types.is_string(field.type)]
+        text, schema, known = as_column(backend, data), self.expected, JsonShape()
+        for _ in range(_MOST_ATTEMPTS):
+            if (block := ParsedBlock.of_json(device, text, schema)).accepted:
+                return self._accept(block, names if schema is self.expected else ())
+            if (wider := self._widen(known, block.refused_lines(_LINES_LEARNED))) == schema:
+                break
+            schema = wider
+        return None
+
+    def _widen(self, known: JsonShape, refused: bytes) -> pa.Schema:
+        """The types that hold the sample and what is `known`, to which it adds some lines."""
+        lines = Lines(bytes(_pieces(refused, _PIECE_BYTES)[0]), self.declared)
+        if not lines.bad_rows:
+            known.merge(self.sample, "")
+            known.merge(lines.shape(), "")
+        types = dict(zip(self.expected.names, self.expected.types, strict=True))
+        for name, own in known.fields.items():
+            if name in self.declared.parsers:
+                types.setdefault(name, pa.string())
+                continue
+            with contextlib.suppress(InputError):  # The scan tells of it, with the files' names.
+                types[name] = own.type(name)
+        return pa.schema(types.items())
+
+    def _accept(self, block: ParsedBlock, names: Collection[str]) -> CheckedBlock | None:
+        """Unless some text is not of its declared type."""
+        texts = [node.name for node in block.root.inner if pa.types.is_string(node.type)]
         declared = self.declared.parsers.keys() & texts
         parsed = _named_columns(block, declared.union(names if self.decoder else ()))
         if any(self.declared.misfits(name, parsed[name]).sum() for name in declared):
@@ -238,7 +265,7 @@ class JsonChecker(Checker):
         shape = JsonShape()
         shape.add_node(block.root)
         frame = self.decoder.attempt(parsed, names) if self.decoder and names else None
-        evidence = ObservedShape(shape, regular=True)
+        evidence = ObservedShape(shape, regular=True, accepted=True)
         return CheckedBlock(block.starts, block.starts, block.rows, [], evidence, frame=frame)
 
     def check(
@@ -318,8 +345,10 @@ class JsonDecoder(Decoder):
             return None  # `decode` tells of it, unless a malformed row does first.
 
     def _parse(self, backend: Backend, data: Content, schema: pa.Schema, plain: bool) -> Frame:
-        if plain and (block := _parse_on_device(backend, data, self.stored)):
-            return _named_columns(block, set(schema.names))
+        if plain and (device := parsing_kernels(backend).row_device):
+            block = ParsedBlock.of_json(device, as_column(backend, data), self.stored)
+            if block.accepted:
+                return _named_columns(block, set(schema.names))
         data = bytes(data)
         _note_host(backend, "decoded")
         if plain and not schema.names:

@@ -20,13 +20,16 @@ _FITS = {
     pa.float64(): {"small", "negative", "float"},
     pa.string(): {"text"},
 }
-_NUMBERS = {
+_SEEN = {
     Seen.FRACTION: "float",
     Seen.SMALL: "small",
     Seen.NEGATIVE: "negative",
     Seen.LARGE: "large",
     Seen.LARGE_NEGATIVE: "large negative",
     Seen.UNSIGNED: "unsigned",
+    Seen.HUGE_INTEGER: "huge",
+    Seen.STRING: "text",
+    Seen.TRUTH: "boolean",
 }
 _NESTED = {"object": "an object", "list": "a list"}
 
@@ -118,10 +121,8 @@ class JsonShape:
         elif pa.types.is_list(node.type):
             self.kinds["list"] = ""
             self._elements().add_node(node.inner[0])
-        elif node.seen:
-            self.kinds |= {kind: "" for flag, kind in _NUMBERS.items() if flag in node.seen}
         else:
-            self.kinds["boolean" if pa.types.is_boolean(node.type) else "text"] = ""
+            self.kinds |= {kind: "" for flag, kind in _SEEN.items() if flag in node.seen}
 
     def merge(self, other: JsonShape, path: str) -> None:
         """Takes in what was seen in the file `path`."""

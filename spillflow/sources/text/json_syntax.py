@@ -85,7 +85,7 @@ class JsonSyntax(Syntax):
         for name, parser in self._parsers.parsers.items():
             if name in expected and pa.types.is_integer(expected[name]):
                 expected[name] = parser.type if pa.types.is_integer(parser.type) else expected[name]
-        return JsonChecker(self._parsers, pa.schema(expected.items()))
+        return JsonChecker(self._parsers, shape, pa.schema(expected.items()))
 
     def _strings_that_look_typed(self, rows: Sequence[Mapping[str, object]]) -> list[str]:
         alike: dict[str, bool] = {}
@@ -145,4 +145,5 @@ class JsonSyntax(Syntax):
 
     def is_plain(self, evidence: ObservedShape, typing: InferredTypes) -> bool:
         assert isinstance(typing.decoder, JsonDecoder)
-        return evidence.regular and evidence.shape.fits(pa.struct(typing.decoder.stored))
+        stored = pa.struct(typing.decoder.stored)
+        return evidence.accepted or (evidence.regular and evidence.shape.fits(stored))
