@@ -89,9 +89,9 @@ class ParsingKernels(ABC):
         fits = all(end is None or lowest <= end <= highest for end in values.min_max())
         return values.cast_unchecked(kind) if fits else None
 
+    @abstractmethod
     def plain_times(self, text: Column, kind: pa.DataType) -> Column | None:
         """The values, if all strings are in ISO 8601's full form and the backend is quick at it."""
-        return None
 
     @abstractmethod
     def matches(self, text: Column, pattern: str) -> Column:

@@ -88,3 +88,18 @@ def plain_integers(text: Column, kind: pa.DataType) -> Column | None:
     if fetch_counters(misfit.ptr, 1) != [0]:
         return None
     return GpuColumn(values, _INT64).with_nulls_of(text).cast_unchecked(kind)
+
+
+def plain_times(text: Column, kind: pa.DataType) -> Column | None:
+    """`ParsingKernels.plain_times` of text that has values."""
+    is_date = pa.types.is_date32(kind)
+    if not (is_date or (pa.types.is_timestamp(kind) and kind.unit == "us")):
+        return None
+    device, rows = device_of(text), len(text)
+    offsets, values = conform(device.child(0), _INT32), empty_column(kind, rows)
+    form, misfit = map(np.int32, (kind.byte_width, not is_date and bool(kind.tz))), new_counters(1)
+    inputs = values_at(device), values_at(offsets), mask_at(device), np.int64(rows), *form
+    launch("times.cu", "times", rows, *inputs, values_at(values), np.uint64(misfit.ptr))
+    if fetch_counters(misfit.ptr, 1) != [0]:
+        return None
+    return GpuColumn(values, kind).with_nulls_of(text)

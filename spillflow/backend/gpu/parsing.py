@@ -66,6 +66,11 @@ class GpuParsing(ParsingKernels):
             return text.backend.full(None, len(text), kind)
         return cutting.plain_integers(text, kind)
 
+    def plain_times(self, text: Column, kind: pa.DataType) -> Column | None:
+        if _has_no_values(text):
+            return text.backend.full(None, len(text), kind)
+        return cutting.plain_times(text, kind)
+
     def positions(self, mask: Column) -> Column:
         if not len(mask):
             return mask.backend.full(None, 0, _INT32)
