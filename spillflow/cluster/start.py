@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -17,6 +18,7 @@ from spillflow.cluster.forkserver import can_fork
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import ConfigError, SpillflowError, exception_chain
+from spillflow.core.threads import SWITCH_SECONDS
 
 
 @contextmanager
@@ -46,6 +48,8 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
     if can_fork(spec.backend):
         settings["distributed.worker.multiprocessing-method"] = "forkserver"
     with dask.config.set(settings), ExitStack() as stack:
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(SWITCH_SECONDS)  # the scheduler runs on a thread of this process
         try:
             if spec.backend == "gpu":
                 cluster = start_cuda_cluster(config, spec, gpus, options)

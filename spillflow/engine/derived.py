@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, Frame
 from spillflow.engine.executor import Executor
+from spillflow.engine.receipts import Receipt
 from spillflow.engine.table import ROW, Estimate, Partition, Table
 from spillflow.engine.tasks import Task
 
@@ -127,21 +128,40 @@ def _rename(sources: Mapping[str, str], frame: Frame) -> Frame:
 class PersistedTable:
     """A table that the workers have begun to persist, and that nobody waits for yet."""
 
-    def __init__(self, executor: Executor, schema: pa.Schema, frames: Sequence[Task]) -> None:
-        self.schema, self._executor = schema, executor
-        natives = [executor.task("hold", partial(_to_native, schema.names), f) for f in frames]
-        weights = [executor.task("weigh", _weigh, each) for each in frames]
-        held = executor.start([*natives, *weights])
-        self._natives, self._weights = held[: len(frames)], held[len(frames) :]
+    def __init__(
+        self,
+        executor: Executor,
+        schema: pa.Schema,
+        natives: Sequence[Task],
+        sizes: Sequence[Receipt],
+    ) -> None:
+        self.schema, self._executor, self._natives, self._sizes = schema, executor, natives, sizes
 
     def table(self, label: str) -> Table:
         """Waits for the frames."""
-        self._executor.wait([*self._natives, *self._weights], label)
-        sizes = self._executor.fetch(self._weights)
+        self._executor.wait(self._natives, label)
+        sizes = [each.numbers for each in self._sizes]
         firsts = itertools.accumulate((rows for rows, _ in sizes), initial=0)
         triples = zip(self._natives, firsts, sizes, strict=False)
-        parts = [Partition(native, first, *size) for native, first, size in triples]
+        parts = [Partition(native, first, rows, size) for native, first, (rows, size) in triples]
         return Table(self.schema, [part for part in parts if part.rows] or parts[:1])
+
+
+def start_tables(
+    executor: Executor, tables: Sequence[tuple[pa.Schema, Sequence[Task]]]
+) -> list[PersistedTable]:
+    """Begins to `persist` several tables in one graph, so that they share the tasks below them."""
+    sizes = [[Receipt(executor.client) for _ in frames] for _, frames in tables]
+    natives = [
+        executor.task(frame.name or "hold", partial(_hold, schema.names, size.send), frame)
+        for (schema, frames), own in zip(tables, sizes, strict=True)
+        for frame, size in zip(frames, own, strict=True)
+    ]
+    held = iter(executor.start(natives))
+    return [
+        PersistedTable(executor, schema, list(itertools.islice(held, len(own))), own)
+        for (schema, _), own in zip(tables, sizes, strict=True)
+    ]
 
 
 def persist(executor: Executor, schema: pa.Schema, frames: Sequence[Task], label: str) -> Table:
@@ -149,7 +169,7 @@ def persist(executor: Executor, schema: pa.Schema, frames: Sequence[Task], label
 
     Its rows are numbered anew, unless `schema` has `ROW`.
     """
-    return PersistedTable(executor, schema, frames).table(label)
+    return start_tables(executor, [(schema, frames)])[0].table(label)
 
 
 def materialize(
@@ -234,7 +254,8 @@ def _collect(
     return finish(backend.concat([backend.from_native(each, schema) for each in natives]))
 
 
-def _to_native(names: Sequence[str], backend: Backend, frame: Frame) -> Any:
+def _hold(names: Sequence[str], tell: Callable[..., None], backend: Backend, frame: Frame) -> Any:
+    tell(frame.rows, frame.__sizeof__())
     return backend.to_native(frame.select(names))
 
 

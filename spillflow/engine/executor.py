@@ -19,7 +19,7 @@ from spillflow.backend.timing import Phase, phase, take_seconds, timed_task
 from spillflow.core.errors import SpillflowError
 from spillflow.engine.futures import as_completed, gather
 from spillflow.engine.progress import Progress
-from spillflow.engine.tasks import Placement, Task, annotations_of, graph_of
+from spillflow.engine.tasks import Placement, Task, annotations_of, fuse, graph_of
 from spillflow.engine.watchdog import SECONDS_TO_ANSWER
 from spillflow.memory.metrics import Usage, sum_metrics
 from spillflow.memory.pressure import retry_on_oom
@@ -227,9 +227,20 @@ class Executor:
         if self.client is None:
             pairs = zip(tasks, self._compute_here(tasks), strict=True)
             return [Task.holding(task.key, value) for task, value in pairs]
+        staying = fuse(tasks)
+        keys = [task.key for task in (*tasks, *staying)]
         with annotate(**annotations_of(tasks)):
-            futures = self.client.get(graph_of(tasks), [task.key for task in tasks], sync=False)
-        return list(map(Task.awaiting, futures))
+            futures = self.client.get(graph_of(tasks), keys, sync=False)
+        for task, future in zip(staying, futures[len(tasks) :], strict=True):
+            task.hold(future)
+        return list(map(Task.awaiting, futures[: len(tasks)]))
+
+    def start_on_use(self, task: Task) -> Task:
+        """`start` that sends no graph of its own: the task goes with the first that needs it."""
+        if self.client is None:
+            return self.start([task])[0]
+        task.stays = True
+        return task
 
     def wait(self, held: Sequence[Task], label: str) -> None:
         """Returns once all that `start` has given is there, or raises the first error."""

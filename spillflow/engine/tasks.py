@@ -5,7 +5,7 @@ square of its tasks. Here a task only points to its inputs, and the graph is gat
 """
 
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -23,21 +23,57 @@ class Placement:
     priority: int = 0
 
 
-class Task:
-    """A result that is yet to be computed, or that is held for as long as this object is."""
+class _Chain:
+    """Calls the first function on a task's inputs, and each other one on the result before."""
 
-    __slots__ = ("entries", "inputs", "key", "placement")
+    __slots__ = ("functions", "token")
+
+    def __init__(self, token: str, functions: Sequence[Callable[..., Any]]) -> None:
+        self.token, self.functions = token, functions
+
+    def __call__(self, *inputs: Any) -> Any:
+        result = self.functions[0](*inputs)
+        for function in self.functions[1:]:
+            result = function(result)
+        return result
+
+    def __dask_tokenize__(self) -> str:
+        """Dask would otherwise pickle all that the functions hold, several times, to hash it."""
+        return self.token
+
+
+class Task:
+    """A result that is yet to be computed, or that is held for as long as this object is.
+
+    One that `stays` is held from the first time that another task needs it.
+    """
+
+    __slots__ = ("_unsent", "entries", "inputs", "key", "name", "placement", "stays")
 
     def __init__(self, key: Any, entries: Mapping[Any, Any], inputs: Sequence["Task"] = ()) -> None:
         self.key, self.entries, self.inputs = key, entries, inputs
         self.placement: Placement | None = None
+        self.name: str | None = None
+        self.stays = False
+        self._unsent: Sequence[Callable[..., Any]] = ()
 
     @classmethod
     def calling(cls, name: str, function: Callable[..., Any], *inputs: "Task") -> "Task":
         """`function` of the inputs' results."""
-        key = f"{name}-{uuid.uuid4().hex}"
+        task = cls(f"{name}-{uuid.uuid4().hex}", {})
+        task.name = name
+        task._define([function], inputs)
+        return task
+
+    def _define(self, functions: Sequence[Callable[..., Any]], inputs: Sequence["Task"]) -> None:
         arguments = (task_spec.TaskRef(each.key) for each in inputs)
-        return cls(key, {key: task_spec.Task(key, function, *arguments)}, inputs)
+        self.entries = {self.key: task_spec.Task(self.key, _Chain(self.key, functions), *arguments)}
+        self.inputs, self._unsent = inputs, functions
+
+    def hold(self, future: Future[Any]) -> None:
+        """From now on it stands for that result, and lets go of its inputs."""
+        self.entries, self.inputs, self.stays = {self.key: future}, (), False
+        self.placement = None
 
     @classmethod
     def holding(cls, key: Any, value: Any) -> "Task":
@@ -63,6 +99,29 @@ class Task:
     def to_delayed(self) -> Delayed:
         """The same work for Dask's collections."""
         return Delayed(self.key, graph_of([self]))
+
+
+def fuse(tasks: Sequence[Task]) -> list[Task]:
+    """Readies tasks for a cluster, and gives those among all that they need which stay.
+
+    A task takes over the work of its only input if nothing else needs that, since each step from
+    one task to the next goes through the scheduler. What a scheduler has seen never changes.
+    """
+    needed = list(_needed(tasks))
+    users = Counter(each.key for task in needed for each in task.inputs)
+    users.update(task.key for task in tasks)
+    for task in needed:
+        while task._unsent and len(task.inputs) == 1:
+            (only,) = task.inputs
+            if users[only.key] > 1 or only.stays or only.placement != task.placement:
+                break
+            if not only._unsent:
+                break
+            task._define([*only._unsent, *task._unsent], only.inputs)
+            only._unsent = ()
+    for task in needed:
+        task._unsent = ()
+    return [task for task in needed if task.stays]
 
 
 def graph_of(tasks: Iterable[Task]) -> dict[Any, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from dask.utils import format_bytes
 from distributed import Client
@@ -32,6 +33,8 @@ from spillflow.runtime.workers import prepare_worker
 
 _T = TypeVar("_T")
 _MOST_SPLITS = 4
+_attached: "WeakKeyDictionary[Client, tuple[object, ClusterSpec]]" = WeakKeyDictionary()
+"""For each client of the Python API, the workers that were last readied, and what they offer."""
 
 
 @dataclass
@@ -50,6 +53,7 @@ class Runtime:
     ) -> "Runtime":
         """Readies the workers behind `client`, which `cluster` describes."""
         private_api.ignore_result_types(client)
+        private_api.send_at_once(client)
         client.run(prepare_worker, cluster.backend)
         install_worker_stores(client, cluster.store, cluster.device_limits)
         return cls(_executor(cluster.backend, cluster, client, progress), cluster)
@@ -77,10 +81,18 @@ class Runtime:
     @classmethod
     def attached_to(cls, client: Client, cpu: bool) -> "Runtime":
         """On a cluster that the caller has. With `cpu`, any GPUs that it has are left alone."""
-        cluster = inspect_cluster(client, client.scheduler_info()["address"], ClusterConfig())
+        workers = client.nthreads()
+        readied, cluster = _attached.get(client, (None, None))
+        if cluster is None or readied != workers:
+            cluster = inspect_cluster(client, client.scheduler_info()["address"], ClusterConfig())
         if cpu and cluster.backend == "gpu":
             return cls(_executor("cpu", cluster, client), cluster)
-        return cls.on(client, cluster)
+        if readied == workers:
+            install_worker_stores(client, cluster.store, cluster.device_limits)
+            return cls(_executor(cluster.backend, cluster, client), cluster)
+        runtime = cls.on(client, cluster)
+        _attached[client] = workers or None, cluster
+        return runtime
 
     @classmethod
     def in_process(cls, cpu: bool) -> "Runtime":

@@ -80,9 +80,28 @@ def ignore_result_types(client: Any) -> None:
 
     For a frame on the GPU, that would import cuDF here while the client's event loop waits.
     """
-    handlers = client._stream_handlers
-    finished = handlers["key-in-memory"]
-    handlers["key-in-memory"] = lambda **message: finished(**message | {"type": None})
+    finished = client._handle_key_in_memory
+    client._stream_handlers["key-in-memory"] = lambda **told: finished(**told | {"type": None})
+
+
+def send_at_once(client: Any) -> None:
+    """Has a client, its scheduler and the present workers send each message without delay.
+
+    Each waits up to 10 ms for more messages, and has no setting for it. Those that arise in one
+    turn of an event loop still go together.
+    """
+    client.scheduler_comm.interval = 0
+    client.run_on_scheduler(_send_at_once_from_scheduler)
+    client.run(_send_at_once_from_worker)
+
+
+def _send_at_once_from_scheduler(dask_scheduler: Any) -> None:
+    for stream in (*dask_scheduler.stream_comms.values(), *dask_scheduler.client_comms.values()):
+        stream.interval = 0
+
+
+def _send_at_once_from_worker(dask_worker: Any) -> None:
+    dask_worker.batched_stream.interval = 0
 
 
 def declare_plain_text(block: Any) -> None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from spillflow.backend import Backend, Column, Frame, get_backend
 from spillflow.backend.rows import exact_keys, from_exact_keys, positions
 from spillflow.engine import Executor, Table, Task
-from spillflow.engine.derived import PersistedTable, collect, persist, unchanged
+from spillflow.engine.derived import collect, persist, start_tables, unchanged
 from spillflow.engine.exchange import TARGET, exchange, hash_targets
 from spillflow.engine.ordering import range_bounds, range_targets, sort_order
 from spillflow.engine.reduce import PartialResults, piece
@@ -94,6 +94,11 @@ class _Grouping(_Options):
 
     def run(self, table: Table, job: Job, empty: Frame) -> Table:
         executor = job.executor
+        spreads = self.keys or any(isinstance(each, DistinctValues) for each in self._reducers)
+        if len(table.parts) == 1 or not spreads:  # no size could call for more than one partition
+            bundles = table.map(executor, "group", self._reduce, job.reads)
+            whole = executor.task("group", partial(self._finish_all, job.ordered), *bundles)
+            return persist(executor, job.adds, [whole], "Grouping")
         reducers, reduced = zip(*self._reduce_all(table, job, empty), strict=True)
         largest = max(reduced, key=lambda each: each.nbytes)
         count = executor.partition_count(sum(each.nbytes for each in reduced))
@@ -116,16 +121,13 @@ class _Grouping(_Options):
     def _reduce_all(self, table: Table, job: Job, empty: Frame) -> list[tuple[Reducer, Table]]:
         """One pass over the table serves all reducers."""
         executor, blanks = job.executor, self._reduce(empty)
-        bundles = executor.start(table.map(executor, "group", self._reduce, job.reads))
-        begun = [
-            PersistedTable(
-                executor,
-                blanks[i].schema,
-                [executor.task("piece", partial(piece, i), each) for each in bundles],
-            )
+        bundles = table.map(executor, "group", self._reduce, job.reads)
+        name = "group" if len(blanks) == 1 else "piece"  # an only piece is fused with its bundle
+        pieces = [
+            (blanks[i].schema, [executor.task(name, partial(piece, i), each) for each in bundles])
             for i in range(len(blanks))
         ]
-        del bundles
+        begun = start_tables(executor, pieces)
         results: list[tuple[Reducer, Table]] = []
         for i, reducer in enumerate(self._reducers):
             reduced = begun[i].table("Grouping")
@@ -167,6 +169,11 @@ class _Grouping(_Options):
             rows = marked.assign(finest.assign(nulls).columns)
             frames.append(reducer.combine(rows).select(rows.names) if gone else rows)
         return backend.concat(frames)
+
+    def _finish_all(self, ordered: bool, backend: Backend, *bundles: PartialResults) -> Frame:
+        reduced = [backend.concat([each[i] for each in bundles]) for i in range(len(bundles[0]))]
+        of_no_rows = not any(each.rows for each in reduced)
+        return self._finish(self._reducers, ordered, of_no_rows, backend, *reduced)
 
     def _finish(
         self,

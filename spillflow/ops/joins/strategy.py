@@ -24,6 +24,7 @@ from spillflow.engine.derived import (
     measured,
     on_frame,
     renamed,
+    start_tables,
     total_bytes,
     unchanged,
 )
@@ -45,7 +46,7 @@ def start_build_side(executor: Executor, right: Table, spec: JoinSpec) -> Persis
     """Begins to read the right table's rows that can match."""
     names = right.schema.names
     chosen = right.map(executor, "read", partial(_matchable, spec), names)
-    return PersistedTable(executor, right.schema, chosen)
+    return start_tables(executor, [(right.schema, chosen)])[0]
 
 
 def _matchable(spec: JoinSpec, frame: Frame) -> Frame:
@@ -161,9 +162,9 @@ class Joiner:
         """`right` is persisted."""
         executor, reads = self.executor, _reads(spec.condition, "left", left, right)
         if self._broadcasts(left, right):
-            side = executor.start([collect(executor, "broadcast", right, _as_side)])
+            side = executor.start_on_use(collect(executor, "broadcast", right, _as_side))
             resident = right.nbytes + right.rows * _INDEX_BYTES_A_ROW
-            inputs = by_partition(left, side * len(left.parts))
+            inputs = by_partition(left, [side] * len(left.parts))
         else:
             fetch = _fetch_by_key if spec.condition.keys else _fetch_from_each
             asks = [

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from spillflow.core.threads import thread_map
+from spillflow.core.threads import thread_map_if_slow
+from spillflow.sources.columnar.cache import cached
 from spillflow.sources.columnar.columns import stored_names
 from spillflow.sources.columnar.format import ColumnarFormat, FileLayout, Footer, Fragment, RowGroup
 from spillflow.sources.files import SourceFile, evenly_spaced, wrap_read_errors
@@ -38,11 +39,15 @@ def sample_widths(
         present = [name for name in variable if name in types]
         stored = pa.schema([(names[name], types[name]) for name in present])
         piece = Fragment(file, range(number, number + 1), 0, 0, min(rows, _SAMPLED_ROWS), False, {})
-        with wrap_read_errors(file.path, format.title):
-            table = format.on_host(piece, stored) if present else pa.table({})
-        return {name: table[names[name]].nbytes / piece.rows for name in present}
 
-    samples = thread_map(measure, evenly_spaced(groups, _SAMPLED_GROUPS))
+        def read() -> list[float]:
+            return [each.nbytes / piece.rows for each in format.on_host(piece, stored).columns]
+
+        key = format.name, "widths", number, *stored.names, *stored.types
+        with wrap_read_errors(file.path, format.title):
+            return dict(zip(present, cached(file, key, read), strict=True)) if present else {}
+
+    samples = thread_map_if_slow(measure, evenly_spaced(groups, _SAMPLED_GROUPS))
     found = {name: [each[name] for each in samples if name in each] for name in variable}
     return {name: sum(widths) / len(widths) for name, widths in found.items() if widths}
 

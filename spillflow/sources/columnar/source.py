@@ -15,10 +15,11 @@ import pyarrow as pa
 from spillflow.backend import Backend, get_backend
 from spillflow.config.source import SourceConfig
 from spillflow.core.errors import InputError
-from spillflow.core.threads import thread_map
+from spillflow.core.threads import thread_map_if_slow
 from spillflow.core.urls import display_path, is_url
 from spillflow.sources import schema as schemas
 from spillflow.sources.base import FileSource, OpenedSource, Predicate, project
+from spillflow.sources.columnar.cache import cached
 from spillflow.sources.columnar.columns import (
     offered_types,
     renamed_inside,
@@ -77,7 +78,7 @@ class ColumnarSource(FileSource):
         logged = list(map(_footer_from_log, files))
         self._unread = {i for i, each in enumerate(logged) if each and files[i].size}
         unlogged = [file for file, each in zip(files, logged, strict=True) if each is None]
-        stored = iter(thread_map(self._footer, unlogged))
+        stored = iter(thread_map_if_slow(self._footer, unlogged))
         self._footers = [each or next(stored) for each in logged]
         first_paths: dict[FileLayout, str] = {}
         for file, footer in zip(files, self._footers, strict=True):
@@ -102,7 +103,7 @@ class ColumnarSource(FileSource):
 
     def _footer(self, file: SourceFile) -> Footer:
         with wrap_read_errors(file.path, self._format.title):
-            footer = self._format.footer(file)
+            footer = cached(file, (self.format, "footer"), partial(self._format.footer, file))
         layout = footer.layout
         if layout.index is not None and (file.log_entry or not self._prior.allows(layout.index)):
             layout = dataclasses.replace(layout, index=None)
@@ -113,12 +114,12 @@ class ColumnarSource(FileSource):
                     f"says {entry.rows:,}. Something other than that table's writers changed it."
                 )
             layout = _in_table(layout, entry.snapshot)
-        return dataclasses.replace(footer, layout=layout)
+        return footer if layout is footer.layout else dataclasses.replace(footer, layout=layout)
 
     def _read_footers(self, indices: Iterable[int]) -> list[int]:
         """Of these files, those for which only their table's log has spoken so far."""
         unread = sorted(self._unread.intersection(indices))
-        footers = thread_map(self._footer, [self.files[index] for index in unread])
+        footers = thread_map_if_slow(self._footer, [self.files[index] for index in unread])
         for index, footer in zip(unread, footers, strict=True):
             if footer.layout not in self._types:
                 self._types[footer.layout] = stored_types(footer.layout, self.files[index].path)
@@ -206,7 +207,7 @@ class ColumnarSource(FileSource):
         stored_rows = (sum(group.rows for group in own) for own in groups)
         file_rows = list(map(live_rows, self.files, itertools.repeat(0), stored_rows))
         wanted = partial(self._wanted_groups, groups, predicates, skipped)
-        kept = thread_map(wanted, indices) if predicates else list(map(wanted, indices))
+        kept = thread_map_if_slow(wanted, indices) if predicates else list(map(wanted, indices))
         weigh = SizeEstimator(schema, self._sampled_widths)
 
         # The rows of a partition are numbered consecutively, so none spans pruned rows.
@@ -270,7 +271,8 @@ class ColumnarSource(FileSource):
                     return [False] * len(wanted)
             elif _bounds_apply(types[name], kind) and names[name] not in layout.int96:
                 with wrap_read_errors(file.path, self._format.title):
-                    bounds = self._format.bounds(file, names[name])
+                    read = partial(self._format.bounds, file, names[name])
+                    bounds = cached(file, (self.format, "bounds", names[name]), read)
                 for number, ends in enumerate(bounds or ()):
                     wanted[number] &= ends is None or not rules_out(predicate, kind, *ends)
         return wanted
