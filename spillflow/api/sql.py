@@ -10,6 +10,7 @@ from spillflow.api.dataset import Dataset
 from spillflow.api.transformed import describe
 from spillflow.config.sql_values import with_values
 from spillflow.core.hashing import digest
+from spillflow.core.startup import gc_paused
 from spillflow.engine import Executor
 from spillflow.plan.nodes import side
 from spillflow.plan.plan import Plan
@@ -44,8 +45,9 @@ class QueryResult(Source):
 
     def __init__(self, recipe: Query, datasets: Mapping[str, Dataset]) -> None:
         self._recipe, self._datasets = recipe, datasets
-        self.plan = recipe.plan(describe(datasets, {}), {})
-        self.schema, self.decoded_bytes = self.plan.schema, self.plan.root.nbytes
+        with gc_paused(freeze=False):
+            self.plan = recipe.plan(describe(datasets, {}), {})
+            self.schema, self.decoded_bytes = self.plan.schema, self.plan.root.nbytes
 
     def open(
         self,
@@ -57,7 +59,8 @@ class QueryResult(Source):
         whole = self.plan
 
         def narrowed() -> Plan:
-            return whole.selecting(set(columns)) if columns else whole
+            names = set(columns or whole.schema.names)
+            return whole if names.issuperset(whole.schema.names) else whole.selecting(names)
 
         def replan(final: Mapping[str, pa.Schema]) -> Plan:
             nonlocal whole

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def gc_paused() -> Iterator[None]:
-    """No collection runs in this block, and no later one visits what it made.
+def gc_paused(freeze: bool = True) -> Iterator[None]:
+    """No collection runs in this block, and with `freeze` no later one visits what it made.
 
     Libraries' objects live as long as the process, and each full collection would go through all
     of them while every thread waits.
@@ -16,7 +16,8 @@ def gc_paused() -> Iterator[None]:
     gc.disable()
     try:
         yield
-        gc.freeze()
+        if freeze:
+            gc.freeze()
     finally:
         if was_enabled:
             gc.enable()

@@ -113,6 +113,8 @@ class Executor:
         self._timer: str | None = None
         self._usual: Phase = "compute"
         self._placement: Placement | None = None
+        self._unsent: list[Task] | None = None
+        self._shows_progress = False
 
     @property
     def smallest_cache(self) -> int:
@@ -227,6 +229,9 @@ class Executor:
         if self.client is None:
             pairs = zip(tasks, self._compute_here(tasks), strict=True)
             return [Task.holding(task.key, value) for task, value in pairs]
+        if self._unsent is not None:
+            self._unsent += map(self.start_on_use, tasks)
+            return list(tasks)
         staying = fuse(tasks)
         keys = [task.key for task in (*tasks, *staying)]
         with annotate(**annotations_of(tasks)):
@@ -242,11 +247,23 @@ class Executor:
         task.stays = True
         return task
 
+    @contextmanager
+    def one_graph(self) -> Iterator[None]:
+        """What this block starts is sent when it ends, so it must not wait for any of that."""
+        self._unsent = unsent = list[Task]()
+        try:
+            yield
+        finally:
+            self._unsent = None
+        self.start(unsent)
+
     def wait(self, held: Sequence[Task], label: str) -> None:
         """Returns once all that `start` has given is there, or raises the first error."""
         if self.client is None or not held:
             return
         futures = list({task.key: task.future for task in held}.values())
+        label = "" if self._shows_progress else label  # of overlapping waits, the first shows
+        self._shows_progress |= bool(label)
         try:
             with self.progress.batch(label, len(futures)) as advance:
                 for _ in as_completed(self.client, futures):
@@ -254,6 +271,8 @@ class Executor:
         except BaseException:
             self.client.cancel(futures)
             raise
+        finally:
+            self._shows_progress &= not label
 
     def plain(self, task: Task) -> Delayed:
         """The task's result as it is, for code that knows nothing of the workers' stores."""

@@ -4,12 +4,14 @@ import asyncio
 import concurrent.futures
 import queue
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
 from spillflow.core.errors import SpillflowError
+from spillflow.engine.overlap import waiting
 from spillflow.engine.watchdog import Watchdog, killed_worker_error
 
 SECONDS_BETWEEN_CHECKS = 1.0
@@ -20,7 +22,7 @@ def as_completed(client: Client, futures: Sequence[Future[Any]]) -> Iterator[Fut
 
     Dask's `as_completed` can miss its signal, and sleep 0.1 s.
     """
-    signals: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+    signals: queue.SimpleQueue[Future[Any] | None] = queue.SimpleQueue()
     for future in futures:
         if future.done():
             signals.put(future)
@@ -29,12 +31,13 @@ def as_completed(client: Client, futures: Sequence[Future[Any]]) -> Iterator[Fut
     pending, watchdog = set(futures), Watchdog(client)
     while pending:
         try:
-            changed = {signals.get(timeout=SECONDS_BETWEEN_CHECKS)}
+            with nullcontext() if signals.qsize() else waiting(partial(signals.put, None)):
+                changed = {signals.get(timeout=SECONDS_BETWEEN_CHECKS)}
         except queue.Empty:
             # A result that was lost with its worker signals that, and not that it is back.
             changed = set(pending)
             watchdog.check()
-        for future in [each for each in changed & pending if each.done()]:
+        for future in [each for each in pending.intersection(changed) if each.done()]:
             watchdog.reset()
             if future.status in ("error", "cancelled"):
                 with _explained(client):
@@ -52,8 +55,13 @@ def gather(client: Client, futures: Sequence[Future[Any]]) -> list[Any]:
     loop: Any = client.loop
     gathering = asyncio.run_coroutine_threadsafe(results(), loop.asyncio_loop)
     watchdog = Watchdog(client)
+
+    def is_done() -> bool:
+        with waiting(gathering.cancel):
+            return bool(concurrent.futures.wait([gathering], SECONDS_BETWEEN_CHECKS).done)
+
     try:
-        while concurrent.futures.wait([gathering], SECONDS_BETWEEN_CHECKS).not_done:
+        while not is_done():
             if not all(future.done() for future in futures):
                 watchdog.check()
     finally:

@@ -37,7 +37,9 @@ class ColumnRef:
 
     def named(self, name: str) -> "ColumnRef":
         """The same values under another name."""
-        return ColumnRef(self.column.named(name), self.id)
+        return ColumnRef(
+            self.column if name == self.column.name else self.column.named(name), self.id
+        )
 
     def __deepcopy__(self, _: object) -> Self:
         return self

@@ -4,6 +4,7 @@ A term is a tree of sqlglot's. Each column in it carries a `ColumnRef`, and gets
 the term is spelled for an operator.
 """
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from spillflow.expr import Expression, parse
+from spillflow.expr.depth import deep_stack
 from spillflow.expr.evaluator import resolve_fields
 from spillflow.ops.conditions import without_parentheses
 from spillflow.ops.schema import Schema
@@ -19,10 +21,12 @@ from spillflow.plan.nodes import ColumnRef, by_id
 Term = Any
 Fingerprint = Any
 
+_MOST_CACHED = 4096
+
 
 def column(ref: ColumnRef) -> Term:
     """The term that is just that column."""
-    node = exp.column(ref.id, quoted=True)
+    node = exp.Column(this=exp.Identifier(this=ref.id, quoted=True))
     node.meta["ref"] = ref
     return node
 
@@ -150,12 +154,7 @@ class Names:
 
     def spell(self, term: Term) -> str:
         """The term as SQL."""
-
-        def change(node: Term) -> Term | None:
-            ref = ref_of(node) if isinstance(node, exp.Column) else None
-            return exp.column(self.of(ref).column.name, quoted=True) if ref else None
-
-        return Expression(replaced(without_parentheses(term), change)).text
+        return _spelled(_Named(without_parentheses(term), self))
 
     @property
     def schema(self) -> Schema:
@@ -163,9 +162,57 @@ class Names:
         return Schema(ref.column for ref in self.refs.values())
 
 
+class _Named:
+    """A term with names for its columns, equal to any other that is spelled the same way."""
+
+    def __init__(self, term: Term, names: Names) -> None:
+        self.term, self.names = term, names
+        parts: list[Hashable] = []
+        pending = [term]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, list):
+                parts.append((list, len(node)))
+                pending += reversed(node)
+            elif not isinstance(node, exp.Expr):
+                parts.append((type(node), repr(node)))
+            elif isinstance(node, exp.Column) and (ref := ref_of(node)):
+                parts.append(names.of(ref).column.name)
+            else:
+                parts.append((type(node), tuple(node.comments or ()), *node.args))
+                pending += reversed(node.args.values())
+        self._parts = tuple(parts)
+
+    def __hash__(self) -> int:
+        return hash(self._parts)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Named) and self._parts == other._parts
+
+
+@functools.lru_cache(_MOST_CACHED)
+def _spelled(named: _Named) -> str:
+    """Each rewrite spells the conditions anew, and most have not changed."""
+
+    def change(node: Term) -> Term | None:
+        ref = ref_of(node) if isinstance(node, exp.Column) else None
+        return exp.column(named.names.of(ref).column.name, quoted=True) if ref else None
+
+    tree = replaced(named.term, change)
+    del named.term, named.names  # the cache would keep the whole query
+    with deep_stack():
+        return str(tree.sql(dialect="duckdb", copy=False))
+
+
 def type_of(term: Term) -> pa.DataType:
     """Raises `ConfigError` for a term that cannot be evaluated."""
     if (ref := ref_of(term)) is not None:
         return ref.column.type
     names = Names()
-    return parse(names.spell(term)).type(names.schema.to_arrow())
+    text = names.spell(term)
+    return _type(text, *((ref.column.name, ref.column.type) for ref in names.refs.values()))
+
+
+@functools.lru_cache(_MOST_CACHED)
+def _type(text: str, *columns: tuple[str, pa.DataType]) -> pa.DataType:
+    return parse(text).type(pa.schema(columns))

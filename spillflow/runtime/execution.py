@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import PersistedTable, materialize
+from spillflow.engine.overlap import Step, run_overlapping
 from spillflow.engine.shuffle import in_equal_parts, shuffle_rows
 from spillflow.ops.base import Job
 from spillflow.plan.nodes import (
@@ -123,20 +124,23 @@ class Execution:
         return FittedState(params, {key: state.tables[key] for key in params.keys() & state.tables})
 
     def _prefetch(self, room: int) -> None:
-        """Has the workers read side sources while the steps before their joins run.
+        """Has the workers read side sources while the steps before their joins run."""
+        joins = (node for node in self.plan.relational if node.inputs[1:] and self.executor.client)
+        simple = [node for node in joins if all(map(_only_reads_side_sources, node.inputs[1:]))]
+        sides = [[self._relation(each) for each in node.inputs[1:]] for node in simple]
+        with self.executor.one_graph():
+            for node, own in zip(simple, sides, strict=True):
+                size = sum(each.table.nbytes for each in own)
+                if size <= room and (begun := self._begin(node, own)):
+                    self._prefetched[node.id] = begun
+                    room -= size
 
-        One that is much larger than the rows that it is joined with waits for their keys.
-        """
-        for node in self.plan.relational if self.executor.client else ():
-            sides = node.inputs[1:]
-            if not sides or not all(map(_only_reads_side_sources, sides)):
-                continue
-            job = self._job(node, [self._relation(each) for each in sides])
-            size = sum(table.nbytes for table in job.side_sources.values())
-            waits = size > self.executor.part_size and sides[0].rows > 2 * node.input.rows
-            if size <= room and not waits and (begun := node.operator.prefetch(job)):
-                self._prefetched[node.id] = begun
-                room -= size
+    def _begin(self, node: Relational, sides: Sequence[Relation]) -> PersistedTable | None:
+        """A side that is much larger than the rows that it is joined with waits for their keys."""
+        is_large = sum(each.table.nbytes for each in sides) > self.executor.part_size
+        if is_large and node.inputs[1].rows > 2 * node.input.rows:
+            return None
+        return node.operator.prefetch(self._job(node, sides))
 
     def table(self, node: Node) -> Table:
         """The rows of a scan, a gate or a projection, with the user's names for the columns."""
@@ -159,31 +163,56 @@ class Execution:
         unread, earlier = readers.copy(), self._relations
         self._relations = {} if last else earlier
         made: dict[Node, Relation] = {}
-        keys: dict[Node, int] = {}
-        for node in nodes:
+        begun: dict[Node, PersistedTable | None] = {}
+        keys = _keys(nodes)
+
+        def make(node: Node) -> None:
             inputs = [made[each] for each in tables(node)]
             if isinstance(node, Apply | Project | Gate | Write):
-                keys[node], made[node] = keys[node.input], self._row_wise(node, inputs[0])
+                made[node] = self._row_wise(node, inputs[0])
             else:
-                # A refined plan has new nodes, of which these stand for the same rows as before.
-                below = () if isinstance(node, Branch) else map(keys.__getitem__, node.tables)
-                key = keys[node] = hash((_identity(node), *below))
-                if key not in earlier:
-                    earlier[key] = self._run(node, inputs, readers[node])
-                made[node] = earlier.pop(key) if last else earlier[key]
-            del inputs
+                known = earlier.pop(keys[node], None) if last else earlier.get(keys[node])
+                made[node] = known or self._run(node, inputs, readers[node], begun.pop(node, None))
+                if not last:
+                    earlier[keys[node]] = made[node]
             for each in tables(node):
                 unread[each] -= 1
                 if not unread[each]:
                     del made[each]
+
+        def begin(node: Relational) -> None:
+            if keys[node] not in earlier and node.id not in self._prefetched:
+                begun[node] = self._begin(node, [made[each] for each in node.inputs[1:]])
+
+        if not self._overlaps(nodes):
+            for node in nodes:
+                make(node)
+            return made[top]
+        steps: dict[Node, Step] = {}
+        beginnings: list[Step] = []
+        for node in nodes:
+            after = [steps[each] for each in tables(node)]
+            if isinstance(node, Relational) and after[1:]:
+                beginnings.append(Step(functools.partial(begin, node), after[1:]))
+                after.append(beginnings[-1])
+            steps[node] = Step(functools.partial(make, node), after)
+        run_overlapping([*beginnings, *steps.values()])
         return made[top]
+
+    def _overlaps(self, nodes: Sequence[Node]) -> bool:
+        """Whether there are branches to run side by side, and the workers have room for that."""
+        if self.executor.client is None or all(len(node.tables) < 2 for node in nodes):
+            return False
+        return sum(table.nbytes for table in self._scanned.values()) <= self.executor.cache_size
 
     def _row_wise(self, node: Node, rows: Relation) -> Relation:
         if isinstance(node, Apply):
             return rows.applying(node.calls)
         return rows.projected(node.outputs, self.state) if isinstance(node, Project) else rows
 
-    def _run(self, node: Node, inputs: Sequence[Relation], readers: int) -> Relation:
+    def _run(
+        self, node: Node, inputs: Sequence[Relation], readers: int, begun: PersistedTable | None
+    ) -> Relation:
         match node:
             case Scan():
                 return Relation.of_source(self._scanned[node.name], node.read)
@@ -202,7 +231,8 @@ class Execution:
                 table = inputs[0].projected({**columns, **carried}, self.state).table
                 names = {ref.id: name for name, ref in carried.items()}
                 names.update((ref.id, ref.column.name) for ref in node.adds)
-                result = node.operator.run(table, self._job(node, inputs[1:]))
+                job = self._job(node, inputs[1:], begun or self._prefetched.pop(node.id, None))
+                result = node.operator.run(table, job)
                 return Relation(result, names, inputs[0].metadata)
         return inputs[0]
 
@@ -213,7 +243,9 @@ class Execution:
         table = materialize(self.executor, rows.table, "Computing", True, coalesce)
         return dataclasses.replace(rows, table=table)
 
-    def _job(self, node: Relational, sides: Sequence[Relation]) -> Job:
+    def _job(
+        self, node: Relational, sides: Sequence[Relation], begun: PersistedTable | None = None
+    ) -> Job:
         """A side table has all of its columns, of which tasks compute those that they ask for."""
         columns, carried = _columns_of(node)
         scopes = zip(node.sides.items(), sides, strict=True)
@@ -225,7 +257,7 @@ class Execution:
             _schema({ref.column.name: ref for ref in node.adds}),
             {name: rows.projected(scope, self.state).table for (name, scope), rows in scopes},
             node.one_to_one,
-            self._prefetched.pop(node.id, None),
+            begun,
             node.ordered,
             _schema(columns),
         )
@@ -294,6 +326,18 @@ class Execution:
 def _present(scan: Scan, schema: pa.Schema) -> list[str]:
     names = set(schema.names)
     return [ref.column.name for ref in scan.read if ref.column.name in names] or schema.names[:1]
+
+
+def _keys(nodes: Sequence[Node]) -> dict[Node, int]:
+    """A refined plan has new nodes, of which those with equal keys stand for the same rows."""
+    keys: dict[Node, int] = {}
+    for node in nodes:
+        if isinstance(node, Apply | Project | Gate | Write):
+            keys[node] = keys[node.input]
+        else:
+            below = () if isinstance(node, Branch) else map(keys.__getitem__, node.tables)
+            keys[node] = hash((_identity(node), *below))
+    return keys
 
 
 def _identity(node: Node) -> object:

@@ -102,3 +102,13 @@ def test_the_renderers_override_methods_that_exist():
 
     assert callable(super(PageRenderer, PageRenderer)._render_validation_statistics)
     assert callable(super(TableRenderer, TableRenderer)._get_content_block_fn)
+
+
+def test_messages_go_without_delay(client):
+    (worker,), scheduler = client.cluster.workers.values(), client.cluster.scheduler
+    streams = [client.scheduler_comm, worker.batched_stream, scheduler.client_comms[client.id]]
+    streams.append(scheduler.stream_comms[worker.address])
+    assert all(each.interval > 0 for each in streams)
+    private_api.send_at_once(client)
+    assert [each.interval for each in streams] == [0] * 4
+    assert client.submit(int, 7).result() == 7

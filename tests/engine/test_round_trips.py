@@ -1,0 +1,73 @@
+"""How many tasks and graphs some work takes on a cluster, where each costs a round trip."""
+
+import operator
+from functools import partial
+
+import pyarrow as pa
+import pytest
+from distributed import Client
+
+import spillflow
+from spillflow.engine import Executor
+from spillflow.engine.derived import persist, unchanged
+from spillflow.sources.frames.arrow import ArrowSource
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 1, "threads_per_worker": 2, "memory_limit": 2**33, "host": "127.0.0.1"}
+    options |= {"processes": False, "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with Client(set_as_default=False, **options) as made:
+        yield made
+
+
+def tasks_run(client):
+    (worker,) = client.cluster.workers.values()
+    return worker.state.executed_count
+
+
+def call(function, _, *inputs):
+    return function(*inputs)
+
+
+def test_a_chain_is_one_task_but_what_is_shared_runs_once(client):
+    executor, before = Executor("cpu", client), tasks_run(client)
+    shared = executor.task("b", partial(call, abs), executor.task("a", partial(call, lambda: -3)))
+    ends = [executor.task("c", partial(call, each), shared) for each in (operator.neg, str)]
+    assert executor.compute(ends, "") == [-3, "3"]
+    assert tasks_run(client) - before == 3
+    assert executor.compute([shared], "") == [3]
+
+
+def test_what_starts_on_use_is_held_from_then_on(client):
+    executor, before = Executor("cpu", client), tasks_run(client)
+    side = executor.start_on_use(executor.task("side", partial(call, lambda: 2)))
+    for function, expected in ((operator.neg, -2), (str, "2")):
+        assert executor.compute([executor.task("use", partial(call, function), side)], "") == [
+            expected
+        ]
+    assert tasks_run(client) - before == 3
+
+
+def test_a_persisted_table_knows_its_sizes_from_one_task_a_partition(client):
+    executor, before = Executor("cpu", client), tasks_run(client)
+    table = ArrowSource(pa.table({"x": range(10)}), 2).open(executor).table
+    held = persist(executor, table.schema, table.map(executor, "read", unchanged, ["x"]), "")
+    assert [(p.first_row, p.rows, p.nbytes) for p in held.parts] == [(0, 5, 40), (5, 5, 40)]
+    assert tasks_run(client) - before == 2
+
+
+def test_branches_of_a_query_wait_side_by_side(client, monkeypatch):
+    waits, most, wait = [], [], Executor.wait
+
+    def counting(self, held, label):
+        waits.append(label)
+        most.append(len(waits))
+        wait(self, held, label)
+        waits.pop()
+
+    monkeypatch.setattr(Executor, "wait", counting)
+    rows = spillflow.Dataset(pa.table({"x": range(10)}), client=client)
+    sql = "FROM (SELECT sum(x)::INT a FROM t), (SELECT max(x) b FROM t WHERE x < 5)"
+    assert spillflow.query(sql, t=rows).to_arrow().to_pylist() == [{"a": 45, "b": 4}]
+    assert max(most) > 1
