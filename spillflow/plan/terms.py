@@ -167,7 +167,7 @@ class _Named:
 
     def __init__(self, term: Term, names: Names) -> None:
         self.term, self.names = term, names
-        parts: list[Hashable] = []
+        parts: list[object] = []
         pending = [term]
         while pending:
             node = pending.pop()

@@ -71,3 +71,9 @@ def test_branches_of_a_query_wait_side_by_side(client, monkeypatch):
     sql = "FROM (SELECT sum(x)::INT a FROM t), (SELECT max(x) b FROM t WHERE x < 5)"
     assert spillflow.query(sql, t=rows).to_arrow().to_pylist() == [{"a": 45, "b": 4}]
     assert max(most) > 1
+
+
+def test_a_table_without_columns_keeps_its_row_on_the_workers(client):
+    rows = spillflow.Dataset(pa.table({"x": range(10)}), client=client)
+    sql = "SELECT x FROM t WHERE x = (SELECT max(x) FROM t)"
+    assert spillflow.query(sql, t=rows).to_arrow().to_pylist() == [{"x": 9}]

@@ -32,7 +32,8 @@ class ArrowSource(FrameSource):
             if executor.client is not None:
                 # A slice is pickled with all of its table's buffers, and `take` leaves them behind.
                 piece = rows.take(np.arange(start, stop))
-            parts.append(Partition(partial(_read, piece), start, len(piece), piece.nbytes))
+            read = partial(_read, piece, stop - start)
+            parts.append(Partition(read, start, stop - start, piece.nbytes))
         return Table(rows.schema, parts)
 
     def describe(self) -> str:
@@ -45,5 +46,6 @@ class ArrowSource(FrameSource):
         return state.hexdigest()
 
 
-def _read(rows: pa.Table, backend: Backend, columns: Sequence[str]) -> Frame:
-    return backend.frame(rows.select(columns))
+def _read(rows: pa.Table, count: int, backend: Backend, columns: Sequence[str]) -> Frame:
+    """A table without columns forgets its `count` of rows when it is pickled."""
+    return Frame(backend, backend.frame(rows.select(columns)).columns, count)
