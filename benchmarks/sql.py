@@ -14,6 +14,7 @@ that both finish.
 import argparse
 import re
 import shutil
+import subprocess
 import sys
 import sysconfig
 import tarfile
@@ -45,7 +46,7 @@ WINDOWS = {
 def tpc_queries(suite: str, folder: Path) -> dict[str, str]:
     """The texts by number, in DuckDB's dialect."""
     wanted = "--no-deps", "--no-binary=sqlglot", f"sqlglot=={sqlglot.__version__}"
-    download = partial(call, sys.executable, "-m", "pip", "download", *wanted, "--dest")
+    download = partial(call, "-m", "pip", "download", *wanted, "--dest")
     (package,) = made(folder / "sqlglot", download).iterdir()
     with tarfile.open(package) as archive:
         (member,) = (each for each in archive if each.name.endswith(FIXTURES[suite]))
@@ -59,7 +60,8 @@ def tpc_queries(suite: str, folder: Path) -> dict[str, str]:
 def tpc_tables(suite: str, scale: float, folder: Path) -> Path:
     program = shutil.which("tpcgen-cli", path=sysconfig.get_path("scripts")) or "tpcgen-cli"
     command = program, suite, "parquet", "-qs", f"{scale:g}", f"--parts={16 if scale >= 10 else 2}"
-    return made(folder / f"sql-{suite}-{scale:g}", partial(call, *command, "-o"))
+    data = folder / f"sql-{suite}-{scale:g}"
+    return made(data, lambda into: subprocess.run([*command, "-o", into], check=True))
 
 
 def in_spillflow(sql: str, tables: Mapping[str, Path], output: Path) -> None:

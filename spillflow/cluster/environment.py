@@ -18,11 +18,7 @@ DASK_ENVIRONMENT = {
     **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], 1),
 }
 
-GPU_ENVIRONMENT = {
-    # A stream for each thread lets one partition's kernels overlap another's reading and writing.
-    "CUDF_PER_THREAD_STREAM": "1",
-    # With CUDA's eight queues, streams that share one wait for each other.
-    "CUDA_DEVICE_MAX_CONNECTIONS": "32",
+_GPU_FILES = {
     "KVIKIO_NTHREADS": "16",
     # Each reading thread pins one such buffer at its first read, which stalls the whole GPU.
     "KVIKIO_TASK_SIZE": str(2**21),
@@ -30,6 +26,13 @@ GPU_ENVIRONMENT = {
     # So does this pool whenever it grows. Every thread that writes Parquet takes a column chunk.
     "LIBCUDF_PINNED_POOL_SIZE": str(2**28),
     "LIBCUDF_PINNED_POOL_MAX_SIZE": str(2**30),
+}
+GPU_ENVIRONMENT = {
+    # A stream for each thread lets one partition's kernels overlap another's reading and writing.
+    "CUDF_PER_THREAD_STREAM": "1",
+    # With CUDA's eight queues, streams that share one wait for each other.
+    "CUDA_DEVICE_MAX_CONNECTIONS": "32",
+    **_GPU_FILES,
 }
 CPU_ENVIRONMENT = {
     # Buffers from another worker arrive at any offset, and Arrow would warn of each in a join.
@@ -42,6 +45,11 @@ _CPU_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 128 * 2**20, "MALLOC_MMAP_THRESHOLD_
 def for_libraries(backend: BackendName) -> dict[str, str]:
     """What must be set before a worker imports its libraries."""
     return _unless_set(GPU_ENVIRONMENT if backend == "gpu" else CPU_ENVIRONMENT)
+
+
+def tune_gpu_files() -> None:
+    """Has libcudf read and write in this process as on a worker, unless it has begun to."""
+    os.environ.update(_unless_set(_GPU_FILES))
 
 
 def for_process(backend: BackendName) -> dict[str, str]:

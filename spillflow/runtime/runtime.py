@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from spillflow.backend import BackendName
 from spillflow.cluster.attach import advertise, inspect_cluster
 from spillflow.cluster.devices import has_rapids, incompatibility, install_hint, visible_gpus
+from spillflow.cluster.environment import tune_gpu_files
 from spillflow.cluster.provision import provision_cluster
 from spillflow.cluster.spec import ClusterSpec, size_cluster
 from spillflow.cluster.stores import install_worker_stores, make_store
@@ -158,6 +159,8 @@ def _this_process(cpu: bool) -> ClusterSpec:
             f"There is a GPU, but cuDF and dask-cuda are not installed. {install_hint()}, or "
             "give the Dataset `cpu=True`."
         )
+    if gpus:
+        tune_gpu_files()
     return size_cluster(ClusterConfig(cpu_workers=None if gpus else 1), gpus, "no GPU was found")
 
 

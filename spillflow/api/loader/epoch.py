@@ -1,7 +1,7 @@
 """One pass over a rank's rows. Threads ready the next chunk while the last is consumed."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +14,7 @@ from spillflow.engine import Executor, Table
 from spillflow.engine.derived import unchanged
 from spillflow.ops.schema import Schema
 
-_READERS = 4
+_READERS = 8
 
 
 class OneThreadExecutor(Executor):
@@ -63,8 +63,12 @@ class Epoch:
         backend, made = get_backend(self.executor.backend), 0
         left: Frame | None = None
         pieces, sizes = share.pieces(order, self.rows), [part.nbytes for part in parts]
-        for chunk in in_chunks(pieces, sizes, self.chunk_size):
-            frame, ready, start = self._read(backend, chunk, readers), [], 0
+        chunks = list(in_chunks(pieces, sizes, self.chunk_size))
+        reads = ([readers.submit(self._rows_of, backend, each) for each in own] for own in chunks)
+        coming = next(reads, [])
+        for first, *_ in chunks:
+            read, coming = coming, next(reads, [])  # so that the readers never run dry
+            frame, ready, start = self._mixed(backend, first, read), [], 0
             if left is not None:
                 start = min(frame.rows, share.size(made) - left.rows)
                 left = backend.concat([left, frame.slice(0, start)])
@@ -84,11 +88,13 @@ class Epoch:
             backend.synchronize()
             yield ready
 
-    def _read(self, backend: Backend, chunk: Sequence[Piece], readers: ThreadPoolExecutor) -> Frame:
-        frame = backend.concat(list(readers.map(partial(self._rows_of, backend), chunk)))
+    def _mixed(self, backend: Backend, first: Piece, read: list[Future[Frame]]) -> Frame:
+        """A chunk's rows. It empties `read`, to free the pieces."""
+        frame = backend.concat([each.result() for each in read])
+        read.clear()
         if self.seed is None:
             return frame
-        return frame.take(self._order(backend, frame.rows, 1, chunk[0].part, chunk[0].start))
+        return frame.take(self._order(backend, frame.rows, 1, first.part, first.start))
 
     def _rows_of(self, backend: Backend, piece: Piece) -> Frame:
         part, names = self.table.parts[piece.part], self.schema.column_names

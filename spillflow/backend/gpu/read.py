@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 import pylibcudf as plc
+from rmm.pylibrmm.stream import PER_THREAD_DEFAULT_STREAM
 
 from spillflow.backend import get_backend
 from spillflow.backend.frame import Frame
@@ -43,7 +44,9 @@ def read_parquet(
     else:
         options.set_row_groups(part)
     footers = None if footer is None else [footer]
-    return _frame(plc.io.parquet.read_parquet(options, parquet_metadatas=footers), schema)
+    # Reads overlap on their threads' streams, and CUDA orders each of those with the default one.
+    stream = PER_THREAD_DEFAULT_STREAM
+    return _frame(plc.io.parquet.read_parquet(options, stream, parquet_metadatas=footers), schema)
 
 
 def read_orc(path: str, schema: pa.Schema, stripes: range) -> Frame:
