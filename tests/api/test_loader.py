@@ -130,13 +130,13 @@ def threads():
 
 
 def test_one_chunk_is_read_ahead_and_leaving_frees_it_and_the_threads(data, monkeypatch):
-    frames, read, before = [], Epoch._mixed, threading.active_count()
+    frames, read, before = [], Epoch._batches, threading.active_count()
 
     def watched(*arguments):
         frames.append(weakref.ref(frame := read(*arguments)))
         return frame
 
-    monkeypatch.setattr(Epoch, "_mixed", watched)
+    monkeypatch.setattr(Epoch, "_batches", watched)
     gc.disable()
     try:
         for features, _ in loader(data, 2, shuffle=True):

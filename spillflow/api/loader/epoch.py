@@ -1,7 +1,7 @@
 """One pass over a rank's rows. Threads ready the next chunk while the last is consumed."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -42,7 +42,7 @@ class Epoch:
     seed: tuple[int, ...] | None
     prepare: Callable[[], None]
 
-    def chunks(self) -> Generator[list[Batches], None, None]:
+    def chunks(self) -> Generator[Batches, None, None]:
         """Each is made while the one before is in use. Closing the generator ends the threads."""
         with (
             ThreadPoolExecutor(_READERS, "spillflow-loader", self.prepare) as readers,
@@ -54,53 +54,53 @@ class Epoch:
                 coming = ahead.submit(following)
                 yield chunk
 
-    def _chunks(self, readers: ThreadPoolExecutor) -> Iterator[list[Batches]]:
-        """For each chunk: any batch that the rows left from the last one begin, and its own."""
+    def _chunks(self, readers: ThreadPoolExecutor) -> Iterator[Batches]:
+        """Each chunk's whole batches. The rows that are left join the next chunk."""
         parts, share = self.table.parts, self.share
         order = list(range(len(parts)))
         if self.seed is not None:
             order = np.random.default_rng(self.seed).permutation(order).tolist()
-        backend, made = get_backend(self.executor.backend), 0
-        left: Frame | None = None
+        backend, made, frames = get_backend(self.executor.backend), 0, list[Frame]()
         pieces, sizes = share.pieces(order, self.rows), [part.nbytes for part in parts]
         chunks = list(in_chunks(pieces, sizes, self.chunk_size))
         reads = ([readers.submit(self._rows_of, backend, each) for each in own] for own in chunks)
         coming = next(reads, [])
         for first, *_ in chunks:
             read, coming = coming, next(reads, [])  # so that the readers never run dry
-            frame, ready, start = self._mixed(backend, first, read), [], 0
-            if left is not None:
-                start = min(frame.rows, share.size(made) - left.rows)
-                left = backend.concat([left, frame.slice(0, start)])
-                if left.rows < share.size(made):
-                    continue
-                ready.append(Batches(left, [0, left.rows], self.schema, self.framework))
-                made += 1
-            bounds = [start]
-            while made < len(share) and bounds[-1] + share.size(made) <= frame.rows:
+            frames += (each.result() for each in read)
+            del read
+            bounds, rows = [0], sum(frame.rows for frame in frames)
+            while made < len(share) and bounds[-1] + share.size(made) <= rows:
                 bounds.append(bounds[-1] + share.size(made))
                 made += 1
             if len(bounds) > 1:
-                ready.append(Batches(frame, bounds, self.schema, self.framework))
-            rest = backend.arange(bounds[-1], frame.rows - bounds[-1])
-            left = frame.take(rest) if len(rest) else None  # A slice would keep the whole alive.
-            del frame
-            backend.synchronize()
-            yield ready
+                yield self._batches(backend, first, frames, bounds)
 
-    def _mixed(self, backend: Backend, first: Piece, read: list[Future[Frame]]) -> Frame:
-        """A chunk's rows. It empties `read`, to free the pieces."""
-        frame = backend.concat([each.result() for each in read])
-        read.clear()
+    def _batches(
+        self, backend: Backend, first: Piece, frames: list[Frame], bounds: Sequence[int]
+    ) -> Batches:
+        """Takes these batches' rows out of `frames`."""
+        frame, used = backend.concat(frames), bounds[-1]
+        frames.clear()
         if self.seed is None:
-            return frame
-        return frame.take(self._order(backend, frame.rows, 1, first.part, first.start))
+            order = backend.arange(0, frame.rows)
+        else:
+            order = self._order(backend, frame.rows, 1, first.part, first.start)
+        if used < frame.rows:
+            frames.append(frame.take(order.slice(used, frame.rows)))
+        if self.seed is not None:
+            frame = frame.take(order.slice(0, used))
+        batches = Batches(frame, bounds, self.schema, self.framework)
+        backend.synchronize()
+        return batches
 
     def _rows_of(self, backend: Backend, piece: Piece) -> Frame:
         part, names = self.table.parts[piece.part], self.schema.column_names
         task = self.table.task(self.executor, "read", part, unchanged, names)
         frame: Frame = self.executor.compute([task], "")[0]
-        if self.seed is None or piece.stop - piece.start == frame.rows:
+        if piece.stop - piece.start == frame.rows:
+            return frame
+        if self.seed is None:
             frame = frame.slice(piece.start, piece.stop)
         else:
             order = self._order(backend, frame.rows, 2, piece.part)

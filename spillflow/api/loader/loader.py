@@ -148,8 +148,7 @@ class Loader:
         with pooled(executor.backend), closing(epoch.chunks()) as chunks:
             for chunk in chunks:
                 with_warnings(executor, None)
-                while chunk:
-                    yield from map(self._labelled, chunk.pop(0))
+                yield from map(self._labelled, chunk)
 
     def _labelled(self, features: Arrays) -> Batch:
         labels = {name: features.pop(name) for name in self._labels}
