@@ -60,7 +60,12 @@ spec:
             - --local-directory=/spill
           env:
             - {name: CUDF_PER_THREAD_STREAM, value: "1"}
-            - {name: KVIKIO_NTHREADS, value: "8"}
+            - {name: CUDA_DEVICE_MAX_CONNECTIONS, value: "32"}
+            - {name: KVIKIO_NTHREADS, value: "16"}
+            - {name: KVIKIO_TASK_SIZE, value: "2097152"}
+            - {name: KVIKIO_BOUNCE_BUFFER_SIZE, value: "2097152"}
+            - {name: LIBCUDF_PINNED_POOL_SIZE, value: "268435456"}
+            - {name: LIBCUDF_PINNED_POOL_MAX_SIZE, value: "1073741824"}
           resources:
             requests: {cpu: "8", memory: 64Gi, nvidia.com/gpu: "1"}
             limits: {memory: 64Gi, nvidia.com/gpu: "1"}

@@ -91,7 +91,7 @@ def test_large_partial_results_are_merged_in_groups_to_the_same_answer(client, m
 
 def test_inputs_beyond_the_limit_of_a_worker_without_a_store_name_the_setting(client):
     executor = Executor("cpu", client)
-    large = executor.task("large", lambda _: Heavy())
+    large = executor.start_on_use(executor.task("large", lambda _: Heavy()))
     with pytest.raises(SpillflowError, match=r"worth of input.*`cluster.memory_limit`"):
         executor.compute([executor.task("use", lambda *_: None, large)], "")
 

@@ -42,7 +42,10 @@ def test_types_come_back_as_written(executor, tmp_path):
     assert_tables_equal(read(executor, write_parquet(tmp_path / "a.parquet", data)), data)
 
 
-def test_a_large_footer_serves_each_partition_until_its_file_changes(executor, tmp_path):
+def test_a_parsed_footer_serves_each_partition_until_its_file_changes(
+    executor, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("spillflow.sources.columnar.parquet._LARGE_FILE_BYTES", 0)
     pair = pa.struct([pa.field("x", pa.int32(), False), pa.field("y", pa.string(), False)])
     for rows in (1500, 1800):
         data = pa.concat_tables([every_type()] * (rows // 3)).combine_chunks()
@@ -58,17 +61,19 @@ def test_a_large_footer_serves_each_partition_until_its_file_changes(executor, t
             plain = plain.append_column(name, values)
         path = tmp_path / "a.parquet"
         pq.write_table(data, path, row_group_size=7, write_page_index=True)
-        assert pq.read_metadata(path).serialized_size > 2**18
         found = read(executor, path, part_size=data.nbytes // 2)
         assert_tables_equal(found, plain.cast(found.schema))
 
 
-def test_more_files_with_large_footers_than_are_kept(executor, tmp_path):
-    files = [pa.table({f"c{i}": range(n, 2 * n) for i in range(30)}) for n in range(400, 406)]
+@pytest.mark.parametrize("files_a_partition", [0.5, 3])
+def test_more_parsed_footers_than_are_kept(executor, tmp_path, monkeypatch, files_a_partition):
+    monkeypatch.setattr("spillflow.sources.columnar.parquet._LARGE_FILE_BYTES", 0)
+    if executor.backend == "gpu":
+        monkeypatch.setattr("spillflow.backend.gpu.footers._MOST_FILES", 2)
+    files = [pa.table({"n": range(n, 2 * n), "text": ["x" * n] * n}) for n in range(40, 46)]
     for n, data in enumerate(files):
-        pq.write_table(data, tmp_path / f"{n}.parquet", row_group_size=4)
-        assert pq.read_metadata(tmp_path / f"{n}.parquet").serialized_size > 2**18
-    found = read(executor, tmp_path, part_size=files[0].nbytes // 2)
+        pq.write_table(data, tmp_path / f"{n}.parquet", row_group_size=4, write_page_index=True)
+    found = read(executor, tmp_path, part_size=int(files[0].nbytes * files_a_partition))
     assert_tables_equal(found, pa.concat_tables(files))
 
 

@@ -1,6 +1,6 @@
-"""Large Parquet footers, parsed once for all partitions of their file.
+"""The footers of large Parquet files, parsed once for all their partitions and for later queries.
 
-Left to itself, libcudf parses the footer and every page index of the file for each partition.
+Left to itself, libcudf parses the footer and every page index of a file for each read.
 """
 
 import os
@@ -11,8 +11,8 @@ from typing import Any
 
 import pylibcudf as plc
 
-_LEAST_BYTES = 2**18
-_MOST_KEPT = 4
+_MOST_BYTES = 2**26  # of footers as they are stored
+_MOST_FILES = 1024
 _TAIL_BYTES = 8  # the footer's length, and the magic
 
 
@@ -21,6 +21,7 @@ class _Footer:
     """Each has its own lock, so that the footers of different files are parsed side by side."""
 
     parsed: Any = None
+    size: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -28,19 +29,24 @@ _kept: dict[Hashable, _Footer] = {}
 _lock = threading.Lock()
 
 
-def large_footer(path: str, identity: Hashable) -> Any:
-    """libcudf's `FileMetaData`, or `None` if the footer is small. Equal identities share one."""
-    with open(path, "rb") as file:
-        end = file.seek(-_TAIL_BYTES, os.SEEK_END)
-        size = int.from_bytes(file.read(4), "little")
-        if size < _LEAST_BYTES:
-            return None
-        with _lock:
-            footer = _kept.setdefault(identity, _Footer())
-            if len(_kept) > _MOST_KEPT:
-                del _kept[next(iter(_kept))]
-        with footer.lock:
-            if footer.parsed is None:
-                file.seek(end - size)
-                footer.parsed = plc.io.parquet_metadata.FileMetaData.from_bytes(file.read(size))
-            return footer.parsed
+def parsed_footer(path: str, identity: Hashable) -> Any:
+    """libcudf's `FileMetaData`. Equal identities share one."""
+    with _lock:
+        footer = _kept[identity] = _kept.pop(identity, None) or _Footer()
+    with footer.lock:
+        if footer.parsed is None:
+            with open(path, "rb") as file:
+                end = file.seek(-_TAIL_BYTES, os.SEEK_END)
+                footer.size = int.from_bytes(file.read(4), "little")
+                file.seek(end - footer.size)
+                stored = file.read(footer.size)
+            footer.parsed = plc.io.parquet_metadata.FileMetaData.from_bytes(stored)
+            _forget_the_oldest()
+        return footer.parsed
+
+
+def _forget_the_oldest() -> None:
+    with _lock:
+        size = sum(each.size for each in _kept.values())
+        while len(_kept) > _MOST_FILES or (size > _MOST_BYTES and len(_kept) > 1):
+            size -= _kept.pop(next(iter(_kept))).size

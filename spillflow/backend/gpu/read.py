@@ -24,11 +24,14 @@ def _frame(decoded: Any, schema: pa.Schema) -> Frame:
 
 
 def read_parquet(
-    paths: Sequence[str], schema: pa.Schema, part: list[list[int]] | range, footer: Any = None
+    paths: Sequence[str],
+    schema: pa.Schema,
+    part: list[list[int]] | range,
+    footers: list[Any] | None = None,
 ) -> Frame:
     """The columns of `schema`, from the listed row groups of each file or a range of rows.
 
-    A `footer` is the parsed one of the only file.
+    `footers` are those of the files, already parsed.
     """
     options = (
         plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo(list(paths)))
@@ -43,7 +46,6 @@ def read_parquet(
         options.set_num_rows(len(part))
     else:
         options.set_row_groups(part)
-    footers = None if footer is None else [footer]
     # Reads overlap on their threads' streams, and CUDA orders each of those with the default one.
     stream = PER_THREAD_DEFAULT_STREAM
     return _frame(plc.io.parquet.read_parquet(options, stream, parquet_metadatas=footers), schema)

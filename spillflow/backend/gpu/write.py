@@ -19,7 +19,7 @@ from spillflow.config.export import Compression
 from spillflow.core.types import integer_range
 
 _BITS = {pa.float32(): pa.int32(), pa.float64(): pa.int64()}
-_INT64_DIGITS = 18
+_NARROW_DECIMALS = {9: plc.TypeId.DECIMAL32, 18: plc.TypeId.DECIMAL64}  # by their most digits
 _PAGE_BYTES = 2**18  # one warp compresses a page, so the largest page sets the least time
 
 
@@ -100,10 +100,11 @@ class _Sink(io.RawIOBase):
 
 
 def _narrowed(column: Column) -> plc.Column:
-    """Decimals that fit are stored as int64, which halves what must be compressed."""
+    """Decimals that fit are stored as integers, which leaves less to compress."""
     device = device_of(column)
-    if pa.types.is_decimal(column.type) and column.type.precision <= _INT64_DIGITS:
-        return plc.unary.cast(device, plc.DataType(plc.TypeId.DECIMAL64, device.type().scale()))
+    for digits, kind in _NARROW_DECIMALS.items():
+        if pa.types.is_decimal(column.type) and column.type.precision <= digits:
+            return plc.unary.cast(device, plc.DataType(kind, device.type().scale()))
     return device
 
 

@@ -26,6 +26,7 @@ from spillflow.sources.types import canonical, fixed_width
 
 _BUFFER_BYTES = 2**20
 _BATCH_ROWS = 65_536
+_LARGE_FILE_BYTES = 2**23  # libcudf is quicker at many small footers
 
 # The position, column and value width of each column chunk whose size varies.
 _Variable = list[tuple[int, str, int | None]]
@@ -93,7 +94,7 @@ class Parquet(ColumnarFormat):
             )
 
     def on_device(self, pieces: Sequence[Fragment], schema: pa.Schema) -> Frame:
-        from spillflow.backend.gpu.footers import large_footer
+        from spillflow.backend.gpu.footers import parsed_footer
         from spillflow.backend.gpu.read import read_parquet
 
         with ExitStack() as stack:
@@ -102,11 +103,15 @@ class Parquet(ColumnarFormat):
                 stack.enter_context(self.storage.local(piece.file, partial(needed, piece)))
                 for piece in pieces
             ]
-            footer = large_footer(paths[0], pieces[0].file) if len(pieces) == 1 else None
+            files, footers = [piece.file for piece in pieces], None
+            if all(file.size >= _LARGE_FILE_BYTES for file in files):
+                footers = list(map(parsed_footer, paths, files))
             if all(piece.whole for piece in pieces):
-                return read_parquet(paths, schema, [list(piece.groups) for piece in pieces], footer)
+                return read_parquet(paths, schema, [list(each.groups) for each in pieces], footers)
             (piece,) = pieces
-            return read_parquet(paths, schema, range(piece.start, piece.start + piece.rows), footer)
+            return read_parquet(
+                paths, schema, range(piece.start, piece.start + piece.rows), footers
+            )
 
     def needed_ranges(self, schema: pa.Schema, piece: Fragment) -> list[range]:
         """The bytes of the piece's column chunks, and all before the first and after the last."""
