@@ -13,7 +13,8 @@ import pyarrow as pa
 from spillflow.backend import Backend, Frame
 from spillflow.engine.executor import Executor
 from spillflow.engine.receipts import Receipt
-from spillflow.engine.table import ROW, Estimate, Partition, Table
+from spillflow.engine.state import Tables
+from spillflow.engine.table import ROW, ROWS, Estimate, Partition, Table, held_frame
 from spillflow.engine.tasks import Task
 
 _SLACK = 1.25  # so that uneven partitions do not leave one more run
@@ -134,8 +135,10 @@ class PersistedTable:
         schema: pa.Schema,
         natives: Sequence[Task],
         sizes: Sequence[Receipt],
+        shared: bool,
     ) -> None:
         self.schema, self._executor, self._natives, self._sizes = schema, executor, natives, sizes
+        self._shared = shared
 
     def table(self, label: str) -> Table:
         """Waits for the frames."""
@@ -143,23 +146,29 @@ class PersistedTable:
         sizes = [each.numbers for each in self._sizes]
         firsts = itertools.accumulate((rows for rows, _ in sizes), initial=0)
         triples = zip(self._natives, firsts, sizes, strict=False)
-        parts = [Partition(native, first, rows, size) for native, first, (rows, size) in triples]
+        parts = [
+            Partition(native, first, rows, size, shared=self._shared)
+            for native, first, (rows, size) in triples
+        ]
         return Table(self.schema, [part for part in parts if part.rows] or parts[:1])
 
 
 def start_tables(
-    executor: Executor, tables: Sequence[tuple[pa.Schema, Sequence[Task]]]
+    executor: Executor, tables: Sequence[tuple[pa.Schema, Sequence[Task]]], shared: bool = False
 ) -> list[PersistedTable]:
-    """Begins to `persist` several tables in one graph, so that they share the tasks below them."""
+    """Begins to `persist` several tables in one graph, so that they share the tasks below them.
+
+    `shared` is that of their partitions.
+    """
     sizes = [[Receipt(executor.client) for _ in frames] for _, frames in tables]
     natives = [
-        executor.task(frame.name or "hold", partial(_hold, schema.names, size.send), frame)
+        executor.task(frame.name or "hold", partial(_hold, schema.names, shared, size.send), frame)
         for (schema, frames), own in zip(tables, sizes, strict=True)
         for frame, size in zip(frames, own, strict=True)
     ]
     held = iter(executor.start(natives))
     return [
-        PersistedTable(executor, schema, list(itertools.islice(held, len(own))), own)
+        PersistedTable(executor, schema, list(itertools.islice(held, len(own))), own, shared)
         for (schema, _), own in zip(tables, sizes, strict=True)
     ]
 
@@ -217,6 +226,15 @@ def collect(executor: Executor, name: str, held: Table, finish: Callable[[Frame]
     return executor.task(name, partial(_collect, held.schema, finish), *natives)
 
 
+def broadcast(executor: Executor, held: Table) -> Task:
+    """All rows of a table that `persist` has given, as `Tables` that stay for later tasks."""
+    first, *others = held.parts
+    if first.shared and not others:
+        assert isinstance(first.source, Task)
+        return first.source
+    return executor.start_on_use(collect(executor, "broadcast", held, as_tables))
+
+
 def gather(executor: Executor, table: Table, columns: Sequence[str]) -> Task:
     """A task that gives all rows as one frame, on one worker."""
     return executor.task("gather", concat, *table.map(executor, "read", unchanged, columns))
@@ -251,12 +269,20 @@ def concat(backend: Backend, *frames: Frame) -> Frame:
 def _collect(
     schema: pa.Schema, finish: Callable[[Frame], Any], backend: Backend, *natives: Any
 ) -> Any:
-    return finish(backend.concat([backend.from_native(each, schema) for each in natives]))
+    return finish(backend.concat([held_frame(backend, each, schema) for each in natives]))
 
 
-def _hold(names: Sequence[str], tell: Callable[..., None], backend: Backend, frame: Frame) -> Any:
+def _hold(
+    names: Sequence[str], shared: bool, tell: Callable[..., None], backend: Backend, frame: Frame
+) -> Any:
     tell(frame.rows, frame.__sizeof__())
-    return backend.to_native(frame.select(names))
+    frame = frame.select(names)
+    return as_tables(frame) if shared else backend.to_native(frame)
+
+
+def as_tables(rows: Frame) -> Tables:
+    """The rows, for tasks that share indexes over them."""
+    return Tables({ROWS: rows})
 
 
 def _weigh(_: Backend, frame: Frame) -> tuple[int, int]:

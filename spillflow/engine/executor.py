@@ -11,7 +11,7 @@ from typing import Any
 
 from dask.base import annotate, get_scheduler
 from dask.delayed import Delayed
-from distributed import Client
+from distributed import Client, Future
 
 from spillflow.backend import BackendName, get_backend
 from spillflow.backend.notes import notes_for, take_counts, take_notes
@@ -170,6 +170,10 @@ class Executor:
         made.placement = self._placement
         return made
 
+    def after(self, task: Task) -> Task:
+        """An empty result that is there once that task's is, and never moves or unspills it."""
+        return Task.calling("seen", _nothing, task)
+
     @contextmanager
     def placing(self, placement: Placement) -> Iterator[None]:
         """The tasks that are made in this block have that placement."""
@@ -217,8 +221,7 @@ class Executor:
         """
         # A future on a watched task would keep its result alive, so an empty task stands in.
         watched = watch if tasks and self.client is not None else ()
-        marks = [Task.calling("seen", _nothing, task) for task in watched]
-        held = self.start([*tasks, *marks])
+        held = self.start([*tasks, *map(self.after, watched)])
         self.wait(held, label)
         return held[: len(tasks)]
 
@@ -234,8 +237,12 @@ class Executor:
             return list(tasks)
         staying = fuse(tasks)
         keys = [task.key for task in (*tasks, *staying)]
+        graph = graph_of(tasks)
+        # What was started ahead may have failed for a passing reason, which a retry must outlive.
+        if failed := [f for f in graph.values() if isinstance(f, Future) and f.status == "error"]:
+            self.client.retry(failed)
         with annotate(**annotations_of(tasks)):
-            futures = self.client.get(graph_of(tasks), keys, sync=False)
+            futures = self.client.get(graph, keys, sync=False)
         for task, future in zip(staying, futures[len(tasks) :], strict=True):
             task.hold(future)
         return list(map(Task.awaiting, futures[: len(tasks)]))

@@ -11,6 +11,7 @@ import pyarrow as pa
 from spillflow.backend import Backend, Frame
 from spillflow.backend.timing import phase
 from spillflow.engine.executor import Executor
+from spillflow.engine.state import Tables
 from spillflow.engine.tasks import Task
 
 ROW = "__spillflow_row__"
@@ -18,6 +19,9 @@ ROW = "__spillflow_row__"
 
 It does not depend on partitioning. With each file's row count it gives the file and position.
 """
+
+ROWS = "rows"
+"""The name of a table's rows among `Tables`."""
 
 _LEAST_SHARE_KEPT = 0.25
 _TEXT_BYTES = 24
@@ -30,7 +34,8 @@ Reader = Callable[[Backend, Sequence[str]], Frame]
 class Partition:
     """One partition.
 
-    `source` is a reader, or a task that gives the backend's own frame (`Backend.to_native`).
+    `source` is a reader, or a task that gives the backend's own frame (`Backend.to_native`), or
+    if it is `shared`, `Tables` with the frame as `ROWS`, so that tasks can share indexes over it.
     Its rows are numbered from `first_row`, unless the table's schema has `ROW` itself.
     `row_filter` is given the row numbers and the loaded columns, and returns the rows that count.
     """
@@ -40,6 +45,7 @@ class Partition:
     rows: int
     nbytes: int
     row_filter: Callable[[Frame], Frame] | None = None
+    shared: bool = False
 
 
 @dataclass(frozen=True)
@@ -166,6 +172,13 @@ class Table:
         return bool(self.schema.get_field_index(ROW) >= 0)
 
 
+def held_frame(backend: Backend, held: Any, schema: pa.Schema) -> Frame:
+    """Those columns of what a partition's task has given."""
+    if isinstance(held, Tables):
+        return held[ROWS].select(schema.names)
+    return backend.from_native(held, schema)
+
+
 def _to_native(frame: Frame) -> Any:
     return frame.backend.to_native(frame)
 
@@ -185,7 +198,7 @@ def _load(
     *inputs: Any,
 ) -> Any:
     if reader is None:
-        frame, inputs = backend.from_native(inputs[0], stored), inputs[1:]
+        frame, inputs = held_frame(backend, inputs[0], stored), inputs[1:]
     else:
         with phase("load"):
             frame = reader(backend, stored.names)

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt, model_validator
 from spillflow.backend import Frame
 from spillflow.core.errors import under_config_key
 from spillflow.engine import ROW, Table
-from spillflow.engine.derived import materialize, persist
+from spillflow.engine.derived import MappedTable, materialize, persist
 from spillflow.engine.exchange import exchange
 from spillflow.engine.ordering import Order, range_partition, sort_order
 from spillflow.engine.table import Estimate
@@ -17,6 +17,8 @@ from spillflow.expr.comparisons import compare
 from spillflow.ops.base import Job, Selection, Shape, TableOperator, register
 from spillflow.ops.options import Names
 from spillflow.ops.schema import Schema
+
+_SMALL_SHARE_OF_PART = 1 / 8
 
 
 @register
@@ -64,6 +66,13 @@ class Sort(TableOperator):
 
     def run(self, table: Table, job: Job) -> Table:
         executor, order, names = job.executor, self.order, job.carried.names
+        is_small = table.nbytes <= executor.part_size * _SMALL_SHARE_OF_PART
+        if is_small and len(table.parts) == 1 and not table.estimate.resident:
+            # The tasks that read it sort it, which is quicker than a task of its own.
+            make, rows = partial(_sorted_anew, order, self.limit), self.estimate(table.estimate, [])
+            return MappedTable(
+                job.schema, table.parts, table, make, list(order), [ROW], expected=rows
+            )
         if self.limit is not None:
             columns = list(dict.fromkeys([*names, *order]))
             best = table.map(executor, "top", partial(_top, order, self.limit, columns), columns)
@@ -83,6 +92,12 @@ class Sort(TableOperator):
 
 def _sorted(order: Order, columns: Sequence[str], frame: Frame) -> Frame:
     return frame.select(columns).take(sort_order(frame, order))
+
+
+def _sorted_anew(order: Order, limit: int | None, frame: Frame, columns: Sequence[str]) -> Frame:
+    names = [name for name in columns if name != ROW]
+    frame = _sorted(order, names, frame) if limit is None else _top(order, limit, names, frame)
+    return frame.assign({ROW: frame.backend.arange(0, frame.rows)}) if ROW in columns else frame
 
 
 def _top(order: Order, limit: int, columns: Sequence[str], frame: Frame) -> Frame:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from spillflow.engine import Executor, Table
 from spillflow.engine.derived import PersistedTable, materialize
 from spillflow.engine.overlap import Step, run_overlapping
+from spillflow.engine.read_ahead import read_ahead
 from spillflow.engine.shuffle import in_equal_parts, shuffle_rows
 from spillflow.ops.base import Job
 from spillflow.plan.nodes import (
@@ -32,13 +33,13 @@ from spillflow.plan.nodes import (
     Values,
     Write,
     by_id,
-    lineage,
     walk,
 )
 from spillflow.plan.plan import Plan
 from spillflow.quality.base import Steps
 from spillflow.quality.gate import GateRunner
 from spillflow.runtime import fitting
+from spillflow.runtime.prefetch import simple_joins, worth_reading_ahead
 from spillflow.runtime.relation import Relation
 from spillflow.runtime.state import FittedState
 from spillflow.sinks.write import WriteOptions, WriteResult, write_table
@@ -104,9 +105,16 @@ class Execution:
             self._scanned[MAIN] = beside._unrestricted
             return
         main = self._scanned.get(MAIN)
-        self._prefetch(self.executor.cache_size - (main.nbytes if main else 0))
         passes = self.plan.fits if only_fitting else self.plan.nodes
-        if type(main) is Table and self.plan.reads_of_source(passes) > 1:
+        caches = type(main) is Table and self.plan.reads_of_source(passes) > 1
+        early = {} if only_fitting else worth_reading_ahead(self.plan, self._scanned, self.executor)
+        if caches:
+            early.pop(MAIN, None)
+        early, reads = read_ahead(self.executor, early)
+        self._scanned |= early
+        self._prefetch(self.executor.cache_size - (main.nbytes if main else 0))
+        self.executor.start(reads)
+        if main and caches:
             self._scanned[MAIN] = main.cached(self.executor, "Reading")
         if self.plan.branch is not None:
             self._unrestricted = self._scanned[MAIN]
@@ -125,8 +133,7 @@ class Execution:
 
     def _prefetch(self, room: int) -> None:
         """Has the workers read side sources while the steps before their joins run."""
-        joins = (node for node in self.plan.relational if node.inputs[1:] and self.executor.client)
-        simple = [node for node in joins if all(map(_only_reads_side_sources, node.inputs[1:]))]
+        simple = simple_joins(self.plan) if self.executor.client else []
         sides = [[self._relation(each) for each in node.inputs[1:]] for node in simple]
         with self.executor.one_graph():
             for node, own in zip(simple, sides, strict=True):
@@ -344,16 +351,6 @@ def _identity(node: Node) -> object:
     if isinstance(node, Values):
         return node.table.num_rows, *by_id(node.refs)
     return node.name if isinstance(node, Scan) else getattr(node, "id", None)
-
-
-def _only_reads_side_sources(top: Node) -> bool:
-    """Whether its rows take nothing but one pass over one."""
-    return not any(isinstance(node, Shared) and node.is_computed for node in lineage(top)) and all(
-        isinstance(node, Alias | Apply | Shared)
-        or (isinstance(node, Relational) and node.predicate is not None)
-        or (isinstance(node, Scan) and node.name != MAIN)
-        for node in lineage(top)
-    )
 
 
 def _columns_of(node: Relational) -> tuple[Scope, Scope]:

@@ -25,6 +25,7 @@ from spillflow.config.operations import RunConfig
 from spillflow.config.problems import explain
 from spillflow.core import private_api
 from spillflow.core.errors import ConfigError
+from spillflow.core.startup import gc_frozen
 from spillflow.engine import Executor, Progress
 from spillflow.memory import spillable
 from spillflow.memory.pressure import OutOfMemoryError
@@ -77,7 +78,9 @@ class Runtime:
         ):
             if provided.claim is not None:
                 advertise(client, config, provided.spec)
-            yield cls.on(client, provided.spec)
+            runtime = cls.on(client, provided.spec)
+            with gc_frozen():
+                yield runtime
 
     @classmethod
     def attached_to(cls, client: Client, cpu: bool) -> "Runtime":

@@ -17,15 +17,13 @@ from spillflow.backend.rows import (
 from spillflow.backend.search import SortedGroups
 from spillflow.core.errors import InputError
 from spillflow.engine.state import Tables
+from spillflow.engine.table import ROWS
 from spillflow.expr import parse
 from spillflow.expr.casts import convert
 from spillflow.expr.types import common_type
 from spillflow.ops.joins.condition import Comparison, JoinCondition
 
 How = Literal["inner", "left", "right", "full", "semi", "anti", "mark"]
-
-ROWS = "rows"
-"""The name of the right rows among the `Tables` that a partition is joined with."""
 
 _PAIRS_AT_A_TIME = {"cpu": 2**21, "gpu": 2**24}
 _FEW_ROWS_A_KEY = 8

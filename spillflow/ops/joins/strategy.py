@@ -18,8 +18,9 @@ from spillflow.engine.concat import concatenated
 from spillflow.engine.derived import (
     MappedTable,
     PersistedTable,
+    as_tables,
+    broadcast,
     by_partition,
-    collect,
     materialize,
     measured,
     on_frame,
@@ -32,7 +33,7 @@ from spillflow.engine.exchange import TARGET, exchange, hash_targets
 from spillflow.engine.state import Tables
 from spillflow.engine.table import Estimate, row_width
 from spillflow.ops.joins.condition import JoinCondition, Side
-from spillflow.ops.joins.matching import ROWS, JoinSpec, Matcher
+from spillflow.ops.joins.matching import JoinSpec, Matcher
 
 _ASKER = "__spillflow_asker__"
 _INDEX_BYTES_A_ROW = 24
@@ -46,7 +47,7 @@ def start_build_side(executor: Executor, right: Table, spec: JoinSpec) -> Persis
     """Begins to read the right table's rows that can match."""
     names = right.schema.names
     chosen = right.map(executor, "read", partial(_matchable, spec), names)
-    return start_tables(executor, [(right.schema, chosen)])[0]
+    return start_tables(executor, [(right.schema, chosen)], shared=len(chosen) == 1)[0]
 
 
 def _matchable(spec: JoinSpec, frame: Frame) -> Frame:
@@ -162,7 +163,7 @@ class Joiner:
         """`right` is persisted."""
         executor, reads = self.executor, _reads(spec.condition, "left", left, right)
         if self._broadcasts(left, right):
-            side = executor.start_on_use(collect(executor, "broadcast", right, _as_side))
+            side = broadcast(executor, right)
             resident = right.nbytes + right.rows * _INDEX_BYTES_A_ROW
             inputs = by_partition(left, [side] * len(left.parts))
         else:
@@ -198,10 +199,6 @@ def _narrowed(table: Table, names: Sequence[str]) -> Table:
     return renamed(table, {name: name for name in names})
 
 
-def _as_side(rows: Frame) -> Tables:
-    return Tables({ROWS: rows})
-
-
 def _match(spec: JoinSpec, frame: Frame, columns: Sequence[str], side: Tables) -> Frame:
     return Matcher(spec, frame, side).joined(columns)
 
@@ -227,7 +224,7 @@ def _fetch_by_key(
     )
     pairs = zip(*(exchange(executor, each, count, unchanged) for each in routed), strict=True)
     replies = [executor.task("reply", partial(_reply, spec), *pair) for pair in pairs]
-    return exchange(executor, replies, len(asks), _as_side)
+    return exchange(executor, replies, len(asks), as_tables)
 
 
 def _fetch_from_each(
@@ -236,7 +233,7 @@ def _fetch_from_each(
     """Without keys, every right partition must answer every request."""
     rights = right.map(executor, "read", unchanged, right.schema.names)
     replies = ([executor.task("reply", partial(_reply, spec), a, r) for r in rights] for a in asks)
-    return [exchange(executor, own, 1, _as_side)[0] for own in replies]
+    return [exchange(executor, own, 1, as_tables)[0] for own in replies]
 
 
 def _route(condition: JoinCondition, side: Side, count: int, frame: Frame) -> Frame:
@@ -245,7 +242,7 @@ def _route(condition: JoinCondition, side: Side, count: int, frame: Frame) -> Fr
 
 def _reply(spec: JoinSpec, backend: Backend, asked: Frame, right: Frame) -> Frame:
     """In their own order, the right rows that each partition matches, addressed to it."""
-    owners, others = Matcher(spec, asked, _as_side(right)).pairs()
+    owners, others = Matcher(spec, asked, as_tables(right)).pairs()
     wanted = Frame(backend, {"row": others, TARGET: asked[_ASKER].take(owners)})
     wanted = backend.aggregate(wanted, {"count": (others, "size")})
     wanted = wanted.take(backend.sort_order([wanted["row"]]))
