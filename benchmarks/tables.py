@@ -18,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -67,9 +68,13 @@ def orders(ids: np.ndarray, revision: int) -> pa.Table:
 
 def write_files(rows: int, folder: Path) -> None:
     """`FILES` files, each with a range of keys."""
-    for number in range(FILES):
+
+    def write(number: int) -> None:
         ids = np.arange(rows * number // FILES, rows * (number + 1) // FILES)
         pq.write_table(orders(ids, 0), folder / f"{number:03}.parquet")
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, range(FILES)))
 
 
 def cpu_seconds(roots: Sequence[psutil.Process]) -> float:

@@ -3,7 +3,7 @@
 import importlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -16,8 +16,10 @@ from spillflow.ops.schema import ColumnSchema, Schema
 FrameworkName = Literal["torch", "jax", "numpy"]
 Arrays = dict[str, Any]
 
-_Cut = Callable[[int], Any]
-"""Gives one array of the batch with that number."""
+_Cut = Callable[[int, int], Iterable[Any]]
+"""Gives one array of each batch from the first number up to the second."""
+
+_BATCHES_AT_A_TIME = 64
 
 
 class Framework:
@@ -33,6 +35,10 @@ class Framework:
     def batch(self, array: Any) -> Any:
         """A slice of `whole`, as the model takes it."""
         return array
+
+    def split(self, whole: Any, bounds: Sequence[int]) -> Iterable[Any]:
+        """The batches between neighbouring `bounds`."""
+        return (self.batch(whole[start:stop]) for start, stop in itertools.pairwise(bounds))
 
     def _in_place(self, column: Column) -> Any:
         if self._backend == "cpu":
@@ -64,6 +70,10 @@ class _Torch(Framework):
 
     def whole(self, name: str, column: Column) -> Any:
         return self._torch.from_dlpack(self._in_place(column))
+
+    def split(self, whole: Any, bounds: Sequence[int]) -> Iterable[Any]:
+        views: Sequence[Any] = whole.tensor_split(list(bounds))
+        return views[1:-1]
 
 
 class _Jax(Framework):
@@ -135,7 +145,7 @@ class Batches:
                 self._add_ragged(column.name, values)
             else:
                 whole = self._rectangular(column, values)
-                self._cuts[column.name] = _between(whole, bounds)
+                self._cuts[column.name] = self._between(whole, bounds)
 
     def _array(self, name: str, values: Column) -> Any:
         return self._framework.whole(name, _without_nulls(name, values))
@@ -152,22 +162,25 @@ class Batches:
         return self._array(column.name, values.elements()).reshape(len(values), length)
 
     def _add_ragged(self, name: str, lists: Column) -> None:
-        backend, bounds = lists.backend, self._bounds
+        backend, bounds, batch = lists.backend, self._bounds, self._framework.batch
         lengths = [backend.full(0, 1, pa.int32()), lists.lengths().fill_null(0)]
         offsets = backend.concat_columns(lengths).cumulative_sum()
         starts = offsets.take(backend.column(pa.array(bounds, pa.int32()))).to_list()
         whole = self._array(name, offsets)
-        self._cuts[f"{name}__values"] = _between(self._array(name, lists.elements()), starts)
-        self._cuts[f"{name}__offsets"] = lambda i: whole[bounds[i] : bounds[i + 1] + 1] - starts[i]
+        self._cuts[f"{name}__values"] = self._between(self._array(name, lists.elements()), starts)
+        self._cuts[f"{name}__offsets"] = lambda first, last: (
+            batch(whole[bounds[i] : bounds[i + 1] + 1] - starts[i]) for i in range(first, last)
+        )
+
+    def _between(self, whole: Any, bounds: Sequence[int]) -> _Cut:
+        split = self._framework.split
+        return lambda first, last: split(whole, bounds[first : last + 1])
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
 
     def __iter__(self) -> Iterator[Arrays]:
-        batch, cuts = self._framework.batch, self._cuts.items()
-        return ({name: batch(cut(i)) for name, cut in cuts} for i in range(len(self)))
-
-
-def _between(whole: Any, bounds: Sequence[int]) -> _Cut:
-    spans = list(itertools.starmap(slice, itertools.pairwise(bounds)))
-    return lambda batch: whole[spans[batch]]
+        for first in range(0, len(self), _BATCHES_AT_A_TIME):
+            last = min(first + _BATCHES_AT_A_TIME, len(self))
+            for arrays in zip(*(cut(first, last) for cut in self._cuts.values()), strict=True):
+                yield dict(zip(self._cuts, arrays, strict=True))

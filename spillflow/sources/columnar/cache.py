@@ -19,7 +19,7 @@ def cached(file: SourceFile, key: Hashable, read: Callable[[], _T]) -> _T:
 
     A file that has only just changed could change again and keep its times, so it is always read.
     """
-    if is_url(file.path) or not os.path.exists(file.path):
+    if is_url(file.path):
         return read()
     status = os.stat(file.path)
     if time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
