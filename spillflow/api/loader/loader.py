@@ -21,7 +21,7 @@ from spillflow.ops.schema import Schema, Tags
 Batch = tuple[Arrays, Any]
 """The features by name, and the labels."""
 
-_PART_SIZE = {"cpu": 64 * 2**20, "gpu": 256 * 2**20}
+_PART_SIZE = {"cpu": 64 * 2**20, "gpu": 512 * 2**20}
 
 
 class Loader:
