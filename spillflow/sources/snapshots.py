@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,8 +62,10 @@ def as_stored(file: SourceFile) -> SourceFile:
 
 def logged_file(path: str, entry: DataFile) -> SourceFile:
     """A file that only a log has named. No store is asked about it, since it never changes."""
-    is_local = not is_url(path) and os.path.isfile(path)
-    return in_table(local_file(path) if is_local else SourceFile(path, entry.size, ""), entry)
+    if not is_url(path):
+        with suppress(OSError):  # reading it will say so
+            return in_table(local_file(path), entry)
+    return in_table(SourceFile(path, entry.size, ""), entry)
 
 
 def without_rows(path: str, snapshot: Snapshot) -> SourceFile:

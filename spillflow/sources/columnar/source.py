@@ -44,6 +44,7 @@ _INDEX_TASKS = 64
 _FILES_PER_PART = 512
 _MOST_PART_ROWS = 2**30
 _USUAL_EXPANSION = 4
+_NO_COLUMNS = FileLayout(pa.schema([]))
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class ColumnarSource(FileSource):
     ) -> None:
         self.source, self.files, self.format, self._format = source, files, format.name, format
         self._prior, self._folders = prior, folders
-        logged = list(map(_footer_from_log, files))
+        self._layouts: dict[tuple[FileLayout, int], FileLayout] = {}
+        logged = list(map(self._footer_from_log, files))
         self._unread = {i for i, each in enumerate(logged) if each and files[i].size}
         unlogged = [file for file, each in zip(files, logged, strict=True) if each is None]
         stored = iter(thread_map_if_slow(self._footer, unlogged))
@@ -113,8 +115,23 @@ class ColumnarSource(FileSource):
                     f"{display_path(file.path)} has {footer.rows:,} rows, but the log of its table "
                     f"says {entry.rows:,}. Something other than that table's writers changed it."
                 )
-            layout = _in_table(layout, entry.snapshot)
+            layout = self._in_table(layout, entry.snapshot)
         return footer if layout is footer.layout else dataclasses.replace(footer, layout=layout)
+
+    def _in_table(self, layout: FileLayout, table: TableSnapshot) -> FileLayout:
+        """Files share the result, which makes it quick to look up."""
+        if (found := self._layouts.get(key := (layout, id(table)))) is None:
+            columns = table.partition_columns
+            found = dataclasses.replace(layout, table=table.schema, partition_columns=columns)
+            self._layouts[key] = found
+        return found
+
+    def _footer_from_log(self, file: SourceFile) -> Footer | None:
+        """One that is good for counting rows, and has none of the file's own columns."""
+        if (entry := entry_of(file)) is None or entry.rows is None:
+            return None
+        layout = self._in_table(_NO_COLUMNS, entry.snapshot)
+        return Footer(layout, entry.rows, [RowGroup(entry.rows)] if entry.rows else [])
 
     def _read_footers(self, indices: Iterable[int]) -> list[int]:
         """Of these files, those for which only their table's log has spoken so far."""
@@ -336,19 +353,6 @@ class ColumnarSource(FileSource):
         stored = schema if stored == schema else stored
         special = layout.int96, layout.julian, layout.index
         return FragmentBatch([], stored, host_only, *special, names, renamed_inside(layout))
-
-
-def _in_table(layout: FileLayout, snapshot: TableSnapshot) -> FileLayout:
-    columns = snapshot.partition_columns
-    return dataclasses.replace(layout, table=snapshot.schema, partition_columns=columns)
-
-
-def _footer_from_log(file: SourceFile) -> Footer | None:
-    """One that is good for counting rows, and has none of the file's own columns."""
-    if (entry := entry_of(file)) is None or entry.rows is None:
-        return None
-    layout = _in_table(FileLayout(pa.schema([])), entry.snapshot)
-    return Footer(layout, entry.rows, [RowGroup(entry.rows)] if entry.rows else [])
 
 
 def _bounds_apply(stored: pa.DataType, kind: pa.DataType) -> bool:

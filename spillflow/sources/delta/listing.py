@@ -38,7 +38,7 @@ class DeltaTables:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._has_log: dict[str, bool] = {}
-        self._real_folders: dict[str, str] = {}
+        self._resolved: dict[str, str] = {}
         self._logs: dict[str, tuple[Snapshot, dict[str, DataFile]]] = {}
 
     def learn(self, folder: str, paths: Iterable[str]) -> None:
@@ -55,12 +55,13 @@ class DeltaTables:
         """`path` without links, which may lead into a table from outside it."""
         if is_url(path):
             return path
-        if os.path.islink(path) or os.path.basename(path) in ("", ".", ".."):
-            return os.path.realpath(path)
-        folder, name = os.path.split(path)
-        if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(folder)
-        return os.path.join(self._real_folders[folder], name)
+        if path not in self._resolved:
+            folder, name = os.path.split(path)
+            if os.path.islink(path) or name in ("", ".", ".."):
+                self._resolved[path] = os.path.realpath(path)
+            else:
+                self._resolved[path] = os.path.join(self.resolve(folder), name)
+        return self._resolved[path]
 
     def root_above(self, folder: str) -> str | None:
         """The nearest table at or above a resolved folder."""

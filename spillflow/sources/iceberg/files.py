@@ -36,7 +36,7 @@ class PlannedFiles:
     """Turns the scan tasks of one table into files, which are read with `schema`."""
 
     def __init__(self, table: Any, schema: Any, snapshot_id: int | None, storage: Storage) -> None:
-        self._table, self._schema, self._storage = table, schema, storage
+        self._specs, self._schema, self._storage = table.specs(), schema, storage
         self._root = local_or_url(table.location()).rstrip("/")
         names = _mapped_names(table.name_mapping() or ())
 
@@ -94,7 +94,7 @@ class PlannedFiles:
             each.name: each.initial_default for each in fields if each.initial_default is not None
         }
         names = {each.field_id: each.name for each in fields}
-        for position, field in enumerate(self._table.specs()[file.spec_id].fields):
+        for position, field in enumerate(self._specs[file.spec_id].fields):
             if isinstance(field.transform, IdentityTransform) and field.source_id in names:
                 values[names[field.source_id]] = file.partition[position]
         return {name: self._typed(name, value) for name, value in values.items()}
