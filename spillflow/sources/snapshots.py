@@ -1,6 +1,5 @@
 """What the log of a Delta or Iceberg table says of its data files."""
 
-import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
