@@ -1,6 +1,7 @@
 """`spillflow run`."""
 
 import argparse
+import importlib
 
 from spillflow.cli import options
 from spillflow.cli.folder import run_folder
@@ -20,7 +21,7 @@ def register(commands: options.Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Plans before Prefect is even imported, so that a mistake costs no server and no cluster."""
+    """Plans before the flow begins, so that a mistake costs no server and no cluster."""
     with gc_paused():
         preload(arguments)
     if options.is_folder(arguments):
@@ -32,6 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
         from spillflow.pipeline.plan import Idle
         from spillflow.pipeline.session import finish_idle_run, plan_with_retries
         from spillflow.pipeline.tracking import RunTracker
+        from spillflow.quality.gx_process import has_helper
         from spillflow.report.progress import Reporter
 
     loaded = options.load(arguments)
@@ -42,6 +44,8 @@ def run(arguments: argparse.Namespace) -> None:
             options.print_outcome(tracker.finish(finish_idle_run(plan, Reporter())), arguments)
             return
         with gc_paused():
+            if has_helper():  # for which the check would only wait
+                importlib.import_module("spillflow.flows.pipeline")
             plan.check()
     with head_start(plan):
         with gc_paused():
