@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 from spillflow.plan.nodes import Node
 from spillflow.plan.rewrites.drop_order import drop_order
+from spillflow.plan.rewrites.filter_shared import filter_shared
 from spillflow.plan.rewrites.fuse import fuse
 from spillflow.plan.rewrites.order_joins import order_joins
 from spillflow.plan.rewrites.prune_columns import prune_columns
 from spillflow.plan.rewrites.push_filters import push_filters
 from spillflow.plan.rewrites.push_predicates import push_predicates
+from spillflow.plan.rewrites.simplify_joins import simplify_joins
 from spillflow.plan.rewrites.split_joins import split_joins
 
 Rewrite = Callable[[Node], Node]
@@ -20,6 +22,8 @@ ALL: tuple[Rewrite, ...] = (
     drop_order,
     split_joins,
     push_filters,
+    filter_shared,
+    simplify_joins,
     order_joins,
     push_filters,
     push_predicates,

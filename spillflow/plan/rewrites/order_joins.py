@@ -174,11 +174,11 @@ class _Search:
         return taken
 
     def _reduced(self, part: _Joined) -> _Joined:
-        """After the semi-joins that it can take, and whose other table is no larger than it."""
+        """After the semi-joins that it can take, and whose other table is at most half as large."""
         node = part.node
         for join in [each for each in self._waiting if _kind(each) == "semi"]:
             right = self._new[join.inputs[1]]
-            if right.rows <= node.rows and all(
+            if 2 * right.rows <= node.rows and all(
                 self._owners.get(r.id) in part.members for r in join.reads
             ):
                 node = rejoined(join, node, right, condition_of(join))

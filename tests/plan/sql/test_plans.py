@@ -1,5 +1,8 @@
 """The plans that queries get, and how their joins run."""
 
+import itertools
+import re
+
 import pyarrow as pa
 import pytest
 
@@ -11,7 +14,7 @@ from spillflow.plan.explain import explain
 from spillflow.plan.nodes import MAIN, Scan, SourceInfo, lineage, side
 from spillflow.plan.sql.recipe import Query
 from spillflow.plan.steps import Steps
-from tests.plan.sql.oracle import assert_like_duckdb
+from tests.plan.sql.oracle import assert_like_duckdb, plan_of
 from tests.support import parse_steps
 
 
@@ -149,3 +152,73 @@ def test_a_cte_that_is_read_twice_is_computed_once(executor, build_rows):
     cte = "WITH c AS (SELECT t.id FROM t JOIN v USING (k))"
     assert_like_duckdb(executor, f"{cte} SELECT id FROM c UNION ALL SELECT -id FROM c")
     assert len(build_rows) == 1
+
+
+def join_kinds(sql):
+    return [n.operator.how for n in plan_of(sql).relational if n.operator.relation == "join"]
+
+
+TOTALS = "WITH c AS (SELECT k, j, sum(x) AS total FROM t GROUP BY ALL) "
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "below"),
+    [
+        ("j = 1 AND total > 0", "j = 2", ["j = 1 OR j = 2"]),
+        ("j = 1 AND k > 2", "k IS NULL AND j = 1", ["j = 1 AND (k > 2 OR k IS NULL)"]),
+        ("j = 1", "k = 1", []),
+        ("j = 1", "true", []),
+        ("j = 1", "j * 2 = 4", []),
+    ],
+)
+def test_a_cte_is_computed_only_as_far_as_its_readers_want_it(executor, one, other, below):
+    sql = f"{TOTALS} FROM c WHERE {one} UNION ALL FROM c WHERE {other}"
+    before = itertools.takewhile(lambda line: "Aggregate" not in line, explain(plan_of(sql)))
+    found = [re.search(": (.*)  ", line)[1] for line in before if "Filter" in line]
+    assert [sorted(re.findall(r"\w+", each)) for each in found] == [
+        sorted(re.findall(r"\w+", each)) for each in below
+    ]
+    assert_like_duckdb(executor, sql, parts=3)
+
+
+def test_no_reader_s_filter_passes_a_window_or_a_limit_in_a_cte(executor):
+    for cte in ("SELECT j, rank() OVER (ORDER BY id) FROM t", "FROM t ORDER BY id LIMIT 20"):
+        sql = f"WITH c AS ({cte}) FROM c WHERE j = 1 UNION ALL FROM c WHERE j = 2"
+        assert_like_duckdb(executor, sql, parts=3)
+
+
+@pytest.mark.parametrize(
+    ("columns", "on", "where", "how"),
+    [
+        ("t.id", "t.k = v.k", "v.k IS NULL", "anti"),
+        ("t.id", "t.k = v.k AND t.j < v.j", "v.k IS NULL AND t.x > 0", "anti"),
+        ("t.id, v.j", "t.k = v.k", "v.k IS NULL", "left"),
+        ("t.id", "t.k = v.k", "v.k IS NULL AND v.j IS NULL", "left"),
+        ("t.id", "t.k = v.k", "v.j IS NULL", "left"),
+        ("t.id", "t.k = v.k", "t.k IS NULL", "left"),
+        ("t.id", "t.k = v.k", "v.k IS NOT NULL", "left"),
+        ("t.id", "t.k IS NOT DISTINCT FROM v.k", "v.k IS NULL", "left"),
+    ],
+)
+def test_a_left_join_that_keeps_only_misses_is_an_anti_join(executor, columns, on, where, how):
+    sql = f"SELECT {columns} FROM t LEFT JOIN v ON {on} WHERE {where}"
+    assert join_kinds(sql) == [how]
+    assert_like_duckdb(executor, sql, parts=3)
+
+
+@pytest.mark.parametrize(
+    ("subquery", "joins"),
+    [("max(k) FROM v", 1), ("count(*) FROM none", 1), ("max(k) FROM v HAVING false", 2)],
+)
+def test_a_subquery_of_one_row_takes_one_join(executor, subquery, joins):
+    sql = f"SELECT id, (SELECT {subquery}) FROM t"
+    assert len(join_kinds(sql)) == joins
+    assert_like_duckdb(executor, sql, parts=3)
+
+
+def test_a_semi_join_with_a_large_table_waits_for_the_selective_join():
+    plan = planned(
+        "SELECT sum(amount) FROM sales a JOIN items USING (item) WHERE colour = 3 AND "
+        "EXISTS (FROM sales b WHERE b.shop = a.shop AND b.amount <> a.amount)"
+    )
+    assert build_sides(plan) == ["items", "sales"]
