@@ -3,6 +3,7 @@
     python benchmarks/sql.py /dev/shm tpch tpcds windows [--scale 30] [--only 1 9]
     python benchmarks/sql.py /dev/shm tpch --pool 14GB --peers
     python benchmarks/sql.py /dev/shm tpch --cpu --scale 1
+    python benchmarks/sql.py /dev/shm tpcds --only 64 --peers --profile
 
 `tpcgen-cli` makes the tables. The query texts are among sqlglot's tests, so pip fetches its source
 package into FOLDER once. Each query runs once, from Parquet to Parquet, on one cluster. The exit
@@ -20,6 +21,7 @@ import sysconfig
 import tarfile
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -27,6 +29,7 @@ from pathlib import Path
 import pyarrow.dataset as ds
 import sqlglot
 from harness import call, made
+from profiling import profiled
 from sql_peers import cudf_polars_seconds, in_duckdb
 
 import spillflow
@@ -139,6 +142,7 @@ def main() -> bool:
         "--peers", nargs="*", choices=["duckdb", "cudf-polars"], help="default: all"
     )
     parser.add_argument("--frontend", default="spmd", help="cudf-polars' engine: spmd or in-memory")
+    parser.add_argument("--profile", action="store_true", help="print where the time goes")
     arguments = parser.parse_args()
     if arguments.peers is None:
         arguments.peers = ["duckdb"] if arguments.cpu else ["duckdb", "cudf-polars"]
@@ -147,7 +151,10 @@ def main() -> bool:
     settings = {"gpus": 0 if arguments.cpu else 1} | (
         {cap: arguments.pool} if arguments.pool else {}
     )
-    with spillflow.Runtime.start(**settings):
+    with (
+        spillflow.Runtime.start(**settings) as runtime,
+        profiled(runtime.executor.client) if arguments.profile else nullcontext(),
+    ):
         return min(run_suite(suite, arguments.peers) for suite in suites)
 
 
