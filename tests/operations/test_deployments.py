@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime as dt
+import functools
 import http.server
 import json
 import subprocess
@@ -11,6 +12,7 @@ import threading
 import pytest
 
 from spillflow.config.layers import bundled_path
+from tests.folders import Folder
 from tests.project import CATEGORIFY, NOT_NULL, REPOSITORY, call
 from tests.servers import Prefect, background, eventually, free_port, prefect_environment
 
@@ -275,8 +277,9 @@ def test_prefect_yaml_deploys_the_examples(pool, tmp_path):
         pool.prefect.request("DELETE", f"/deployments/{each['id']}")
 
 
-def test_serve_starts_a_server_runs_the_pipeline_and_leaves_nothing(cpu_project, traps):
+def test_serve_starts_a_server_runs_a_file_and_a_folder_and_leaves_nothing(cpu_project, traps):
     cpu_project.add("a", x=[1])
+    folder = Folder(cpu_project.root / "nightly").add("data/a", x=[2]).chain()
     port, log = free_port(), cpu_project.root / "serve.log"
     env = prefect_environment(
         cpu_project.root / "prefect",
@@ -285,16 +288,16 @@ def test_serve_starts_a_server_runs_the_pipeline_and_leaves_nothing(cpu_project,
         PREFECT_UI_STATIC_DIRECTORY=str(cpu_project.root / "ui"),
     )
     with background(
-        "spillflow", "serve", cpu_project.file, "--port", port, log=log, env=env
+        "spillflow", "serve", cpu_project.file, folder.root, "--port", port, log=log, env=env
     ) as serve:
         eventually(lambda: "Ctrl-C" in log.read_text() or serve.poll(), "it to serve")
         server = Prefect(f"http://127.0.0.1:{port}/api", env)
-        (deployment,) = eventually(
-            lambda: server.request("POST", "/deployments/filter", {}), "a deployment"
-        )
-        run = server.request("POST", f"/deployments/{deployment['id']}/create_flow_run", {})
-        assert server.wait(run["id"])["state_type"] == "COMPLETED", log.read_text()
+        every = functools.partial(server.request, "POST", "/deployments/filter", {})
+        eventually(lambda: len(every()) == 2, "both deployments")
+        for deployment in every():
+            run = server.request("POST", f"/deployments/{deployment['id']}/create_flow_run", {})
+            assert server.wait(run["id"])["state_type"] == "COMPLETED", log.read_text()
         serve.terminate()
         serve.wait()
-    assert cpu_project.column("x") == [1]
+    assert (cpu_project.column("x"), folder.column("mart")) == ([1], [2])
     eventually(lambda: not traps.processes(), "its server to end", 60)
