@@ -32,7 +32,7 @@ _lock = threading.Lock()
 def parsed_footer(path: str, identity: Hashable) -> Any:
     """libcudf's `FileMetaData`. Equal identities share one."""
     with _lock:
-        footer = _kept[identity] = _kept.pop(identity, None) or _Footer()
+        footer = _kept[identity] = _kept.pop(identity, _Footer())
     with footer.lock:
         if footer.parsed is None:
             with open(path, "rb") as file:
