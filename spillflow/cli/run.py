@@ -1,7 +1,8 @@
 """`spillflow run`."""
 
 import argparse
-import importlib
+from functools import partial
+from importlib import import_module
 
 from spillflow.cli import options
 from spillflow.cli.folder import run_folder
@@ -33,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
         from spillflow.pipeline.plan import Idle
         from spillflow.pipeline.session import finish_idle_run, plan_with_retries
         from spillflow.pipeline.tracking import RunTracker
-        from spillflow.quality.gx_process import has_helper
+        from spillflow.quality.gx_process import while_gx_imports
         from spillflow.report.progress import Reporter
 
     loaded = options.load(arguments)
@@ -43,9 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
         if isinstance(plan, Idle):
             options.print_outcome(tracker.finish(finish_idle_run(plan, Reporter())), arguments)
             return
-        with gc_paused():
-            if has_helper():  # for which the check would only wait
-                importlib.import_module("spillflow.flows.pipeline")
+        with gc_paused(), while_gx_imports(partial(import_module, "spillflow.flows.pipeline")):
             plan.check()
     with head_start(plan):
         with gc_paused():

@@ -6,7 +6,8 @@ It takes seconds to import, which the helper spends beside the command's own sta
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from spillflow.core import telemetry
@@ -17,6 +18,7 @@ _CHECKS = ("expectations", "suite", "project", "drift")
 # Great Expectations imports these if they are installed, for data sources that nothing here uses.
 _UNUSED = ("sqlalchemy", "boto3", "botocore", "pyspark")
 _helper: HelperProcess | None = None
+_meanwhile: list[Callable[[], object]] = []
 
 
 def preload_gx(section: Any) -> None:
@@ -35,9 +37,23 @@ def has_helper() -> bool:
     return _helper is not None
 
 
+@contextmanager
+def while_gx_imports(work: Callable[[], object]) -> Iterator[None]:
+    """If this block comes to wait for the helper, it does `work` first."""
+    _meanwhile.append(work)
+    try:
+        yield
+    finally:
+        _meanwhile.clear()
+
+
 def call_gx(function: Callable[..., _T], *arguments: Any) -> _T:
     """Calls a function of `quality.gx` or `quality.gx_site`, which take and give plain values."""
-    return function(*arguments) if _helper is None else _helper.call(function, *arguments)
+    if _helper is None:
+        return function(*arguments)
+    while _meanwhile:
+        _meanwhile.pop()()
+    return _helper.call(function, *arguments)
 
 
 def _import_gx() -> None:

@@ -4,6 +4,7 @@ import functools
 import os
 import time
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from spillflow.core.urls import is_url
@@ -19,10 +20,10 @@ def cached(file: SourceFile, key: Hashable, read: Callable[[], _T]) -> _T:
 
     A file that has only just changed could change again and keep its times, so it is always read.
     """
-    if is_url(file.path):
-        return read()
-    status = os.stat(file.path)
-    if time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
+    status = None
+    with suppress(OSError):  # reading it will say so
+        status = None if is_url(file.path) else os.stat(file.path)
+    if status is None or time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
         return read()
     known = _entries(
         file.path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
