@@ -121,6 +121,11 @@ class Executor:
         """How much any one worker may keep."""
         return int(self.cache_size * (self._smallest_share or 1 / self.workers))
 
+    @property
+    def small_size(self) -> int:
+        """Up to these bytes, a table costs less to compute than its tasks cost to schedule."""
+        return self.part_size // 8
+
     def partition_size(self, requested: int | None, total: int) -> int:
         """The size of the partitions of a source of `total` bytes, which may ask for its own."""
         size = min(requested or self.part_size, self._part_limit)

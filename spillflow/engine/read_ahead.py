@@ -2,11 +2,9 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
-from spillflow.backend import Frame
 from spillflow.engine.executor import Executor
-from spillflow.engine.table import Table
+from spillflow.engine.table import Table, to_native
 from spillflow.engine.tasks import Task
 
 _THREADS_LEFT_FREE = 2
@@ -33,12 +31,8 @@ def read_ahead(
                 continue
             turn = [executor.after(tasks[-lanes])] if len(tasks) >= lanes else []
             whole = dataclasses.replace(part, row_filter=None)
-            task = table.task(executor, "read", whole, _to_native, table.schema.names, *turn)
+            task = table.task(executor, "read", whole, to_native, table.schema.names, *turn)
             tasks.append(executor.start_on_use(task))
             parts[i] = dataclasses.replace(part, source=tasks[-1])
         held[name] = dataclasses.replace(table, parts=parts)
     return held, tasks
-
-
-def _to_native(frame: Frame, *_: None) -> Any:
-    return frame.backend.to_native(frame)

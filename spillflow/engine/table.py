@@ -147,7 +147,7 @@ class Table:
             if not isinstance(part.source, Task) and part.nbytes <= room:
                 room -= part.nbytes
                 whole = dataclasses.replace(part, row_filter=None)
-                tasks[i] = self.task(executor, "read", whole, _to_native, self.schema.names)
+                tasks[i] = self.task(executor, "read", whole, to_native, self.schema.names)
         parts = list(self.parts)
         for i, held in zip(tasks, executor.persist(list(tasks.values()), label), strict=True):
             parts[i] = dataclasses.replace(parts[i], source=held)
@@ -164,7 +164,7 @@ class Table:
 
         empty = executor.task("meta", partial(_empty_native, self.schema))
         (meta,) = executor.compute([empty], "Describing")
-        tasks = self.map(executor, "partition", _to_native, self.schema.names)
+        tasks = self.map(executor, "partition", to_native, self.schema.names)
         return dd.from_delayed(list(map(executor.plain, tasks)), meta=meta, verify_meta=False)
 
     @property
@@ -179,7 +179,8 @@ def held_frame(backend: Backend, held: Any, schema: pa.Schema) -> Frame:
     return backend.from_native(held, schema)
 
 
-def _to_native(frame: Frame) -> Any:
+def to_native(frame: Frame, *_: None) -> Any:
+    """The function of a task that a partition's `source` can be. It ignores `Executor.after`."""
     return frame.backend.to_native(frame)
 
 

@@ -18,8 +18,6 @@ from spillflow.ops.base import Job, Selection, Shape, TableOperator, register
 from spillflow.ops.options import Names
 from spillflow.ops.schema import Schema
 
-_SMALL_SHARE_OF_PART = 1 / 8
-
 
 @register
 class Sort(TableOperator):
@@ -66,7 +64,7 @@ class Sort(TableOperator):
 
     def run(self, table: Table, job: Job) -> Table:
         executor, order, names = job.executor, self.order, job.carried.names
-        is_small = table.nbytes <= executor.part_size * _SMALL_SHARE_OF_PART
+        is_small = table.nbytes <= executor.small_size
         if is_small and len(table.parts) == 1 and not table.estimate.resident:
             # The tasks that read it sort it, which is quicker than a task of its own.
             make, rows = partial(_sorted_anew, order, self.limit), self.estimate(table.estimate, [])

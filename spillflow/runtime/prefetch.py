@@ -8,7 +8,6 @@ from spillflow.plan.nodes import MAIN, Alias, Apply, Node, Relational, Scan, Sha
 from spillflow.plan.plan import Plan
 
 _SHARE_OF_CACHE = 2 / 3  # the rest is for the joins' own results
-_SMALL_SHARE_OF_PART = 1 / 8
 
 
 def simple_joins(plan: Plan) -> list[Relational]:
@@ -24,7 +23,7 @@ def worth_reading_ahead(
 
     A small one that a simple join takes is left to that join.
     """
-    small = executor.part_size * _SMALL_SHARE_OF_PART
+    small = executor.small_size
     sizes = [table.nbytes for table in scanned.values()]
     if not reading_lanes(executor) or all(len(node.tables) < 2 for node in plan.relational):
         return {}

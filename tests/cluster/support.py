@@ -24,6 +24,13 @@ def running(**settings):
         yield Runtime.on(client, provided.spec, Reporter()).executor
 
 
+def threaded_client():
+    """One worker of four threads in this process, so that a test can look inside it."""
+    options = {"n_workers": 1, "threads_per_worker": 4, "memory_limit": 2**33, "host": "127.0.0.1"}
+    options |= {"processes": False, "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    return Client(set_as_default=False, **options)
+
+
 def busy_project(root, executor):
     root.mkdir()
     rng = np.random.default_rng(0)

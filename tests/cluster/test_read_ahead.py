@@ -5,14 +5,14 @@ import time
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from distributed import Client, get_worker
+from distributed import get_worker
 
 from spillflow import Dataset, query
 from spillflow.core.errors import InputError
 from spillflow.engine import Executor, Partition, Table
 from spillflow.engine.read_ahead import read_ahead
 from spillflow.sources.columnar.reader import ColumnarReader
-from tests.cluster.support import running
+from tests.cluster.support import running, threaded_client
 from tests.cluster.test_prefetch import joining, stages
 from tests.project import cluster_for
 from tests.support import assert_tables_equal
@@ -23,9 +23,7 @@ SELF_JOIN = """SELECT a.n, b.n AS next, name FROM big a JOIN big b ON b.n = a.n 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 1, "threads_per_worker": 4, "memory_limit": 2**33, "host": "127.0.0.1"}
-    options |= {"processes": False, "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with Client(set_as_default=False, **options) as made:
+    with threaded_client() as made:
         yield made
 
 

@@ -5,19 +5,17 @@ from functools import partial
 
 import pyarrow as pa
 import pytest
-from distributed import Client
 
 import spillflow
 from spillflow.engine import Executor
 from spillflow.engine.derived import persist, unchanged
 from spillflow.sources.frames.arrow import ArrowSource
+from tests.cluster.support import threaded_client
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 1, "threads_per_worker": 2, "memory_limit": 2**33, "host": "127.0.0.1"}
-    options |= {"processes": False, "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with Client(set_as_default=False, **options) as made:
+    with threaded_client() as made:
         yield made
 
 
