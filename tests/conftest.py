@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import logging
 import os
+import shutil
 import uuid
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from spillflow.engine import Executor
 from spillflow.runtime import Runtime
 from tests import contracts
 from tests.databases import Scratch, postgresql_server
+from tests.host_device import HostDevice
 from tests.project import WORKERS_PER_GPU, Project, cluster_for
 from tests.servers import prefect_server, s3_server
 from tests.support import has_gpu
@@ -208,3 +210,10 @@ def postgresql(postgresql_url, monkeypatch):
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.ops)])
 def database(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def host_device(tmp_path_factory):
+    if not shutil.which("c++"):
+        pytest.skip("needs a C++ compiler")
+    return HostDevice(tmp_path_factory.mktemp("kernels"))

@@ -102,6 +102,15 @@ class Backend(ABC):
         """The int32 positions that sort the rows. Stable; NaN is highest; nulls always go last."""
 
     @abstractmethod
+    def upper_bound(
+        self, bounds: Sequence[Column], keys: Sequence[Column], descending: Sequence[bool]
+    ) -> Column:
+        """For each row of `keys`, how many rows of `bounds` do not sort after it, as int32.
+
+        The bounds are few, and in `sort_order`. No column holds NaN.
+        """
+
+    @abstractmethod
     def aggregate(self, keys: Frame, values: Mapping[str, tuple[Column, Aggregation]]) -> Frame:
         """The distinct keys, null included, in no set order, and the named aggregates of each.
 

@@ -1,4 +1,4 @@
-"""The memory and the launches that `row_parser` needs of a GPU."""
+"""The memory and the launches that `row_parser` and `segments` need of a GPU."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

@@ -38,8 +38,8 @@ CPU_ENVIRONMENT = {
     # Buffers from another worker arrive at any offset, and Arrow would warn of each in a join.
     "ACERO_ALIGNMENT_HANDLING": "reallocate",
 }
-# Under Dask's threshold of 64 kB, every temporary column is mapped anew, page by page.
-_CPU_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 128 * 2**20, "MALLOC_MMAP_THRESHOLD_": 32 * 2**20}
+# Under Dask's threshold of 64 kB, every temporary column or footer is mapped anew, page by page.
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 128 * 2**20, "MALLOC_MMAP_THRESHOLD_": 32 * 2**20}
 
 
 def for_libraries(backend: BackendName) -> dict[str, str]:
@@ -52,10 +52,9 @@ def tune_gpu_files() -> None:
     os.environ.update(_unless_set(_GPU_FILES))
 
 
-def for_process(backend: BackendName) -> dict[str, str]:
+def for_process() -> dict[str, str]:
     """What must be set before a worker's process starts."""
-    allocator = _CPU_ALLOCATOR if backend == "cpu" else {}
-    return _unless_set({**DASK_ENVIRONMENT, **dask.config.get(PRE_SPAWN, {}), **allocator})
+    return _unless_set({**DASK_ENVIRONMENT, **dask.config.get(PRE_SPAWN, {}), **_ALLOCATOR})
 
 
 def _unless_set(defaults: Mapping[str, object]) -> dict[str, str]:

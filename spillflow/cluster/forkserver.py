@@ -40,7 +40,7 @@ def preload_workers(config: ClusterConfig) -> None:
     variables = {
         # Dask gives its workers this seed, unless there is one.
         "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "6640"),
-        **for_process(backend),
+        **for_process(),
         **for_libraries(backend),
         BACKEND_VARIABLE: backend,
         # The server would otherwise look for libraries in the working folder first.

@@ -43,7 +43,7 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
     settings = {
         # The sampling profiler takes the interpreter lock from the worker's threads.
         "distributed.worker.profile.enabled": False,
-        PRE_SPAWN: for_process(spec.backend),
+        PRE_SPAWN: for_process(),
     }
     if can_fork(spec.backend):
         settings["distributed.worker.multiprocessing-method"] = "forkserver"

@@ -1,7 +1,7 @@
 """Moving rows between partitions. Rows that end up together keep their order."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,15 +9,16 @@ import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.rows import POSITION
-from spillflow.engine.derived import concat
 from spillflow.engine.executor import Executor
 from spillflow.engine.reduce import PartialResults, piece
-from spillflow.engine.tasks import Task
+from spillflow.engine.tasks import Placement, Task
 
 TARGET = "__spillflow_target__"
 """The int32 column that says which partition a row goes to."""
 
 _FAN_OUT = 32
+_MOST_PIECES_ON_ONE_WORKER = 4096
+_FIRST = Placement(priority=1)
 
 
 def exchange(
@@ -42,19 +43,52 @@ def _deliver(
 ) -> list[Sequence[Task]]:
     if stop - start == 1:
         return [frames]
-    width = -(-(stop - start) // _fan_out(stop - start))
+    at_once = executor.workers == 1 and len(frames) * (stop - start) <= _MOST_PIECES_ON_ONE_WORKER
+    width = 1 if at_once else -(-(stop - start) // _fan_out(stop - start))
     edges = [*range(start, stop, width), stop]
     cuts = [executor.task("cut", partial(split_by_target, edges), frame) for frame in frames]
-    arrivals = []
+    arrivals: list[Sequence[Task]] = []
     for index, (low, high) in enumerate(itertools.pairwise(edges)):
-        # A task of its own for each piece, so that a piece moves and spills without the others.
-        pieces = [executor.task("piece", partial(piece, index), each) for each in cuts]
-        if high - low > 1:
-            batch = -(-len(pieces) // (high - low))
-            starts = range(0, len(pieces), batch)
-            pieces = [executor.task("relay", concat, *pieces[i : i + batch]) for i in starts]
-        arrivals += _deliver(executor, pieces, low, high)
+        places = [(cut, index) for cut in cuts]
+        if high - low == 1:
+            arrivals.append(pick_pieces(executor, places))
+            continue
+        batch = -(-len(places) // (high - low))
+        relays = [
+            executor.task("relay", _relay, *pick_pieces(executor, places[i : i + batch]))
+            for i in range(0, len(places), batch)
+        ]
+        arrivals += _deliver(executor, relays, low, high)
     return arrivals
+
+
+def pick_pieces(executor: Executor, places: Sequence[tuple[Task, int]]) -> list[Task]:
+    """The inputs of a task that needs that piece of each `PartialResults`. See `picked`.
+
+    Between workers, each piece has a task, so that it moves without the others. On one worker, a
+    single task picks them all. If they may spill, it runs at once, so that each piece is freed as
+    soon as it has been used, and not with the last one that was cut beside it.
+    """
+    if executor.workers > 1:
+        return [executor.task("piece", partial(piece, index), cut) for cut, index in places]
+    cuts, indices = zip(*places, strict=True)
+    pick = executor.task("piece", partial(_pick, indices), *cuts)
+    if 2 * len(cuts) * executor.part_size > executor.cache_size and pick.placement is None:
+        pick.placement = _FIRST
+    return [pick]
+
+
+def _pick(indices: Sequence[int], _: Backend, *cuts: PartialResults) -> PartialResults:
+    return PartialResults(cut.held[index] for cut, index in zip(cuts, indices, strict=True))
+
+
+def picked(inputs: Sequence[Frame | PartialResults]) -> Iterator[Frame]:
+    """The pieces in the results of `pick_pieces`."""
+    for each in inputs:
+        if isinstance(each, PartialResults):
+            yield from (each[index] for index in range(len(each)))
+        else:
+            yield each
 
 
 def _fan_out(count: int) -> int:
@@ -71,6 +105,13 @@ def split_by_target(edges: Sequence[int], backend: Backend, frame: Frame) -> Par
     return PartialResults(backend.pieces(frame, order, bounds))
 
 
-def _arrive(finish: Callable[[Frame], Any], backend: Backend, *pieces: Frame) -> Any:
+def _relay(backend: Backend, *inputs: Frame | PartialResults) -> Frame:
+    return backend.concat(list(picked(inputs)))
+
+
+def _arrive(
+    finish: Callable[[Frame], Any], backend: Backend, *inputs: Frame | PartialResults
+) -> Any:
+    pieces = list(picked(inputs))
     names = [name for name in pieces[0].names if name != TARGET]
     return finish(backend.concat([each.select(names) for each in pieces]))

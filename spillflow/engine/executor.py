@@ -25,7 +25,7 @@ from spillflow.memory.metrics import Usage, sum_metrics
 from spillflow.memory.pressure import retry_on_oom
 from spillflow.memory.spillable import current_store, make_spillable, pin_scope, take_usage, unspill
 
-_WORTH_A_CORE = 8 * 2**20
+_WORTH_A_THREAD = {"cpu": 8 * 2**20, "gpu": 256 * 2**20}
 
 
 def _run(
@@ -139,15 +139,19 @@ class Executor:
         """
         count = -(-nbytes // self.part_size)
         if self.backend == "cpu":
-            count = max(count, min(self.workers * self.threads, nbytes // _WORTH_A_CORE))
+            count = max(count, min(self.workers * self.threads, nbytes // _WORTH_A_THREAD["cpu"]))
         return max(1, count)
 
     def least_parts(self, nbytes: int, part_size: int) -> int:
-        """Into how many partitions a source is cut at least: see `spreading`."""
-        if not self._spreads or self.backend != "cpu":
+        """Into how many partitions a source is cut at least, so that all threads end together.
+
+        On a CPU that is only while `spreading`.
+        """
+        if self.backend == "cpu" and not self._spreads:
             return 1
-        cores = self.workers * self.threads
-        return max(1, min(-(-nbytes // (part_size * cores)) * cores, nbytes // _WORTH_A_CORE))
+        threads = self.workers * self.threads
+        even = -(-nbytes // (part_size * threads)) * threads
+        return max(1, min(even, nbytes // _WORTH_A_THREAD[self.backend]))
 
     @contextmanager
     def spreading(self, enabled: bool) -> Iterator[None]:

@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
-from spillflow.backend.rows import POSITION, exact_keys, null_safe_equal, run_numbers
+from spillflow.backend.rows import POSITION, exact_keys
 from spillflow.engine.derived import persist, unchanged
 from spillflow.engine.exchange import TARGET, exchange, hash_targets
 from spillflow.engine.executor import Executor
@@ -56,7 +56,7 @@ def range_bounds(executor: Executor, table: Table, order: Order, count: int) -> 
     """What `range_targets` needs to cut the table into `count` ranges, from a sample of it."""
     samples = table.map(executor, "sample", sample, list(order))
     choose = executor.task("bounds", partial(choose_bounds, order, count), *samples)
-    return executor.persist([choose], "Sampling keys", watch=samples)[0]
+    return executor.start_on_use(choose)
 
 
 def sample(frame: Frame) -> Frame:
@@ -80,33 +80,10 @@ def choose_bounds(order: Order, count: int, backend: Backend, *samples: Frame) -
 
 
 def range_targets(order: Order, frame: Frame, bounds: Frame) -> Frame:
-    """A row's target is the number of bounds that do not sort after it, by binary search."""
-    backend = frame.backend
-    keys, limits = (_sort_keys(each, order) for each in (frame, bounds))
-    targets = backend.full(0, frame.rows, POSITION)
-    for bit in reversed(range(bounds.rows.bit_length())):
-        tried = targets.arithmetic("+", 1 << bit)
-        place = tried.clip(None, bounds.rows).arithmetic("-", 1)
-        passed = _at_or_after(keys, [limit for limit, _ in limits], place)
-        targets = tried.where(passed & tried.compare("<=", bounds.rows), targets)
-    return frame.assign({TARGET: targets})
-
-
-def _at_or_after(
-    keys: Sequence[tuple[Column, bool]], bounds: Sequence[Column], place: Column
-) -> Column:
-    """Whether each row sorts no earlier than the bound at `place`. Only ties need later keys."""
-    (key, down), *rest = keys
-    bound = bounds[0].take(place)
-    after = key.compare("<" if down else ">", bound)
-    if key.null_count or bound.null_count:
-        after = after.fill_null(bound.is_valid())
-    tied = null_safe_equal(key, bound)
-    if not rest or not tied.sum():
-        return after | tied
-    later = [(column.filter(tied), down) for column, down in rest]
-    decided = _at_or_after(later, bounds[1:], place.filter(tied))
-    return decided.take(run_numbers(tied)).where(tied, after)
+    """A row's target is the number of bounds that do not sort after it."""
+    keys, descending = zip(*_sort_keys(frame, order), strict=True)
+    limits = [limit for limit, _ in _sort_keys(bounds, order)]
+    return frame.assign({TARGET: frame.backend.upper_bound(limits, keys, descending)})
 
 
 def hash_partition(

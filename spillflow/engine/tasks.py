@@ -19,7 +19,7 @@ from distributed import Future
 class Placement:
     """The worker that a task should run on, unless that is gone, and its priority in Dask."""
 
-    worker: str
+    worker: str | None = None
     priority: int = 0
 
 
@@ -139,7 +139,7 @@ def annotations_of(tasks: Iterable[Task]) -> dict[str, Any]:
     placed = {task.key: task.placement for task in _needed(tasks) if task.placement}
     if not placed:
         return {}
-    workers = defaultdict(list, {key: [each.worker] for key, each in placed.items()})
+    workers = defaultdict(list, {key: [each.worker] for key, each in placed.items() if each.worker})
     priorities = defaultdict(int, {key: each.priority for key, each in placed.items()})
     return {
         "workers": workers.__getitem__,

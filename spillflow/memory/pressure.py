@@ -1,5 +1,6 @@
 """What a task does when the device has no memory left, even after spilling."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,21 +21,34 @@ class OutOfMemoryError(SpillflowError):
 
 
 class _SharedExclusiveLock:
-    """Any number of tasks run together, or one runs alone. One that waits to be alone goes next."""
+    """Tasks run together, or one runs alone. One that waits to be alone goes next.
+
+    After one has run out of memory, fewer run together than did then, until none is left.
+    """
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._together = 0
-        self._wanting = 0
+        self._together = self._waiting = self._wanting = 0
+        self._most = math.inf
         self._alone = threading.Lock()
 
     @contextmanager
     def together(self) -> Iterator[None]:
         with self._changed:
-            self._changed.wait_for(lambda: not self._wanting)
+            if not (self._together or self._waiting or self._wanting):
+                self._most = math.inf
+            self._waiting += 1
+            try:
+                self._changed.wait_for(lambda: not self._wanting and self._together < self._most)
+            finally:
+                self._waiting -= 1
             self._together += 1
         try:
             yield
+        except MemoryError:
+            with self._changed:
+                self._most = max(1, min(self._most, self._together - 1))
+            raise
         finally:
             with self._changed:
                 self._together -= 1

@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-_TASKS = 16
-
 
 class Grouping(NamedTuple):
     """One partition's rows by folder: each folder's values and row count, in the folders' order.
@@ -78,15 +76,23 @@ def _cut(runs: Sequence[Run], weights: Sequence[float], count: int) -> Iterator[
         yield [run for _, run in own]
 
 
-def in_tasks(files: Sequence[PlannedFile], most_decoded: int) -> Iterator[list[PlannedFile]]:
-    """Runs of neighbouring files: enough of them to keep all threads busy."""
-    most = min(most_decoded, sum(file.nbytes for file in files) / _TASKS)
-    task, held = list[PlannedFile](), 0.0
+def in_tasks(
+    files: Sequence[PlannedFile], most_decoded: int, threads: int
+) -> Iterator[list[PlannedFile]]:
+    """Runs of neighbouring files, of which each of so many threads gets equally many.
+
+    Half of the work goes by bytes, and half by files.
+    """
+    total = sum(file.nbytes for file in files) or 1
+    count = threads * math.ceil(total / most_decoded / threads)
+    task, held, before, share = list[PlannedFile](), 0.0, 0.0, 0
     for file in files:
-        if task and (held + file.nbytes > most or len(task) > len(files) / _TASKS):
+        work = count * (file.nbytes / total + 1 / len(files)) / 2
+        own = int(before + work / 2)
+        if task and (own > share or held + file.nbytes > most_decoded):
             yield task
             task, held = [], 0.0
         task.append(file)
-        held += file.nbytes
+        held, before, share = held + file.nbytes, before + work, own
     if task:
         yield task

@@ -20,6 +20,7 @@ from spillflow.config.export import Compression
 from spillflow.core.errors import InputError
 from spillflow.core.urls import is_url
 from spillflow.engine import Executor, Table, Task
+from spillflow.engine.exchange import pick_pieces, picked
 from spillflow.engine.reduce import PartialResults, piece
 from spillflow.expr.expression import parse
 from spillflow.sinks import hive
@@ -30,7 +31,7 @@ from spillflow.sinks.manifest import FileRecord
 _SAMPLE_ROWS = 100_000
 _BEST_COMPRESSION = 16
 _PARTS_GATHERED = range(4, 49)  # Tasks grow with the square of this.
-_FILES_AT_A_TIME, _BYTES_AT_A_TIME = 32, 2**28
+_FILES_AT_A_TIME, _BYTES_AT_A_TIME = 32, 2**30
 _MOST_FILE_BYTES = 3 * 2**29  # decoded; a column of text holds 2 GiB
 
 
@@ -158,18 +159,19 @@ def _gather(
     most = executor.part_size
     if layout.file_size is not None:
         most = max(most, min(4 * most, executor.cache_size // 16, _MOST_FILE_BYTES))
-    jobs = list(in_tasks(plan_files(groupings, layout.file_size, most), most))
+    files = plan_files(groupings, layout.file_size, most)
+    jobs = list(in_tasks(files, most, executor.workers * executor.threads))
     spans = list(map(_spans, jobs))
-    pieces: list[list[Task]] = [[] for _ in jobs]
+    pieces: list[list[tuple[Task, int]]] = [[] for _ in jobs]
     for part in range(len(batch)):
         takers = [i for i, own in enumerate(spans) if part in own]
         bounds = [0, *(spans[i][part].stop for i in takers)]
         cut = executor.task("cut", partial(_cut, bounds), held[part])
         for place, i in enumerate(takers):
-            pieces[i].append(executor.task("piece", partial(piece, place), cut))
+            pieces[i].append((cut, place))
     write = partial(_write_planned, folder, f"{prefix}-{batch.start:06}", layout)
     tasks = [
-        executor.task("write", partial(write, job), *own)
+        executor.task("write", partial(write, job), *pick_pieces(executor, own))
         for job, own in zip(jobs, pieces, strict=True)
     ]
     started = executor.start(tasks)
@@ -205,10 +207,10 @@ def _write_planned(
     layout: WriteOptions,
     files: Sequence[PlannedFile],
     backend: Backend,
-    *pieces: Frame,
+    *pieces: Frame | PartialResults,
 ) -> WriteResult:
     spans = _spans(files)
-    frames = dict(zip(spans, pieces, strict=True))
+    frames = dict(zip(spans, picked(pieces), strict=True))
 
     def rows_of(run: Run) -> tuple[Frame, int, int]:
         first = spans[run.part].start

@@ -153,6 +153,16 @@ def test_many_rows_sort_by_text_as_their_bytes_do(backend, longest, descending):
     assert found.to_list() == pc.sort_indices(table, order).to_pylist()
 
 
+@pytest.mark.parametrize("descending", [False, True])
+def test_upper_bounds_follow_the_sort_order(backend, descending):
+    table = pa.table({"text": ["b", None, "a", "b", None, "b"], "n": [1, 2, None, None, 0, 1]})
+    keys, downs = list(backend.frame(table).columns.values()), [descending, False]
+    ordered = backend.take(keys, backend.sort_order(keys, downs))
+    expected = [2, 6, 4, 3, 5, 2] if descending else [3, 6, 1, 4, 5, 3]
+    assert backend.upper_bound(ordered, keys, downs).to_list() == expected
+    assert backend.upper_bound([key.slice(0, 0) for key in keys], keys, downs).to_list() == [0] * 6
+
+
 def test_slices_of_frames_end_to_end(backend):
     table = pa.table({"text": ["a", None, "ccc", "d"], "lists": [[1], None, [], [2, None]]})
     frame = backend.frame(table)

@@ -2,6 +2,8 @@
 
 import json
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -182,6 +184,30 @@ def test_a_task_that_runs_out_of_memory_is_tried_again_alone():
     other_running.wait()
     assert (retry_on_oom(attempt, print), seen) == ("fits", ["attempt", "other done", "attempt"])
     thread.join()
+
+
+def test_fewer_tasks_run_together_once_memory_has_run_out():
+    running, failures, crowded = set(), [], threading.Barrier(4)
+
+    def task(number):
+        def attempt():
+            running.add(number)
+            try:
+                if number < 4 and number not in failures:
+                    crowded.wait()
+                time.sleep(0.002)
+                if len(running) > 2:
+                    failures.append(number)
+                    raise MemoryError
+                return number
+            finally:
+                running.remove(number)
+
+        return retry_on_oom(attempt, print)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(task, range(60))) == list(range(60))
+    assert 1 <= len(failures) <= 6
 
 
 @pytest.mark.parametrize("most_rows", [3000, 0])

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import random
-import shutil
 
 import pyarrow as pa
 import pytest
@@ -15,18 +14,10 @@ from spillflow.backend.parsing import parsing_kernels
 from spillflow.engine import Executor
 from spillflow.sources.text import source as text_source
 from spillflow.sources.text.json_block import JsonChecker, Lines
-from tests.sources.host_device import HostDevice
 from tests.sources.support import collect, read, scanned, write
 
 CPU = get_backend("cpu")
 SEEDS = range(int(os.environ.get("SPILLFLOW_FUZZ_SEEDS", "12")))
-
-
-@pytest.fixture(scope="session")
-def host_device(tmp_path_factory):
-    if not shutil.which("c++"):
-        pytest.skip("needs a C++ compiler")
-    return HostDevice(tmp_path_factory.mktemp("kernels"))
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from spillflow.backend.cpu.grouping import aggregate
 from spillflow.backend.cpu.lookup import build_lookup
 from spillflow.backend.cpu.numbers import CpuNumericKernels
 from spillflow.backend.cpu.packing import true_positions
+from spillflow.backend.cpu.searching import upper_bound
 from spillflow.backend.cpu.sorting import sort_order
 from spillflow.backend.cpu.summary import summarize
 from spillflow.backend.cpu.text import CpuStringKernels
@@ -83,6 +84,11 @@ class CpuBackend(Backend):
         self, keys: Sequence[Column], descending: Sequence[bool] | None = None
     ) -> Column:
         return CpuColumn(sort_order(list(map(values_of, keys)), descending or [False] * len(keys)))
+
+    def upper_bound(
+        self, bounds: Sequence[Column], keys: Sequence[Column], descending: Sequence[bool]
+    ) -> Column:
+        return upper_bound(bounds, keys, descending)
 
     def aggregate(self, keys: Frame, values: Mapping[str, tuple[Column, Aggregation]]) -> Frame:
         requests = [(values_of(column), how) for column, how in values.values()]

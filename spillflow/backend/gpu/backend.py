@@ -28,8 +28,8 @@ from spillflow.backend.gpu.interop import (
 from spillflow.backend.gpu.keys import is_hashable
 from spillflow.backend.gpu.lookup import build_lookup
 from spillflow.backend.gpu.numbers import GpuNumericKernels
-from spillflow.backend.gpu.packed import packed_pieces
-from spillflow.backend.gpu.sorting import sort_order
+from spillflow.backend.gpu.packed import is_flat, joined_slices, packed_pieces
+from spillflow.backend.gpu.sorting import sort_order, upper_bound
 from spillflow.backend.gpu.summary import summarize
 from spillflow.backend.gpu.text import GpuStringKernels
 from spillflow.backend.notes import note
@@ -56,11 +56,6 @@ def _table(columns: Sequence[Column]) -> plc.Table:
 def _typed_like(columns: Sequence[Column], table: plc.Table) -> list[Column]:
     pairs = zip(table.columns(), columns, strict=True)
     return [GpuColumn(device, column.type) for device, column in pairs]
-
-
-def _concat(like: Frame, tables: Sequence[plc.Table]) -> Frame:
-    columns = _typed_like(list(like.columns.values()), plc.concatenate.concatenate(tables))
-    return Frame(like.backend, dict(zip(like.names, columns, strict=True)))
 
 
 def _all_within(positions: Column, rows: int) -> bool:
@@ -100,8 +95,10 @@ class GpuBackend(Backend):
 
     def arange(self, start: int, rows: int) -> Column:
         kind = pa.int64()
-        first = plc.Scalar.from_py(start, device_type(kind))
-        return GpuColumn(plc.filling.sequence(rows, first, device_scalar(1, kind)), kind)
+        # A new scalar for each start would wait for the device, and keep the interpreter lock.
+        numbers = plc.filling.sequence(rows, device_scalar(0, kind), device_scalar(1, kind))
+        column = GpuColumn(numbers, kind)
+        return column.arithmetic("+", start) if start else column
 
     def lists(self, lengths: Column, elements: Column) -> Column:
         starts = self.concat_columns([self.full(0, 1, _POSITION), lengths.fill_null(0)])
@@ -118,27 +115,31 @@ class GpuBackend(Backend):
         return GpuColumn(joined, columns[0].type)
 
     def concat(self, frames: Sequence[Frame]) -> Frame:
-        first = frames[0]
-        if len(frames) == 1 or not first.columns:
+        if len(frames) == 1 or not any(frame.rows and frame.names for frame in frames):
             return super().concat(frames)
-        return _concat(first, [_table([frame[name] for name in first.names]) for frame in frames])
+        return self.concat_slices([(frame, 0, frame.rows) for frame in frames])
 
     def concat_slices(self, slices: Sequence[tuple[Frame, int, int]]) -> Frame:
         first, filled = slices[0][0], [each for each in slices if each[1] < each[2]]
-        if not filled or not first.columns:
+        if not filled or not first.names:
             return super().concat_slices(slices)
-        tables = (_table([frame[name] for name in first.names]) for frame, _, _ in filled)
-        pairs = zip(tables, filled, strict=True)
-        return _concat(first, [plc.copying.slice(table, span)[0] for table, (_, *span) in pairs])
+        if is_flat(first) and (joined := joined_slices(filled)) is not None:
+            return joined
+        tables: list[plc.Table] = []
+        for frame, start, stop in filled:
+            table = _table([frame[name] for name in first.names])
+            is_whole = stop - start == frame.rows
+            tables += [table] if is_whole else plc.copying.slice(table, [start, stop])
+        columns = _typed_like(list(first.columns.values()), plc.concatenate.concatenate(tables))
+        return Frame(self, dict(zip(first.names, columns, strict=True)))
 
     def pieces(self, frame: Frame, order: Column, bounds: Sequence[int]) -> Iterator[Frame]:
-        if not frame.rows:
+        if bounds[0] == bounds[-1] or not is_flat(frame):
             return super().pieces(frame, order, bounds)
         columns, unchecked = list(frame.columns.values()), plc.copying.OutOfBoundsPolicy.DONT_CHECK
-        taken = _typed_like(
-            columns, plc.copying.gather(_table(columns), device_of(order), unchecked)
-        )
-        return packed_pieces(frame.assign(dict(zip(frame.names, taken, strict=True))), bounds)
+        taken = plc.copying.gather(_table(columns), device_of(order), unchecked)
+        ordered = Frame(self, dict(zip(frame.names, _typed_like(columns, taken), strict=True)))
+        return packed_pieces(ordered, bounds) or super().pieces(frame, order, bounds)
 
     def take(self, columns: Sequence[Column], positions: Column) -> list[Column]:
         if not columns:
@@ -161,6 +162,11 @@ class GpuBackend(Backend):
         self, keys: Sequence[Column], descending: Sequence[bool] | None = None
     ) -> Column:
         return sort_order(keys, descending or [False] * len(keys))
+
+    def upper_bound(
+        self, bounds: Sequence[Column], keys: Sequence[Column], descending: Sequence[bool]
+    ) -> Column:
+        return upper_bound(bounds, keys, descending)
 
     def aggregate(self, keys: Frame, values: Mapping[str, tuple[Column, Aggregation]]) -> Frame:
         return aggregate(keys, values)

@@ -20,6 +20,7 @@ from spillflow.backend.column import Arithmetic, Column, Comparison, Function
 from spillflow.backend.gpu.chain import MOST_STEPS, Chain, encode_step
 from spillflow.backend.gpu.constant import Constant
 from spillflow.backend.gpu.interop import (
+    CUPY_STREAM,
     arrow_metadata,
     conform,
     device_scalar,
@@ -160,6 +161,7 @@ class GpuColumn(Column):
 
     def _to_python(self, value: plc.Scalar, kind: pa.DataType) -> Any:
         if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+            CUPY_STREAM.synchronize()  # `to_py` would wait with the interpreter lock held
             return value.to_py()
         return GpuColumn(plc.Column.from_scalar(value, 1), kind).to_list()[0]
 

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import cupy
@@ -71,10 +71,15 @@ def allocate(size: int) -> Any:
     return rmm.DeviceBuffer(size=size, stream=STREAM, mr=resource)
 
 
+def aligned_starts(sizes: Iterable[int]) -> list[int]:
+    """Where buffers of those sizes start within one, and last the size of that one."""
+    rooms = (-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)
+    return list(itertools.accumulate(rooms, initial=0))
+
+
 def allocate_each(sizes: Sequence[int]) -> list[plc.gpumemoryview]:
     """Buffers that share one allocation, and so are freed together."""
-    rooms = (-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)
-    *starts, total = itertools.accumulate(rooms, initial=0)
+    *starts, total = aligned_starts(sizes)
     buffer = allocate(total)
     return [view_of(buffer, start, size) for start, size in zip(starts, sizes, strict=True)]
 

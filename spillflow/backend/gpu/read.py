@@ -1,4 +1,4 @@
-"""Decoding Parquet and ORC on the GPU."""
+"""Reading files on the GPU: Parquet, ORC, and plain bytes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +8,10 @@ import pylibcudf as plc
 from rmm.pylibrmm.stream import PER_THREAD_DEFAULT_STREAM
 
 from spillflow.backend import get_backend
+from spillflow.backend.column import Column
 from spillflow.backend.frame import Frame
 from spillflow.backend.gpu.column import GpuColumn
-from spillflow.backend.gpu.interop import conform
+from spillflow.backend.gpu.interop import conform, device_type
 
 
 def _frame(decoded: Any, schema: pa.Schema) -> Frame:
@@ -57,3 +58,15 @@ def read_orc(path: str, schema: pa.Schema, stripes: range) -> Frame:
     options.set_columns(schema.names)
     options.set_stripes([list(stripes)])
     return _frame(plc.io.orc.read_orc(options), schema)
+
+
+def read_bytes(path: str, start: int, size: int) -> Column:
+    """That range of a file as uint8, which KvikIO's threads read side by side."""
+    utilities, kind = plc.io.parquet_io_utils, pa.uint8()
+    (data,) = utilities.fetch_byte_ranges_to_device(
+        plc.io.SourceInfo([path]),
+        [plc.io.text.ByteRangeInfo(start, size)],
+        utilities.IOSubmissionPolicy.SERIALIZE,
+        PER_THREAD_DEFAULT_STREAM,
+    )
+    return GpuColumn(plc.Column(device_type(kind), size, data, None, 0, 0, []), kind)

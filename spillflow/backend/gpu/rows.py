@@ -1,4 +1,4 @@
-"""The GPU as the device of `row_parser`."""
+"""The GPU as the device of `row_parser` and `segments`."""
 
 from collections.abc import Sequence
 
@@ -50,7 +50,7 @@ class GpuDevice(Device):
         self, kind: pa.DataType, rows: int, nulls: int, buffers: Buffers, inner: Sequence[Column]
     ) -> Column:
         data, children = buffers.values, [device_of(each) for each in inner]
-        if pa.types.is_string(kind):
+        if device_type(kind).id() == plc.TypeId.STRING:
             data, children = buffers.chars, [_int32s(buffers.values, rows + 1)]
         elif pa.types.is_list(kind):
             data, children = None, [_int32s(buffers.values, rows + 1), *children]

@@ -53,7 +53,7 @@ class _Pickler(pickle.Pickler):
             return partial(_typed_column, self._column(value.device), value.type)
         if isinstance(value, PackedFrame):
             index = self._add(value.buffer.ptr, value.buffer.size)
-            return partial(_packed, value.types, value.rows, value.layout, index)
+            return partial(_packed, value.layout, value.rows, index)
         if isinstance(value, cupy.ndarray):
             # A strided view is spilled with the whole of its buffer.
             memory = value.data.mem
@@ -98,8 +98,8 @@ def _typed_column(device: _Recipe, kind: Any, views: _Views) -> GpuColumn:
     return GpuColumn(device(views), kind)
 
 
-def _packed(types: Any, rows: int, layout: bytes, index: int, views: _Views) -> PackedFrame:
-    return PackedFrame(types, rows, layout, views[index])
+def _packed(layout: Any, rows: int, index: int, views: _Views) -> PackedFrame:
+    return PackedFrame(layout, rows, views[index])
 
 
 def _array(index: int, start: int, shape: Any, dtype: Any, strides: Any, views: _Views) -> Any:

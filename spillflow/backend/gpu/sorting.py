@@ -1,6 +1,7 @@
 """Sorting on the GPU. libcudf sorts a lone column of numbers by radix, and all else by merging."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -33,12 +34,24 @@ def sort_order(keys: Sequence[Column], descending: Sequence[bool]) -> Column:
     return order
 
 
-def _sorted_order(keys: Sequence[_Key]) -> Column:
-    order = plc.sorting.stable_sorted_order(
-        plc.Table([device_of(key) for key, _ in keys]),
-        [plc.types.Order.DESCENDING if down else plc.types.Order.ASCENDING for _, down in keys],
-        [plc.types.NullOrder.BEFORE if down else plc.types.NullOrder.AFTER for _, down in keys],
+def upper_bound(
+    bounds: Sequence[Column], keys: Sequence[Column], descending: Sequence[bool]
+) -> Column:
+    """`Backend.upper_bound`."""
+    tables = (plc.Table(list(map(device_of, each))) for each in (bounds, keys))
+    return GpuColumn(plc.search.upper_bound(*tables, *_directions(descending)), _POSITION)
+
+
+def _directions(descending: Sequence[bool]) -> tuple[list[Any], list[Any]]:
+    return (
+        [plc.types.Order.DESCENDING if down else plc.types.Order.ASCENDING for down in descending],
+        [plc.types.NullOrder.BEFORE if down else plc.types.NullOrder.AFTER for down in descending],
     )
+
+
+def _sorted_order(keys: Sequence[_Key]) -> Column:
+    table = plc.Table([device_of(key) for key, _ in keys])
+    order = plc.sorting.stable_sorted_order(table, *_directions([down for _, down in keys]))
     return GpuColumn(order, _POSITION)
 
 

@@ -20,7 +20,8 @@ from spillflow.core.types import integer_range
 
 _BITS = {pa.float32(): pa.int32(), pa.float64(): pa.int64()}
 _NARROW_DECIMALS = {9: plc.TypeId.DECIMAL32, 18: plc.TypeId.DECIMAL64}  # by their most digits
-_PAGE_BYTES = 2**18  # one warp compresses a page, so the largest page sets the least time
+# One warp compresses a page, so the largest page sets the least time. Small ones compress worse.
+_LEAST_PAGE_BYTES, _MOST_PAGE_BYTES, _PAGES = 2**16, 2**18, 2048
 
 
 def _types_within(kind: pa.DataType) -> Iterator[pa.DataType]:
@@ -125,6 +126,7 @@ def write_parquet(
     _keep_negative_zeros(floats)
     arrow_schema = base64.b64encode(schema.serialize()).decode()
     sizes, sinks = [rows for rows, _ in files], [_Sink(file) for _, file in files]
+    page_bytes = min(max(frame.__sizeof__() // _PAGES, _LEAST_PAGE_BYTES), _MOST_PAGE_BYTES)
     options = (
         plc.io.parquet.ParquetWriterOptions.builder(plc.io.SinkInfo(sinks), table)
         .metadata(metadata)
@@ -132,7 +134,7 @@ def write_parquet(
         .compression(plc.io.types.CompressionType[compression.upper()])
         .utc_timestamps(_zoned(schema) == {True})
         .row_group_size_rows(ROW_GROUP_ROWS)
-        .max_page_size_bytes(_PAGE_BYTES)
+        .max_page_size_bytes(page_bytes)
         .build()
     )
     if len(sinks) > 1:

@@ -130,7 +130,8 @@ class Matcher:
                 raise InputError(self.spec.too_many)
             result = result.take(owners)
         elif how == "inner" and (matched := found.compare(">=", 0)).sum() < len(found):
-            result, found = result.filter(matched), found.filter(matched)
+            *kept, found = self._backend.filter([*result.columns.values(), found], matched)
+            result = Frame(self._backend, dict(zip(result.names, kept, strict=True)), len(found))
         added = self.right.select(name for name in columns if name in self.right.columns)
         return result.assign(added.take(found).columns)
 

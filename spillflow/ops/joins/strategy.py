@@ -5,7 +5,7 @@ large for that, each left partition fetches the right rows that it matches.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,6 +30,7 @@ from spillflow.engine.derived import (
     unchanged,
 )
 from spillflow.engine.exchange import TARGET, exchange, hash_targets
+from spillflow.engine.ordering import ORIGIN, homeward, origin_positions, with_origins
 from spillflow.engine.state import Tables
 from spillflow.engine.table import Estimate, row_width
 from spillflow.ops.joins.condition import JoinCondition, Side
@@ -39,6 +40,7 @@ _ASKER = "__spillflow_asker__"
 _INDEX_BYTES_A_ROW = 24
 _SHARE_OF_CACHE = 1 / 3  # a broadcast table is there twice while its pieces are put together
 _MUCH_LARGER = 2
+_WIDE_SHARE = 1 / 4
 _PARTS_WORTH_REDUCING = 1 / 32
 _LARGEST_BROADCAST = {"cpu": 2**31 - 1, "gpu": 2**34}  # an Arrow array's text; 2^31 rows
 
@@ -167,7 +169,8 @@ class Joiner:
             resident = right.nbytes + right.rows * _INDEX_BYTES_A_ROW
             inputs = by_partition(left, [side] * len(left.parts))
         else:
-            fetch = _fetch_by_key if spec.condition.keys else _fetch_from_each
+            compared = _reads(spec.condition, "right", left, right)
+            fetch = partial(_fetch_by_key, compared) if spec.condition.keys else _fetch_from_each
             asks = [
                 left.task(executor, "ask", part, partial(_ask, spec.condition, index), reads)
                 for index, part in enumerate(left.parts)
@@ -211,20 +214,50 @@ def _ask(condition: JoinCondition, index: int, frame: Frame) -> Frame:
 
 
 def _fetch_by_key(
-    executor: Executor, asks: Sequence[Task], right: Table, spec: JoinSpec
+    compared: Sequence[str], executor: Executor, asks: Sequence[Task], right: Table, spec: JoinSpec
 ) -> list[Task]:
-    """Requests and right rows meet by the hash of their keys."""
-    asks = executor.persist(asks, "Reading keys")
-    nbytes = right.nbytes + total_bytes(executor, asks)
+    """Requests and right rows meet by the hash of their keys.
+
+    Of wide rows only the `compared` columns go there, so that the others move once.
+    """
+    asks, names = executor.persist(asks, "Reading keys"), right.schema.names
+    share = row_width(right.schema.field(n).type for n in compared) / row_width(right.schema.types)
+    is_wide = share <= _WIDE_SHARE
+    nbytes = int(right.nbytes * (2 * share if is_wide else 1)) + total_bytes(executor, asks)
     count = min(executor.partition_count(nbytes), max(right.rows, 1))
     to_left, to_right = (partial(_route, spec.condition, side, count) for side in ("left", "right"))
-    routed = (
-        [executor.task("route", partial(on_frame, to_left), each) for each in asks],
-        right.map(executor, "route", to_right, right.schema.names),
-    )
-    pairs = zip(*(exchange(executor, each, count, unchanged) for each in routed), strict=True)
-    replies = [executor.task("reply", partial(_reply, spec), *pair) for pair in pairs]
+    lefts = [executor.task("route", partial(on_frame, to_left), each) for each in asks]
+    rights = [
+        right.task(executor, "route", part, partial(_numbered, index, to_right), compared)
+        if is_wide
+        else right.task(executor, "route", part, to_right, names)
+        for index, part in enumerate(right.parts)
+    ]
+    arrivals = (exchange(executor, each, count, unchanged) for each in (lefts, rights))
+    reply = partial(_reply_with_origins if is_wide else _reply, spec)
+    replies = [executor.task("reply", reply, *pair) for pair in zip(*arrivals, strict=True)]
+    if is_wide:
+        wanted = exchange(executor, replies, len(right.parts), unchanged)
+        replies = [
+            right.task(executor, "reply", part, _wanted_rows, names, own)
+            for part, own in zip(right.parts, wanted, strict=True)
+        ]
     return exchange(executor, replies, len(asks), as_tables)
+
+
+def _numbered(index: int, route: Callable[[Frame], Frame], frame: Frame) -> Frame:
+    return with_origins(route(frame), index)
+
+
+def _reply_with_origins(spec: JoinSpec, backend: Backend, asked: Frame, right: Frame) -> Frame:
+    """Who wants which row, addressed to the partition that has it."""
+    reply = _reply(spec, backend, asked, right)
+    return homeward(Frame(backend, {ORIGIN: reply[ORIGIN], _ASKER: reply[TARGET]}))
+
+
+def _wanted_rows(right: Frame, wanted: Frame) -> Frame:
+    rows = right.take(origin_positions(wanted[ORIGIN]))
+    return rows.assign({TARGET: wanted[_ASKER]})
 
 
 def _fetch_from_each(

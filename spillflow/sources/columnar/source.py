@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from spillflow.engine import Executor
 
 _INDEX_TASKS = 64
-_FILES_PER_PART = 512
+_FILES_PER_PART = 1024
 _MOST_PART_ROWS = 2**30
 _USUAL_EXPANSION = 4
 _NO_COLUMNS = FileLayout(pa.schema([]))

@@ -256,13 +256,14 @@ def check_blocks(
     texts: Sequence[TextFile],
     size: int,
     keeping: Keeping,
-) -> tuple[list[TextBlock], dict[tuple[int, int], Task]]:
+) -> tuple[list[TextBlock], dict[tuple[int, int], tuple[Task, int]]]:
     """Has the workers check all rows.
 
-    Gives the blocks, of about `size` bytes, in order, and by their keys the frames that are kept.
+    Gives the blocks, of about `size` bytes, in order, and by their keys the places of the frames
+    that are kept, for `pick_pieces`.
     """
     found: dict[tuple[int, int], TextBlock] = {}
-    kept: dict[tuple[int, int], Task] = {}
+    kept: dict[tuple[int, int], tuple[Task, int]] = {}
     task_bytes = max(size, _LEAST_TASK_BYTES)
     streams = _streams_per_task(executor, texts)
     work = partial(_run, _Work(storage, checker, size, keeping, streams))
@@ -281,8 +282,7 @@ def check_blocks(
             for block in blocks:
                 found[block.key] = block
                 kept.pop(block.key, None)
-            for place, key in enumerate(keys, 1):
-                kept[key] = executor.task("piece", partial(piece, place), bundle)
+            kept.update((key, (bundle, place)) for place, key in enumerate(keys, 1))
 
     def chain(text: TextFile) -> Iterator[TextBlock]:
         offset = text.start

@@ -1,5 +1,6 @@
 """A block's text as UTF-8, in host memory or still in its file."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,6 +37,16 @@ class FileRange:
         with wrap_read_errors(self.path), pa.OSFile(self.path) as file:
             file.seek(self.start + offset)
             self._require(file.readinto(piece) == len(piece))
+
+    def on_device(self) -> Column:
+        """These bytes on the GPU."""
+        from spillflow.backend.gpu.read import read_bytes
+
+        with wrap_read_errors(self.path):
+            try:
+                return read_bytes(self.path, self.start, self.size)
+            finally:
+                self._require(os.path.getsize(self.path) >= self.start + self.size)
 
     def _require(self, whole: bool) -> None:
         if not whole:
@@ -76,6 +87,8 @@ Content = bytes | FileRange | Chunks
 
 def as_column(backend: Backend, data: Content) -> Column:
     """The text as uint8, ending with a line break."""
+    if isinstance(data, FileRange) and backend.name == "gpu":
+        return data.on_device()
     if not isinstance(data, bytes):
         return parsing_kernels(backend).load(len(data), data.fill)
     if not data.endswith(BREAKS):

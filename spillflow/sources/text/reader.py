@@ -68,9 +68,11 @@ class TextReader:
     def __call__(self, backend: Backend, names: Sequence[str]) -> Frame:
         return self._join(backend, names, {})
 
-    def assemble(self, keys: Sequence[tuple[int, int]], backend: Backend, *kept: Frame) -> Any:
+    def assemble(self, keys: Sequence[tuple[int, int]], backend: Backend, *kept: Any) -> Any:
         """The backend's own frame of all columns. The blocks with those keys are decoded."""
-        frames = dict(zip(keys, kept, strict=True))
+        from spillflow.engine.exchange import picked
+
+        frames = dict(zip(keys, picked(kept), strict=True))
         return backend.to_native(self._join(backend, self.schema.names, frames))
 
     def _join(

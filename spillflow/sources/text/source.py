@@ -231,7 +231,9 @@ class TextSource(FileSource):
 
         reader = partial(TextReader, self._storage, typing.decoder, schema, owner=owner)
         parts = []
-        for entries in (entries for series in unbroken for entries in pack(series, load, most)):
+        least = (executor.least_parts(int(sum(map(load, series))), most) for series in unbroken)
+        runs = (pack(each, load, most, count) for each, count in zip(unbroken, least, strict=True))
+        for entries in itertools.chain.from_iterable(runs):
             batches = [batch for _, batch in entries]
             count = sum(sum(batch.rows) for batch in batches)
             parts.append(Partition(reader(batches), entries[0][0], count, sum(map(weigh, batches))))
@@ -300,15 +302,16 @@ class TextSource(FileSource):
 
 
 def _assembled(
-    executor: Executor, readers: Sequence[Any], kept: Mapping[tuple[int, int], Task]
+    executor: Executor, readers: Sequence[Any], kept: Mapping[tuple[int, int], tuple[Task, int]]
 ) -> dict[int, Task]:
     """Has the workers begin to join kept blocks into partitions. Gives those by their numbers."""
+    from spillflow.engine.exchange import pick_pieces
+
     tasks = {}
     for i, reader in enumerate(readers):
         if keys := [key for key in dict.fromkeys(b.block for b in reader.batches) if key in kept]:
-            tasks[i] = executor.task(
-                "read", partial(reader.assemble, keys), *(kept[key] for key in keys)
-            )
+            pieces = pick_pieces(executor, [kept[key] for key in keys])
+            tasks[i] = executor.task("read", partial(reader.assemble, keys), *pieces)
     return dict(zip(tasks, executor.start(list(tasks.values())), strict=True))
 
 

@@ -1,4 +1,4 @@
-"""The kernels of `row_parser`, compiled for the host, so that they are tested without a GPU."""
+"""The kernels of `row_parser` and `segments`, compiled for the host, for tests without a GPU."""
 
 import ctypes
 import subprocess
@@ -45,7 +45,7 @@ class HostBuffer:
 class HostDevice(Device):
     def __init__(self, folder):
         self._libraries = {}
-        for file in ("csv.cu", "json.cu"):
+        for file in ("csv.cu", "json.cu", "segments.cu"):
             (folder / file).write_text(CUDA_ON_THE_HOST + kernel_text(file))
             command = ["c++", "-shared", "-fPIC", "-x", "c++", file, "-o", f"{file}.so"]
             subprocess.run(command, cwd=folder, check=True)
