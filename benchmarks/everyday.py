@@ -47,13 +47,14 @@ from harness import (
     measure,
     parse,
     peer,
+    positive,
     prefect_server,
     spillflow,
 )
 
 HERE = Path(__file__).parent
 ROWS = ("work", "warm", "pool", "double", "clicks", "cpu", "tiny")
-CPU_ROWS = ("cpu", "tiny")
+CPU_ROWS, SIDE_ROWS = ("cpu", "tiny"), ("warm", "pool", "double", "clicks")
 ON_CPU, CPU_CORES = "cluster.gpus=0", 2
 EMPTY_FLOW = "import prefect\n\nprefect.flow(name='empty')(lambda: None)()\nprint('work=0s')\n"
 TINY = {
@@ -167,7 +168,7 @@ class Benchmark:
             SPILLFLOW: spillflow(yardstick.PIPELINE, [f"source.path={source}"], arguments),
             rival: peer([yardstick.PEERS_SCRIPT, rival, source], arguments),
         }
-        results = measure("clicks", entrants, clicks.digest, arguments)
+        results = measure("clicks", entrants, clicks.digest, self._of_row("clicks"))
         self.measured["clicks"] = {source.name: results}
         speed = ratio(work(results[rival]), work(results[SPILLFLOW]))
         yield Target(f"Speed on the click log, over {rival}", {"": speed}, 4, at_least=True)
@@ -223,6 +224,10 @@ class Benchmark:
             for job, each in results.items()
         }
 
+    def _of_row(self, row: str) -> argparse.Namespace:
+        repeats = (self.arguments.side_repeats if row in SIDE_ROWS else 0) or self.arguments.repeats
+        return argparse.Namespace(**vars(self.arguments) | {"repeats": repeats})
+
     def _data(self, scale: float) -> Path:
         return Path(self.arguments.folder, f"everyday-{scale:g}")
 
@@ -247,7 +252,7 @@ class Benchmark:
                 command = HERE / "everyday_peers.py", name, job, self._data(scale)
                 entrants[name] = peer(command, self.arguments)
             digest = partial(everyday_jobs.digest, job)
-            results[job] = measure(f"{job} ({row})", entrants, digest, self.arguments)
+            results[job] = measure(f"{job} ({row})", entrants, digest, self._of_row(row))
         return results
 
     def print_times(self) -> None:
@@ -306,6 +311,7 @@ def main() -> bool:
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS), metavar="JOB")
     parser.add_argument("--scale", type=float, default=30, help="TPC-H's scale factor")
     parser.add_argument("--cpu-scale", type=float, default=2, help="that of `cpu`, and its profile")
+    parser.add_argument("--side-repeats", type=positive, help=f"--repeats of {SIDE_ROWS}")
     parser.add_argument("--pool", default="14GB")
     parser.add_argument("--click-files", type=int, default=clicks.FILES)
     parser.add_argument("--click-rows", type=int, default=clicks.ROWS, help="in each file")
@@ -327,9 +333,9 @@ def main() -> bool:
             rows = (row for row in ROWS if row in arguments.rows)
             targets = [target for row in rows for target in getattr(benchmark, row)()]
     benchmark.print_times()
-    print(
-        f"\n| Medians of {arguments.repeats} | Target | Measured, at worst | |\n|---|---|---|---|"
-    )
+    sides = f", and of {arguments.side_repeats} in {SIDE_ROWS}" if arguments.side_repeats else ""
+    print(f"\n| Medians of {arguments.repeats}{sides} | Target | Measured, at worst | |")
+    print("|---|---|---|---|")
     faults = list(benchmark.faults())
     print(*targets, "", *faults or ["The digests are equal."], sep="\n")
     return not faults

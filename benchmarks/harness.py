@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 SPILLFLOW = "spillflow"
+FAR_SLOWER = 1.5
 
 Entrant = Callable[[Path], float]
 """Does the job into a new folder, and gives the seconds of its work."""
@@ -194,11 +195,15 @@ def measure(
     digest: Callable[[Path], str],
     arguments: argparse.Namespace,
 ) -> dict[str, Result]:
-    """Runs each in turn, repeatedly, and prints medians. One that fails is not run again."""
+    """Runs each in turn, repeatedly, and prints medians. One that fails is not run again.
+
+    Nor is a further peer that is far slower than the first.
+    """
     results = {name: Result() for name in entrants}
+    first_peers = [result for name, result in results.items() if name != SPILLFLOW][:1]
     for repeat in range(1, arguments.repeats + 1):
         for name, result in results.items():
-            if result.failed:
+            if result.failed or (name != SPILLFLOW and _is_outclassed(result, first_peers)):
                 continue
             with tempfile.TemporaryDirectory(prefix="out-", dir=arguments.folder) as scratch:
                 output, started = Path(scratch, name), time.perf_counter()
@@ -215,6 +220,13 @@ def measure(
                     print(f"{job}, {name}, run {repeat}: FAILED: {error}", flush=True)
     _report(job, results)
     return results
+
+
+def _is_outclassed(result: Result, first_peers: Sequence[Result]) -> bool:
+    return any(
+        result.work and each.work and result.work[0] > FAR_SLOWER * each.work[0]
+        for each in first_peers
+    )
 
 
 def _report(job: str, results: Mapping[str, Result]) -> None:

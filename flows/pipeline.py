@@ -1,10 +1,12 @@
 """The pipeline flow."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from prefect import flow, get_run_logger
+from prefect import Flow, get_run_logger
 from prefect.runtime import flow_run
+from pydantic_core import to_jsonable_python
 
 from spillflow.config.parameters import parse_date, with_gpus, with_variables
 from spillflow.flows.folder import run_dag
@@ -22,7 +24,15 @@ from spillflow.tasks.reporting import flow_reporter
 from spillflow.tasks.runs import date_label
 
 
-@flow(
+class _QuickFlow(Flow[..., RunSummary | FolderSummary]):
+    """Prefect would import FastAPI to encode the parameters, which delays each run."""
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return dict(to_jsonable_python(parameters, fallback=lambda v: f"<{type(v).__name__}>"))
+
+
+@partial(
+    _QuickFlow,
     name="spillflow",
     task_runner=task_runner(),
     persist_result=False,

@@ -19,11 +19,10 @@ def preload(arguments: argparse.Namespace) -> None:
     # Loading the whole file reports a mistake, with any other that it has.
     with suppress(ValueError):
         from spillflow.config.layers import merge_layers
-        from spillflow.pipeline.project import pipeline_files
         from spillflow.quality.gx_process import preload_gx
 
         path, overrides = Path(arguments.file), options.overrides_of(arguments)
-        files = pipeline_files(path) if path.is_dir() else [path]
+        files = _files_in(path) if path.is_dir() else [path]
         every = [merge_layers(file, arguments.profile, overrides).values for file in files]
         sections = [section for values in every for section in _gates(values)]
         # Custom expectations need the library in this process, for all of a folder's pipelines.
@@ -38,6 +37,12 @@ def preload(arguments: argparse.Namespace) -> None:
         clusters = [each["cluster"] for each in every if isinstance(each.get("cluster"), dict)]
         cluster = {key: value for each in clusters for key, value in each.items()}
         preload_workers(ClusterConfig.model_validate(cluster, context=context))
+
+
+def _files_in(folder: Path) -> list[Path]:
+    from spillflow.pipeline.project import pipeline_files
+
+    return pipeline_files(folder)
 
 
 def _gates(values: dict[str, Any]) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Starting a local cluster."""
 
+import importlib
 import logging
 import os
 import sys
@@ -45,6 +46,8 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
         "distributed.worker.profile.enabled": False,
         PRE_SPAWN: for_process(),
     }
+    if spec.backend == "gpu":
+        importlib.import_module("dask_cuda")  # while the fork server is still importing
     if can_fork(spec.backend):
         settings["distributed.worker.multiprocessing-method"] = "forkserver"
     with dask.config.set(settings), ExitStack() as stack:

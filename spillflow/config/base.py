@@ -22,7 +22,7 @@ class StrictModel(BaseModel):
     The docstring under each field is its entry in the config reference.
     """
 
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
 def parse_size(value: Any) -> int:

@@ -14,7 +14,7 @@ from spillflow.backend import Backend, Frame
 from spillflow.engine.executor import Executor
 from spillflow.engine.receipts import Receipt
 from spillflow.engine.state import Tables
-from spillflow.engine.table import ROW, ROWS, Estimate, Partition, Table, held_frame
+from spillflow.engine.table import ROW, ROWS, Estimate, Partition, Table, held_frame, to_held
 from spillflow.engine.tasks import Task
 
 _SLACK = 1.25  # so that uneven partitions do not leave one more run
@@ -273,11 +273,11 @@ def _collect(
 
 
 def _hold(
-    names: Sequence[str], shared: bool, tell: Callable[..., None], backend: Backend, frame: Frame
+    names: Sequence[str], shared: bool, tell: Callable[..., None], _: Backend, frame: Frame
 ) -> Any:
     tell(frame.rows, frame.__sizeof__())
     frame = frame.select(names)
-    return as_tables(frame) if shared else backend.to_native(frame)
+    return as_tables(frame) if shared else to_held(frame)
 
 
 def as_tables(rows: Frame) -> Tables:

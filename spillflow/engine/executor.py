@@ -114,7 +114,7 @@ class Executor:
         self._usual: Phase = "compute"
         self._placement: Placement | None = None
         self._unsent: list[Task] | None = None
-        self._shows_progress = False
+        self._shows_progress = self._has_news = False
 
     @property
     def smallest_cache(self) -> int:
@@ -244,7 +244,7 @@ class Executor:
         if self._unsent is not None:
             self._unsent += map(self.start_on_use, tasks)
             return list(tasks)
-        staying = fuse(tasks)
+        staying, self._has_news = fuse(tasks), True
         keys = [task.key for task in (*tasks, *staying)]
         graph = graph_of(tasks)
         # What was started ahead may have failed for a passing reason, which a retry must outlive.
@@ -301,9 +301,15 @@ class Executor:
         return sum_metrics(self.client.run(take_usage, on_error="ignore").values())
 
     def notes(self) -> list[str]:
-        """What the tasks have remarked since the last call, each remark once."""
+        """What the tasks have remarked since the last call, each remark once.
+
+        Workers are asked only if tasks have been sent to them since then.
+        """
         if self.client is None:
             return take_notes(self._id)
+        if not self._has_news:
+            return []
+        self._has_news = False
         by_worker = self.client.run(take_notes, self._id, on_error="ignore")
         return sorted({message for messages in by_worker.values() for message in messages})
 

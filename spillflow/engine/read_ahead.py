@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from spillflow.engine.executor import Executor
-from spillflow.engine.table import Table, to_native
+from spillflow.engine.table import Table, to_held
 from spillflow.engine.tasks import Task
 
 _THREADS_LEFT_FREE = 2
@@ -31,7 +31,7 @@ def read_ahead(
                 continue
             turn = [executor.after(tasks[-lanes])] if len(tasks) >= lanes else []
             whole = dataclasses.replace(part, row_filter=None)
-            task = table.task(executor, "read", whole, to_native, table.schema.names, *turn)
+            task = table.task(executor, "read", whole, to_held, table.schema.names, *turn)
             tasks.append(executor.start_on_use(task))
             parts[i] = dataclasses.replace(part, source=tasks[-1])
         held[name] = dataclasses.replace(table, parts=parts)

@@ -13,6 +13,7 @@ from spillflow.backend.timing import phase
 from spillflow.engine.executor import Executor
 from spillflow.engine.state import Tables
 from spillflow.engine.tasks import Task
+from spillflow.memory.spillable import current_store
 
 ROW = "__spillflow_row__"
 """A column that any table gives on request: the row's number in the whole source, as int64.
@@ -34,7 +35,7 @@ Reader = Callable[[Backend, Sequence[str]], Frame]
 class Partition:
     """One partition.
 
-    `source` is a reader, or a task that gives the backend's own frame (`Backend.to_native`), or
+    `source` is a reader, or a task that gives what `to_held` does or the backend's own frame, or
     if it is `shared`, `Tables` with the frame as `ROWS`, so that tasks can share indexes over it.
     Its rows are numbered from `first_row`, unless the table's schema has `ROW` itself.
     `row_filter` is given the row numbers and the loaded columns, and returns the rows that count.
@@ -147,7 +148,7 @@ class Table:
             if not isinstance(part.source, Task) and part.nbytes <= room:
                 room -= part.nbytes
                 whole = dataclasses.replace(part, row_filter=None)
-                tasks[i] = self.task(executor, "read", whole, to_native, self.schema.names)
+                tasks[i] = self.task(executor, "read", whole, to_held, self.schema.names)
         parts = list(self.parts)
         for i, held in zip(tasks, executor.persist(list(tasks.values()), label), strict=True):
             parts[i] = dataclasses.replace(parts[i], source=held)
@@ -164,7 +165,7 @@ class Table:
 
         empty = executor.task("meta", partial(_empty_native, self.schema))
         (meta,) = executor.compute([empty], "Describing")
-        tasks = self.map(executor, "partition", to_native, self.schema.names)
+        tasks = self.map(executor, "partition", _to_native, self.schema.names)
         return dd.from_delayed(list(map(executor.plain, tasks)), meta=meta, verify_meta=False)
 
     @property
@@ -176,11 +177,20 @@ def held_frame(backend: Backend, held: Any, schema: pa.Schema) -> Frame:
     """Those columns of what a partition's task has given."""
     if isinstance(held, Tables):
         return held[ROWS].select(schema.names)
-    return backend.from_native(held, schema)
+    return (
+        held.select(schema.names) if isinstance(held, Frame) else backend.from_native(held, schema)
+    )
 
 
-def to_native(frame: Frame, *_: None) -> Any:
-    """The function of a task that a partition's `source` can be. It ignores `Executor.after`."""
+def to_held(frame: Frame, *_: None) -> Any:
+    """The function of a task that a partition's `source` can be. It ignores `Executor.after`.
+
+    Other libraries' stores spill their own kind of frame best.
+    """
+    return frame if current_store() else _to_native(frame)
+
+
+def _to_native(frame: Frame) -> Any:
     return frame.backend.to_native(frame)
 
 

@@ -6,7 +6,6 @@ import functools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
@@ -14,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 from spillflow.config.load import Pipeline
 from spillflow.config.secrets import redact
 from spillflow.core.errors import InputError
-from spillflow.core.threads import thread_map
+from spillflow.core.threads import map_meanwhile
 from spillflow.core.urls import display_path
 from spillflow.core.version import __version__
 from spillflow.pipeline.base import RunPlan
@@ -100,7 +99,7 @@ class BaseRun(ABC):
         self._offers: list[Manifest] = []
         self._written: Manifest | None = None
         self._published: Manifest | None = None
-        self._described: dict[tuple[str, ...], Future[list[InputRecord]]] = {}
+        self._described: dict[tuple[str, ...], Callable[[], list[InputRecord]]] = {}
         self.record = RunRecorder(plan.pipeline.config.name, runtime, reporter, self.diagram)
         self.executor.spill_usage()
 
@@ -263,20 +262,18 @@ class BaseRun(ABC):
 
     def describe_inputs(self, paths: Sequence[str]) -> None:
         """Begins to sample the files that these paths gave, for the manifest, beside the stages."""
-        background = ThreadPoolExecutor(1, "spillflow-inputs")
-        self._described[tuple(paths)] = background.submit(self._describe_inputs, paths)
-        background.shutdown(wait=False)
+        self._described[tuple(paths)] = self._describing(paths)
 
-    def _describe_inputs(self, paths: Sequence[str]) -> list[InputRecord]:
+    def _describing(self, paths: Sequence[str]) -> Callable[[], list[InputRecord]]:
         roots, destination = source_roots(paths), self.plan.destination
         describe = functools.partial(describe_input, roots=roots, destination=destination)
-        return thread_map(describe, self.plan.increment.files)
+        return map_meanwhile(describe, self.plan.increment.files)
 
     def _input_records(
         self, version: str, file_rows: Iterable[int], paths: Sequence[str] = ()
     ) -> list[InputRecord]:
-        plan, early = self.plan, self._described.pop(tuple(paths), None)
-        records = early.result() if early else self._describe_inputs(paths)
+        plan = self.plan
+        records = (self._described.pop(tuple(paths), None) or self._describing(paths))()
         return [
             record.model_copy(update={"rows": rows, "version": version, "recipe": plan.recipe})
             for record, rows in zip(records, file_rows, strict=True)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
@@ -44,7 +43,7 @@ from spillflow.sinks.manifest import (
 )
 from spillflow.sinks.write import WriteResult
 from spillflow.sources import OpenedSource, SourceFile, list_files
-from spillflow.sources.files import local_file
+from spillflow.sources.files import local_files
 
 _LATER_CHECKPOINTS = ("validate", "validate-sources", "validate-output", "transform")
 
@@ -293,7 +292,7 @@ def _as_they_are_now(source: SourceConfig, files: Sequence[SourceFile]) -> list[
     """A store is listed again, since a request for each file would take longer."""
     if any(is_url(file.path) for file in files):
         return list_files(source)
-    return [local_file(file.path) for file in files if os.path.isfile(file.path)]
+    return local_files([file.path for file in files])
 
 
 def _describe_changes(changes: Mapping[str, int]) -> str:

@@ -4,10 +4,10 @@ It takes seconds to import, which the helper spends beside the command's own sta
 """
 
 import importlib
-import importlib.util
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any, TypeVar
 
 from spillflow.core import telemetry
@@ -59,15 +59,21 @@ def call_gx(function: Callable[..., _T], *arguments: Any) -> _T:
 def _import_gx() -> None:
     telemetry.disable_telemetry()
     sys.modules.update(dict.fromkeys(_UNUSED))  # type: ignore[arg-type]
-    _import_on_first_use("scipy", "stats")
+    importlib.import_module("scipy").stats = _imported_on_first_use("scipy.stats")  # type: ignore[attr-defined]
+    _imported_on_first_use("altair")
     importlib.import_module("great_expectations")
 
 
-def _import_on_first_use(package: str, name: str) -> None:
-    spec = importlib.util.find_spec(f"{package}.{name}")
-    assert spec is not None
-    assert spec.loader is not None
-    spec.loader = importlib.util.LazyLoader(spec.loader)
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    setattr(sys.modules[package], name, module)
+def _imported_on_first_use(name: str) -> ModuleType:
+    """`importlib`'s lazy loader would load it at the next `import` statement."""
+
+    def attribute(key: str) -> Any:
+        if key.startswith("__"):
+            raise AttributeError(key)
+        if sys.modules.get(name) is stand_in:
+            del sys.modules[name]
+        return getattr(importlib.import_module(name), key)
+
+    stand_in = sys.modules[name] = ModuleType(name)
+    vars(stand_in)["__getattr__"] = attribute
+    return stand_in

@@ -1,12 +1,13 @@
 """The bytes that pass between this process and the rest of a cluster, as Linux counts them."""
 
+import os
 import socket
+import stat
 import struct
 import sys
 from contextlib import suppress
 from typing import Any
 
-import psutil
 from pydantic import BaseModel
 
 from spillflow.engine import Executor
@@ -23,17 +24,24 @@ class Traffic(BaseModel):
 
 
 def _totals(ports: set[str]) -> dict[Any, tuple[int, ...]]:
-    """The bytes sent and received so far on each open connection to or from those ports."""
-    connections = psutil.Process().net_connections("tcp") if ports else []
-    own = {(each.laddr, each.raddr): each for each in connections if each.raddr}
-    totals = {}
-    for (here, there), each in own.items():
-        # A local scheduler is in this process, and so are both ends of the client's talk.
-        if (there, here) not in own and ports & {str(end[1]) for end in (here, there) if end}:
-            with suppress(OSError), socket.fromfd(each.fd, each.family, each.type) as copy:
-                info = copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-                totals[here, there] = _TCP_INFO.unpack(info.ljust(_TCP_INFO.size, b"\0"))
-    return totals
+    """The bytes sent and received so far on each open connection to or from those ports.
+
+    psutil would have the kernel list all of the machine's connections, which takes 10 ms.
+    """
+    own = {}
+    for name in os.listdir("/proc/self/fd") if ports else ():
+        with suppress(OSError):  # closed meanwhile, not connected, or not TCP
+            if stat.S_ISSOCK(os.fstat(int(name)).st_mode):
+                with socket.fromfd(int(name), socket.AF_INET6, socket.SOCK_STREAM) as copy:
+                    info = copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+                    ends = copy.getsockname(), copy.getpeername()
+                own[ends] = _TCP_INFO.unpack(info.ljust(_TCP_INFO.size, b"\0"))
+    # A local scheduler is in this process, and so are both ends of the client's talk.
+    return {
+        (here, there): counts
+        for (here, there), counts in own.items()
+        if (there, here) not in own and ports & {str(here[1]), str(there[1])}
+    }
 
 
 class TrafficMeter:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import pyarrow as pa
+from pyarrow.fs import LocalFileSystem
 
 from spillflow.core.errors import ConfigError, InputError, SpillflowError
 from spillflow.core.urls import display_path, is_url, without_url_secrets
@@ -138,9 +139,11 @@ class Storage:
         with wrap_read_errors(file.path), self.open(file.path) as opened:
             return bytes(opened.read(min(size, file.size)))
 
-    def require_unchanged(self, file: SourceFile) -> None:
+    def require_unchanged(self, *files: SourceFile) -> None:
         """Refuses a local file that has changed since its rows were counted."""
-        if not is_url(file.path):
+        local = [file for file in files if not is_url(file.path)]
+        now = set(local_files([file.path for file in local])) if len(local) > 1 else set()
+        for file in (file for file in local if file not in now):
             with wrap_read_errors(file.path):
                 if local_file(file.path) != file:
                     raise InputError(f"{file.path} changed while it was being read. Run again.")
@@ -188,3 +191,9 @@ def local_file(path: str) -> SourceFile:
     """The file as it is on the disk now."""
     status = os.stat(path)
     return SourceFile(path, status.st_size, str(status.st_mtime_ns))
+
+
+def local_files(paths: Sequence[str]) -> list[SourceFile]:
+    """`local_file` of those that are there, in one call that leaves the interpreter to others."""
+    found = zip(paths, LocalFileSystem().get_file_info(list(paths)), strict=True)
+    return [SourceFile(path, each.size, str(each.mtime_ns)) for path, each in found if each.is_file]

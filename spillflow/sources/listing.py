@@ -5,7 +5,7 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 
@@ -75,11 +75,11 @@ def _natural_order(file: SourceFile) -> tuple[list[int | str], str]:
     return [int(run) if i % 2 else run for i, run in enumerate(runs)], file.path
 
 
-def _hides(pattern: str, relative: str) -> bool:
+def _hider(pattern: str) -> Callable[[str], bool]:
     """Whether a path below the pattern's root has a hidden name that it did not ask for."""
     asked = pattern[len(root_of(pattern)) :].split("/")
     spelled = [part for part in asked if is_hidden(part)]
-    return any(
+    return lambda relative: any(
         is_hidden(name) and not any(fnmatchcase(name, part) for part in spelled)
         for name in relative.split("/")
     )
@@ -98,9 +98,9 @@ def _walk(path: str, ancestors: frozenset[str] = frozenset()) -> Iterator[Source
 
 def _list_local(pattern: str) -> Iterator[SourceFile]:
     if is_glob(pattern):
-        root = root_of(pattern)
+        root, hides = root_of(pattern), _hider(pattern)
         for match in glob.glob(pattern, recursive=True):
-            if not _hides(pattern, match[len(root) :]):
+            if not hides(match[len(root) :]):
                 yield from _walk(match)
     elif os.path.exists(pattern):
         yield from _walk(pattern)
@@ -109,7 +109,7 @@ def _list_local(pattern: str) -> Iterator[SourceFile]:
 def _list_remote(pattern: str, storage: Storage, tables: DeltaTables) -> Iterator[SourceFile]:
     system, inner = storage.locate(pattern)
     system.invalidate_cache()
-    root = root_of(pattern)
+    root, hides = root_of(pattern), _hider(pattern)
     inner_root = storage.locate(root)[1].rstrip("/")
     try:
         matches = system.glob(inner, detail=True) if is_glob(pattern) else None
@@ -123,7 +123,7 @@ def _list_remote(pattern: str, storage: Storage, tables: DeltaTables) -> Iterato
             tables.learn(root + name[len(inner_root) :].rstrip("/"), urls)
         for path, details in below.items():
             relative = path[len(inner_root) :]
-            if path.endswith("/") or _hides(pattern, relative):
+            if path.endswith("/") or hides(relative):
                 continue
             if details.get("size") is None:
                 raise InputError(

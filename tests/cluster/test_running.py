@@ -36,14 +36,11 @@ def test_each_folder_is_gathered_into_one_file_across_workers(workers, tmp_path)
     assert write_by_key(workers, tmp_path, ["a", "b", "c"] * 9000, 6) == dict.fromkeys("abc", 1)
 
 
-def test_partitions_stay_on_the_workers_as_native_frames(workers):
+def test_partitions_stay_on_the_workers_as_frames_of_their_backend(workers):
     table = partitioned({"x": range(100_000)}, 4).cached(workers, "")
     futures = [part.source.future for part in table.parts]
-    kinds = workers.client.gather(
-        workers.client.map(lambda f: type(unspill(f)).__module__, futures)
-    )
-    native = {"cpu": "pandas", "gpu": "cudf"}[workers.backend]
-    assert {kind.split(".")[0] for kind in kinds} == {native}
+    kinds = workers.client.gather(workers.client.map(lambda f: unspill(f).backend.name, futures))
+    assert set(kinds) == {workers.backend}
     if workers.backend == "gpu":
         # What tasks were still using is spilled by a background thread.
         spilled, deadline = 0, time.monotonic() + 30

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import cudf
-import dask_cudf  # noqa: F401 - tells Dask how large a cuDF frame is, without which none spills
 import pyarrow as pa
 import pylibcudf as plc
+from dask.sizeof import sizeof
 from dask_cuda.is_device_object import is_device_object
 
 from spillflow.backend import get_backend
@@ -46,7 +46,13 @@ def _holds_device_frames(held: FrameContainer) -> bool:
     return any(frame.backend.name == "gpu" for frame in held.frames())
 
 
+def _native_bytes(native: Any) -> int:
+    """Without this no frame would spill. dask-cudf tells Dask the same, but is slow to import."""
+    return sum(int(native[name].memory_usage(index=False)) for name in native.columns)
+
+
 is_device_object.register(FrameContainer, _holds_device_frames)
+sizeof.register(cudf.DataFrame, _native_bytes)
 
 
 def _table(columns: Sequence[Column]) -> plc.Table:

@@ -64,8 +64,7 @@ class ColumnarReader:
         return backend.concat([self._read(backend, run, fields) for run in self.runs])
 
     def _read(self, backend: Backend, run: FragmentBatch, fields: Sequence[pa.Field]) -> Frame:
-        for piece in run.pieces:
-            self.format.storage.require_unchanged(piece.file)
+        self.format.storage.require_unchanged(*(piece.file for piece in run.pieces))
         wanted = {field.name for field in fields}
         names = {own: name for name, own in run.names.items() if name in wanted}
         stored = [f for f in run.stored if f.name in names and not pa.types.is_null(f.type)]

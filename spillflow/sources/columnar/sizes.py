@@ -63,8 +63,8 @@ class SizeEstimator:
         }
 
     def __call__(self, group: RowGroup) -> int:
-        variable = sum(
-            max(group.sizes.get(name, group.rows * _FOLDER_VALUE_BYTES), group.rows * width)
-            for name, width in self._variable.items()
-        )
+        variable = 0.0
+        for name, width in self._variable.items():
+            stored = group.sizes.get(name, group.rows * _FOLDER_VALUE_BYTES)
+            variable += max(stored, group.rows * width)
         return max(group.rows, math.ceil(group.rows * self._fixed + variable))

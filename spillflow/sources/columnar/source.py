@@ -305,7 +305,12 @@ class ColumnarSource(FileSource):
     ) -> Iterator[_SizedFragment]:
         """The file whole if it fits a partition, and otherwise in even pieces."""
         starts = list(itertools.accumulate((group.rows for group in groups), initial=0))
-        sizes = [weigh(group) for group in groups]
+        sizes = list(map(weigh, groups))
+        if all(wanted) and sum(sizes) <= most and 0 < starts[-1] <= _MOST_PART_ROWS:
+            piece = self._fragment(index, range(len(groups)), 0, 0, starts[-1], True)
+            if piece.live_rows:
+                yield _SizedFragment(index, piece, offset, sum(sizes))
+            return
         for keep, numbers in itertools.groupby(range(len(groups)), wanted.__getitem__):
             for run in pack(list(numbers), sizes.__getitem__, most) if keep else ():
                 span = range(run[0], run[-1] + 1)

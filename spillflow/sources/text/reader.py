@@ -69,11 +69,12 @@ class TextReader:
         return self._join(backend, names, {})
 
     def assemble(self, keys: Sequence[tuple[int, int]], backend: Backend, *kept: Any) -> Any:
-        """The backend's own frame of all columns. The blocks with those keys are decoded."""
+        """All columns, as a partition's task gives them. The blocks with those keys are decoded."""
         from spillflow.engine.exchange import picked
+        from spillflow.engine.table import to_held
 
         frames = dict(zip(keys, picked(kept), strict=True))
-        return backend.to_native(self._join(backend, self.schema.names, frames))
+        return to_held(self._join(backend, self.schema.names, frames))
 
     def _join(
         self, backend: Backend, names: Sequence[str], kept: Mapping[tuple[int, int], Frame]
