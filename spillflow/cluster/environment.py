@@ -32,6 +32,9 @@ GPU_ENVIRONMENT = {
     "CUDF_PER_THREAD_STREAM": "1",
     # With CUDA's eight queues, streams that share one wait for each other.
     "CUDA_DEVICE_MAX_CONNECTIONS": "32",
+    # libcudf's many small copies would queue behind other threads' large ones.
+    "LIBCUDF_KERNEL_PINNED_COPY_THRESHOLD": str(2**20),
+    "LIBCUDF_ALLOCATE_HOST_AS_PINNED_THRESHOLD": str(2**20),
     **_GPU_FILES,
 }
 CPU_ENVIRONMENT = {

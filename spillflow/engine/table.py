@@ -13,7 +13,7 @@ from spillflow.backend.timing import phase
 from spillflow.engine.executor import Executor
 from spillflow.engine.state import Tables
 from spillflow.engine.tasks import Task
-from spillflow.memory.spillable import current_store
+from spillflow.memory.spillable import has_any_store
 
 ROW = "__spillflow_row__"
 """A column that any table gives on request: the row's number in the whole source, as int64.
@@ -185,9 +185,9 @@ def held_frame(backend: Backend, held: Any, schema: pa.Schema) -> Frame:
 def to_held(frame: Frame, *_: None) -> Any:
     """The function of a task that a partition's `source` can be. It ignores `Executor.after`.
 
-    Other libraries' stores spill their own kind of frame best.
+    Dask's own stores spill the backend's own frames best.
     """
-    return frame if current_store() else _to_native(frame)
+    return frame if has_any_store() else _to_native(frame)
 
 
 def _to_native(frame: Frame) -> Any:

@@ -138,6 +138,11 @@ def unspill(value: Any) -> Any:
     return held
 
 
+def has_any_store() -> bool:
+    """Whether `make_spillable` does anything in this process."""
+    return bool(_installed or _foreign)
+
+
 def has_host_store() -> bool:
     """Whether this is a CPU worker that has a store."""
     store = current_store()
