@@ -13,6 +13,7 @@ from spillflow.core.errors import SpillflowError
 from spillflow.core.startup import gc_paused
 
 _T = TypeVar("_T")
+_NICENESS = 4  # with few cores the parent goes first, since it has more to do before it calls
 
 
 class HelperProcess:
@@ -49,6 +50,7 @@ class HelperProcess:
 def _serve(connection: Connection, prepare: Callable[[], object]) -> None:
     # Ctrl-C is the parent's to handle, and it may still need this process for that.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.nice(_NICENESS)
     # The call that needs a broken library raises the same error, to a caller who can report it.
     with contextlib.suppress(Exception), gc_paused():
         prepare()

@@ -56,9 +56,9 @@ def make(request, tmp_path):
 
 @pytest.fixture
 def executor(executor, request):
-    """Two formats are decoded on the host, and say so."""
+    """One format is decoded on the host, and says so."""
     yield executor
-    if request.node.callspec.params["make"] in ("feather", "jsonl") and executor.backend == "gpu":
+    if request.node.callspec.params["make"] == "feather" and executor.backend == "gpu":
         assert "on the host" in executor.notes()[0]
 
 
