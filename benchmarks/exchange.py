@@ -116,7 +116,7 @@ def main() -> bool:
                     line += (
                         f", {seconds / alone[job]:.2f} times one worker's (target: at most "
                         f"{MOST_TIMES_ONE[name]}); {moved.sent / len(runs) / 1e9:.2f} GB sent, "
-                        f"{1 - moved.from_device / moved.sent:.2%} through the host"
+                        f"{max(0, 1 - moved.from_device / moved.sent):.2%} through the host"
                     )
                 alone.setdefault(job, seconds)
                 print(line, flush=True)
@@ -125,6 +125,7 @@ def main() -> bool:
                 with killing_a_worker(client):
                     seconds, digest = run(job, data, runtime, cluster)
                 digests[job].add(digest)
+                client.wait_for_workers(2, timeout=60)  # its replacement must start
                 print(f"{job}, {name}, with a worker killed: {seconds:.2f} s", flush=True)
     differing = [job for job, found in digests.items() if len(found) > 1]
     print(f"THE DIGESTS DIFFER: {differing}" if differing else "The digests are equal.")

@@ -61,6 +61,8 @@ spec:
           env:
             - {name: CUDF_PER_THREAD_STREAM, value: "1"}
             - {name: CUDA_DEVICE_MAX_CONNECTIONS, value: "32"}
+            - {name: LIBCUDF_KERNEL_PINNED_COPY_THRESHOLD, value: "1048576"}
+            - {name: LIBCUDF_ALLOCATE_HOST_AS_PINNED_THRESHOLD, value: "1048576"}
             - {name: KVIKIO_NTHREADS, value: "16"}
             - {name: KVIKIO_TASK_SIZE, value: "2097152"}
             - {name: KVIKIO_BOUNCE_BUFFER_SIZE, value: "2097152"}

@@ -8,6 +8,7 @@ import dask.config
 
 from spillflow.cluster.devices import SHARING_VARIABLE, Gpu, named_gpus
 from spillflow.cluster.environment import for_libraries
+from spillflow.cluster.replacement import ReplacementPlugin
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.cluster.stores import CudfSpillingPlugin
 from spillflow.config.cluster import ClusterConfig
@@ -66,10 +67,10 @@ def _resize(options: dict[str, Any], budget: MemoryBudget) -> None:
     if options.get("data"):
         store, settings = options["data"]
         options["data"] = store, settings | {"device_memory_limit": budget.device_limit}
-    for plugin in options["plugins"]:
-        if type(plugin).__name__ == "RMMSetup":
-            plugin.initial_pool_size = budget.pool_size
-            plugin.maximum_pool_size = budget.maximum_pool_size
+    pools = [each for each in options["plugins"] if type(each).__name__ == "RMMSetup"]
+    for pool in pools:
+        pool.initial_pool_size, pool.maximum_pool_size = budget.pool_size, budget.maximum_pool_size
+    options["plugins"] = [*map(ReplacementPlugin, pools), *options["plugins"]]
 
 
 def _show(environment: dict[str, str], lenders: Sequence[str]) -> None:

@@ -16,6 +16,7 @@ from spillflow.cluster.dashboard import add_dashboard
 from spillflow.cluster.devices import Gpu
 from spillflow.cluster.environment import PRE_SPAWN, for_libraries, for_process
 from spillflow.cluster.forkserver import can_fork
+from spillflow.cluster.replacement import expect_replacements
 from spillflow.cluster.spec import ClusterSpec
 from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import ConfigError, SpillflowError, exception_chain
@@ -48,6 +49,8 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
     }
     if spec.backend == "gpu":
         importlib.import_module("dask_cuda")  # while the fork server is still importing
+        # A worker has one request open to each other one, and Dask would fill it with 50 MB.
+        settings["distributed.worker.transfer.message-bytes-limit"] = spec.budget.part_size // 2
     if can_fork(spec.backend):
         settings["distributed.worker.multiprocessing-method"] = "forkserver"
     with dask.config.set(settings), ExitStack() as stack:
@@ -64,6 +67,7 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
         except (RuntimeError, OSError) as error:
             *_, cause = exception_chain(error)
             raise SpillflowError(f"The cluster did not start: {cause}") from error
+        expect_replacements(cluster)
         if spec.store is not None:
             # With this on, the scheduler refuses a task whose inputs exceed a worker's memory,
             # though tasks fetch them from the store a few at a time. The nannies have read it.

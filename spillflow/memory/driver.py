@@ -15,12 +15,13 @@ class SerializedObject:
 
     `rebuild` is given a buffer from `MemoryDriver.allocate` that holds the image. It keeps no
     reference to the old device memory, and can be pickled. `owners` keeps alive any memory that the
-    object itself does not.
+    object itself does not. `buffer` is set if one such buffer holds the image already.
     """
 
     spans: Sequence[Span]
     rebuild: Callable[[Any], Any]
     owners: Any = None
+    buffer: Any = None
 
 
 class MemoryDriver(ABC):

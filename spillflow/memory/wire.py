@@ -38,8 +38,9 @@ def dump(
 
 
 def _on_device(store: TieredStore, image: SerializedObject, size: int) -> list[Any]:
-    address, buffer = store.driver.allocate(size)
-    store.driver.gather(list(copies([Span(0, address, size)], image.spans)))
+    if (buffer := image.buffer) is None:
+        address, buffer = store.driver.allocate(size)
+        store.driver.gather(list(copies([Span(0, address, size)], image.spans)))
     store.metrics.record_sent_from_device(size)
     return [buffer]
 

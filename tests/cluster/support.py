@@ -46,7 +46,7 @@ def busy_project(root, executor):
 
 
 class RMMSetup:
-    initial_pool_size = maximum_pool_size = None
+    initial_pool_size = maximum_pool_size = managed_memory = None
 
 
 class StandInCluster:

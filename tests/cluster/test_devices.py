@@ -71,12 +71,22 @@ def test_a_count_takes_the_freest(machine, gpus, chosen):
     assert workers(gpus=gpus).keys() == chosen
 
 
+@pytest.mark.parametrize(("free", "pool_size"), [(70, 64), (10, 8)])
+def test_a_replacement_takes_a_smaller_pool_only_if_it_must(machine, free, pool_size, caplog):
+    machine(card("GPU-a"))
+    replacement, pool = workers(gpus=1)["0"]["plugins"]
+    machine(card("GPU-a", free=free))
+    replacement.setup(None)
+    assert pool.initial_pool_size == pool_size * GIB
+    assert ("partly taken" in caplog.text) == (free == 10)
+
+
 @pytest.mark.parametrize("settings", [{}, {"workers_per_gpu": 2}, {"rmm_maximum_pool_size": 0.5}])
 def test_each_worker_is_sized_from_its_own_gpu(machine, settings):
     machine(card("GPU-a", free=60), card("GPU-b", free=6))
 
     def sizes(options):
-        (pool,) = options["plugins"]
+        _, pool = options["plugins"]
         limit = options["data"][1]["device_memory_limit"]
         return pool.initial_pool_size, pool.maximum_pool_size, limit
 
@@ -111,7 +121,7 @@ def test_mig_instances_are_devices(machine, monkeypatch, visible, chosen):
 def test_mig_instances_are_sized_and_locked_one_by_one(machine):
     machine(card("GPU-x", instances=[card("MIG-a", 10), card("MIG-b", 40)]))
     with provision_cluster(ClusterConfig(gpus=1), 0, print) as first:
-        (pool,) = workers(gpus=1)["MIG-a"]["plugins"]
+        _, pool = workers(gpus=1)["MIG-a"]["plugins"]
     assert (first.spec.budget.pool_size, pool.initial_pool_size) == (32 * GIB, 8 * GIB)
     with pytest.raises(ConfigError, match=r"harvest_devices.*MIG instance"):
         estimate_cluster(ClusterConfig(gpus=[0], harvest_devices=[1]))

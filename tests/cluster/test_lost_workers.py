@@ -4,15 +4,16 @@ import dataclasses
 import threading
 
 import pytest
-from distributed import LocalCluster, WorkerPlugin
+from distributed import Client, LocalCluster, WorkerPlugin
 
 from spillflow.cluster import start
 from spillflow.cluster.devices import resolve_gpu_request
+from spillflow.cluster.replacement import ReplacementPlugin, expect_replacements
 from spillflow.cluster.spec import size_cluster
 from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import SpillflowError
 from spillflow.engine import watchdog
-from tests.cluster.support import running
+from tests.cluster.support import RMMSetup, running
 from tests.project import Project
 
 
@@ -77,6 +78,18 @@ def test_one_worker_that_fails_in_the_background_fails_the_start(monkeypatch):
         running(gpus=0, cpu_workers=2),
     ):
         pass
+
+
+def test_only_a_restarted_worker_counts_as_a_replacement():
+    def is_replacement(dask_worker):
+        return dask_worker.plugins[ReplacementPlugin.name].is_replacement
+
+    options = {"plugins": [ReplacementPlugin(RMMSetup())], "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
+        expect_replacements(cluster)
+        assert list(client.run(is_replacement).values()) == [False]
+        client.restart()
+        assert list(client.run(is_replacement).values()) == [True]
 
 
 @pytest.mark.gpu

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 from distributed.protocol import dumps, loads, to_serialize
 
+from spillflow.backend import get_backend
 from spillflow.backend.rows import positions
 from spillflow.engine.reduce import PartialResults
 from spillflow.memory import spillable
@@ -74,3 +75,14 @@ def test_a_process_without_a_store_receives_the_object_itself(make_store, backen
     frames = message(handle, TCP)
     spillable.install_store(None)
     assert_tables_equal(received(frames).to_arrow(), varied())
+
+
+@pytest.mark.gpu
+def test_over_ucx_a_piece_is_sent_from_where_it_lies(make_store):
+    make_store("gpu")
+    gpu, table = get_backend("gpu"), pa.table({"x": range(100_000), "text": ["a", None] * 50_000})
+    with pin_scope():
+        (piece,) = gpu.pieces(gpu.frame(table), positions(gpu, len(table)), [0, len(table)])
+        frames = message(make_spillable(piece), UCX)
+    assert any(frame is piece.buffer for frame in frames)
+    assert_tables_equal(unspill(received(frames)).to_arrow(), table)

@@ -36,6 +36,18 @@ def test_the_source_s_rows_without_a_match_come_last_with_their_keys(
     assert [(row["a"] or "-") + (row["b"] or "-") for row in found.to_pylist()] == pairs.split()
 
 
+@pytest.mark.parametrize("how", ["inner", "left"])
+def test_wide_rows_are_fetched_by_their_keys_in_order(executor, how):
+    executor.part_size = 2000
+    rows = {"k": [i * 7 % 50 or None for i in range(200)]}
+    texts = {name: [f"{name}{i}" for i in range(300)] for name in "abc"}
+    other = {"k": [i * 11 % 40 for i in range(300)], **texts}
+    step = {"op": "join", "source": "o", "on": "k", "how": how, "broadcast_limit": 1}
+    found = run_steps(executor, [step], rows, parts=3, sources={"o": other})
+    expected = pd.DataFrame(rows, dtype="Int64").merge(pd.DataFrame(other), how=how, on="k")
+    assert found.to_pylist() == pa.Table.from_pandas(expected).to_pylist()
+
+
 def test_rows_of_a_full_join_are_the_same_ones_at_any_partitioning(executor):
     join = {"op": "join", "source": "o", "on": "k", "how": "full"}
     steps = [

@@ -10,6 +10,7 @@ import pytest
 
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.engine import Executor
+from spillflow.sinks.file_plan import PlannedFile, in_tasks
 from spillflow.sinks.write import WriteOptions, write_table
 from tests.project import Project
 from tests.support import partitioned
@@ -100,6 +101,14 @@ def write_by_key(executor, folder, keys, parts, **options):
 def test_each_folder_gets_one_file_from_all_partitions(executor, tmp_path):
     keys = [*["é", None, "a", "Z"] * 50, *["late"] * 70, "a"]
     assert set(write_by_key(executor, tmp_path, keys, 7).values()) == {1}
+
+
+@pytest.mark.parametrize(("most", "count"), [(10**6, 8), (900, 16)])
+def test_each_thread_gets_equally_many_writes(most, count):
+    files = [PlannedFile((i,), 0, [], 100) for i in range(80)]
+    tasks = list(in_tasks(files, most, 8))
+    assert [file for task in tasks for file in task] == files
+    assert list(map(len, tasks)) == [80 // count] * count
 
 
 def test_a_folder_with_most_rows_is_cut_to_fit_in_memory(backend_name, tmp_path):

@@ -10,6 +10,7 @@ from typing import Any
 import cudf
 import cupy
 import pylibcudf as plc
+import rmm
 
 from spillflow.backend.gpu.column import GpuColumn
 from spillflow.backend.gpu.kernels import view_of
@@ -136,4 +137,5 @@ def serialize(value: Any) -> SerializedObject:
     spans = layout_buffers(pickler.buffers)
     places = [(span.offset, span.size) for span in spans]
     rebuild = partial(_rebuild, skeleton.getvalue(), pickler.recipes, places)
-    return SerializedObject(spans, rebuild, pickler.owners)
+    is_whole = isinstance(value, PackedFrame) and isinstance(value.buffer, rmm.DeviceBuffer)
+    return SerializedObject(spans, rebuild, pickler.owners, value.buffer if is_whole else None)
