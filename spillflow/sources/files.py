@@ -8,7 +8,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -142,7 +142,9 @@ class Storage:
     def require_unchanged(self, *files: SourceFile) -> None:
         """Refuses a local file that has changed since its rows were counted."""
         local = [file for file in files if not is_url(file.path)]
-        now = set(local_files([file.path for file in local])) if len(local) > 1 else set()
+        now: set[SourceFile] = set()
+        with suppress(OSError):  # the loop names the file
+            now.update(local_files([file.path for file in local]))
         for file in (file for file in local if file not in now):
             with wrap_read_errors(file.path):
                 if local_file(file.path) != file:
