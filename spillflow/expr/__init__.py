@@ -10,6 +10,7 @@ from spillflow.expr import (  # noqa: F401 - each registers its functions
     logic,
     maps,
     maths,
+    overloads,
     patterns,
     strings,
     structs,

@@ -46,8 +46,12 @@ def evaluates(*kinds: type | str) -> Callable[[Handler], Handler]:
 
 
 def to_sql(node: Node) -> str:
-    """A node as SQL, for a message."""
+    """A node as SQL, for a message, without what a dialect's rules have put around its values."""
     with deep_stack():
+        node = node.copy()
+        for call in reversed(list(node.find_all(exp.Anonymous))):
+            if function_name(call) == "by_type" and call.parent and call.expressions:
+                call.replace(call.expressions[0])
         return abbreviated_sql(node.sql(dialect="duckdb"))
 
 

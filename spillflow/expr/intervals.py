@@ -194,6 +194,9 @@ def add(node: Node, left: Column, right: Column, sign: int) -> Column:
         first, second, kind = to_ticks(left), right.cast(INT), one
     elif _is.is_date32(one) and one == other and sign < 0:
         return to_ticks(left).arithmetic("-", to_ticks(right))
+    elif _is.is_date32(one) and _is.is_time(other) and sign > 0:
+        left, right = as_stamps(left), convert(right, pa.time64("us"))
+        first, second, kind = to_ticks(left), to_ticks(right), left.type
     elif is_instant(one) and _is.is_duration(other):
         left = as_stamps(left)
         right = convert(right, pa.duration(left.type.unit))

@@ -28,6 +28,7 @@ from spillflow.expr.evaluator import (
     to_sql,
     wrong_type,
 )
+from spillflow.expr.macros import defined_as
 from spillflow.expr.structs import field_of
 from spillflow.expr.substrings import lengths, substring
 from spillflow.expr.types import MOST_DIGITS, common_type, digits
@@ -317,3 +318,9 @@ def _series(scope: Evaluator, node: Node) -> Column:
     values = steps.cast(_INT).arithmetic("*", size.take(owners)).arithmetic("+", start.take(owners))
     values = values if restore is None else restore(values, owners)
     return scope.backend.lists(counts.cast_unchecked(POSITION), values)
+
+
+defined_as("list_first(list)", "list_extract(list, 1)")
+defined_as("list_last(list)", "list_extract(list, -1)")
+defined_as("array_pop_front(list)", "list_slice(list, 2, -1)")
+defined_as("array_pop_back(list)", "list_slice(list, 1, len(list) - 1)")

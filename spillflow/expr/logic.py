@@ -61,7 +61,11 @@ def _cast(scope: Evaluator, node: Node) -> Column:
     dates and timestamps, and lists and structs of them; from text to `BLOB`, `JSON` and `INTERVAL`;
     from text and timestamps to `TIME`, and from that to text; and from JSON to lists and structs.
     `TRY_CAST` gives null for a value that does not fit."""
-    tolerant, to = isinstance(node, exp.TryCast), node.args["to"]
+    return _converted(scope, node, tolerant=isinstance(node, exp.TryCast))
+
+
+def _converted(scope: Evaluator, node: Node, tolerant: bool) -> Column:
+    to = node.args["to"]
     function, kind = try_convert if tolerant else convert, named_type(to)
     if to.is_type("json"):
         return json.as_json(scope, node.this, tolerant)
@@ -74,10 +78,25 @@ def _cast(scope: Evaluator, node: Node) -> Column:
     return function(value, kind)
 
 
+@evaluates(exp.Try)
+def _try(scope: Evaluator, node: Node) -> Column:
+    """`try(CAST(a AS type))`: The same as `TRY_CAST`. It takes nothing but a cast."""
+    if not isinstance(cast := node.this.unnest(), exp.Cast):
+        raise ConfigError(f"{to_sql(node)} should be around a cast.")
+    return _converted(scope, cast, tolerant=True)
+
+
 @evaluates(exp.Typeof)
 def _type_name(scope: Evaluator, node: Node) -> Column:
     """`typeof(a)`: The name that a cast has for the type."""
     return scope.full(sql_name(scope.common_type([node.this])), pa.string())
+
+
+@evaluates("cast_to_type")
+def _cast_to_type(scope: Evaluator, node: Node) -> Column:
+    """`cast_to_type(a, b)`: `a` in the type of `b`."""
+    value, model = arguments(node, 2)
+    return scope.converted(value, scope.common_type([model]))
 
 
 @evaluates("error")

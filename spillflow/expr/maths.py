@@ -68,8 +68,8 @@ def _working_type(node: Node, kinds: Sequence[pa.DataType]) -> pa.DataType:
 @evaluates(*_SIGNS)
 def _arithmetic(scope: Evaluator, node: Node) -> Column:
     """`a + b`, `a - b`, `a * b`, `date_add(t, interval)`: Of numbers. A date also takes a number of
-    days, and a date or timestamp an interval. Two dates differ by days, and two timestamps by an
-    interval."""
+    days or a `TIME`, and a date or timestamp an interval. Two dates differ by days, and two
+    timestamps by an interval."""
     op, nodes = _SIGNS[type(node)], [node.this, node.expression]
     if op != "*" and any(map(intervals.is_interval, nodes)):
         return intervals.add_interval(scope, node, -1 if op == "-" else 1)
@@ -106,7 +106,7 @@ def _divide(scope: Evaluator, node: Node) -> Column:
     nodes, remainder = [node.this, node.expression], isinstance(node, exp.Mod)
 
     def choose(kinds: list[pa.DataType]) -> list[pa.DataType]:
-        if isinstance(node, exp.Div) and _is.is_duration(kinds[0]):
+        if not remainder and _is.is_duration(kinds[0]):
             return kinds
         kind = _working_type(node, kinds)
         if _is.is_floating(kind) or remainder:
@@ -161,6 +161,8 @@ def _is_whole(scope: Evaluator, node: Node, kind: pa.DataType) -> bool:
 
 
 def _number(scope: Evaluator, node: Node) -> Column:
+    if node.this is None:
+        raise ConfigError(f"{to_sql(node)} needs an argument.")
     return scope.operands([node.this], lambda kinds: [_working_type(node, kinds)])[0]
 
 
@@ -350,3 +352,14 @@ defined_as("fmod(a, b)", "a::DOUBLE - b * floor(a::DOUBLE / b)")
 defined_as("pmod(a, b)", "CASE WHEN a % b < 0 THEN (a % b + b) % b ELSE a % b END")
 defined_as("nanvl(a, b)", "if(isnan(a), b, a)", exp.Nanvl)
 defined_as("ieee_divide(a, b)", "a::DOUBLE / b", exp.IeeeDivide)
+defined_as(
+    "round_even(a, places)",
+    "if(a <> trunc(a, places) AND a - trunc(a, places) = round(a, places) - a, "
+    "cast_to_type(round(a * 0.5, places) * 2, round(a, places)), round(a, places))",
+)
+defined_as(
+    "width_bucket(a, low, high, n)",
+    "greatest(least(floor(n * (a - low) / (high - low)), n), -1)::BIGINT + 1"
+    " + if(a IS NULL, NULL, 0)",
+    exp.WidthBucket,
+)

@@ -72,7 +72,7 @@ def _case(scope: Evaluator, node: Node) -> Column:
 @evaluates(exp.Length, exp.ArraySize)
 def _length(scope: Evaluator, node: Node) -> Column:
     """`length(s)`, `len(list)`, `array_length(list)`: In code points, or in elements."""
-    refuse_arguments(node, "binary", "expression")
+    refuse_arguments(node, "binary", *["expression"] * (node.expression != exp.Literal.number(1)))
     value = scope.value(node.this)
     if pa.types.is_list(value.type):
         return value.lengths().cast(_INT)
@@ -302,3 +302,4 @@ defined_as(
     "array_to_string(string_split(s, separator)[if(n < 0, n, 1):if(n < 0, -1, n)], separator)",
     exp.SubstringIndex,
 )
+defined_as("bit_length(s)", "8 * strlen(s)", exp.BitLength)

@@ -50,7 +50,7 @@ def named_type(node: Any) -> pa.DataType:
         return pa.list_(named_type(node.expressions[0]))
     if name == "STRUCT" and node.expressions and all(f.args.get("kind") for f in node.expressions):
         return pa.struct([(each.name, named_type(each.args["kind"])) for each in node.expressions])
-    if name == "DECIMAL":
+    if name == "DECIMAL" and all(each.name.isdigit() for each in node.expressions):
         precision, scale, *_ = (*(int(each.name) for each in node.expressions), 0)
         if 1 <= precision <= MOST_DIGITS and scale <= precision:
             return pa.decimal128(precision, scale)

@@ -90,3 +90,10 @@ def cannot_fail(tree: Node) -> bool:
         isinstance(node, _NEVER_FAILING) or not node.find(exp.Column)
         for node in tree.walk(prune=lambda node: not isinstance(node, _NEVER_FAILING))
     )
+
+
+def parts_of_row(node: Node) -> list[Node]:
+    """Those of `(a, b)`, or else the node alone."""
+    if not isinstance(node, exp.Tuple):
+        return [node]
+    return [part for each in node.expressions for part in parts_of_row(each)]

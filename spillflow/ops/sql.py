@@ -24,7 +24,7 @@ class Sql(BaseOperator):
     file: Location | None = None
     """A UTF-8 file that holds the query."""
     dialect: str = "duckdb"
-    """The query's dialect, such as `spark`, `snowflake` or `bigquery`."""
+    """The query's [dialect](dialects.md), such as `spark`, `snowflake` or `bigquery`."""
     input: str = "input"
     """The name by which the query reads the rows so far."""
 

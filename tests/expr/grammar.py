@@ -252,6 +252,9 @@ isoyear({W}); yearweek({W}); decade({W}); century({W}); millennium({W}); millise
 microsecond({W}); hour(local - us); day(local - us); epoch_us((local - us) * small)
 epoch_us(-(interval (small) hour / 4)); instr({S}, {S}); strlen({S}); octet_length(encode({S}))
 ascii({S}); unicode({S}); ord({S}); i64 & small; i8 | i32; xor(u64, u8); ~{I}; i64 << small
+bit_length({S}); list_first({K}); list_last({K}); try(numeral::{integer}); cast_to_type(i8, i64)
+round_even(i32, {places}); width_bucket(i8, -5, 20, 5)
+by_type({I}, 'BIGINT', -subject(), subject())
 i64 >> i8; pmod({I}, 3); {K}[{I}]; list_extract({K}, small); list_element({K}, 1)
 array_extract({K}, -1); list_position({K}, small); list_indexof({L}, {S}); array_position({K}, null)
 list_unique({K}); list_sum({K}); list_min({K}); list_max({K}); list_count({L}); record.n
@@ -346,7 +349,7 @@ list_transform(records, lambda r: r.inner.s)
 """,
     "K": """
 [small, i32]; {K}[{I}:{I}]; {K}[small:]; list_slice({K}, 2, small)
-list_concat({K}, {K}, [])
+list_concat({K}, {K}, []); array_pop_front({K}); array_pop_back({K})
 list_cat({K}, null); list_append({K}, small); list_prepend(small, {K}); list_sort({K}, 'desc')
 list_sort({K}, 'asc', 'nulls first'); array_reverse_sort({K}); list_reverse({K}); array_reverse({K})
 list_sort(list_distinct({K})); list_sort(list_intersect({K}, {K})); flatten(grid); grid[small]

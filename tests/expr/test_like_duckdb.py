@@ -46,6 +46,10 @@ def assert_like_duckdb(backend, text, rows):
             "url_decode('%C3%A9+')",
             "strip_accents(s)",
         ),
+        *("try(s::INT)", "cast_to_type('7', i)", "t::DATE + c::TIME", "bit_length(s)"),
+        *("round_even(i + 0.5, 0)", "round_even(i / 8, 2)", "round_even(i * 5, -1)"),
+        *("list_first([i, 7])", "list_last([7, i])", "array_length([i], 1)"),
+        *("array_pop_front([i, 7])", "array_pop_back([i, 7])"),
         "[p.v + 1 FOR p IN [{'v': i}, {'v': 7}] IF p.v > 1]",
     ],
 )
@@ -65,6 +69,11 @@ def test_a_float_is_rounded_from_its_exact_value(backend, places):
     ("text", "said"),
     [
         ("MAP {'a': 1}", "can only be looked into"),
+        ("try(1 // i)", "around a cast"),
+        ("by_type(i, 'BIGINT', 1)", "and one more"),
+        ("by_type(i, '(', 1, 2)", "no regular expression"),
+        ("i::DECIMAL(a, 1)", "no cast to"),
+        ("floor()", "needs an argument"),
         ("map_keys(s)", "where a map is needed"),
         ("year(c)", "where a date or timestamp is needed"),
         ("from_json(j, '[]')", "names of types"),

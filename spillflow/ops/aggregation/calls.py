@@ -12,7 +12,7 @@ from spillflow.expr import Expression, parse
 from spillflow.expr.evaluator import Node, fold_constant, to_sql
 from spillflow.expr.expression import quoted
 from spillflow.ops.aggregation.reducers import Measure
-from spillflow.ops.conditions import all_of, without_parentheses
+from spillflow.ops.conditions import all_of, parts_of_row, without_parentheses
 from spillflow.ops.partial_aggregates import PAIRED
 
 _MODIFIERS = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup)
@@ -38,6 +38,7 @@ _WITHIN_GROUP_ARGUMENTS: dict[type, int] = {
     exp.PercentileDisc: 1,
 }
 _POPULATION = "CASE WHEN {n} = 1 THEN 0 ELSE {sample} * ({n} - 1) / {n} END"
+_SUM_OF_SQUARES = "CASE WHEN {n} = 1 THEN 0 ELSE {sample} * ({n} - 1) END"
 # Over the rows in which both arguments have a value. DuckDB's first argument is the dependent one.
 _OF_PAIRS: dict[type | str, str] = {
     exp.CovarSamp: "{covar}",
@@ -48,6 +49,9 @@ _OF_PAIRS: dict[type | str, str] = {
     exp.RegrR2: (
         "CASE WHEN {var_x} > 0 THEN coalesce({covar} ** 2 / {var_x} / nullif({var_y}, 0), 1) END"
     ),
+    exp.RegrSxx: _SUM_OF_SQUARES.replace("{sample}", "{var_x}"),
+    exp.RegrSxy: _SUM_OF_SQUARES.replace("{sample}", "{covar}"),
+    exp.RegrSyy: _SUM_OF_SQUARES.replace("{sample}", "{var_y}"),
     exp.RegrCount: "{n}",
     exp.RegrAvgx: "{mean_x}",
     exp.RegrAvgy: "{mean_y}",
@@ -82,6 +86,7 @@ class _Call:
                 each, order = each.this, each.expressions
             distinct |= isinstance(each, exp.Distinct)
             arguments += each.expressions if isinstance(each, exp.Distinct) else [each]
+        arguments = [each for each in arguments if each is not None]
         if order and len(arguments) == _WITHIN_GROUP_ARGUMENTS.get(type(node)):
             arguments.insert(0, order[0].this)
         if skips_nulls and arguments:
@@ -218,7 +223,7 @@ def _count(calls: AggregateCalls, call: _Call) -> str:
         call = dataclasses.replace(call, distinct=True)
     if not call.distinct and all(isinstance(each, exp.Star) for each in call.arguments):
         return calls.of_values("count", exp.true(), call)
-    if len(call.arguments) > 1:
+    if len(call.arguments) != 1:
         raise ConfigError(f"{to_sql(call.whole)} should count one expression.")
     return calls.of_values("count", call.arguments[0].transform(_row_as_struct), call)
 
@@ -330,9 +335,14 @@ def _at_extreme(calls: AggregateCalls, call: _Call) -> str:
     if len(call.arguments) == 3:
         return _top(calls, call, *call.arguments)
     value, by = call.take(2)
-    tested = [by] if call.function.args.get("include_nulls") else [by, value]
-    order = [exp.Ordered(this=by.copy(), desc=isinstance(call.function, exp.ArgMax)), *call.order]
-    call = dataclasses.replace(call.only(*map(_is_not_null, tested)), order=order, distinct=False)
+    tested = [] if call.function.args.get("include_nulls") else [value]
+    down, is_row = isinstance(call.function, exp.ArgMax), isinstance(by, exp.Tuple)
+    order = [
+        exp.Ordered(this=part.copy(), desc=down, nulls_first=down and is_row)
+        for part in parts_of_row(by)
+    ]
+    call = call.only(*map(_is_not_null, tested if is_row else [by, *tested]))
+    call = dataclasses.replace(call, order=[*order, *call.order], distinct=False)
     return calls.of_rows("first", value, call)
 
 
@@ -350,6 +360,20 @@ def _joined_text(calls: AggregateCalls, call: _Call) -> str:
     return f"array_to_string({pieces}, {Expression(separator.copy()).text})"
 
 
+def _json_group(calls: AggregateCalls, call: _Call) -> str:
+    is_object = _kind(call.function) == "json_group_object"
+    *key, value = (Expression(each.copy()).text for each in call.take(1 + is_object))
+    member = f"coalesce(to_json({value}), 'null')"
+    if is_object:
+        name = f"coalesce(({key[0]})::TEXT, error('A key of json_group_object is null.'))"
+        member = f"to_json({name}) || ':' || {member}"
+    pieces, (opening, closing) = (
+        calls.of_rows("list", parse(member).tree, call),
+        "{}" if is_object else "[]",
+    )
+    return f"json('{opening}' || array_to_string({pieces}, ',') || '{closing}')"
+
+
 _HANDLERS: dict[type | str, Callable[[AggregateCalls, _Call], str]] = {
     **dict.fromkeys(_BASIC, _basic),
     **dict.fromkeys(_QUANTILES, _quantile),
@@ -363,5 +387,6 @@ _HANDLERS: dict[type | str, Callable[[AggregateCalls, _Call], str]] = {
     **dict.fromkeys(("geomean", "geometric_mean"), _geometric_mean),
     **dict.fromkeys(("weighted_avg", "wavg"), _weighted_mean),
     **dict.fromkeys((exp.Skewness, exp.Kurtosis), _shape),
+    **dict.fromkeys(("json_group_array", "json_group_object"), _json_group),
     exp.GroupConcat: _joined_text,
 }

@@ -14,8 +14,8 @@ from spillflow.ops.base import Shape
 from spillflow.ops.conditions import without_parentheses
 from spillflow.plan.algebra import joined, relational
 from spillflow.plan.nodes import ColumnRef, by_id
+from spillflow.plan.sql.errors import error_at, errors_at, refuse_clauses, unsupported
 from spillflow.plan.sql.scope import Scope, label
-from spillflow.plan.sql.statement import error_at, errors_at, refuse_clauses, unsupported
 from spillflow.plan.sql.subqueries import same_keys, without_subqueries
 from spillflow.plan.terms import (
     Names,
@@ -75,6 +75,8 @@ def grouping_sets(scope: Scope, group: Term | None, selected: Sequence[Term]) ->
         for key in ("expressions", "rollup", "cube", "grouping_sets")
         for e in group.args.get(key) or ()
     ]
+    if not listed:
+        raise error_at(group, "GROUP BY needs a key.")
     if (last := listed[-1]).key in ("rollup", "cube") and not last.expressions:  # WITH ROLLUP
         listed = [type(last)(expressions=[each.copy() for each in listed[:-1]])]
     return product(listed)

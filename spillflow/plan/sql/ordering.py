@@ -9,8 +9,8 @@ from spillflow.expr.evaluator import fold_constant
 from spillflow.ops.algebra import Limit
 from spillflow.ops.sort import Sort
 from spillflow.plan.algebra import filtered
+from spillflow.plan.sql.errors import error_at, errors_at, unsupported
 from spillflow.plan.sql.scope import Scope, checked_type
-from spillflow.plan.sql.statement import error_at, errors_at, unsupported
 from spillflow.plan.sql.windows import without_windows
 from spillflow.plan.terms import Names, Term, template
 
@@ -30,28 +30,44 @@ def sort_keys(query: Term, selected: Sequence[Term], bind: Callable[[Term], Term
 
 def row_number(scope: Scope, partition: Sequence[Term], order: Sequence[Term]) -> Term:
     """A column that numbers the rows of each partition from 1."""
-    call = exp.Window(
-        this=exp.RowNumber(), partition_by=[each.copy() for each in partition], over="OVER"
-    )
+    return _numbered(scope, exp.RowNumber(), partition, order)
+
+
+def _numbered(scope: Scope, by: Term, partition: Sequence[Term], order: Sequence[Term]) -> Term:
+    call = exp.Window(this=by, partition_by=[each.copy() for each in partition], over="OVER")
     call.set("order", exp.Order(expressions=[each.copy() for each in order]) if order else None)
     return without_windows(scope, [call])[0]
 
 
 def order_and_limit(scope: Scope, query: Term, order: Sequence[Term]) -> None:
     """Sorts and cuts the scope's rows. A correlated query is cut for each outer value."""
-    count, offset = _count(query.args.get("limit")), _count(query.args.get("offset")) or 0
+    limit = query.args.get("limit")
+    count, offset = _count(limit), _count(query.args.get("offset")) or 0
     stop = None if count is None else offset + count
+    if count and _has_option(limit, "with_ties"):
+        if not order:
+            raise error_at(limit, "WITH TIES needs ORDER BY.")
+        _keep(scope, template(f"x <= {stop}", x=_numbered(scope, exp.Rank(), [], order)))
+        count = stop = None
     if scope.keys:
         if offset or stop is not None:
-            number = row_number(scope, [], order)
             text = f"x > {offset}" + (f" AND x <= {stop}" if stop is not None else "")
-            scope.node = filtered(scope.rows, scope.context.step, [template(text, x=number)])
+            _keep(scope, template(text, x=row_number(scope, [], order)))
         return
     top = stop if order and stop and stop <= _MOST_ROWS_OF_A_TOP else None
     if order:
         _sort(scope, order, top)
     if offset or (stop is not None and top is None):
         scope.apply(Limit(count=count, offset=offset), Names(), query)
+
+
+def _keep(scope: Scope, condition: Term) -> None:
+    scope.node = filtered(scope.rows, scope.context.step, [condition])
+
+
+def _has_option(limit: Term, name: str) -> bool:
+    options = limit.args.get("limit_options")
+    return bool(options and options.args.get(name))
 
 
 def _sort(scope: Scope, order: Sequence[Term], limit: int | None) -> None:
@@ -72,9 +88,8 @@ def _sort(scope: Scope, order: Sequence[Term], limit: int | None) -> None:
 def _count(clause: Term | None) -> int | None:
     if clause is None:
         return None
-    options = clause.args.get("limit_options")
-    if options and (options.args.get("percent") or options.args.get("with_ties")):
-        raise unsupported(clause, "A limit in percent or WITH TIES")
+    if _has_option(clause, "percent"):
+        raise unsupported(clause, "A limit in percent")
     node = clause.args.get("expression") or clause.args.get("count") or exp.Literal.number(1)
     if isinstance(node, exp.Column | exp.Var) and node.name.upper() == "ALL":
         return None

@@ -8,8 +8,8 @@ from sqlglot import exp
 
 from spillflow.ops.aggregation.calls import is_aggregate
 from spillflow.ops.conditions import all_of
+from spillflow.plan.sql.errors import error_at, unsupported
 from spillflow.plan.sql.scope import Context, Rows, label, named
-from spillflow.plan.sql.statement import error_at, unsupported
 from spillflow.plan.terms import Term, replaced
 
 

@@ -18,11 +18,12 @@ from spillflow.ops.joins.matching import How
 from spillflow.plan.algebra import joined, relational
 from spillflow.plan.nodes import Alias, ColumnRef, Node, Shared, Values, content_id
 from spillflow.plan.nodes import Scope as Columns
+from spillflow.plan.sql.errors import error_at, errors_at, refuse_clauses, unsupported
 from spillflow.plan.sql.grouping import by_position
 from spillflow.plan.sql.ordering import order_and_limit, row_number, sort_keys
 from spillflow.plan.sql.scope import Context, Correlation, Field, Rows, Scope, checked_type, named
 from spillflow.plan.sql.select import lower_select
-from spillflow.plan.sql.statement import Statement, error_at, errors_at, refuse_clauses, unsupported
+from spillflow.plan.sql.statement import Statement
 from spillflow.plan.sql.subqueries import same_keys, without_subqueries
 from spillflow.plan.sql.tables import read_tables, with_alias
 from spillflow.plan.terms import Names, Term, column, ref_of

@@ -26,7 +26,7 @@ from spillflow.plan.nodes import (
     by_id,
     content_id,
 )
-from spillflow.plan.sql.statement import error_at, errors_at
+from spillflow.plan.sql.errors import error_at, errors_at
 from spillflow.plan.terms import (
     Names,
     Term,
@@ -42,12 +42,16 @@ from spillflow.plan.terms import (
 
 @dataclass(frozen=True)
 class Field:
-    """A column as a query names it. A `hidden` one needs its table's name, as after USING."""
+    """A column as a query names it. A `hidden` one needs its table's name, as after USING.
+
+    It also answers to its `synonym`, if no column has that name.
+    """
 
     name: str
     ref: ColumnRef
     table: str | None = None
     hidden: bool = False
+    synonym: str | None = None
 
 
 @dataclass(frozen=True)
@@ -177,6 +181,8 @@ class Scope:
         if alias and not found:
             return field_of(enclosed(self.aliases[alias[0]]), parts[1:])
         if (found := found or self._outer(node, parts)) is None:
+            if len(parts) == 1 and (fields := self.of_table(parts[0])):
+                return _row_of(fields)
             raise self._unknown(node, parts)
         term = column(found[0])
         term.meta.update({key: at for key, at in node.parts[0].meta.items() if key == "start"})
@@ -211,6 +217,7 @@ class Scope:
         """The one of those fields that has the name."""
         spellings = named({each.name for each in fields}, name)
         found = [each for each in fields if each.name in spellings]
+        found = found or [each for each in fields if each.synonym == name.casefold()]
         if len({each.ref.id for each in found}) > 1:
             choices = " or ".join(f"`{'.'.join(filter(None, [e.table, e.name]))}`" for e in found)
             raise error_at(node, f"`{name}` is ambiguous. Write {choices}.")
@@ -286,6 +293,16 @@ class Scope:
         adds = [ColumnRef(each, self.context.new_id()) for each in shape.adds]
         self.node = relational([self.rows], self.context.step, operator, reads, adds)
         return adds
+
+
+def _row_of(fields: Sequence[Field]) -> Term:
+    """A table's name stands for a struct of its columns."""
+    return exp.Struct(
+        expressions=[
+            exp.PropertyEQ(this=exp.Identifier(this=f.name, quoted=True), expression=column(f.ref))
+            for f in fields
+        ]
+    )
 
 
 def checked_type(term: Term) -> pa.DataType:

@@ -11,10 +11,11 @@ from spillflow.backend import re2
 from spillflow.core.errors import suggest
 from spillflow.ops.conditions import without_parentheses
 from spillflow.plan.nodes import ColumnRef
+from spillflow.plan.sql.errors import error_at, errors_at, refuse_clauses, unsupported
 from spillflow.plan.sql.grouping import aggregate, by_position, grouping_sets, has_aggregate
 from spillflow.plan.sql.ordering import order_and_limit, row_number, sort_keys
+from spillflow.plan.sql.partitions import without_partition_aggregates
 from spillflow.plan.sql.scope import Field, Rows, Scope, checked_type, label, named
-from spillflow.plan.sql.statement import error_at, errors_at, refuse_clauses, unsupported
 from spillflow.plan.sql.subqueries import keep_where, without_subqueries
 from spillflow.plan.sql.tables import read_tables, unique_names, unnested
 from spillflow.plan.sql.windows import with_named_windows, without_windows
@@ -92,7 +93,8 @@ def _project(
     scope: Scope, select: Term, names: Sequence[str], clauses: Sequence[Sequence[Term]]
 ) -> Rows:
     """What follows grouping: windows, QUALIFY, unnest, DISTINCT, ORDER BY and LIMIT."""
-    terms = without_windows(scope, [without_subqueries(scope, term) for term in _flat(clauses)])
+    terms = [without_subqueries(scope, term) for term in _flat(clauses)]
+    terms = without_windows(scope, without_partition_aggregates(scope, terms))
     *clauses, qualify = _like(clauses, terms)
     for condition in qualify:
         keep_where(scope, condition)
@@ -235,6 +237,9 @@ def _starred(
             raise error_at(node, f"`*` has no column `{name}`. {suggest(name, own.values())}")
         return [i for i, each in own.items() if each in spellings]
 
+    for each in star.args.get("except_") or ():
+        if not isinstance(each, exp.Column):
+            raise error_at(each, "EXCLUDE takes the names of columns.")
     excluded = {i for e in star.args.get("except_") or () for i in places(e, e.name, e.table)}
     values = {i: e.this for e in star.args.get("replace") or () for i in places(e, e.alias)}
     names = {

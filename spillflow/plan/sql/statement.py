@@ -13,47 +13,14 @@ from spillflow.core.errors import ConfigError, suggest
 from spillflow.expr.comprehensions import without_comprehensions
 from spillflow.expr.depth import MOST_LEVELS, deep_stack
 from spillflow.expr.dialect import Spillflow
-from spillflow.expr.evaluator import to_sql
+from spillflow.plan.sql.dialects.translation import parse_in, translated
+from spillflow.plan.sql.errors import QueryError
 from spillflow.plan.sql.shorthands import without_shorthands
-from spillflow.plan.terms import Term, is_query
+from spillflow.plan.terms import Term, is_query, ref_of
 
 _NATIVE = "duckdb"
 _SHOWN = 40
-
-
-class QueryError(ConfigError):
-    """A problem with the part of the query that `node` is."""
-
-    node: Term = None
-
-
-def error_at(node: Term, problem: str) -> QueryError:
-    """The error for a problem there."""
-    error = QueryError(problem)
-    error.node = node
-    return error
-
-
-def unsupported(node: Term, what: str | None = None) -> QueryError:
-    """The error for SQL that is valid, and that no node does."""
-    return error_at(node, f"{what or to_sql(node)} is not among the SQL that Spillflow runs.")
-
-
-def refuse_clauses(node: Term, *allowed: str) -> None:
-    """Raises if the node has any but these arguments, rather than ignore it."""
-    for name, given in node.args.items():
-        if given and name not in allowed:
-            part = given[0] if isinstance(given, list) else given
-            raise unsupported(part if isinstance(part, exp.Expr) else node)
-
-
-@contextmanager
-def errors_at(node: Term) -> Iterator[None]:
-    """Places any error from this block that has no place yet."""
-    try:
-        yield
-    except ConfigError as error:
-        raise error if isinstance(error, QueryError) else error_at(node, error.problem) from None
+_ONE_QUERY = "The query should be one SELECT statement."
 
 
 @dataclass(frozen=True)
@@ -87,12 +54,10 @@ class Statement:
         for each in (node, *_ancestors(node)):
             placed = [part for part in each.walk() if "start" in part.meta]
             if placed and self.original is not self.tree:
-                names = {part.name.casefold() for part in placed[:1]} - {""}
-                placed = [
-                    p
-                    for p in self.original.walk()
-                    if "start" in p.meta and p.name.casefold() in names
-                ]
+                written = [p for p in self.original.walk() if "start" in p.meta and p.name]
+                names = (ref.column.name if (ref := ref_of(p)) else p.name for p in placed)
+                alike = ([p for p in written if p.name.casefold() == n.casefold()] for n in names)
+                placed = next(filter(None, alike), [])
             if placed:
                 return int(min(part.meta["start"] for part in placed))
         return None
@@ -124,24 +89,26 @@ def parse_statement(text: str, dialect: str = _NATIVE) -> Statement:
         raise ConfigError(f"There is no dialect `{dialect}`. {suggest(dialect, known)}")
     try:
         with deep_stack():
-            original = tree = _only_query(text, dialect)
-            if dialect != _NATIVE:
-                translated = original.sql(_NATIVE, unsupported_level=sqlglot.ErrorLevel.RAISE)
-                tree = _only_query(translated, _NATIVE)
+            if dialect == _NATIVE:
+                original = tree = _written_out(_only_query(text, dialect))
+            else:
+                original = _only_query(text, dialect)
+                with Statement(text, original, original).located():
+                    tree = _written_out(_only_query(translated(original, dialect), _NATIVE))
     except RecursionError:
         raise _too_deep() from None
-    except sqlglot.errors.UnsupportedError as error:
-        raise ConfigError(f"The query cannot be translated from {dialect}: {error}") from None
     return Statement(text, tree, original)
+
+
+def _written_out(tree: Term) -> Term:
+    if not is_query(tree := without_shorthands(without_comprehensions(tree))):
+        raise ConfigError(_ONE_QUERY)
+    return tree
 
 
 def _only_query(text: str, dialect: str) -> Term:
     try:
-        trees = [
-            t
-            for t in sqlglot.parse(text, read=Spillflow if dialect == _NATIVE else dialect)
-            if t and not isinstance(t, exp.Semicolon)
-        ]
+        found = sqlglot.parse(text, Spillflow) if dialect == _NATIVE else parse_in(dialect, text)
     except sqlglot.errors.ParseError as error:
         first = error.errors[0] if error.errors else None
         if first is None:
@@ -153,7 +120,7 @@ def _only_query(text: str, dialect: str) -> Term:
         ) from None
     except sqlglot.errors.SqlglotError as error:
         raise ConfigError(f"The query is not valid SQL: {error}") from None
-    trees = [without_shorthands(without_comprehensions(each)) for each in trees]
-    if len(trees) != 1 or not is_query(trees[0]):
-        raise ConfigError("The query should be one SELECT statement.")
+    trees = [each for each in found if each and not isinstance(each, exp.Semicolon)]
+    if len(trees) != 1:
+        raise ConfigError(_ONE_QUERY)
     return trees[0]

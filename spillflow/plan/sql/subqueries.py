@@ -13,8 +13,8 @@ from spillflow.ops.joins.matching import How
 from spillflow.plan.algebra import filtered, joined
 from spillflow.plan.nodes import ColumnRef, Node, Shared, Values
 from spillflow.plan.sql.conditions import simplified
+from spillflow.plan.sql.errors import error_at, unsupported
 from spillflow.plan.sql.scope import Correlation, OuterReference, Rows, Scope, checked_type
-from spillflow.plan.sql.statement import error_at, unsupported
 from spillflow.plan.terms import (
     Names,
     Term,

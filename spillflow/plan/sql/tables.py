@@ -13,15 +13,15 @@ from spillflow.ops.joins.matching import How
 from spillflow.plan.algebra import joined
 from spillflow.plan.nodes import ColumnRef, Node, schema_of
 from spillflow.plan.sql.conditions import simplified
-from spillflow.plan.sql.pivots import pivoted
-from spillflow.plan.sql.scope import Field, Rows, Scope, named
-from spillflow.plan.sql.statement import (
+from spillflow.plan.sql.errors import (
     QueryError,
     error_at,
     errors_at,
     refuse_clauses,
     unsupported,
 )
+from spillflow.plan.sql.pivots import pivoted
+from spillflow.plan.sql.scope import Field, Rows, Scope, named
 from spillflow.plan.sql.subqueries import (
     correlated,
     has_subquery,
@@ -261,16 +261,22 @@ def _unnest(scope: Scope, table: Term, alias: Term | None, join: Term, how: How)
     ):
         raise unsupported(table, "Such a join with `unnest`, which could be put in a subquery,")
     scope.node = scope.node or no_columns()
-    lists = table.expressions if isinstance(table, exp.Unnest) else [table.this]
+    given = table.expressions if isinstance(table, exp.Unnest) else [table.this]
+    is_inline = len(given) == 1 and isinstance(given[0], exp.Inline)
+    lists = [given[0].this] if is_inline else given
     counter = table.args.get("offset") or table.args.get("ordinality")
     terms = [without_subqueries(scope, scope.bind(each)) for each in lists]
     refs = unnested(scope, terms, bool(counter), keep_empty=how == "left")
     name = "unnest" if isinstance(table, exp.Unnest) else _series_name(table.this)
     names = [*[name] * len(lists), counter.name if isinstance(counter, exp.Expr) else "ordinality"]
     fields = [Field(each, ref) for each, ref in zip(names, refs, strict=False)]
-    if alias and not alias.columns and len(lists) == 1 and pa.types.is_struct(refs[0].column.type):
-        fields += _struct_fields(scope, refs[0])
-    scope.fields += with_alias(fields, alias, name)
+    if is_inline and pa.types.is_struct(refs[0].column.type):
+        fields = with_alias([*_struct_fields(scope, refs[0]), *fields[1:]], alias, name)
+    else:
+        fields = with_alias(fields, alias, name)
+        if alias and not alias.columns and len(lists) == 1:
+            fields[0] = Field(alias.name, refs[0].named(alias.name), alias.name, synonym=name)
+    scope.fields += fields
     if condition != exp.true():
         keep_where(scope, scope.bind(condition))
 

@@ -7,8 +7,8 @@ from sqlglot import exp
 
 from spillflow.core.errors import ConfigError, suggest
 from spillflow.ops.window import Window
+from spillflow.plan.sql.errors import error_at, errors_at
 from spillflow.plan.sql.scope import Scope, label
-from spillflow.plan.sql.statement import error_at, errors_at
 from spillflow.plan.terms import (
     Names,
     Term,
@@ -76,8 +76,8 @@ def _running_distinct_count(scope: Scope, window: Term) -> Term | None:
     if not (isinstance(window, exp.Window) and window.args.get("order")):
         return None
     count, frame = window.this, window.args.get("spec")
-    listed = count.this.expressions if isinstance(count, exp.Count) else []
-    if not isinstance(count.this, exp.Distinct) or len(listed) != 1:
+    is_distinct = isinstance(count, exp.Count) and isinstance(count.this, exp.Distinct)
+    if not is_distinct or len(listed := count.this.expressions) != 1:
         return None
     if frame and (frame.text("start").upper() != "UNBOUNDED" or frame.args.get("exclude")):
         return None

@@ -71,18 +71,18 @@ def in_duckdb(sql, tables=TABLES):
     return cursor.sql(sql).to_arrow_table()
 
 
-def _plain(value):
+def plain(value):
     if isinstance(value, list):
-        return [_plain(each) for each in value]
+        return [plain(each) for each in value]
     if isinstance(value, dict):
-        return {name: _plain(each) for name, each in value.items()}
+        return {name: plain(each) for name, each in value.items()}
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
         return value
     return "NaN" if math.isnan(value) else float(f"{round(float(value), 9) + 0.0:.9g}")
 
 
 def rows_of(table, ordered=False):
-    rows = [_plain(list(row)) for row in zip(*(c.to_pylist() for c in table.columns), strict=True)]
+    rows = [plain(list(row)) for row in zip(*(c.to_pylist() for c in table.columns), strict=True)]
     return rows if ordered else sorted(rows, key=repr)
 
 

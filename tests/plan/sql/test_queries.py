@@ -119,6 +119,9 @@ SELECT t.id, w.id AS b FROM t, LATERAL (SELECT id FROM u WHERE u.k = t.k ORDER B
 SELECT t.id, w.n FROM t LEFT JOIN LATERAL (SELECT rank() OVER (ORDER BY x) AS n FROM v WHERE v.k = t.k) w ON true
 """
 GROUPS = """
+SELECT j, regr_sxx(x, k) AS a, regr_sxy(x, k) AS b, regr_syy(x, k) AS c, arg_max(id, (k, id)) AS e, arg_min(id, (s, id)) AS f FROM t GROUP BY j
+SELECT id, json_group_array(s) AS a, json_object('o', json_group_object(id, l)) AS b FROM t GROUP BY id
+SELECT k, j, grouping_id(k, j) AS g FROM t GROUP BY CUBE (k, j)
 SELECT k % 2 AS parity, s, count(*) AS n, sum(m) / count(x) AS r FROM t GROUP BY k % 2, 2
 SELECT k + j AS a, min(s) AS b, max(d) AS c FROM t GROUP BY ALL HAVING b <> 'a'
 SELECT (k + j) * 2 AS a, sum(x) AS x FROM t GROUP BY k + j HAVING x > 2 AND sum(t.x) < 1000
@@ -148,6 +151,11 @@ SELECT a, b, count(*) AS n FROM (SELECT k AS a, k AS b FROM t) GROUP BY ROLLUP (
 SELECT * FROM (SELECT k, sum(x) AS x FROM t GROUP BY ROLLUP (k)) WHERE k IS NULL
 """
 WINDOWS = """
+SELECT id, sum(DISTINCT k) OVER (PARTITION BY j) AS a, list(k ORDER BY id DESC) OVER (PARTITION BY j) AS b, regr_sxx(x, id) OVER () AS c FROM t
+SELECT id, string_agg(s, ',' ORDER BY id) OVER (PARTITION BY j, k % 2 ORDER BY x ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING) AS a, rank() OVER (ORDER BY x) AS b FROM t
+SELECT j, sum(DISTINCT count(*)) OVER () AS a FROM t GROUP BY j, k QUALIFY sum(DISTINCT k) OVER (PARTITION BY j) > 9
+SELECT id, (SELECT max(n) FROM (SELECT sum(DISTINCT j) OVER (PARTITION BY s) AS n FROM u WHERE u.k = t.k)) AS a FROM t
+SELECT id, row_number() OVER (PARTITION BY (k, j) ORDER BY (s, id) DESC) AS a, count() OVER (ORDER BY id) AS b FROM t
 SELECT id, k FROM t QUALIFY row_number() OVER (PARTITION BY k ORDER BY id DESC) = 1
 SELECT id, sum(x) OVER w AS a, lag(k) OVER (w) AS b, rank() OVER (p ORDER BY x) AS c FROM t WINDOW p AS (PARTITION BY j), w AS (p ORDER BY id) QUALIFY c < 4
 SELECT k, sum(m) AS a, sum(m) / sum(sum(m)) OVER () AS b, count(*) AS c, count(*) OVER () AS d FROM t GROUP BY k
@@ -167,6 +175,11 @@ SELECT d FROM v UNION ALL SELECT 'total'
 SELECT k FROM t EXCEPT SELECT j FROM u INTERSECT SELECT k FROM v
 """
 LISTS = """
+SELECT id, generate_subscripts(l, 1) AS n, unnest(l) AS e FROM t
+SELECT e.*, e + 1 AS a, e.unnest AS b, g FROM t, unnest(l) e, generate_series(1, 2) g
+SELECT id, w.* FROM t, LATERAL (VALUES ('k', t.k), ('j', t.j)) w(name, n)
+SELECT id, (SELECT max(n) FROM (VALUES (t.k), (t.j)) w(n)) AS a FROM t
+SELECT w, to_json(w) AS a FROM (SELECT k, s FROM v) w
 SELECT id, unnest(l) AS e FROM t
 SELECT id, unnest(l) + 1 AS e, unnest([10, 20]) AS f FROM t
 SELECT id, e, n FROM t, unnest(l) WITH ORDINALITY AS w(e, n) WHERE e > 1
@@ -182,6 +195,7 @@ SELECT t.id, v.id AS b, t.l <> [1] AS c FROM t JOIN v ON t.l = v.l
 SELECT id, (SELECT sum(e) FROM unnest(l) w(e)) AS n FROM t WHERE EXISTS (FROM unnest(l) w(e) WHERE e > j)
 """
 SORTED = """
+SELECT id FROM t ORDER BY (k, s) DESC, id LIMIT 9
 SELECT id, x FROM t ORDER BY x DESC NULLS FIRST, 1
 SELECT s, k FROM t ORDER BY ALL DESC
 SELECT id AS k FROM t ORDER BY k LIMIT 7
