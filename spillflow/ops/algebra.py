@@ -26,6 +26,7 @@ RIGHT = "right"
 """The name of a `ConditionJoin`'s other table."""
 
 _FIRST_BATCH = 2
+_USUAL_ROUNDS = 10
 
 
 class _Planned(TableOperator):
@@ -137,6 +138,31 @@ class UnionAll(_Planned):
 def _converted(schema: pa.Schema, frame: Frame, _: Sequence[str]) -> Frame:
     fields = (each for each in schema if each.name in frame.columns)
     return frame.assign({each.name: convert(frame[each.name], each.type) for each in fields})
+
+
+class Recursion(_Planned):
+    """The input's rows, and those that its side table makes of the last ones, until it makes none.
+
+    The runtime carries it out, since it runs a part of the plan in each round.
+    """
+
+    op = "recursion"
+    relation = "recursion"
+    carries = False
+    whole_table = True
+
+    key: str
+    name: str
+
+    @property
+    def uses_order(self) -> Literal["ties"]:
+        return "ties"
+
+    def estimate(self, rows: Estimate, sides: Sequence[Estimate]) -> Estimate:
+        return Estimate.of(rows.rows + _USUAL_ROUNDS * sides[0].rows)
+
+    def run(self, table: Table, job: Job) -> Table:
+        raise TypeError("A recursion needs its plan.")
 
 
 class Limit(_Planned):

@@ -285,7 +285,7 @@ class TableOperator(BaseOperator):
     """Whether its result for a row depends on other rows."""
     relation: ClassVar[str] = "step"
     """What the planner may take it for: `filter`, `join`, `aggregate`, `window`, `sort`,
-    `distinct`, `unnest`, `limit` or `union`."""
+    `distinct`, `unnest`, `limit`, `union` or `recursion`."""
 
     def estimate(self, rows: Estimate, sides: Sequence[Estimate]) -> Estimate:
         """A guess at the size of its result, from those of its input and its side sources."""

@@ -17,6 +17,7 @@ from spillflow.plan.nodes import (
     Gate,
     Node,
     Project,
+    Recurring,
     Relational,
     Scan,
     Shared,
@@ -80,7 +81,7 @@ def _detail(node: Node) -> str:
             return _calls(node.calls)
         case Relational():
             return _relational(node)
-        case Values() | Shared() | Branch():
+        case Values() | Recurring() | Shared() | Branch():
             return _some(ref.column.name for ref in node.columns)
         case Project():
             return _some(node.outputs)

@@ -218,6 +218,23 @@ class Values(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Recurring(Node):
+    """What the `Recursion` with this `key` has made: in its last round, or in `all_rounds`."""
+
+    key: str
+    refs: tuple[ColumnRef, ...]
+    all_rounds: bool
+    expected_rows: float
+
+    def _estimate(self) -> tuple[Estimate, float]:
+        return Estimate.of(self.expected_rows), 1.0
+
+    @property
+    def kept(self) -> Iterable[ColumnRef]:
+        return self.refs
+
+
+@dataclass(frozen=True, eq=False)
 class Shared(Node):
     """Rows that several nodes may read, such as a CTE's. Then they are computed once."""
 

@@ -40,6 +40,7 @@ from spillflow.quality.base import Steps
 from spillflow.quality.gate import GateRunner
 from spillflow.runtime import fitting
 from spillflow.runtime.prefetch import simple_joins, worth_reading_ahead
+from spillflow.runtime.recursion import invariants, is_recursion, run_rounds
 from spillflow.runtime.relation import Relation
 from spillflow.runtime.state import FittedState
 from spillflow.sinks.write import WriteOptions, WriteResult, write_table
@@ -69,6 +70,7 @@ class Execution:
         self._found_by_gate: dict[StateKey, dict[str, Any]] = {}
         self._relations: dict[int, Relation] = {}
         self._prefetched: dict[str, PersistedTable] = {}
+        self._given: Mapping[Node, Relation] = {}
 
     def scan(
         self,
@@ -161,8 +163,11 @@ class Execution:
     def _relation(self, top: Node, last: bool = False) -> Relation:
         """In the `last` call, a result is let go of once its readers have what they need."""
 
+        @functools.cache
         def tables(node: Node) -> Sequence[Node]:
-            return () if isinstance(node, Branch) and borrowed else node.tables
+            if node in self._given or (isinstance(node, Branch) and borrowed):
+                return ()
+            return (node.input, *invariants(node)) if is_recursion(node) else node.tables
 
         borrowed = self._branch is not None
         nodes = walk(top, tables)
@@ -171,11 +176,13 @@ class Execution:
         self._relations = {} if last else earlier
         made: dict[Node, Relation] = {}
         begun: dict[Node, PersistedTable | None] = {}
-        keys = _keys(nodes)
+        keys = _keys(nodes, tables)
 
         def make(node: Node) -> None:
             inputs = [made[each] for each in tables(node)]
-            if isinstance(node, Apply | Project | Gate | Write):
+            if node in self._given:
+                made[node] = self._given[node]
+            elif isinstance(node, Apply | Project | Gate | Write):
                 made[node] = self._row_wise(node, inputs[0])
             else:
                 known = earlier.pop(keys[node], None) if last else earlier.get(keys[node])
@@ -199,7 +206,7 @@ class Execution:
         beginnings: list[Step] = []
         for node in nodes:
             after = [steps[each] for each in tables(node)]
-            if isinstance(node, Relational) and after[1:]:
+            if isinstance(node, Relational) and after[1:] and not is_recursion(node):
                 beginnings.append(Step(functools.partial(begin, node), after[1:]))
                 after.append(beginnings[-1])
             steps[node] = Step(functools.partial(make, node), after)
@@ -233,6 +240,8 @@ class Execution:
             case Branch():
                 self._branch = self._branch or self._persisted(node, inputs[0], coalesce=False)
                 return self._branch
+            case Relational() if is_recursion(node):
+                return self._recursion(node, inputs[0], inputs[1:])
             case Relational():
                 columns, carried = _columns_of(node)
                 table = inputs[0].projected({**columns, **carried}, self.state).table
@@ -242,6 +251,20 @@ class Execution:
                 result = node.operator.run(table, job)
                 return Relation(result, names, inputs[0].metadata)
         return inputs[0]
+
+    def _recursion(self, node: Relational, first: Relation, fixed: Sequence[Relation]) -> Relation:
+        pairs = zip(invariants(node), fixed, strict=True)
+        held = {**self._given, **{each: self._persisted(each, rows) for each, rows in pairs}}
+        (columns,) = node.sides.values()
+
+        def next_round(recurring: Mapping[Node, Relation]) -> Table:
+            inner = copy.copy(self)
+            inner._given, inner._relations, inner._prefetched = {**held, **recurring}, {}, {}
+            return inner._relation(node.inputs[1], last=True).projected(columns, self.state).table
+
+        start = first.projected({ref.column.name: ref for ref in node.reads}, self.state).table
+        table = run_rounds(node, self.executor, start, next_round)
+        return Relation(table, {ref.id: ref.column.name for ref in node.adds}, {})
 
     def _persisted(self, node: Node, rows: Relation, coalesce: bool = True) -> Relation:
         if rows.table.is_persisted and not rows.calls:
@@ -335,15 +358,13 @@ def _present(scan: Scan, schema: pa.Schema) -> list[str]:
     return [ref.column.name for ref in scan.read if ref.column.name in names] or schema.names[:1]
 
 
-def _keys(nodes: Sequence[Node]) -> dict[Node, int]:
+def _keys(nodes: Sequence[Node], tables: Callable[[Node], Sequence[Node]]) -> dict[Node, int]:
     """A refined plan has new nodes, of which those with equal keys stand for the same rows."""
     keys: dict[Node, int] = {}
     for node in nodes:
-        if isinstance(node, Apply | Project | Gate | Write):
-            keys[node] = keys[node.input]
-        else:
-            below = () if isinstance(node, Branch) else map(keys.__getitem__, node.tables)
-            keys[node] = hash((_identity(node), *below))
+        below = [] if isinstance(node, Branch) else [keys[each] for each in tables(node)]
+        is_row_wise = below and isinstance(node, Apply | Project | Gate | Write)
+        keys[node] = below[0] if is_row_wise else hash((_identity(node), *below))
     return keys
 
 

@@ -151,6 +151,14 @@ class Scope:
         self.node: Node | None = domain.node if domain else None
         self.keys: Sequence[ColumnRef] = domain.keys if domain else ()
 
+    @classmethod
+    def over(cls, rows: Rows, context: Context) -> "Scope":
+        """One that goes on from a lowered query."""
+        scope = cls(context)
+        scope.node, scope.fields = rows.node, list(rows.fields)
+        scope.ordered, scope.keys = rows.ordered, rows.keys
+        return scope
+
     @property
     def rows(self) -> Node:
         """`node`, once there is one."""

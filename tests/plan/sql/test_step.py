@@ -37,6 +37,14 @@ def test_a_query_reads_the_rows_so_far_and_the_sources(project):
     assert project.table().to_pydict() == EXPECTED
 
 
+def test_a_recursive_query_runs_among_fitted_steps(project):
+    step = "SELECT x - 1, name FROM r JOIN names ON r.c = names.c OR r.c = name WHERE x > 1"
+    query = f"WITH RECURSIVE r AS (SELECT x, c FROM input UNION {step}) FROM r ORDER BY ALL"
+    with_names(project, sql(query), {"op": "normalize_min_max", "columns": ["x"]}).run()
+    assert project.column("c") == ["pea", "q", "p", "pea", "p", "r"]
+    assert project.column("x") == pytest.approx([0, 0, 1 / 3, 1 / 3, 2 / 3, 1])
+
+
 def test_source_may_be_left_out(project):
     without_source(project, TOTALS.format("rows")).run()
     assert project.table().to_pydict() == EXPECTED
