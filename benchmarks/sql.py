@@ -76,6 +76,7 @@ def timed(run: Callable[..., None], sql: str, data: Path) -> tuple[float, int]:
     output = data.with_name("sql-output")
     shutil.rmtree(output, ignore_errors=True)
     tables = {name: data / name for name in parse_statement(sql).tables}
+    parse_statement.cache_clear()  # or the timed run would not parse
     started = time.perf_counter()
     run(sql, tables, output)
     return time.perf_counter() - started, ds.dataset(output).count_rows()
