@@ -1,24 +1,33 @@
-"""DuckDB's SQL as sqlglot reads it, but for three places where that would lose the meaning."""
+"""DuckDB's SQL as sqlglot reads and writes it, except where that would lose the meaning."""
 
 from typing import Any, ClassVar
 
-from sqlglot import exp
+from sqlglot import ErrorLevel, UnsupportedError, exp
 from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.generators.duckdb import DuckDBGenerator
 from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokenizer_core import Token, TokenType
+
+from spillflow.core.errors import ConfigError
 
 _BEFORE_ARGUMENTS = (TokenType.L_PAREN, TokenType.COMMA)
 _AFTER_INDEX = (TokenType.COMMA, TokenType.R_PAREN, TokenType.ARROW, TokenType.DARROW)
 
 
 class Spillflow(DuckDB):
-    """The dialect to give sqlglot as `read`."""
+    """The dialect to give sqlglot as `read`, or to write with."""
 
     class Parser(DuckDBParser):
         # sqlglot takes the third argument for a unit, and so drops a zone's quotes.
         FUNCTIONS: ClassVar[dict[str, Any]] = {
             name: build for name, build in DuckDBParser.FUNCTIONS.items() if name != "TIME_BUCKET"
         }
+
+    class Generator(DuckDBGenerator):
+        IGNORE_RESPECT_NULLS_WINDOW_FUNCTIONS: ClassVar[Any] = (
+            *DuckDBGenerator.IGNORE_RESPECT_NULLS_WINDOW_FUNCTIONS,
+            *(exp.First, exp.Last),
+        )
 
     def tokenize(self, sql: str, dialect: Any = None) -> list[Token]:
         """In `lower(j -> 'a')` the arrow is JSON's. A plus before `j` rules out a lambda."""
@@ -37,3 +46,11 @@ class Spillflow(DuckDB):
     def to_json_path(self, path: exp.Expr | None) -> exp.Expr | None:
         """A path stays text, since sqlglot cannot write every path that it reads."""
         return path
+
+
+def written(tree: exp.Expr) -> str:
+    """The tree as SQL. It may change the tree, and refuses what sqlglot would drop a part of."""
+    try:
+        return tree.sql(Spillflow, copy=False, unsupported_level=ErrorLevel.RAISE)
+    except UnsupportedError as error:
+        raise ConfigError(f"This SQL cannot be run as it is written: {error}") from None

@@ -178,7 +178,8 @@ class AggregateCalls:
     def of_values(self, function: str, value: Node, call: _Call, fraction: float = 0.5) -> str:
         """A measure that skips nulls, so that a row which is filtered out can be one."""
         name = self._argument(_masked(value, call))
-        descends = function.startswith("quantile") and call.order and call.order[0].args.get("desc")
+        is_sorted = function.startswith(("quantile", "mode")) and call.order
+        descends = is_sorted and call.order[0].args.get("desc")
         order = ((name, True),) if descends else ()
         return self._measure(Measure(function, name, call.distinct, order, None, fraction))
 

@@ -272,7 +272,7 @@ def _of_rows(measure: Measure, rows: Frame, count: int) -> Column:
 
 
 def _commonest(groups: Column, values: Column, count: int) -> Column:
-    """From sorted rows. Of equally common values, the lowest."""
+    """From sorted rows. Of equally common values, the first."""
     backend = groups.backend
     begins = run_starts([groups, *exact_keys(values)])
     groups, values = groups.filter(begins), values.filter(begins)

@@ -192,17 +192,22 @@ class Truth(Additive):
 
 @dataclass
 class Extreme(Aggregate):
-    """The `value` of the first row whose `key` is `better` than all others: `min`, `arg_max`..."""
+    """The `value` of the first row whose `key` is `better` than all others: `min`, `arg_max`...
+
+    Rows whose value is null count only `with_nulls`.
+    """
 
     key: str
     better: Comparison
+    with_nulls: bool = False
 
     def states(self, inputs: Frame) -> dict[str, Column]:
         key, value = inputs[self.key], inputs[self.value]
         compare(key.slice(0, 0), self.better, key.slice(0, 0))  # refuses what has no order
         if self.key == self.value:
             return {"key": key}
-        return {"key": key.with_nulls_of(value), "value": value.with_nulls_of(key)}
+        key = key if self.with_nulls else key.with_nulls_of(value)
+        return {"key": key, "value": value.with_nulls_of(key)}
 
     def combine(self, earlier: Frame, later: Frame) -> Frame:
         wins = compare(later["key"], self.better, earlier["key"]) | earlier["key"].is_null()

@@ -10,6 +10,7 @@ from typing import Any
 from sqlglot import exp
 
 from spillflow.backend import Frame, get_backend
+from spillflow.backend.column import Comparison
 from spillflow.core.errors import ConfigError
 from spillflow.expr import Expression, parse
 from spillflow.expr.evaluator import Node, abbreviated_sql, to_sql
@@ -149,6 +150,7 @@ class _Reader:
         if not isinstance(node, exp.Func):
             raise ConfigError(f"{to_sql(node)} is not a function.")
         name = (node.name if isinstance(node, exp.Anonymous) else node.sql_name()).lower()
+        name += "_null" if node.args.get("include_nulls") else ""
         given = [part for key in node.arg_types for part in _nodes(node.args.get(key))]
         given = list(node.expressions) if isinstance(node, exp.Anonymous) else given
         if given and isinstance(given[0], exp.Distinct):
@@ -282,7 +284,8 @@ class _Reader:
 
     def extreme(self) -> Function:
         value, key = self._filtered(self._arguments[0]), self._filtered(self._arguments[-1])
-        return aggregates.Extreme(self.frame, value, key, ">" if "max" in self._name else "<")
+        better: Comparison = ">" if "max" in self._name else "<"
+        return aggregates.Extreme(self.frame, value, key, better, self._name.endswith("null"))
 
     def moment(self) -> Function:
         value, other = [*map(self._filtered, self._arguments), None][:2]
@@ -330,7 +333,7 @@ _BUILDERS: dict[str, tuple[Callable[[_Reader], Function], int, int]] = {
         ("sum avg count_if", _Reader.total, 1, 1),
         ("bool_and bool_or", _Reader.truth, 1, 1),
         ("min max", _Reader.extreme, 1, 1),
-        ("arg_min arg_max", _Reader.extreme, 2, 2),
+        ("arg_min arg_max arg_min_null arg_max_null", _Reader.extreme, 2, 2),
         ("var_samp var_pop stddev_samp stddev_pop", _Reader.moment, 1, 1),
         ("covar_samp covar_pop corr", _Reader.moment, 2, 2),
         ("list", _Reader.collection, 1, 1),

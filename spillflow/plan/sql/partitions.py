@@ -24,7 +24,10 @@ from spillflow.plan.terms import (
 )
 
 # sqlglot counts these among the aggregates.
-_OF_POSITIONS = (exp.Lag, exp.Lead, exp.NthValue, exp.FirstValue, exp.LastValue, exp.Ntile)
+_OF_POSITIONS = (
+    *(exp.Lag, exp.Lead, exp.NthValue, exp.FirstValue, exp.LastValue),
+    *(exp.Rank, exp.DenseRank, exp.PercentRank, exp.CumeDist, exp.Ntile),
+)
 
 
 def without_partition_aggregates(scope: Scope, terms: Sequence[Term]) -> list[Term]:
@@ -56,7 +59,7 @@ def _needs_grouping(node: Term) -> bool:
         parse_call(Names().spell(node))
     except ConfigError:
         return node.this.find(*_OF_POSITIONS) is None
-    return False
+    return node.this.find(exp.Tuple) is not None
 
 
 def _joined_back(scope: Scope, calls: Sequence[Term]) -> list[Term]:

@@ -119,6 +119,7 @@ SELECT t.id, w.id AS b FROM t, LATERAL (SELECT id FROM u WHERE u.k = t.k ORDER B
 SELECT t.id, w.n FROM t LEFT JOIN LATERAL (SELECT rank() OVER (ORDER BY x) AS n FROM v WHERE v.k = t.k) w ON true
 """
 GROUPS = """
+SELECT j, mode() WITHIN GROUP (ORDER BY k DESC) AS a, quantile_cont(x, 0.25 ORDER BY id DESC) AS b FROM t GROUP BY j
 SELECT j, regr_sxx(x, k) AS a, regr_sxy(x, k) AS b, regr_syy(x, k) AS c, arg_max(id, (k, id)) AS e, arg_min(id, (s, id)) AS f FROM t GROUP BY j
 SELECT id, json_group_array(s) AS a, json_object('o', json_group_object(id, l)) AS b FROM t GROUP BY id
 SELECT k, j, grouping_id(k, j) AS g FROM t GROUP BY CUBE (k, j)
@@ -151,6 +152,9 @@ SELECT a, b, count(*) AS n FROM (SELECT k AS a, k AS b FROM t) GROUP BY ROLLUP (
 SELECT * FROM (SELECT k, sum(x) AS x FROM t GROUP BY ROLLUP (k)) WHERE k IS NULL
 """
 WINDOWS = """
+SELECT id, last(x IGNORE NULLS) OVER (ORDER BY id) AS a, first(x IGNORE NULLS) OVER (ORDER BY id ROWS 2 PRECEDING) AS b FROM t
+SELECT id, arg_max_null(x, id) OVER (ORDER BY id) AS a, arg_min_null(s, id) FILTER (k > 1) OVER (PARTITION BY j) AS b FROM t
+SELECT id, count(DISTINCT (k, s)) OVER (PARTITION BY j) AS a FROM t
 SELECT id, sum(DISTINCT k) OVER (PARTITION BY j) AS a, list(k ORDER BY id DESC) OVER (PARTITION BY j) AS b, regr_sxx(x, id) OVER () AS c FROM t
 SELECT id, string_agg(s, ',' ORDER BY id) OVER (PARTITION BY j, k % 2 ORDER BY x ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING) AS a, rank() OVER (ORDER BY x) AS b FROM t
 SELECT j, sum(DISTINCT count(*)) OVER () AS a FROM t GROUP BY j, k QUALIFY sum(DISTINCT k) OVER (PARTITION BY j) > 9

@@ -29,6 +29,7 @@ def problem(sql, **options):
         ("SELECT * EXCLUDE (z) FROM t", "`*` has no column `z`", "z)"),
         ("SELECT * EXCLUDE (-1) FROM t", "the names of columns", "1)"),
         ("SELECT skewness(x) OVER (ORDER BY id) FROM t", "The window functions", "skewness"),
+        ("SELECT regexp_replace(s, '.', 'x', 'l') FROM t", "as it is written", "regexp_replace"),
         ("SELECT k + 1, 2 * (x + d) FROM t", "date", "x + d"),
         ("SELECT 1, nosuch(k) FROM t", "NOSUCH", "nosuch"),
         ("SELECT id FROM t WHERE j = 1 AND s", "bool", "s`"),

@@ -120,7 +120,8 @@ def _without_hint(select: Term) -> None:
 
 def _within_group(node: Term) -> Term | None:
     if isinstance(node.this, exp.Mode) and node.this.this is None:
-        return exp.Mode(this=node.expression.expressions[0].this)
+        key = node.expression.expressions[0]
+        return exp.Mode(this=exp.Order(this=key.this.copy(), expressions=[key]))
     return None
 
 

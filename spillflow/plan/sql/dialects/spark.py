@@ -289,13 +289,3 @@ def _of_population(call: Term) -> None:
     )
     text = skewness if isinstance(call, exp.Skewness) else kurtosis
     around(call, text, n=exp.Count(this=call.this.copy()), v=exp.Variance(this=call.this.copy()))
-
-
-@RULES.node(exp.Last, exp.First)
-def _end_of_frame(call: Term) -> Term | None:
-    if not isinstance(call.parent, exp.IgnoreNulls):
-        return None
-    if isinstance(call.parent.parent, exp.Window):
-        return (exp.LastValue if isinstance(call, exp.Last) else exp.FirstValue)(this=call.this)
-    call.parent.replace(native(f"{call.key}(a) FILTER (a IS NOT NULL)", a=call.this))
-    return None

@@ -10,6 +10,7 @@ from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
 
 from spillflow.core.errors import ConfigError
+from spillflow.expr.dialect import written
 from spillflow.plan.sql.dialects import bigquery, common, postgres, snowflake, spark, spark_tables
 from spillflow.plan.sql.dialects.rules import Rules, operand
 from spillflow.plan.sql.errors import errors_at
@@ -64,8 +65,11 @@ def translated(tree: Term, dialect: str) -> str:
             if (new := _rewritten(node, rules)) is not None:
                 node.replace(operand(new))
     try:
-        return str(holder.this.pop().sql("duckdb", unsupported_level=sqlglot.ErrorLevel.RAISE))
-    except (sqlglot.errors.SqlglotError, AttributeError) as error:  # the second for a bad call
+        return written(holder.this.pop())
+    except (
+        sqlglot.errors.SqlglotError,
+        AttributeError,
+    ) as error:  # for a call that lacks a part
         raise ConfigError(f"The query cannot be translated from {dialect}: {error}") from None
 
 
