@@ -202,7 +202,9 @@ def _spelled(named: _Named) -> str:
     tree = replaced(named.term, change)
     del named.term, named.names  # the cache would keep the whole query
     with deep_stack():
-        return written(tree)
+        text = written(tree)
+    parse(text)  # what sqlglot writes and cannot read is refused here, with its place
+    return text
 
 
 def type_of(term: Term) -> pa.DataType:

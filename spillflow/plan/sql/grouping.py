@@ -52,7 +52,7 @@ def grouping_sets(scope: Scope, group: Term | None, selected: Sequence[Term]) ->
     refuse_clauses(group, "expressions", "all", "rollup", "cube", "grouping_sets")
     if group.args.get("all"):
         others = (exp.Window, exp.Explode)
-        plain = (t for t in selected if not (has_aggregate(t) or t.find(*others)))
+        plain = [t for t in selected if not (has_aggregate(t) or t.find(*others))]
         return [[term for term in plain if refs_in(term)]]
 
     def sets(node: Term) -> list[list[Term]]:
@@ -96,6 +96,9 @@ def aggregate(scope: Scope, sets: Sequence[Sequence[Term]], terms: Sequence[Term
         if has_aggregate(key) or key.find(exp.Window):
             raise error_at(key, "A key of GROUP BY cannot have an aggregate or a window.")
     calls = {fingerprint(call): call for term in terms for call in _calls(term)}
+    for call in calls.values():
+        if (read := refs_in(call).keys()) and read <= by_id(scope.keys).keys():
+            raise unsupported(call, "An aggregate of only an outer query's columns")
     arguments = [without_subqueries(scope, each) for each in calls.values()]
     computed = scope.computed([without_subqueries(scope, key) for key in keys.values()])
     key_refs = dict(zip(keys, computed, strict=True))
@@ -148,10 +151,11 @@ def _group(
     listed = (
         [[names.of(ref).column.name for ref in each] for each in sets] if len(sets) > 1 else None
     )
-    texts = [
-        _grouping_id(call, sets, key_refs) if isinstance(call, exp.Grouping) else names.spell(call)
-        for call in calls
-    ]
+    texts = []
+    for call in calls:
+        with errors_at(call):
+            is_id = isinstance(call, exp.Grouping)
+            texts.append(_grouping_id(call, sets, key_refs) if is_id else names.spell(call))
     aggregates = {names.unused(label(call)): text for call, text in zip(calls, texts, strict=True)}
 
     def shape(chosen: dict[str, str]) -> tuple[GroupingSets, Shape]:

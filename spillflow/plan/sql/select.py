@@ -50,6 +50,8 @@ def lower_select(scope: Scope, select: Term) -> Rows:
 
     group, distinct = select.args.get("group"), select.args.get("distinct")
     sets = grouping_sets(scope, group, selected)
+    if group and group.args.get("all") and not any(sets):
+        group = None
     groups = bool(group or select.args.get("having")) or any(map(has_aggregate, selected))
     keys = refs_in(*(key for each in sets for key in each)).keys() if groups else None
 

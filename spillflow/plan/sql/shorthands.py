@@ -27,6 +27,8 @@ def _written_out(node: Term) -> Term | None:
     if isinstance(node, exp.Array) and len(node.expressions) == 1:
         is_query = isinstance(node.expressions[0], exp.UNWRAPPED_QUERIES)
         return _list_of_rows(node.expressions[0]) if is_query else None
+    if isinstance(node, exp.Distinct) and isinstance(node.parent, exp.LogicalAnd | exp.LogicalOr):
+        return node.expressions[0] if len(node.expressions) == 1 else None
     if isinstance(node, exp.GroupingId):
         return exp.Grouping(expressions=node.expressions or _keys_around(node))
     if function_name(node) == "generate_subscripts":

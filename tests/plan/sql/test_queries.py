@@ -119,6 +119,10 @@ SELECT t.id, w.id AS b FROM t, LATERAL (SELECT id FROM u WHERE u.k = t.k ORDER B
 SELECT t.id, w.n FROM t LEFT JOIN LATERAL (SELECT rank() OVER (ORDER BY x) AS n FROM v WHERE v.k = t.k) w ON true
 """
 GROUPS = """
+SELECT 'x' AS a FROM "none" GROUP BY ALL
+SELECT 'x' AS a FROM t GROUP BY ALL
+SELECT 'x' AS a, count(*) AS n FROM "none" GROUP BY ALL
+SELECT j, bool_and(DISTINCT k > 0) AS a FROM t GROUP BY j
 SELECT j, mode() WITHIN GROUP (ORDER BY k DESC) AS a, quantile_cont(x, 0.25 ORDER BY id DESC) AS b FROM t GROUP BY j
 SELECT j, regr_sxx(x, k) AS a, regr_sxy(x, k) AS b, regr_syy(x, k) AS c, arg_max(id, (k, id)) AS e, arg_min(id, (s, id)) AS f FROM t GROUP BY j
 SELECT id, json_group_array(s) AS a, json_object('o', json_group_object(id, l)) AS b FROM t GROUP BY id

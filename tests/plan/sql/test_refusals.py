@@ -30,6 +30,8 @@ def problem(sql, **options):
         ("SELECT * EXCLUDE (-1) FROM t", "the names of columns", "1)"),
         ("SELECT skewness(x) OVER (ORDER BY id) FROM t", "The window functions", "skewness"),
         ("SELECT regexp_replace(s, '.', 'x', 'l') FROM t", "as it is written", "regexp_replace"),
+        ("SELECT (SELECT max(t.k) FROM v) FROM t", "only an outer query's", "t.k)"),
+        ("SELECT bool_or(DISTINCT k, j) FROM t", "not valid SQL", "bool_or"),
         ("SELECT k + 1, 2 * (x + d) FROM t", "date", "x + d"),
         ("SELECT 1, nosuch(k) FROM t", "NOSUCH", "nosuch"),
         ("SELECT id FROM t WHERE j = 1 AND s", "bool", "s`"),
