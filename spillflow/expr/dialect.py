@@ -1,5 +1,6 @@
 """DuckDB's SQL as sqlglot reads and writes it, except where that would lose the meaning."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from sqlglot import ErrorLevel, UnsupportedError, exp
@@ -12,16 +13,20 @@ from spillflow.core.errors import ConfigError
 
 _BEFORE_ARGUMENTS = (TokenType.L_PAREN, TokenType.COMMA)
 _AFTER_INDEX = (TokenType.COMMA, TokenType.R_PAREN, TokenType.ARROW, TokenType.DARROW)
+# sqlglot drops the quotes of the first one's zone, and writes the second with other word breaks.
+_LEFT_AS_WRITTEN = ("TIME_BUCKET", "INITCAP")
+
+
+def _without(functions: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: build for name, build in functions.items() if name not in _LEFT_AS_WRITTEN}
 
 
 class Spillflow(DuckDB):
     """The dialect to give sqlglot as `read`, or to write with."""
 
     class Parser(DuckDBParser):
-        # sqlglot takes the third argument for a unit, and so drops a zone's quotes.
-        FUNCTIONS: ClassVar[dict[str, Any]] = {
-            name: build for name, build in DuckDBParser.FUNCTIONS.items() if name != "TIME_BUCKET"
-        }
+        FUNCTIONS: ClassVar[dict[str, Any]] = _without(DuckDBParser.FUNCTIONS)
+        FUNCTION_PARSERS: ClassVar[dict[str, Any]] = _without(DuckDBParser.FUNCTION_PARSERS)
 
     class Generator(DuckDBGenerator):
         IGNORE_RESPECT_NULLS_WINDOW_FUNCTIONS: ClassVar[Any] = (
@@ -54,3 +59,8 @@ def written(tree: exp.Expr) -> str:
         return tree.sql(Spillflow, copy=False, unsupported_level=ErrorLevel.RAISE)
     except UnsupportedError as error:
         raise ConfigError(f"This SQL cannot be run as it is written: {error}") from None
+
+
+def shown(tree: exp.Expr, **options: Any) -> str:
+    """The tree as SQL for a name or a message."""
+    return tree.sql(Spillflow, unsupported_level=ErrorLevel.IGNORE, **options)

@@ -252,10 +252,11 @@ def _repeat(scope: Evaluator, node: Node) -> Column:
     return host.with_arrow(pc.binary_repeat, text, times, why=host.lacks(node))
 
 
-@evaluates(exp.Initcap)
+@evaluates("initcap")
 def _initials(scope: Evaluator, node: Node) -> Column:
     """`initcap(s)`: Each run of letters starts with a capital."""
-    return host.with_arrow(pc.utf8_title, scope.typed(node.this, _TEXT), why=host.lacks(node))
+    text = scope.typed(arguments(node, 1)[0], _TEXT)
+    return host.with_arrow(pc.utf8_title, text, why=host.lacks(node))
 
 
 @evaluates(exp.Ascii, exp.Unicode, "ord")

@@ -9,7 +9,10 @@ import random
 import pytest
 from sqlglot import exp, parse_one
 
+from spillflow import expr
+from spillflow.backend import get_backend
 from spillflow.backend.notes import notes_for, take_notes
+from spillflow.core.errors import SpillflowError
 from spillflow.expr.dialect import Spillflow
 from spillflow.expr.evaluator import HANDLERS
 from tests.expr.differential import Comparison
@@ -32,6 +35,23 @@ def test_generated_expressions_give_the_same_values_everywhere(backend, sort):
     if comparison.differences:
         pytest.fail("\n".join(sorted(comparison.differences.values())), pytrace=False)
     assert comparison.compared > len(SEEDS) * len(RULES[sort]) // 2
+
+
+def test_an_expression_means_the_same_once_the_planner_has_written_it_out():
+    rng, host = random.Random(0), get_backend("cpu")
+    rows = host.frame(sample(rng, ROWS))
+    for text in (grow(rng, rule, 0).text for rules in RULES.values() for rule in rules):
+        try:
+            expected = expr.parse(text).evaluate(rows).to_arrow()
+        except SpillflowError:
+            continue
+        found = expr.parse(expr.parse(text).text).evaluate(rows).to_arrow()
+        assert (found.type, spelled(found)) == (expected.type, spelled(expected)), text
+
+
+def spelled(values):
+    """NaN does not equal itself."""
+    return values.to_string(window=ROWS, container_window=ROWS, element_size_limit=1000)
 
 
 def test_the_grammar_has_every_function_and_operator():

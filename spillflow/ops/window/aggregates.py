@@ -310,6 +310,8 @@ class OfValues(Collect):
         lists = merged["values"]
         if self.statistic == "count":
             return parse('coalesce(list_unique("values"), 0)').evaluate(merged)
+        if pa.types.is_nested(kind := lists.type.value_type):
+            raise ConfigError(f"Its argument is {type_name(kind)}, which cannot be sorted.")
         if self.statistic == "quantile_cont":
             lists = lists.with_elements(_numbers(lists.elements()))
         return of_each_list(self.statistic, lists, self.fraction)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from spillflow.core.errors import ConfigError, suggest
+from spillflow.expr.dialect import shown
 from spillflow.ops.aggregate import GroupingSets
 from spillflow.ops.aggregation.calls import is_aggregate
 from spillflow.ops.base import TableOperator
@@ -339,6 +340,4 @@ def label(term: Term) -> str:
         ref = ref_of(node) if isinstance(node, exp.Column) else None
         return exp.column(exp.Identifier(this=ref.column.name, quoted=False)) if ref else None
 
-    return str(
-        replaced(term, plain).sql(dialect="duckdb", normalize_functions="lower", comments=False)
-    )
+    return shown(replaced(term, plain), normalize_functions="lower", comments=False)

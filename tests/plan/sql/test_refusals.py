@@ -32,6 +32,7 @@ def problem(sql, **options):
         ("SELECT regexp_replace(s, '.', 'x', 'l') FROM t", "as it is written", "regexp_replace"),
         ("SELECT (SELECT max(t.k) FROM v) FROM t", "only an outer query's", "t.k)"),
         ("SELECT bool_or(DISTINCT k, j) FROM t", "not valid SQL", "bool_or"),
+        ("SELECT quantile(l, 0.5) OVER (ROWS 2 PRECEDING) FROM t", "cannot be sorted", "l, 0.5"),
         ("SELECT k + 1, 2 * (x + d) FROM t", "date", "x + d"),
         ("SELECT 1, nosuch(k) FROM t", "NOSUCH", "nosuch"),
         ("SELECT id FROM t WHERE j = 1 AND s", "bool", "s`"),
