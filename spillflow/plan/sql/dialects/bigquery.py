@@ -1,7 +1,10 @@
 """BigQuery."""
 
+import functools
+
 from sqlglot import exp
 
+from spillflow.core.errors import ConfigError
 from spillflow.plan.sql.dialects.common import (
     as_text,
     like_date,
@@ -14,7 +17,7 @@ from spillflow.plan.terms import Term
 
 RULES = Rules()
 
-RULES.define({"array_concat(a, b)": "a || b"})
+RULES.define({"date_from_unix_date(n)": "DATE '1970-01-01' + n"})
 
 
 @RULES.node(exp.Cast, exp.TryCast)
@@ -32,10 +35,18 @@ def _substring(node: Term) -> None:
         node.set("start", native("if(i = 0 OR i < -len(s), 1, i)", i=start, s=node.this))
 
 
+@RULES.node(exp.StrPosition)
+def _from_the_start(node: Term) -> None:
+    if isinstance(node.args.get("position"), exp.Neg):
+        raise ConfigError("INSTR cannot search from the end here.")
+
+
 # Times
 
 _PARTS = {
     "WEEK": "strftime(t, '%U')::BIGINT",
+    "WEEK(SUNDAY)": "strftime(t, '%U')::BIGINT",
+    "WEEK(MONDAY)": "strftime(t, '%W')::BIGINT",
     "MILLISECOND": "millisecond(t) % 1000",
     "MICROSECOND": "microsecond(t) % 1000000",
 }
@@ -43,7 +54,9 @@ _PARTS = {
 
 @RULES.node(exp.Extract)
 def _extract(node: Term) -> Term | None:
-    text = _PARTS.get(node.name.upper()) if isinstance(node.this, exp.Var) else None
+    part = node.this.sql("bigquery").upper()
+    if (text := _PARTS.get(part)) is None and part.startswith("WEEK("):
+        raise ConfigError("A week's number counts from Sunday or Monday here.")
     return native(text, t=node.expression) if text else None
 
 
@@ -54,13 +67,27 @@ def _in_zone(node: Term) -> None:
         node.set("zone", None)
 
 
+@RULES.node(exp.StrToTime)
+def _read_in_zone(node: Term) -> Term | None:
+    if not (zone := node.args.get("zone")) or "%z" in node.text("format").lower():
+        return None
+    node.set("zone", None)
+    return native("t::TIMESTAMP AT TIME ZONE zone", t=node, zone=zone)
+
+
+@RULES.node(exp.DateAdd, exp.DateSub, exp.DateTrunc)
+def _text_is_a_date(node: Term) -> None:
+    if node.this.is_string:
+        node.set("this", native("s::DATE", s=node.this))
+
+
 RULES.node(exp.DateTrunc)(like_date)
 
 
 @RULES.node(exp.SafeFunc)
 def _safe(node: Term) -> Term | None:
     call = node.this
-    if not isinstance(call, exp.StrToDate | exp.StrToTime) or call.args.get("zone"):
+    if not isinstance(call, exp.StrToDate | exp.StrToTime):
         return None
     layout = call.args["format"]
     kind = "DATE" if isinstance(call, exp.StrToDate) else "TIMESTAMPTZ"
@@ -72,6 +99,11 @@ def _safe(node: Term) -> Term | None:
 
 RULES.node(exp.CountIf)(zero_count)
 RULES.node(exp.ArgMin, exp.ArgMax)(with_null_values)
+
+
+@RULES.node(exp.ArrayConcat)
+def _null_if_any_is(call: Term) -> Term:
+    return functools.reduce(lambda a, b: native("a || b", a=a, b=b), call.expressions, call.this)
 
 
 @RULES.node(exp.ArrayAgg)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from sqlglot import ErrorLevel, exp
 from sqlglot.dialects.dialect import Dialect
 
+from spillflow.core.errors import ConfigError
 from spillflow.plan.sql.dialects.rules import (
     FLOAT,
     FRACTION,
@@ -28,7 +29,7 @@ _DECIMALS = {
 }
 _TRUNCATING = (*_SPARK, "hive", "sqlite", "tsql")
 _ESCAPING = (*_SPARK, "hive", "mysql", "postgres", "redshift", "bigquery")
-_KEEPING_DATES = (*_SPARK, *_PRESTO, "hive", "mysql", "tsql", "snowflake", "bigquery")
+_KEEPING_DATES = (*_SPARK, *_PRESTO, "hive", "mysql", "tsql", "snowflake")
 _OF_DAYS = ("DAY", "WEEK", "ISOWEEK", "MONTH", "QUARTER", "YEAR", "ISOYEAR")
 
 
@@ -45,14 +46,17 @@ def rules_for(dialect: str) -> Rules:
     add(_whole_quotient, exp.IntDiv)
     add(_escaped_by_backslash, exp.Like, exp.ILike, only=dialect in _ESCAPING)
     add(_keys_first, exp.Select, only=dialect not in ("sqlite", "clickhouse"))
+    add(_length, exp.Length)
+    add(_without_format, exp.Cast, exp.TryCast)
     add(_limit_with_options, exp.Fetch)
     add(_without_hint, exp.Select)
     add(_within_group, exp.WithinGroup)
     add(_zero_based, exp.Bracket, only=not Dialect.get_or_raise(dialect).INDEX_OFFSET)
     add(_truncating_cast, exp.Cast, exp.TryCast, only=dialect in _TRUNCATING)
     add(_decimal_of(_DECIMALS.get(dialect, "")), exp.DataType, only=dialect in _DECIMALS)
-    dates = exp.DateAdd, exp.DateSub, exp.TsOrDsAdd, exp.Add, exp.Sub
-    add(_date_stays_date, *dates, only=dialect in _KEEPING_DATES)
+    add(_date_stays_date, exp.Add, exp.Sub, only=dialect in _KEEPING_DATES)
+    calls = exp.DateAdd, exp.DateSub, exp.TsOrDsAdd
+    add(_date_stays_date, *calls, only=dialect in (*_KEEPING_DATES, "bigquery"))
     rules.first.append(functools.partial(_name_results, dialect))
     if dialect in _PRESTO:
         rules.define({"cardinality(a)": f"by_type(a, {LIST}, len(a), cardinality(a))"})
@@ -101,6 +105,17 @@ def _keys_first(select: Term) -> None:
         if keys := {name.casefold(): name for name in used}.values():
             first, excluded = ([exp.column(key, quoted=True) for key in keys] for _ in range(2))
             stars[0].replace([*first, exp.Star(except_=excluded)])
+
+
+def _length(node: Term) -> Term | None:
+    if not node.args.get("binary"):
+        return None
+    return native("by_type(a, 'BLOB', octet_length(a), length(a::TEXT))", a=node.this)
+
+
+def _without_format(cast: Term) -> None:
+    if cast.args.get("format"):
+        raise ConfigError("A cast takes no FORMAT here. Use a function that formats or parses.")
 
 
 def _limit_with_options(fetch: Term) -> Term:

@@ -12,16 +12,24 @@ from spillflow.plan.sql.dialects.common import (
     like_date,
     round_before,
 )
-from spillflow.plan.sql.dialects.rules import INTEGER, TEXT, Rules, around, native
+from spillflow.plan.sql.dialects.rules import FRACTION, INTEGER, TEXT, Rules, around, native
 from spillflow.plan.sql.dialects.tables import number_columns, unnest_as
 from spillflow.plan.sql.dialects.time_formats import SNOWFLAKE
 from spillflow.plan.terms import Term
 
 RULES = Rules()
 
+# The size of a count since 1970 tells its unit, from seconds to nanoseconds.
+_MICROS = (
+    "CASE WHEN a < 31536e6 THEN a * 1000000 WHEN a < 31536e9 THEN a * 1000 "
+    "WHEN a < 31536e12 THEN a ELSE a // 1000 END"
+)
+_AS_TIME = f"by_type(a, {INTEGER}, make_timestamp({_MICROS}), {FRACTION}, to_timestamp(a), a)"
+
 RULES.define(
     {
-        "to_timestamp_ntz(a)": f"by_type(a, {INTEGER}, to_timestamp(a), a)::TIMESTAMP",
+        "to_timestamp|to_timestamp_ntz(a)": f"{_AS_TIME}::TIMESTAMP",
+        "to_timestamp_ltz|to_timestamp_tz(a)": f"{_AS_TIME}::TIMESTAMPTZ",
         "try_to_timestamp|try_to_timestamp_ntz(a)": "try_cast(a AS TIMESTAMP)",
         "array_size(a)": f"by_type(a, {TEXT}, "
         "if(json_type(a) = 'ARRAY', json_array_length(a)), len(a))",
@@ -125,6 +133,12 @@ def _flatten(table: Term, call: Term) -> Term:
     return unnest_as(table, made, outer=options.get("outer") == exp.true())
 
 
+@RULES.node(exp.With)
+def _may_recur(clause: Term) -> None:
+    """The word RECURSIVE may be left out."""
+    clause.set("recursive", True)
+
+
 @RULES.node(exp.Values)
 def _values(values: Term) -> None:
     number_columns(values, "column")
@@ -139,8 +153,15 @@ def _to_char(time: Term, pattern: Term) -> Term:
 
 
 @RULES.node(exp.Pad, exp.Left, exp.Right, exp.Substring, exp.MD5, exp.SHA2)
+@RULES.node(exp.Upper, exp.Lower, exp.Trim, exp.Replace)
 def _as_text(node: Term) -> None:
     node.set("this", native("by_type(a, 'BLOB', a, a::TEXT)", a=node.this))
+
+
+@RULES.node(exp.Extract)
+def _whole_seconds(node: Term) -> Term | None:
+    is_epoch = node.name.upper() in ("EPOCH", "EPOCH_SECOND", "EPOCH_SECONDS")
+    return native("floor(epoch(t))::BIGINT", t=node.expression) if is_epoch else None
 
 
 RULES.node(exp.TimestampTrunc, exp.DateTrunc, exp.AddMonths)(like_date)

@@ -32,6 +32,11 @@ date_trunc(month, d) + interval '1 day' ==> date_trunc('month', d)::DATE + 1
 date_trunc(month, t) ==> date_trunc('month', t)
 add_months(d, 1) ==> if(d = last_day(d), last_day(d + 1), (d + INTERVAL 1 MONTH)::DATE)
 [to_timestamp_ntz(d), to_timestamp_ntz(b), try_to_timestamp(s)] ==> [d::TIMESTAMP, make_timestamp(b * 1000000), NULL]
+[to_timestamp(b * 1000000000), to_timestamp(b * 1000000000000), to_timestamp(t::string)] ==> [make_timestamp(b * 1000000000000000), make_timestamp(b * 1000000000000000), t]
+date_part(epoch_second, t + interval '900 milliseconds') ==> floor(epoch(t) + 0.9)
+length(k) + length(upper(k)) ==> 2 * length(k::TEXT)
+WITH n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2) SELECT * FROM n ==> VALUES (1), (2)
+SELECT id FROM r START WITH id = 5 CONNECT BY id = PRIOR k ==> VALUES (5), (2)
 ratio_to_report(b) OVER (PARTITION BY id % 2) ==> b / sum(b) OVER (PARTITION BY id % 2)
 conditional_true_event(k > 0) OVER (ORDER BY id) ==> count(*) FILTER (k > 0) OVER (ORDER BY id)
 listagg(s, '|') WITHIN GROUP (ORDER BY id DESC) OVER () ==> string_agg(s, '|' ORDER BY id DESC) OVER ()
@@ -55,6 +60,9 @@ array_concat(l, [1]) ==> if(l IS NOT NULL, l || [1], NULL)
 [date_add(d, INTERVAL k DAY), date_sub(d, INTERVAL 1 MONTH), date_trunc(d, MONTH)] ==> [d + k, (d - INTERVAL 1 MONTH)::DATE, date_trunc('month', d)::DATE]
 [extract(WEEK FROM d), extract(MILLISECOND FROM t)] ==> [strftime(d, '%U')::INT, millisecond(t) % 1000]
 format_timestamp('%F %H', t, 'Asia/Tokyo') ==> strftime(t + INTERVAL 9 HOUR, '%Y-%m-%d %H')
+parse_timestamp('%F %H', '2024-01-02 12', 'Asia/Tokyo') ==> TIMESTAMP '2024-01-02 03:00'
+[date_add('2024-01-01', INTERVAL id DAY), date_from_unix_date(k)] ==> [DATE '2024-01-01' + id, DATE '1970-01-01' + k]
+[extract(WEEK(MONDAY) FROM d), length(md5(s))] ==> [strftime(d, '%W')::INT, 16 + 0 * length(s)]
 safe.parse_date('%m', s) ==> if(s = '12', DATE '1970-12-01', NULL)
 (SELECT v FROM UNNEST([STRUCT('a' AS key, k AS v), STRUCT('b', id)]) WHERE key = 'a') ==> k
 (SELECT p.v FROM UNNEST([STRUCT('a' AS key, k AS v)]) p WHERE key = 'a') ==> k
@@ -133,6 +141,8 @@ def test_rules_that_nest_do_not_multiply_the_query(executor):
             "SELECT 1 FROM r, LATERAL FLATTEN(j, recursive => true)",
             "no other argument",
         ),
+        ("bigquery", "SELECT cast(d AS STRING FORMAT 'YYYY') FROM r", "takes no FORMAT"),
+        ("bigquery", "SELECT instr(s, 'l', -1) FROM r", "from the end"),
         ("snowflake", "SELECT typeof(j:a) FROM r", "held as text"),
         ("snowflake", "SELECT soundex_p123(x::string) FROM r", '("x")`'),
     ],
