@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from sqlglot import ErrorLevel, UnsupportedError, exp
+from sqlglot import ErrorLevel, exp
 from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.errors import SqlglotError
 from sqlglot.generators.duckdb import DuckDBGenerator
 from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokenizer_core import Token, TokenType
@@ -57,7 +58,7 @@ def written(tree: exp.Expr) -> str:
     """The tree as SQL. It may change the tree, and refuses what sqlglot would drop a part of."""
     try:
         return tree.sql(Spillflow, copy=False, unsupported_level=ErrorLevel.RAISE)
-    except UnsupportedError as error:
+    except (SqlglotError, AttributeError) as error:  # the second for a call that lacks a part
         raise ConfigError(f"This SQL cannot be run as it is written: {error}") from None
 
 

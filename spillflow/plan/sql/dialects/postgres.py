@@ -40,8 +40,9 @@ RULES.define(
 @RULES.node(exp.Sum)
 def _sum(call: Term) -> None:
     """That of bigints is numeric, and so does not divide as an integer."""
-    value = call.this.expressions[0] if isinstance(call.this, exp.Distinct) else call.this
-    value.replace(native("by_type(a, 'BIGINT', a::DECIMAL(38, 0), a)", a=value))
+    values = call.this.expressions if isinstance(call.this, exp.Distinct) else [call.this]
+    for value in list(values):
+        value.replace(native("by_type(a, 'BIGINT', a::DECIMAL(38, 0), a)", a=value))
 
 
 RULES.node(exp.Corr, exp.RegrSlope)(null_for_nan)

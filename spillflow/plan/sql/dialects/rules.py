@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from sqlglot import exp
 
+from spillflow.core.errors import ConfigError
 from spillflow.expr import parse
 from spillflow.expr.evaluator import function_name
 from spillflow.expr.overloads import SUBJECT
@@ -81,9 +82,15 @@ def _with_arguments(text: str, parameters: list[str], *arguments: Term) -> Term:
 
 def native(text: str, /, **parts: Term) -> Term:
     """DuckDB's SQL, with these parts in place of the columns of their names."""
-    return _template(text).transform(
-        lambda node: operand(parts[node.name].copy()) if isinstance(node, exp.Column) else node
-    )
+
+    def filled(node: Term) -> Term:
+        if not isinstance(node, exp.Column):
+            return node
+        if not parts[node.name]:
+            raise ConfigError("This call lacks an argument.")
+        return operand(parts[node.name].copy())
+
+    return _template(text).transform(filled)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -5,11 +5,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import sqlglot
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
 
-from spillflow.core.errors import ConfigError
 from spillflow.expr.dialect import written
 from spillflow.plan.sql.dialects import bigquery, common, postgres, snowflake, spark, spark_tables
 from spillflow.plan.sql.dialects.rules import Rules, operand
@@ -64,13 +62,7 @@ def translated(tree: Term, dialect: str) -> str:
         with errors_at(node):
             if (new := _rewritten(node, rules)) is not None:
                 node.replace(operand(new))
-    try:
-        return written(holder.this.pop())
-    except (
-        sqlglot.errors.SqlglotError,
-        AttributeError,
-    ) as error:  # for a call that lacks a part
-        raise ConfigError(f"The query cannot be translated from {dialect}: {error}") from None
+    return written(holder.this.pop())
 
 
 def _rewritten(node: Term, rules: Rules) -> Term | None:
