@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from sqlglot import ErrorLevel, exp
 from sqlglot.dialects.dialect import Dialect
@@ -70,9 +71,8 @@ def _name_results(dialect: str, query: Term) -> None:
     for item in list(query.expressions) if isinstance(query, exp.Select) else ():
         is_named = isinstance(item.unnest(), exp.Column | exp.Alias | exp.Aliases)
         if not (is_named or item.is_star or item.find(exp.Explode, exp.Stack, exp.Columns)):
-            name = item.sql(
-                dialect, normalize_functions="lower", unsupported_level=ErrorLevel.IGNORE
-            )
+            options: dict[str, Any] = {"normalize_functions": "lower", "comments": False}
+            name = item.sql(dialect, unsupported_level=ErrorLevel.IGNORE, **options)
             item.replace(alias := exp.Alias(alias=exp.to_identifier(name, quoted=True)))
             alias.set("this", item)
 
@@ -97,14 +97,16 @@ def _escaped_by_backslash(node: Term) -> Term | None:
 
 
 def _keys_first(select: Term) -> None:
-    """The columns of USING come first in `*`, and in DuckDB stay where they were."""
+    """The columns of USING come first in `*`, and in DuckDB stay where they were.
+
+    Unless every join has the same ones, another table may have columns of those names too.
+    """
     joins = select.args.get("joins") or []
     stars = [e for e in select.expressions if isinstance(e, exp.Star) and not any(e.args.values())]
-    if stars and joins and all(join.args.get("using") or join.args.get("on") for join in joins):
-        used = (key.name for join in reversed(joins) for key in join.args.get("using") or ())
-        if keys := {name.casefold(): name for name in used}.values():
-            first, excluded = ([exp.column(key, quoted=True) for key in keys] for _ in range(2))
-            stars[0].replace([*first, exp.Star(except_=excluded)])
+    used = {tuple(key.name for key in join.args.get("using") or ()) for join in joins}
+    if stars and len(used) == 1 and (keys := used.pop()):
+        first, excluded = ([exp.column(key, quoted=True) for key in keys] for _ in range(2))
+        stars[0].replace([*first, exp.Star(except_=excluded)])
 
 
 def _length(node: Term) -> Term | None:

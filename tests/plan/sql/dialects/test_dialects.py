@@ -115,6 +115,9 @@ def test_columns_are_named_as_written():
         return plan_of(sql, TABLES, dialect).schema.names
 
     assert names("spark", "SELECT weekday(d), posexplode(l) FROM r") == ["weekday(d)", "pos", "col"]
+    joined = "(SELECT id, k FROM r) a JOIN (SELECT k FROM r) b USING (k)"
+    assert names("spark", f"SELECT * FROM {joined}") == ["k", "id"]
+    assert len(names("spark", f"SELECT * FROM {joined} JOIN (SELECT k FROM r) c ON true")) == 3
     assert names("postgres", "SELECT d::text, count(*) FROM r GROUP BY 1") == ["d", "count"]
 
 
