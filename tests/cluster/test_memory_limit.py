@@ -20,6 +20,7 @@ from tests.project import Project
 from tests.support import assert_tables_equal, run_steps
 
 LIMIT = 600 * 10**6
+USUAL_SECONDS_PAUSED = watchdog.SECONDS_PAUSED
 
 
 @pytest.fixture(autouse=True)
@@ -136,7 +137,9 @@ def test_a_task_that_crashes_its_workers_is_named_and_worth_a_retry():
 
 
 @pytest.mark.ops
-def test_vocabularies_larger_than_the_memory_limit_are_fitted_and_applied(tmp_path):
+def test_vocabularies_larger_than_the_memory_limit_are_fitted_and_applied(tmp_path, monkeypatch):
+    # A worker that spills this much may pause for a moment, and then go on.
+    monkeypatch.setattr(watchdog, "SECONDS_PAUSED", USUAL_SECONDS_PAUSED)
     rows, names = 50_000, [f"c{i}" for i in range(14)]
     keys = pa.array([f"{i:0240}" for i in range(4 * rows)])
     with running(gpus=0, cpu_workers=1, memory_limit=LIMIT) as executor:
