@@ -54,7 +54,7 @@ class Spillflow(DuckDB):
         return path
 
 
-def written(tree: exp.Expr) -> str:
+def generate_sql(tree: exp.Expr) -> str:
     """The tree as SQL. It may change the tree, and refuses what sqlglot would drop a part of."""
     try:
         return tree.sql(Spillflow, copy=False, unsupported_level=ErrorLevel.RAISE)
@@ -62,6 +62,6 @@ def written(tree: exp.Expr) -> str:
         raise ConfigError(f"This SQL cannot be run as it is written: {error}") from None
 
 
-def shown(tree: exp.Expr, **options: Any) -> str:
+def display_sql(tree: exp.Expr, **options: Any) -> str:
     """The tree as SQL for a name or a message."""
     return tree.sql(Spillflow, unsupported_level=ErrorLevel.IGNORE, **options)

@@ -15,7 +15,7 @@ from spillflow.core.types import integer_range, type_name
 from spillflow.expr.calendar import to_ticks
 from spillflow.expr.casts import convert
 from spillflow.expr.depth import CHAINED, deep_stack
-from spillflow.expr.dialect import shown
+from spillflow.expr.dialect import display_sql
 from spillflow.expr.types import common_type
 
 Node = Any
@@ -53,7 +53,7 @@ def to_sql(node: Node) -> str:
         for call in reversed(list(node.find_all(exp.Anonymous))):
             if function_name(call) == "by_type" and call.parent and call.expressions:
                 call.replace(call.expressions[0])
-        return abbreviated_sql(shown(node))
+        return abbreviated_sql(display_sql(node))
 
 
 def abbreviated_sql(text: str) -> str:

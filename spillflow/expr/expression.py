@@ -14,7 +14,7 @@ from spillflow.core.types import leaves
 from spillflow.expr import decimals
 from spillflow.expr.comprehensions import without_comprehensions
 from spillflow.expr.depth import MOST_LEVELS, deep_stack, levels
-from spillflow.expr.dialect import Spillflow, written
+from spillflow.expr.dialect import Spillflow, generate_sql
 from spillflow.expr.evaluator import Evaluator, Node, abbreviated_sql, resolve
 
 
@@ -28,7 +28,7 @@ class Expression:
     def text(self) -> str:
         """The expression in a standard spelling."""
         with deep_stack():
-            return written(self.tree.copy())
+            return generate_sql(self.tree.copy())
 
     def columns(self, available: Collection[str]) -> list[str]:
         """The columns that it reads. Raises `ConfigError` if one is not available."""

@@ -28,7 +28,7 @@ class _SharedExclusiveLock:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._together = self._waiting = self._wanting = self._crowd = 0
+        self._together = self._waiting = self._wanting = self._peak = 0
         self._most = math.inf
         self._alone = threading.Lock()
 
@@ -36,20 +36,20 @@ class _SharedExclusiveLock:
     def together(self) -> Iterator[None]:
         with self._changed:
             if not (self._together or self._waiting or self._wanting):
-                self._most, self._crowd = math.inf, 0
+                self._most, self._peak = math.inf, 0
             self._waiting += 1
             try:
                 self._changed.wait_for(lambda: not self._wanting and self._together < self._most)
             finally:
                 self._waiting -= 1
             self._together += 1
-            self._crowd, most_then = max(self._crowd, self._together), self._most
+            self._peak, most_then = max(self._peak, self._together), self._most
         try:
             yield
         except MemoryError:
             with self._changed:
                 # Those that fail at the same time count as one.
-                self._most = max(1, min(self._most, most_then - 1, self._crowd - 1))
+                self._most = max(1, min(self._most, most_then - 1, self._peak - 1))
             raise
         finally:
             with self._changed:

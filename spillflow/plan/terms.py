@@ -13,7 +13,7 @@ from sqlglot import exp
 
 from spillflow.expr import Expression, parse
 from spillflow.expr.depth import deep_stack
-from spillflow.expr.dialect import written
+from spillflow.expr.dialect import generate_sql
 from spillflow.expr.evaluator import resolve_fields
 from spillflow.ops.conditions import without_parentheses
 from spillflow.ops.schema import Schema
@@ -202,7 +202,7 @@ def _spelled(named: _Named) -> str:
     tree = replaced(named.term, change)
     del named.term, named.names  # the cache would keep the whole query
     with deep_stack():
-        text = written(tree)
+        text = generate_sql(tree)
     parse(text)  # what sqlglot writes and cannot read is refused here, with its place
     return text
 

@@ -40,7 +40,7 @@ from spillflow.quality.base import Steps
 from spillflow.quality.gate import GateRunner
 from spillflow.runtime import fitting
 from spillflow.runtime.prefetch import simple_joins, worth_reading_ahead
-from spillflow.runtime.recursion import invariants, is_recursion, run_rounds
+from spillflow.runtime.recursion import is_recursion, loop_invariants, run_rounds
 from spillflow.runtime.relation import Relation
 from spillflow.runtime.state import FittedState
 from spillflow.sinks.write import WriteOptions, WriteResult, write_table
@@ -167,7 +167,7 @@ class Execution:
         def tables(node: Node) -> Sequence[Node]:
             if node in self._given or (isinstance(node, Branch) and borrowed):
                 return ()
-            return (node.input, *invariants(node)) if is_recursion(node) else node.tables
+            return (node.input, *loop_invariants(node)) if is_recursion(node) else node.tables
 
         borrowed = self._branch is not None
         nodes = walk(top, tables)
@@ -253,7 +253,7 @@ class Execution:
         return inputs[0]
 
     def _recursion(self, node: Relational, first: Relation, fixed: Sequence[Relation]) -> Relation:
-        pairs = zip(invariants(node), fixed, strict=True)
+        pairs = zip(loop_invariants(node), fixed, strict=True)
         held = {**self._given, **{each: self._persisted(each, rows) for each, rows in pairs}}
         (columns,) = node.sides.values()
 

@@ -6,14 +6,14 @@ from spillflow.engine import Executor, Table
 from spillflow.engine.read_ahead import reading_lanes
 from spillflow.plan.nodes import MAIN, Alias, Apply, Node, Relational, Scan, Shared, lineage
 from spillflow.plan.plan import Plan
-from spillflow.runtime.recursion import is_recursion, repeated
+from spillflow.runtime.recursion import is_recursion, loop_body
 
 _SHARE_OF_CACHE = 2 / 3  # the rest is for the joins' own results
 
 
 def simple_joins(plan: Plan) -> list[Relational]:
     """The steps whose other tables each take nothing but one pass over a side source."""
-    in_rounds = {each for node in filter(is_recursion, plan.relational) for each in repeated(node)}
+    in_rounds = {each for node in filter(is_recursion, plan.relational) for each in loop_body(node)}
     joins = (node for node in plan.relational if node.inputs[1:] and node not in in_rounds)
     return [node for node in joins if all(map(_only_reads_side_sources, node.inputs[1:]))]
 

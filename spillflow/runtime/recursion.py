@@ -25,7 +25,7 @@ def _operator(node: Node) -> Recursion:
     return node.operator
 
 
-def repeated(recursion: Node) -> list[Node]:
+def loop_body(recursion: Node) -> list[Node]:
     """The nodes that run in each round, since they read the rows of a recursion around them."""
     needs: dict[Node, set[str]] = {}
     for node in walk(step := recursion.inputs[1]):
@@ -36,9 +36,9 @@ def repeated(recursion: Node) -> list[Node]:
     return walk(step, lambda node: [each for each in node.inputs if needs[each]])
 
 
-def invariants(recursion: Node) -> list[Node]:
+def loop_invariants(recursion: Node) -> list[Node]:
     """The tables that each round reads, and that are the same in all of them."""
-    inner = dict.fromkeys(repeated(recursion))
+    inner = dict.fromkeys(loop_body(recursion))
     read = dict.fromkeys(each for node in inner for each in node.tables)
     return [each for each in read if each not in inner]
 
@@ -51,7 +51,7 @@ def run_rounds(
 ) -> Table:
     """The rows of all rounds. `next_round` is given those of the `Recurring` nodes."""
     key, name, schema = _operator(recursion).key, _operator(recursion).name, first.schema
-    leaves = [n for n in repeated(recursion) if isinstance(n, Recurring) and n.key == key]
+    leaves = [n for n in loop_body(recursion) if isinstance(n, Recurring) and n.key == key]
     older: list[Table] = []
     recent = [last := materialize(executor, first, f"Computing {name}")]
     for _ in range(MOST_ROUNDS):

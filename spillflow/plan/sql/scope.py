@@ -9,7 +9,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from spillflow.core.errors import ConfigError, suggest
-from spillflow.expr.dialect import shown
+from spillflow.expr.dialect import display_sql
 from spillflow.ops.aggregate import GroupingSets
 from spillflow.ops.aggregation.calls import is_aggregate
 from spillflow.ops.base import TableOperator
@@ -340,4 +340,4 @@ def label(term: Term) -> str:
         ref = ref_of(node) if isinstance(node, exp.Column) else None
         return exp.column(exp.Identifier(this=ref.column.name, quoted=False)) if ref else None
 
-    return shown(replaced(term, plain), normalize_functions="lower", comments=False)
+    return display_sql(replaced(term, plain), normalize_functions="lower", comments=False)

@@ -14,7 +14,7 @@ from spillflow.plan.nodes import ColumnRef
 from spillflow.plan.sql.errors import error_at, errors_at, refuse_clauses, unsupported
 from spillflow.plan.sql.grouping import aggregate, by_position, grouping_sets, has_aggregate
 from spillflow.plan.sql.ordering import order_and_limit, row_number, sort_keys
-from spillflow.plan.sql.partitions import without_partition_aggregates
+from spillflow.plan.sql.partition_aggregates import without_partition_aggregates
 from spillflow.plan.sql.scope import Field, Rows, Scope, checked_type, label, named
 from spillflow.plan.sql.subqueries import keep_where, without_subqueries
 from spillflow.plan.sql.tables import read_tables, unique_names, unnested

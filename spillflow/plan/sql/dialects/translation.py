@@ -8,7 +8,7 @@ from typing import Any
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
 
-from spillflow.expr.dialect import written
+from spillflow.expr.dialect import generate_sql
 from spillflow.plan.sql.dialects import bigquery, common, postgres, snowflake, spark, spark_tables
 from spillflow.plan.sql.dialects.rules import Rules, operand
 from spillflow.plan.sql.errors import errors_at
@@ -62,7 +62,7 @@ def translated(tree: Term, dialect: str) -> str:
         with errors_at(node):
             if (new := _rewritten(node, rules)) is not None:
                 node.replace(operand(new))
-    return written(holder.this.pop())
+    return generate_sql(holder.this.pop())
 
 
 def _rewritten(node: Term, rules: Rules) -> Term | None:
