@@ -72,7 +72,9 @@ def _case(scope: Evaluator, node: Node) -> Column:
 @evaluates(exp.Length, exp.ArraySize)
 def _length(scope: Evaluator, node: Node) -> Column:
     """`length(s)`, `len(list)`, `array_length(list)`: In code points, or in elements."""
-    refuse_arguments(node, "binary", *["expression"] * (node.expression != exp.Literal.number(1)))
+    refuse_arguments(node, "binary")
+    if node.expression != exp.Literal.number(1):  # a list's first dimension is its length
+        refuse_arguments(node, "expression")
     value = scope.value(node.this)
     if pa.types.is_list(value.type):
         return value.lengths().cast(_INT)

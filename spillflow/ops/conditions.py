@@ -97,3 +97,12 @@ def parts_of_row(node: Node) -> list[Node]:
     if not isinstance(node, exp.Tuple):
         return [node]
     return [part for each in node.expressions for part in parts_of_row(each)]
+
+
+def order_terms(key: Node, descending: bool) -> list[Node]:
+    """The terms that sort by a key. Within a row such as `(a, b)`, null is highest."""
+    nulls_first = descending and isinstance(key, exp.Tuple)
+    return [
+        exp.Ordered(this=part.copy(), desc=descending, nulls_first=nulls_first)
+        for part in parts_of_row(key)
+    ]

@@ -12,7 +12,7 @@ from spillflow.expr import Expression, parse
 from spillflow.expr.evaluator import Node, fold_constant, to_sql
 from spillflow.expr.expression import quoted
 from spillflow.ops.aggregation.reducers import Measure
-from spillflow.ops.conditions import all_of, parts_of_row, without_parentheses
+from spillflow.ops.conditions import all_of, order_terms, without_parentheses
 from spillflow.ops.partial_aggregates import PAIRED
 
 _MODIFIERS = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup)
@@ -337,12 +337,8 @@ def _at_extreme(calls: AggregateCalls, call: _Call) -> str:
         return _top(calls, call, *call.arguments)
     value, by = call.take(2)
     tested = [] if call.function.args.get("include_nulls") else [value]
-    down, is_row = isinstance(call.function, exp.ArgMax), isinstance(by, exp.Tuple)
-    order = [
-        exp.Ordered(this=part.copy(), desc=down, nulls_first=down and is_row)
-        for part in parts_of_row(by)
-    ]
-    call = call.only(*map(_is_not_null, tested if is_row else [by, *tested]))
+    order = order_terms(by, descending=isinstance(call.function, exp.ArgMax))
+    call = call.only(*map(_is_not_null, tested if isinstance(by, exp.Tuple) else [by, *tested]))
     call = dataclasses.replace(call, order=[*order, *call.order], distinct=False)
     return calls.of_rows("first", value, call)
 
@@ -368,10 +364,8 @@ def _json_group(calls: AggregateCalls, call: _Call) -> str:
     if is_object:
         name = f"coalesce(({key[0]})::TEXT, error('A key of json_group_object is null.'))"
         member = f"to_json({name}) || ':' || {member}"
-    pieces, (opening, closing) = (
-        calls.of_rows("list", parse(member).tree, call),
-        "{}" if is_object else "[]",
-    )
+    pieces = calls.of_rows("list", parse(member).tree, call)
+    opening, closing = ("{", "}") if is_object else ("[", "]")
     return f"json('{opening}' || array_to_string({pieces}, ',') || '{closing}')"
 
 

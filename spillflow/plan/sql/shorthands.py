@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from spillflow.core.errors import ConfigError
 from spillflow.expr.evaluator import arguments, function_name, to_sql
-from spillflow.ops.conditions import parts_of_row
+from spillflow.ops.conditions import order_terms, parts_of_row
 from spillflow.plan.terms import Term, template
 
 _ROWS, _VALUE = "array rows", "array value"
@@ -59,18 +59,15 @@ def _keys_around(call: Term) -> list[Term]:
 
 
 def _open_rows(clause: Term) -> None:
-    """A key such as `(a, b)` is one for each part. Within a row, null is highest."""
+    """A key such as `(a, b)` is one for each part."""
     if isinstance(clause, exp.Window):
         keys = clause.args.get("partition_by") or []
         clause.set("partition_by", [part for key in keys for part in parts_of_row(key)] or None)
     elif any(isinstance(each.this, exp.Tuple) for each in clause.expressions):
         terms: list[Term] = []
         for each in clause.expressions:
-            down, is_row = each.args.get("desc"), isinstance(each.this, exp.Tuple)
-            parts = (
-                exp.Ordered(this=p, desc=down, nulls_first=down) for p in parts_of_row(each.this)
-            )
-            terms += parts if is_row else [each]
+            is_row = isinstance(each.this, exp.Tuple)
+            terms += order_terms(each.this, bool(each.args.get("desc"))) if is_row else [each]
         clause.set("expressions", terms)
 
 

@@ -158,12 +158,13 @@ def element_at(subject: Term, index: Term) -> Term:
 
 
 def _truncating_cast(cast: Term) -> None:
-    if cast.to.is_type(*exp.DataType.INTEGER_TYPES) and not _is_plain(cast.this):
-        cast.set("this", native(f"by_type(a, {FRACTION}, trunc(a), a)", a=cast.this))
+    _before_integer_cast(cast, f"by_type(a, {FRACTION}, trunc(a), a)")
 
 
-def _is_plain(value: Term) -> bool:
-    return bool(value.is_string or value.is_int)
+def _before_integer_cast(cast: Term, text: str) -> None:
+    value = cast.this
+    if cast.to.is_type(*exp.DataType.INTEGER_TYPES) and not (value.is_string or value.is_int):
+        cast.set("this", native(text, a=value))
 
 
 def _decimal_of(digits: str) -> Callable[[Term], Term | None]:
@@ -201,8 +202,7 @@ def as_text(value: Term) -> Term:
 
 def round_before(cast: Term) -> None:
     """Has a cast to an integer take a float's half away from zero."""
-    if cast.to.is_type(*exp.DataType.INTEGER_TYPES) and not _is_plain(cast.this):
-        cast.set("this", native(f"by_type(a, {FLOAT}, round(a), a)", a=cast.this))
+    _before_integer_cast(cast, f"by_type(a, {FLOAT}, round(a), a)")
 
 
 def zero_count(call: Term) -> None:
