@@ -53,7 +53,7 @@ def to_sql(node: Node) -> str:
         for call in reversed(list(node.find_all(exp.Anonymous))):
             if function_name(call) == "by_type" and call.parent and call.expressions:
                 call.replace(call.expressions[0])
-        return abbreviated_sql(display_sql(node))
+        return abbreviated_sql(display_sql(node, copy=False))
 
 
 def abbreviated_sql(text: str) -> str:

@@ -8,11 +8,12 @@ import pyarrow as pa
 from spillflow.backend import Column
 from spillflow.backend.notes import note
 from spillflow.core.errors import InputError
+from spillflow.expr.dialect import display_sql
 
 
 def lacks(node: Any) -> str:
     """The `why` of a function that is not computed on a GPU."""
-    name = node.sql(dialect="duckdb").partition("(")[0].lower()
+    name = display_sql(node).partition("(")[0].lower()
     return f"does not compute `{name}` as DuckDB does"
 
 
