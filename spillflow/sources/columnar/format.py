@@ -101,7 +101,7 @@ class ColumnarFormat(ABC):
         """The file's groups, or at least those that hold its first `rows` rows."""
 
     @abstractmethod
-    def batches(self, piece: Fragment, schema: pa.Schema) -> Iterable[pa.RecordBatch | pa.Table]:
+    def batches(self, piece: Fragment, schema: pa.Schema) -> Iterable[pa.RecordBatch]:
         """Decodes the columns of `schema` in the piece's groups, on the host."""
 
     def on_device(self, pieces: Sequence[Fragment], schema: pa.Schema) -> Frame:
@@ -120,6 +120,8 @@ class ColumnarFormat(ABC):
             skip, wanted = max(0, skip - len(batch)), wanted - len(rows)
             if len(rows):
                 columns = [_plain(rows.column(field.name), field.type) for field in schema]
+                if len(rows) < len(batch):  # a slice would keep the whole batch alive
+                    columns = [pa.concat_arrays([column]) for column in columns]
                 kept.append(pa.table(columns, schema=schema))
             if not wanted:
                 return pa.concat_tables(kept)
@@ -160,7 +162,7 @@ def _decoded_bytes(values: pa.Array) -> int:
     return int(values.nbytes)
 
 
-def _plain(values: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+def _plain(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if values.type == kind:
         return values
     if pa.types.is_run_end_encoded(values.type):

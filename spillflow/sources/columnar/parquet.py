@@ -71,7 +71,7 @@ class Parquet(ColumnarFormat):
     def groups(self, file: SourceFile, rows: int | None = None) -> Sequence[RowGroup]:
         return self.footer(file).groups or ()
 
-    def batches(self, piece: Fragment, schema: pa.Schema) -> Iterator[pa.RecordBatch | pa.Table]:
+    def batches(self, piece: Fragment, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         units = {kind.unit for _, kind in _owners(schema) if pa.types.is_timestamp(kind)}
         with self.storage.open(piece.file.path) as opened:
             parquet = pq.ParquetFile(
@@ -85,9 +85,10 @@ class Parquet(ColumnarFormat):
             owners = _owners(parquet.schema_arrow)
             wanted = set(schema.names)
             columns = [i for i, (name, _) in enumerate(owners) if name in wanted]
-            size = piece.rows if piece.whole else min(_BATCH_ROWS, piece.skip + piece.rows)
+            # No batch is larger than the piece, whose rows are known to fit in memory.
+            size = piece.rows
             # Arrow cannot cut a list or a struct whose text passes 2 GiB within a batch.
-            if any(map(pa.types.is_nested, schema.types)):
+            if not piece.whole or any(map(pa.types.is_nested, schema.types)):
                 size = min(size, _BATCH_ROWS)
             yield from parquet.reader.iter_batches(
                 size, list(piece.groups), column_indices=columns, use_threads=False
