@@ -45,6 +45,8 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
     settings = {
         # The sampling profiler takes the interpreter lock from the worker's threads.
         "distributed.worker.profile.enabled": False,
+        # Dask would close a nanny for good if it has no worker 15 s after it lost one.
+        "distributed.deploy.lost-worker-timeout": "365d",
         PRE_SPAWN: for_process(),
     }
     if spec.backend == "gpu":

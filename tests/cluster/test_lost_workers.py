@@ -1,8 +1,11 @@
 """Workers that do not start, or that go away."""
 
 import dataclasses
+import os
 import threading
 
+import dask.config
+import psutil
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
@@ -53,6 +56,18 @@ def test_a_result_that_was_lost_is_waited_for_until_it_is_back(executor):
     executor.wait(held, "")
     assert any(executor.client.who_has().values())
     assert executor.fetch(held) == [1]
+
+
+def test_a_killed_worker_is_replaced_however_long_that_takes(monkeypatch):
+    monkeypatch.setattr(watchdog, "SECONDS_WITHOUT_WORKERS", 30)
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"}),
+        running(gpus=0, cpu_workers=1) as executor,
+    ):
+        process_id = executor.task("id", lambda _: os.getpid())
+        (first,) = executor.client.run(os.getpid).values()
+        psutil.Process(first).kill()
+        assert executor.compute([process_id], "") != [first]
 
 
 class NoRoom(WorkerPlugin):
