@@ -200,7 +200,10 @@ class Column(ABC):
 
     @abstractmethod
     def slice(self, start: int, stop: int) -> Column:
-        """The values from `start` up to `stop`, or up to the end."""
+        """The values from `start` up to `stop`, or up to the end.
+
+        A small slice does not keep the rest of the column in memory.
+        """
 
     def repeated(self, rows: int) -> Column:
         """The value of a column of one row, in that many."""

@@ -163,6 +163,15 @@ def test_upper_bounds_follow_the_sort_order(backend, descending):
     assert backend.upper_bound([key.slice(0, 0) for key in keys], keys, downs).to_list() == [0] * 6
 
 
+@pytest.mark.parametrize(("kind", "value"), COMMON + RARE, ids=str)
+@pytest.mark.parametrize(("start", "stop"), [(0, 0), (0, 1), (13, 20), (9998, 20_000)])
+def test_a_few_rows_of_a_frame_do_not_keep_the_rest_in_memory(kind, value, start, stop):
+    table = pa.table({"x": pa.array([value, None] * 5000, kind)})
+    rows = get_backend("cpu").frame(table).slice(start, stop).to_arrow()
+    assert_tables_equal(rows, table[start:stop])
+    assert rows.get_total_buffer_size() <= table.get_total_buffer_size() / 100
+
+
 def test_slices_of_frames_end_to_end(backend):
     table = pa.table({"text": ["a", None, "ccc", "d"], "lists": [[1], None, [], [2, None]]})
     frame = backend.frame(table)

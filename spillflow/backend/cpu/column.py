@@ -187,7 +187,9 @@ class CpuColumn(Column):
         return CpuColumn(self.values.filter(values_of(mask)))
 
     def slice(self, start: int, stop: int) -> Column:
-        return CpuColumn(self.values[start:stop])
+        view = self.values[start:stop]
+        # A view keeps all of the column in memory, though `nbytes` counts only its own rows.
+        return CpuColumn(pa.concat_arrays([view]) if 2 * len(view) < len(self) else view)
 
     def min_max(self) -> tuple[Any, Any]:
         ends = pc.min_max(self.values)
