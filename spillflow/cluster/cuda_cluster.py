@@ -45,13 +45,14 @@ def start_cuda_cluster(
             workers[next(spare_names) if turn else device] = worker
         return workers
 
+    is_async = _allocates_asynchronously(config)
     kind = type("LocalCUDACluster", (LocalCUDACluster,), {"new_worker_spec": new_worker_spec})
     with dask.config.set({"distributed.nanny.environ": environment}):
         return kind(
             CUDA_VISIBLE_DEVICES=list(devices),
-            rmm_pool_size=spec.budget.pool_size,
+            rmm_pool_size=None if is_async else spec.budget.pool_size,  # `_resize` gives it either
             rmm_maximum_pool_size=spec.budget.maximum_pool_size,
-            rmm_async=config.rmm_async,
+            rmm_async=is_async,
             rmm_managed_memory=config.rmm_managed_memory,
             device_memory_limit=spec.budget.device_limit,
             protocol=config.protocol,
@@ -59,6 +60,18 @@ def start_cuda_cluster(
             enable_infiniband=config.enable_infiniband or None,
             **options,
         )
+
+
+def _allocates_asynchronously(config: ClusterConfig) -> bool:
+    """RMM's pool searches a list of free blocks for each thread, and these grow as a cluster works.
+
+    But only it keeps to an exact size, and gives memory that other processes and GPUs can map.
+    """
+    if config.rmm_async is not None:
+        return config.rmm_async
+    is_sized = config.rmm_pool_size or config.rmm_maximum_pool_size or config.workers_per_gpu > 1
+    is_mapped = config.protocol == "ucx" or config.harvest_devices
+    return not (is_sized or is_mapped or config.rmm_managed_memory)
 
 
 def _resize(options: dict[str, Any], budget: MemoryBudget) -> None:

@@ -45,8 +45,9 @@ class ClusterConfig(StrictModel):
     """The RMM pool's initial size; by default its maximum if that is set, and otherwise 0.8."""
     rmm_maximum_pool_size: SizeOrFraction | None = None
     """The most GPU memory that a worker may allocate; by default, whatever is free."""
-    rmm_async: bool = False
-    """Use CUDA's asynchronous allocator instead of a pool."""
+    rmm_async: bool | None = None
+    """Use CUDA's asynchronous allocator instead of RMM's pool. `true` also reserves no memory at
+    the start. By default it is used [where it can be](clusters.md#allocators)."""
     rmm_managed_memory: bool = False
     """Use managed memory."""
     device_memory_limit: SizeOrFraction | None = None

@@ -116,6 +116,31 @@ def test_settings_reach_dask_cuda(three_gpus, tmp_path):
         assert (given.cuda_visible_devices, len(given.worker_spec)) == ([1, 2], 2)
 
 
+@pytest.mark.usefixtures("dask_cuda")
+@pytest.mark.parametrize(
+    ("settings", "is_async", "reserved"),
+    [
+        ({}, True, 48 * GIB),
+        ({"rmm_async": True}, True, None),
+        ({"rmm_async": False}, False, 48 * GIB),
+        ({"rmm_pool_size": "1GiB"}, False, GIB),
+        ({"rmm_maximum_pool_size": "2GiB"}, False, 2 * GIB),
+        ({"rmm_managed_memory": True}, False, 48 * GIB),
+        ({"workers_per_gpu": 2}, False, 24 * GIB),
+        ({"protocol": "ucx"}, False, 48 * GIB),
+        ({"harvest_devices": [2]}, False, 48 * GIB),
+    ],
+)
+def test_cuda_s_allocator_is_the_default_unless_a_setting_needs_the_pool(
+    three_gpus, settings, is_async, reserved
+):
+    config, gpus = ClusterConfig(**settings), three_gpus[:1]
+    with start_cluster(config, size_cluster(config, gpus), gpus) as given:
+        pool = given.worker_spec[0]["options"]["plugins"][-1]
+        assert (given.options["rmm_async"], pool.initial_pool_size) == (is_async, reserved)
+        assert given.options["rmm_pool_size"] == (None if is_async else reserved)
+
+
 def test_runs_take_different_gpus_and_time_out_when_too_few_are_left(three_gpus):
     with claim(2) as first:
         with pytest.raises(SpillflowError, match=r"waiting for a GPU that process \d+"), claim(2):
