@@ -109,13 +109,16 @@ class SourceInfo:
     nbytes: int = 0
     can_push_filters: bool = False
     description: str = ""
+    distinct_values: Callable[[str], int | None] = field(default=lambda _: None, compare=False)
 
     @classmethod
     def of(cls, source: Source, schema: Schema | pa.Schema | None = None) -> Self:
         """`schema` stands in for the source's own, which has no tags and may be a guess."""
         columns = Schema(source.schema if schema is None else schema)
         size = source.rows, source.decoded_bytes
-        return cls(columns, *size, source.can_push_filters, source.describe())
+        return cls(
+            columns, *size, source.can_push_filters, source.describe(), source.distinct_values
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -419,6 +422,18 @@ def lineage(node: Node) -> Iterator[Node]:
     yield node
     while node.inputs:
         yield (node := node.input)
+
+
+def distinct_values(node: Node, ref: ColumnRef) -> int | None:
+    """About how many the column has in its source, if it is a source's and that can tell."""
+    column_id = ref.id
+    for each in lineage(node):
+        if isinstance(each, Alias):
+            behind = {new.id: old.id for new, old in each.sources.items()}
+            column_id = behind.get(column_id, column_id)
+        elif isinstance(each, Scan) and (stored := by_id(each.read).get(column_id)):
+            return each.info.distinct_values(stored.column.name)
+    return None
 
 
 def walk(root: Node, inputs: Callable[[Node], Sequence[Node]] = attrgetter("inputs")) -> list[Node]:

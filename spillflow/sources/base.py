@@ -75,6 +75,10 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """The same for the same rows in the same order, however they are partitioned."""
 
+    def distinct_values(self, column: str) -> int | None:
+        """About how many a column has, if a few of its rows are quick to read."""
+        return None
+
     @abstractmethod
     def open(
         self,

@@ -1,7 +1,7 @@
 """Join ordering: of the tables that inner joins connect, the pair with the smallest result first.
 
-A source tells its number of rows, and nothing of its keys. So a key is taken to have as many
-values as the smallest table that has it has rows, which is exact for a foreign key.
+A key is taken to have as many values as the smallest table that has it has rows, which is exact
+for a foreign key. It has fewer if samples show that it repeats in every table.
 """
 
 import itertools
@@ -22,8 +22,10 @@ from spillflow.ops.conditions import (
     selectivity,
 )
 from spillflow.plan.algebra import condition_of, filtered, joined, rejoined
-from spillflow.plan.nodes import Node, Relational, reader_counts, walk
-from spillflow.plan.terms import Term, fingerprint, refs_in, type_of
+from spillflow.plan.nodes import Node, Relational, distinct_values, reader_counts, walk
+from spillflow.plan.terms import Term, fingerprint, ref_of, refs_in, type_of
+
+_WORTH_SAMPLING = 1000  # rows
 
 
 @dataclass
@@ -107,6 +109,7 @@ class _Search:
         self._waiting = cluster.waiting[::-1]
         self._keys: list[list[tuple[int, Term]]] = []
         self._open = self._conditions(cluster.terms)
+        self._values = {id(key): self._count_values(key) for key in self._keys}
 
     def _members(self, term: Term) -> frozenset[int]:
         return frozenset(self._owners[each] for each in refs_in(term))
@@ -138,6 +141,19 @@ class _Search:
             )
             for n, term in enumerate(terms)
         ]
+
+    def _count_values(self, key: list[tuple[int, Term]]) -> float:
+        """The smallest table is sampled first, since the key is most often unique there."""
+        uses = [(self._tables[number], ref_of(term)) for number, term in key]
+        uses.sort(key=lambda use: use[0].estimate.unfiltered)
+        most, found = max(1.0, uses[0][0].estimate.unfiltered), 1.0
+        if len(self._tables) < 3 or most < _WORTH_SAMPLING:
+            return most
+        for table, ref in uses:
+            found = max(found, (ref and distinct_values(table, ref)) or most)
+            if found >= most:
+                return most
+        return found
 
     def run(self) -> Node:
         parts = [self._start(number) for number in range(len(self._tables))]
@@ -195,7 +211,7 @@ class _Search:
     def _pairs(self, one: _Joined, other: _Joined) -> float:
         """How many pairs of rows have equal keys."""
         keys, sizes = self._shared_keys(one, other), [t.estimate.unfiltered for t in self._tables]
-        values = [max(1.0, min(sizes[number] for number, _ in key)) for key in keys]
+        values = [self._values[id(key)] for key in keys]
         largest = (
             max((sizes[n] for key in keys for n, _ in key if n in part.members), default=1.0)
             for part in (one, other)

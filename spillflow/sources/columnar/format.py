@@ -2,8 +2,10 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -56,6 +58,14 @@ class Footer:
     rows: int | None
     groups: Sequence[RowGroup] | None
     labels: range | None = None
+
+    @cached_property
+    def total(self) -> RowGroup:
+        """All of `groups` as one."""
+        sizes = Counter[str]()
+        for group in self.groups or ():
+            sizes.update(group.sizes)
+        return RowGroup(sum(group.rows for group in self.groups or ()), sizes)
 
 
 @dataclass(frozen=True)

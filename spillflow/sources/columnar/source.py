@@ -19,6 +19,7 @@ from spillflow.core.threads import thread_map_if_slow
 from spillflow.core.urls import display_path, is_url
 from spillflow.sources import schema as schemas
 from spillflow.sources.base import FileSource, OpenedSource, Predicate, project
+from spillflow.sources.cardinality import SAMPLE_ROWS, estimate_distinct
 from spillflow.sources.columnar.cache import cached
 from spillflow.sources.columnar.columns import (
     offered_types,
@@ -99,7 +100,7 @@ class ColumnarSource(FileSource):
         self.decoded_bytes = sum(
             file.size * _USUAL_EXPANSION
             if footer.groups is None
-            else max(sum(map(weigh, footer.groups)), file.size * (index in self._unread))
+            else max(weigh(footer.total), file.size * (index in self._unread))
             for index, (file, footer) in enumerate(zip(files, self._footers, strict=True))
         )
 
@@ -173,7 +174,21 @@ class ColumnarSource(FileSource):
         files = [(self.files[index], self._footers[index]) for index in sorted(indices)]
         return sample_widths(self._format, self.schema, files, self._types)
 
+    def distinct_values(self, column: str) -> int | None:
+        if not (rows := self.rows):
+            return None
+        if column in self._folders.names:
+            return len({each.get(column) for each in self._folder_values})
+
+        def estimate() -> int:
+            return estimate_distinct(self._head(SAMPLE_ROWS, [column])[column], rows)
+
+        return cached(self.files[0], (self.format, "distinct", column, rows), estimate)
+
     def head(self, rows: int) -> pa.Table:
+        return self._head(rows, self.schema.names)
+
+    def _head(self, rows: int, columns: Sequence[str]) -> pa.Table:
         stretches: list[_SizedFragment] = []
         most = rows
         for index, file in enumerate(self.files):
@@ -189,8 +204,8 @@ class ColumnarSource(FileSource):
                 piece = self._fragment(index, range(len(groups)), 0, 0, count, False)
                 stretches.append(_SizedFragment(index, piece, 0, 0))
                 rows -= min(rows, piece.live_rows)
-        reader = self._reader(self.schema, stretches, {})
-        return reader(get_backend("cpu"), self.schema.names).slice(0, most).to_arrow()
+        reader = self._reader(project(self.schema, columns), stretches, {})
+        return reader(get_backend("cpu"), columns).slice(0, most).to_arrow()
 
     def _fragment(
         self, index: int, groups: range, start: int, skip: int, rows: int, whole: bool

@@ -10,6 +10,7 @@ import xxhash
 
 from spillflow.backend import Backend, Frame
 from spillflow.engine import Executor, Partition, Table
+from spillflow.sources.cardinality import SAMPLE_ROWS, estimate_distinct
 from spillflow.sources.frames.base import FrameSource
 
 
@@ -35,6 +36,9 @@ class ArrowSource(FrameSource):
             read = partial(_read, piece, stop - start)
             parts.append(Partition(read, start, stop - start, piece.nbytes))
         return Table(rows.schema, parts)
+
+    def distinct_values(self, column: str) -> int:
+        return estimate_distinct(self._rows[column][:SAMPLE_ROWS], len(self._rows))
 
     def describe(self) -> str:
         return "an Arrow table"

@@ -3,9 +3,12 @@
 import itertools
 import re
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from spillflow import query
 from spillflow.engine.state import Tables
 from spillflow.ops.algebra import ConditionJoin
 from spillflow.ops.joins import matching
@@ -48,6 +51,28 @@ def test_the_most_selective_join_comes_first_and_the_largest_table_probes():
     assert build_sides(plan) == ["items", "shops"]
     assert [ref.column.name for ref in plan.scans[side("sales")].read] == ["shop", "item", "amount"]
     assert [each.column for each in plan.scans[side("items")].predicates] == ["colour"]
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_tables_are_not_first_joined_on_a_key_that_repeats_in_both(tmp_path, stored):
+    ids = np.arange(2000)
+    calls = np.random.default_rng(0).integers(0, 2000, (2, 50_000))
+    tables = {
+        "people": pa.table({"id": ids, "town": (ids % 5).astype(str)}),
+        "calls": pa.table({"caller": calls[0], "called": calls[1]}),
+    }
+    if stored:
+        for name, rows in tables.items():
+            pq.write_table(rows, tmp_path / name)
+        tables = {name: tmp_path / name for name in tables}
+    local = query(
+        "SELECT count(*) FROM people a, people b, calls "
+        "WHERE a.town = b.town AND caller = a.id AND called = b.id",
+        **tables,
+    )
+    first, _ = (node for node in local.source.plan.relational if node.operator.relation == "join")
+    assert "town" not in first.operator.condition
+    assert local.to_arrow()[0].to_pylist() == [(calls[0] % 5 == calls[1] % 5).sum()]
 
 
 @pytest.mark.parametrize(
