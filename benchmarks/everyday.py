@@ -8,12 +8,13 @@
 Rows, for --rows:
     work     the jobs beside Polars GPU and DuckDB, and the process's time beyond the work
     warm     that time on a warm cluster
-    pool     the jobs in a 14 GB pool
-    double   the jobs at twice the scale
+    pool     the jobs' work in a 14 GB pool, over their work without a cap
+    double   their work at twice the scale, over that
     clicks   the click log beside Polars GPU
     cpu      the jobs on the CPU backend and two cores, beside DuckDB
     tiny     a tiny gated run on the CPU, beside an empty Prefect flow
 
+`pool`, `double` and their baseline each run all jobs on one cluster, from this process.
 With --cpu, `work`, `warm`, `double` and `clicks` use the CPU backend too. Data stays in FOLDER for
 the next call. The exit code is 1 if a run fails or digests differ; a missed target only shows.
 """
@@ -47,14 +48,15 @@ from harness import (
     measure,
     parse,
     peer,
-    positive,
     prefect_server,
     spillflow,
 )
+from in_process import one_cluster
 
 HERE = Path(__file__).parent
 ROWS = ("work", "warm", "pool", "double", "clicks", "cpu", "tiny")
-CPU_ROWS, SIDE_ROWS = ("cpu", "tiny"), ("warm", "pool", "double", "clicks")
+CPU_ROWS = ("cpu", "tiny")
+SAME_DATA = {"warm": "work", "uncapped": "work", "pool": "uncapped"}
 ON_CPU, CPU_CORES = "cluster.gpus=0", 2
 EMPTY_FLOW = "import prefect\n\nprefect.flow(name='empty')(lambda: None)()\nprint('work=0s')\n"
 TINY = {
@@ -131,7 +133,8 @@ class Benchmark:
         self.measured: dict[str, Results] = {}
 
     def work(self) -> Iterator[Target]:
-        peers, results = self.arguments.peers, self._plain
+        peers = self.arguments.peers
+        results = self._jobs("work", self.arguments.scale, peers=peers)
         if peers:
             ours = {job: work(each[SPILLFLOW]) for job, each in results.items()}
             theirs = {
@@ -153,12 +156,12 @@ class Benchmark:
         yield Target("Seconds beyond the work on a warm cluster", beyond, 3)
 
     def pool(self) -> Iterator[Target]:
-        size = self.arguments.pool
-        capped = self._jobs("pool", self.arguments.scale, [f"cluster.rmm_maximum_pool_size={size}"])
+        size, scale = self.arguments.pool, self.arguments.scale
+        capped = self._on_one_cluster("pool", scale, [f"cluster.rmm_maximum_pool_size={size}"])
         yield Target(f"Work in a {size} pool, over uncapped", self._over_plain(capped), 4)
 
     def double(self) -> Iterator[Target]:
-        doubled = self._jobs("double", 2 * self.arguments.scale)
+        doubled = self._on_one_cluster("double", 2 * self.arguments.scale)
         yield Target("Work at twice the scale, over once", self._over_plain(doubled), 2.3)
 
     def clicks(self) -> Iterator[Target]:
@@ -168,7 +171,7 @@ class Benchmark:
             SPILLFLOW: spillflow(yardstick.PIPELINE, [f"source.path={source}"], arguments),
             rival: peer([yardstick.PEERS_SCRIPT, rival, source], arguments),
         }
-        results = measure("clicks", entrants, clicks.digest, self._of_row("clicks"))
+        results = measure("clicks", entrants, clicks.digest, arguments)
         self.measured["clicks"] = {source.name: results}
         speed = ratio(work(results[rival]), work(results[SPILLFLOW]))
         yield Target(f"Speed on the click log, over {rival}", {"": speed}, 4, at_least=True)
@@ -215,18 +218,13 @@ class Benchmark:
 
     @cached_property
     def _plain(self) -> Results:
-        peers = self.arguments.peers if "work" in self.arguments.rows else []
-        return self._jobs("work", self.arguments.scale, peers=peers)
+        return self._on_one_cluster("uncapped", self.arguments.scale)
 
     def _over_plain(self, results: Results) -> dict[str, float | None]:
         return {
             job: ratio(work(each[SPILLFLOW]), work(self._plain[job][SPILLFLOW]))
             for job, each in results.items()
         }
-
-    def _of_row(self, row: str) -> argparse.Namespace:
-        repeats = (self.arguments.side_repeats if row in SIDE_ROWS else 0) or self.arguments.repeats
-        return argparse.Namespace(**vars(self.arguments) | {"repeats": repeats})
 
     def _data(self, scale: float) -> Path:
         return Path(self.arguments.folder, f"everyday-{scale:g}")
@@ -251,9 +249,21 @@ class Benchmark:
             for name in peers:
                 command = HERE / "everyday_peers.py", name, job, self._data(scale)
                 entrants[name] = peer(command, self.arguments)
-            digest = partial(everyday_jobs.digest, job)
-            results[job] = measure(f"{job} ({row})", entrants, digest, self._of_row(row))
+            results[job] = self._measure(row, job, entrants)
         return results
+
+    def _on_one_cluster(self, row: str, scale: float, settings: Sequence[str] = ()) -> Results:
+        files = {job: self._pipeline(job, scale) for job in self.arguments.jobs}
+        with one_cluster([*self.arguments.set, *settings]) as entrant:
+            results = self.measured[row] = {
+                job: self._measure(row, job, {SPILLFLOW: entrant(file)})
+                for job, file in files.items()
+            }
+        return results
+
+    def _measure(self, row: str, job: str, entrants: Mapping[str, Entrant]) -> dict[str, Result]:
+        digest = partial(everyday_jobs.digest, job)
+        return measure(f"{job} ({row})", entrants, digest, self.arguments)
 
     def print_times(self) -> None:
         """Each row's seconds, of the work and of the whole process."""
@@ -271,7 +281,7 @@ class Benchmark:
         """Spillflow's failures, and digests that differ among runs on the same data."""
         for row, results in self.measured.items():
             for job, each in results.items():
-                same_data = self.measured.get("work", {}) if row in ("warm", "pool") else {}
+                same_data = self.measured.get(SAME_DATA.get(row, row), {})
                 if each[SPILLFLOW].failed:
                     yield f"{job} ({row}) FAILED"
                 elif not agree([*each.values(), *same_data.get(job, {}).values()]):
@@ -311,7 +321,6 @@ def main() -> bool:
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS), metavar="JOB")
     parser.add_argument("--scale", type=float, default=30, help="TPC-H's scale factor")
     parser.add_argument("--cpu-scale", type=float, default=2, help="that of `cpu`, and its profile")
-    parser.add_argument("--side-repeats", type=positive, help=f"--repeats of {SIDE_ROWS}")
     parser.add_argument("--pool", default="14GB")
     parser.add_argument("--click-files", type=int, default=clicks.FILES)
     parser.add_argument("--click-rows", type=int, default=clicks.ROWS, help="in each file")
@@ -333,8 +342,7 @@ def main() -> bool:
             rows = (row for row in ROWS if row in arguments.rows)
             targets = [target for row in rows for target in getattr(benchmark, row)()]
     benchmark.print_times()
-    sides = f", and of {arguments.side_repeats} in {SIDE_ROWS}" if arguments.side_repeats else ""
-    print(f"\n| Medians of {arguments.repeats}{sides} | Target | Measured, at worst | |")
+    print(f"\n| Medians of {arguments.repeats} | Target | Measured, at worst | |")
     print("|---|---|---|---|")
     faults = list(benchmark.faults())
     print(*targets, "", *faults or ["The digests are equal."], sep="\n")

@@ -24,11 +24,9 @@ from typing import Any
 import everyday_jobs
 from distributed import Client
 from harness import Failure, positive
+from in_process import run_on
 
 from spillflow.cluster.transfers import read_transfers
-from spillflow.pipeline.load import load_pipeline
-from spillflow.pipeline.plan import make_plan
-from spillflow.pipeline.session import run_pipeline
 from spillflow.runtime import Runtime
 
 JOBS = ("sort", "deduplicate", "wide_join")
@@ -44,10 +42,9 @@ def run(job: str, data: Path, runtime: Runtime, cluster: Mapping[str, Any]) -> t
         for step in pipeline["transform"]
     ]
     with tempfile.TemporaryDirectory(prefix="out-", dir=data.parent) as scratch:
-        file = Path(scratch, "pipeline.yaml")
+        file, output = Path(scratch, "pipeline.yaml"), Path(scratch, "out")
         file.write_text(json.dumps(pipeline))
-        summary = run_pipeline(make_plan(load_pipeline(file)), runtime)
-        return summary.timings["work"], everyday_jobs.digest(job, Path(scratch, "out"))
+        return run_on(runtime, file, output), everyday_jobs.digest(job, output)
 
 
 @contextmanager
