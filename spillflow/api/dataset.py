@@ -228,8 +228,7 @@ class Dataset:
         steps += [Step(AddTags(tags=[tag]), list(names)) for tag, names in roles.items() if names]
 
         def write(executor: Executor) -> None:
-            workers = len(executor.client.nthreads()) if executor.client else 1
-            count = output_files or (counts[0] * workers if counts else None)
+            count = output_files or (counts[0] * executor.workers if counts else None)
 
             def plan(final: Mapping[str, pa.Schema]) -> Plan:
                 made = Steps(steps).plan({MAIN: self.info(final.get(MAIN))}, {})

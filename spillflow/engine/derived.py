@@ -16,6 +16,7 @@ from spillflow.engine.receipts import Receipt
 from spillflow.engine.state import Tables
 from spillflow.engine.table import ROW, ROWS, Estimate, Partition, Table, held_frame, to_held
 from spillflow.engine.tasks import Task
+from spillflow.engine.turns import taking_turns
 
 _SLACK = 1.25  # so that uneven partitions do not leave one more run
 _SMALL_PARTS_IN_ONE = 8
@@ -73,8 +74,9 @@ def _make_then(
     *inputs: Any,
 ) -> Any:
     remaining = iter(inputs)
-    for make, count in calls:
-        frame = make(frame, *itertools.islice(remaining, count))
+    with taking_turns(frame.backend):
+        for make, count in calls:
+            frame = make(frame, *itertools.islice(remaining, count))
     return function(frame, *remaining)
 
 
@@ -179,6 +181,18 @@ def persist(executor: Executor, schema: pa.Schema, frames: Sequence[Task], label
     Its rows are numbered anew, unless `schema` has `ROW`.
     """
     return start_tables(executor, [(schema, frames)])[0].table(label)
+
+
+def persist_on_use(
+    executor: Executor, schema: pa.Schema, frame: Task, rows: int, nbytes: int
+) -> Table:
+    """`persist` of one frame of at most that size, which saves a round trip to the workers.
+
+    Its task goes with the first that reads the table.
+    """
+    held = executor.task(frame.name or "hold", partial(on_frame, to_held), frame)
+    table = Table(schema, [Partition(executor.start_on_use(held), 0, rows, nbytes)])
+    return renamed(table, {name: name for name in schema.names})  # whose size is an estimate
 
 
 def materialize(

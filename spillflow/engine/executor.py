@@ -26,6 +26,7 @@ from spillflow.memory.pressure import retry_on_oom
 from spillflow.memory.spillable import current_store, make_spillable, pin_scope, take_usage, unspill
 
 _WORTH_A_THREAD = {"cpu": 8 * 2**20, "gpu": 256 * 2**20}
+_FILLING_A_GPU = 2  # threads
 
 
 def _run(
@@ -108,7 +109,7 @@ class Executor:
         self.progress = progress or Progress()
         self._part_limit = sys.maxsize
         self._largest_part = 0
-        self._spreads = False
+        self._regroups = False
         self._id = uuid.uuid4().hex
         self._timer: str | None = None
         self._usual: Phase = "compute"
@@ -142,28 +143,27 @@ class Executor:
             count = max(count, min(self.workers * self.threads, nbytes // _WORTH_A_THREAD["cpu"]))
         return max(1, count)
 
-    def least_parts(self, nbytes: int, part_size: int) -> int:
+    def least_parts(self, nbytes: int, part_size: int, quick_to_read: bool = False) -> int:
         """Into how many partitions a source is cut at least, so that all threads end together.
 
-        On a CPU that is only while `spreading`.
+        On a CPU that is only while `regrouping`, since other rows would be written as more and
+        smaller files. A GPU's threads are for reading and writing, so it then needs only a few.
         """
-        if self.backend == "cpu" and not self._spreads:
+        if self.backend == "cpu" and not self._regroups:
             return 1
-        threads = self.workers * self.threads
+        needs_few = self.backend == "gpu" and self._regroups and quick_to_read
+        threads = self.workers * (min(self.threads, _FILLING_A_GPU) if needs_few else self.threads)
         even = -(-nbytes // (part_size * threads)) * threads
         return max(1, min(even, nbytes // _WORTH_A_THREAD[self.backend]))
 
     @contextmanager
-    def spreading(self, enabled: bool) -> Iterator[None]:
-        """Sources that are opened in this block give each core of a CPU as many partitions.
-
-        That is for rows that will be regrouped. Others would be written as more and smaller files.
-        """
-        before, self._spreads = self._spreads, enabled
+    def regrouping(self, enabled: bool) -> Iterator[None]:
+        """The rows of the sources that are opened in this block will be regrouped."""
+        before, self._regroups = self._regroups, enabled
         try:
             yield
         finally:
-            self._spreads = before
+            self._regroups = before
 
     def halve_partitions(self) -> int:
         """Halves the partitions of sources that are opened from now on, and gives their size."""

@@ -94,7 +94,7 @@ class Execution:
             # A guessed schema may yet gain columns, so it is narrowed only once it is confirmed.
             columns = None if source.provisional else _present(scan, source.schema)
             quarantine = malformed if name == MAIN else None
-            with self.executor.spreading(self.plan.aggregates):
+            with self.executor.regrouping(self.plan.aggregates):
                 self.opened[name] = source.open(self.executor, columns, quarantine, scan.predicates)
         schemas = {name: each.source_schema for name, each in self.opened.items()}
         if replan and any(schemas[name] != self._sources[name].schema for name in schemas):

@@ -1,5 +1,6 @@
 """A worker with threads to spare reads a join's large tables while the steps before it run."""
 
+import threading
 import time
 
 import pyarrow as pa
@@ -29,11 +30,12 @@ def client():
 
 @pytest.fixture
 def reads(monkeypatch):
-    """The file and first row of each partition that is decoded in this process."""
+    """The file and first row of each partition that a worker in this process decodes."""
     found, read = [], ColumnarReader.__call__
 
     def spy(self, *arguments):
-        found.extend((run.pieces[0].file.path, run.pieces[0].start) for run in self.runs)
+        if threading.current_thread() is not threading.main_thread():  # where the planner samples
+            found.extend((run.pieces[0].file.path, run.pieces[0].start) for run in self.runs)
         return read(self, *arguments)
 
     monkeypatch.setattr(ColumnarReader, "__call__", spy)

@@ -75,3 +75,15 @@ def test_a_table_without_columns_keeps_its_row_on_the_workers(client):
     rows = spillflow.Dataset(pa.table({"x": range(10)}), client=client)
     sql = "SELECT x FROM t WHERE x = (SELECT max(x) FROM t)"
     assert spillflow.query(sql, t=rows).to_arrow().to_pylist() == [{"x": 9}]
+
+
+def test_few_groups_are_merged_once_and_with_the_first_graph_that_reads_them(client):
+    executor = Executor("cpu", client)
+    rows = spillflow.Dataset(pa.table({"k": [1, 2, 1, 2, 1, 3]}), npartitions=3)
+    counts = spillflow.query("SELECT k, count(*) n FROM t GROUP BY k", t=rows)
+    before = tasks_run(client)
+    table = counts.source.open(executor).table
+    assert tasks_run(client) - before == 3
+    for _ in range(2):
+        assert table.to_arrow(executor).sort_by("k").to_pydict() == {"k": [1, 2, 3], "n": [3, 2, 1]}
+    assert tasks_run(client) - before == 3 + 1 + 2

@@ -11,10 +11,11 @@ import pyarrow as pa
 from spillflow.backend import Backend, Column, Frame, get_backend
 from spillflow.backend.rows import exact_keys, from_exact_keys, positions
 from spillflow.engine import Executor, Table, Task
-from spillflow.engine.derived import collect, persist, start_tables, unchanged
+from spillflow.engine.derived import collect, persist, persist_on_use, start_tables, unchanged
 from spillflow.engine.exchange import TARGET, exchange, hash_targets
 from spillflow.engine.ordering import range_bounds, range_targets, sort_order
 from spillflow.engine.reduce import PartialResults, piece
+from spillflow.engine.turns import taking_turns
 from spillflow.expr.calendar import from_ticks, to_ticks
 from spillflow.expr.casts import convert
 from spillflow.expr.keys import flat_key
@@ -61,7 +62,7 @@ class GroupAggregation(_Options):
         return _Grouping.of(self, empty).result_of(empty).schema
 
     def run(self, table: Table, job: Job) -> Table:
-        """The groups, persisted."""
+        """The groups, which are computed once however often they are read."""
         columns = pa.schema([table.schema.field(name) for name in job.reads])
         empty = get_backend("cpu").frame(columns.empty_table())
         return _Grouping.of(self, empty).run(table, job, empty)
@@ -101,7 +102,7 @@ class _Grouping(_Options):
             return persist(executor, job.adds, [whole], "Grouping")
         reducers, reduced = zip(*self._reduce_all(table, job, empty), strict=True)
         largest = max(reduced, key=lambda each: each.nbytes)
-        count = executor.partition_count(sum(each.nbytes for each in reduced))
+        count = executor.partition_count(nbytes := sum(each.nbytes for each in reduced))
         count = min(count, max(largest.rows, 1)) if self.keys else 1
         keys = dict.fromkeys(filter(lambda n: n.startswith(KEY), largest.schema.names), False)
         if count == 1:
@@ -116,6 +117,8 @@ class _Grouping(_Options):
             ]
         finish = partial(self._finish, reducers, job.ordered, not largest.rows)
         groups = [executor.task("merge", finish, *own) for own in zip(*arrivals, strict=True)]
+        if count == 1 and nbytes <= executor.small_size:
+            return persist_on_use(executor, job.adds, groups[0], largest.rows, nbytes)
         return persist(executor, job.adds, groups, "Merging groups")
 
     def _reduce_all(self, table: Table, job: Job, empty: Frame) -> list[tuple[Reducer, Table]]:
@@ -144,6 +147,10 @@ class _Grouping(_Options):
         return results
 
     def _reduce(self, frame: Frame) -> PartialResults:
+        with taking_turns(frame.backend):
+            return self._partial_results(frame)
+
+    def _partial_results(self, frame: Frame) -> PartialResults:
         frame = self.prepare(frame)
         backend = frame.backend
         counted = {each.value for each in self.measures.values()}.difference(self.kinds)

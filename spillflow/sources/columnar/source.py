@@ -260,6 +260,8 @@ class ColumnarSource(FileSource):
             return math.ceil(sum(stretch.nbytes for stretch in stretches))
 
         runs: dict[FileLayout, FragmentBatch] = {}
+        is_local = not any(is_url(file.path) for file in self.files)
+        least = partial(executor.least_parts, part_size=most, quick_to_read=is_local)
         parts = [
             Partition(
                 self._reader(schema, stretches, runs),
@@ -268,7 +270,7 @@ class ColumnarSource(FileSource):
                 size(stretches),
             )
             for series in unbroken
-            for stretches in pack(series, load, most, executor.least_parts(size(series), most))
+            for stretches in pack(series, load, most, least(size(series)))
         ]
         empty = Partition(self._reader(schema, [], runs), 0, 0, 0)
         return OpenedSource(
