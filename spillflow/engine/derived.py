@@ -16,7 +16,6 @@ from spillflow.engine.receipts import Receipt
 from spillflow.engine.state import Tables
 from spillflow.engine.table import ROW, ROWS, Estimate, Partition, Table, held_frame, to_held
 from spillflow.engine.tasks import Task
-from spillflow.engine.turns import taking_turns
 
 _SLACK = 1.25  # so that uneven partitions do not leave one more run
 _SMALL_PARTS_IN_ONE = 8
@@ -74,9 +73,8 @@ def _make_then(
     *inputs: Any,
 ) -> Any:
     remaining = iter(inputs)
-    with taking_turns(frame.backend):
-        for make, count in calls:
-            frame = make(frame, *itertools.islice(remaining, count))
+    for make, count in calls:
+        frame = make(frame, *itertools.islice(remaining, count))
     return function(frame, *remaining)
 
 

@@ -15,7 +15,6 @@ from spillflow.engine.derived import collect, persist, persist_on_use, start_tab
 from spillflow.engine.exchange import TARGET, exchange, hash_targets
 from spillflow.engine.ordering import range_bounds, range_targets, sort_order
 from spillflow.engine.reduce import PartialResults, piece
-from spillflow.engine.turns import taking_turns
 from spillflow.expr.calendar import from_ticks, to_ticks
 from spillflow.expr.casts import convert
 from spillflow.expr.keys import flat_key
@@ -147,10 +146,6 @@ class _Grouping(_Options):
         return results
 
     def _reduce(self, frame: Frame) -> PartialResults:
-        with taking_turns(frame.backend):
-            return self._partial_results(frame)
-
-    def _partial_results(self, frame: Frame) -> PartialResults:
         frame = self.prepare(frame)
         backend = frame.backend
         counted = {each.value for each in self.measures.values()}.difference(self.kinds)
