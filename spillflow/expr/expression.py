@@ -39,6 +39,11 @@ class Expression:
         return list(self.tree.find_all(exp.Column, bfs=False))
 
     @functools.cached_property
+    def _column_name(self) -> str:
+        """Most keys and arguments are just a column, which takes no evaluator."""
+        return self.tree.name if isinstance(self.tree, exp.Column) and not self.tree.table else ""
+
+    @functools.cached_property
     def _casts_to_decimal(self) -> bool:
         return any(kind.is_type("decimal", "int128") for kind in self.tree.find_all(exp.DataType))
 
@@ -51,6 +56,8 @@ class Expression:
 
         A literal such as 0.1 is exact, but only a decimal column or cast gives a decimal result.
         """
+        if self._column_name and self._column_name in frame.columns:
+            return frame[self._column_name]
         with deep_stack():
             result = Evaluator(frame, self.tree).value(self.tree)
         if pa.types.is_decimal(result.type) and not self._asks_for_decimals(frame):

@@ -149,15 +149,15 @@ def _case(scope: Evaluator, node: Node) -> Column:
             both = scope.common_type([subject, test])
             candidate = _only_where(scope, test, open_rows, both)
             holds = compare(scope.converted(subject, both), "==", candidate) & open_rows
-        elif test is branches[0][0]:
+        elif result is None:
             holds = scope.typed(test, _BOOL)
         else:
             scope.without_rows.typed(test, _BOOL)
             holds = _only_where(scope, test, open_rows, _BOOL) & open_rows
         chosen = holds.fill_null(False)
         found = _only_where(scope, value, chosen, kind)
+        open_rows = ~chosen if result is None else open_rows & ~chosen
         result = found if result is None else found.where(chosen, result)
-        open_rows = open_rows & ~chosen
     return _only_where(scope, default, open_rows, kind).where(open_rows, result)
 
 

@@ -162,8 +162,12 @@ def _sum(summary: Frame, name: str) -> Column:
     exact = summary.columns.get(f"sum of {name}")
     if exact is None:
         return summary[f"total of {name}"]
-    gap = summary[f"estimate of {name}"].arithmetic("-", convert(exact, _FLOAT)).function("abs")
-    if _is.is_integer(exact.type):
+    estimate, is_integer = summary[f"estimate of {name}"], _is.is_integer(exact.type)
+    room = 2**63 if is_integer else 10 ** (MOST_DIGITS - exact.type.scale)
+    if all(abs(end or 0) < room / 4 for end in estimate.min_max()):
+        return exact
+    gap = estimate.arithmetic("-", convert(exact, _FLOAT)).function("abs")
+    if is_integer:
         if gap.compare(">", 2**62).sum():
             raise InputError(
                 f"The sum of `{name}` overflows 64 bits. Cast it to DOUBLE or DECIMAL."

@@ -1,6 +1,7 @@
 """A join's condition, taken apart into what an index can answer and what is left to test."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -97,6 +98,7 @@ class JoinCondition:
     nearest: Comparison | None = None
 
     @classmethod
+    @functools.lru_cache(256)  # a join asks once to begin on its right table, and once to run
     def of(cls, text: str | None, left: pa.Schema, right: pa.Schema, as_of: bool = False) -> Self:
         """From SQL over the columns of both tables."""
         keys, inequalities, rest = [], [], []
