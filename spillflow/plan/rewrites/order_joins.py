@@ -27,6 +27,9 @@ from spillflow.plan.terms import Term, fingerprint, ref_of, refs_in, type_of
 
 _WORTH_SAMPLING = 1000  # rows
 
+_Key = list[tuple[int, Term]]
+"""Terms that are all equal, each with the number of its table."""
+
 
 @dataclass
 class _Cluster:
@@ -98,7 +101,7 @@ class _Condition:
 
     term: Term
     members: frozenset[int]
-    key: list[tuple[int, Term]] | None = None
+    key: _Key | None = None
 
 
 class _Search:
@@ -107,7 +110,7 @@ class _Search:
         self._tables = [new[each] for each in cluster.tables]
         self._owners = {r.id: i for i, table in enumerate(self._tables) for r in table.columns}
         self._waiting = cluster.waiting[::-1]
-        self._keys: list[list[tuple[int, Term]]] = []
+        self._keys: list[_Key] = []
         self._open = self._conditions(cluster.terms)
         self._values = {id(key): self._count_values(key) for key in self._keys}
 
@@ -142,7 +145,7 @@ class _Search:
             for n, term in enumerate(terms)
         ]
 
-    def _count_values(self, key: list[tuple[int, Term]]) -> float:
+    def _count_values(self, key: _Key) -> float:
         """The smallest table is sampled first, since the key is most often unique there."""
         uses = [(self._tables[number], ref_of(term)) for number, term in key]
         uses.sort(key=lambda use: use[0].estimate.unfiltered)
@@ -201,7 +204,7 @@ class _Search:
                 self._waiting.remove(join)
         return _Joined(part.members, node)
 
-    def _shared_keys(self, one: _Joined, other: _Joined) -> list[list[tuple[int, Term]]]:
+    def _shared_keys(self, one: _Joined, other: _Joined) -> list[_Key]:
         return [
             key
             for key in self._keys
@@ -227,15 +230,22 @@ class _Search:
 
     def _join(self, one: _Joined, other: _Joined) -> _Joined:
         taken = self._take(members := one.members | other.members)
-        terms = [each.term for each in taken]
+        terms: list[Term] = []
         for key in self._shared_keys(one, other):
-            if not any(each.key is key for each in taken):
-                a, b = (next(t for n, t in key if n in part.members) for part in (one, other))
-                terms.append(exp.EQ(this=a.copy(), expression=b.copy()))
-        share = math.prod(selectivity(each.term) for each in taken if each.key is None)
+            terms += _equating(key, [each.term for each in taken if each.key is key], one, other)
+        others = [each.term for each in taken if each.key is None]
+        share = math.prod(map(selectivity, others))
         left, right = sorted((one.node, other.node), key=lambda node: -node.rows)
         top, rows = self._top, self._pairs(one, other) * share
         node = joined(
-            left, right, top.step, "inner", terms, ordered=top.ordered, expected_rows=rows
+            left, right, top.step, "inner", terms + others, ordered=top.ordered, expected_rows=rows
         )
         return self._reduced(_Joined(members, node))
+
+
+def _equating(key: _Key, written: list[Term], one: _Joined, other: _Joined) -> list[Term]:
+    """One equality will do, unless a table has the key twice: each side has equated its own."""
+    if not written:
+        a, b = (next(t for n, t in key if n in part.members) for part in (one, other))
+        return [exp.EQ(this=a.copy(), expression=b.copy())]
+    return written[:1] if len(dict(key)) == len(key) else written

@@ -53,6 +53,21 @@ def test_the_most_selective_join_comes_first_and_the_largest_table_probes():
     assert [each.column for each in plan.scans[side("items")].predicates] == ["colour"]
 
 
+@pytest.mark.parametrize(
+    ("where", "equalities"),
+    [
+        ("t.k = u.k AND u.k = v.k AND v.k = t.k", 2),
+        ("t.id = u.id AND t.j = u.id AND v.id = u.id", 3),
+        ("t.id = u.id AND t.j = v.id AND v.id = u.id", 3),
+    ],
+)
+def test_an_equality_that_follows_from_others_is_not_tested(executor, where, equalities):
+    sql = f"SELECT t.id, u.id AS b, v.id AS c FROM t, u, v WHERE {where}"
+    joins = [node for node in plan_of(sql).relational if node.operator.relation == "join"]
+    assert sum(node.operator.condition.count("=") for node in joins) == equalities
+    assert_like_duckdb(executor, sql)
+
+
 @pytest.mark.parametrize("stored", [False, True])
 def test_tables_are_not_first_joined_on_a_key_that_repeats_in_both(tmp_path, stored):
     ids = np.arange(2000)
