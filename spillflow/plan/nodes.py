@@ -20,6 +20,7 @@ from spillflow.ops.schema import ColumnSchema, Schema
 from spillflow.quality.drift import Drift
 from spillflow.quality.suite import CompiledExpectation
 from spillflow.sources import Predicate, Source
+from spillflow.sources.cardinality import ColumnStatistics
 
 MAIN = "source"
 """The name of the input that the steps start from. The others are named by `side`."""
@@ -109,7 +110,7 @@ class SourceInfo:
     nbytes: int = 0
     can_push_filters: bool = False
     description: str = ""
-    distinct_values: Callable[[str], int | None] = field(default=lambda _: None, compare=False)
+    statistics: ColumnStatistics = field(default_factory=ColumnStatistics, compare=False)
 
     @classmethod
     def of(cls, source: Source, schema: Schema | pa.Schema | None = None) -> Self:
@@ -117,7 +118,7 @@ class SourceInfo:
         columns = Schema(source.schema if schema is None else schema)
         size = source.rows, source.decoded_bytes
         return cls(
-            columns, *size, source.can_push_filters, source.describe(), source.distinct_values
+            columns, *size, source.can_push_filters, source.describe(), ColumnStatistics(source)
         )
 
 
@@ -422,18 +423,6 @@ def lineage(node: Node) -> Iterator[Node]:
     yield node
     while node.inputs:
         yield (node := node.input)
-
-
-def distinct_values(node: Node, ref: ColumnRef) -> int | None:
-    """About how many the column has in its source, if it is a source's and that can tell."""
-    column_id = ref.id
-    for each in lineage(node):
-        if isinstance(each, Alias):
-            behind = {new.id: old.id for new, old in each.sources.items()}
-            column_id = behind.get(column_id, column_id)
-        elif isinstance(each, Scan) and (stored := by_id(each.read).get(column_id)):
-            return each.info.distinct_values(stored.column.name)
-    return None
 
 
 def walk(root: Node, inputs: Callable[[Node], Sequence[Node]] = attrgetter("inputs")) -> list[Node]:

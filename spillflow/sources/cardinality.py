@@ -1,7 +1,11 @@
 """Estimating how many distinct values a column has, from its first rows."""
 
+import weakref
+
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from spillflow.sources.base import Source
 
 SAMPLE_ROWS = 4096
 
@@ -20,3 +24,18 @@ def estimate_distinct(sample: pa.ChunkedArray, rows: int) -> int:
     counts = pc.value_counts(draws).field("counts").to_numpy()
     size, once = len(draws), int((counts == 1).sum())
     return round(size * len(counts) / (size - once + once * len(sample) / rows))
+
+
+class ColumnStatistics:
+    """Asks a source for as long as that lives. A fitted workflow keeps its plan, not its rows."""
+
+    def __init__(self, source: Source | None = None) -> None:
+        self._source = None if source is None else weakref.ref(source)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return ColumnStatistics, ()
+
+    def distinct_values(self, column: str) -> int | None:
+        """`Source.distinct_values`."""
+        source = self._source and self._source()
+        return None if source is None else source.distinct_values(column)

@@ -1,8 +1,11 @@
+import gc
 import json
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -273,3 +276,12 @@ def test_importing_is_light_and_the_api_needs_no_prefect():
         subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2]).returncode
         == 0
     )
+
+
+def test_a_fitted_workflow_neither_keeps_nor_pickles_its_rows():
+    rows = Dataset(pa.table({"x": range(100_000)}), cpu=True)
+    workflow, source = Workflow(["x"] >> ops.Normalize()).fit(rows), weakref.ref(rows.source)
+    assert len(cloudpickle.dumps(workflow)) < 50_000
+    del rows
+    gc.collect()
+    assert source() is None

@@ -22,7 +22,17 @@ from spillflow.ops.conditions import (
     selectivity,
 )
 from spillflow.plan.algebra import condition_of, filtered, joined, rejoined
-from spillflow.plan.nodes import Node, Relational, distinct_values, reader_counts, walk
+from spillflow.plan.nodes import (
+    Alias,
+    ColumnRef,
+    Node,
+    Relational,
+    Scan,
+    by_id,
+    lineage,
+    reader_counts,
+    walk,
+)
 from spillflow.plan.terms import Term, fingerprint, ref_of, refs_in, type_of
 
 _WORTH_SAMPLING = 1000  # rows
@@ -153,7 +163,7 @@ class _Search:
         if len(self._tables) < 3 or most < _WORTH_SAMPLING:
             return most
         for table, ref in uses:
-            found = max(found, (ref and distinct_values(table, ref)) or most)
+            found = max(found, (ref and _distinct_values(table, ref)) or most)
             if found >= most:
                 return most
         return found
@@ -249,3 +259,15 @@ def _equating(key: _Key, written: list[Term], one: _Joined, other: _Joined) -> l
         a, b = (next(t for n, t in key if n in part.members) for part in (one, other))
         return [exp.EQ(this=a.copy(), expression=b.copy())]
     return written[:1] if len(dict(key)) == len(key) else written
+
+
+def _distinct_values(node: Node, ref: ColumnRef) -> int | None:
+    """About how many the column has in its source, if it is a source's and that can tell."""
+    column_id = ref.id
+    for each in lineage(node):
+        if isinstance(each, Alias):
+            behind = {new.id: old.id for new, old in each.sources.items()}
+            column_id = behind.get(column_id, column_id)
+        elif isinstance(each, Scan) and (stored := by_id(each.read).get(column_id)):
+            return each.info.statistics.distinct_values(stored.column.name)
+    return None
