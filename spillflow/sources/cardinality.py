@@ -37,5 +37,5 @@ class ColumnStatistics:
 
     def distinct_values(self, column: str) -> int | None:
         """`Source.distinct_values`."""
-        source = self._source and self._source()
+        source = None if self._source is None else self._source()
         return None if source is None else source.distinct_values(column)
