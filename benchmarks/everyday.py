@@ -158,11 +158,11 @@ class Benchmark:
     def pool(self) -> Iterator[Target]:
         size, scale = self.arguments.pool, self.arguments.scale
         capped = self._on_one_cluster("pool", scale, [f"cluster.rmm_maximum_pool_size={size}"])
-        yield Target(f"Work in a {size} pool, over uncapped", self._over_plain(capped), 4)
+        yield Target(f"Work in a {size} pool, over uncapped", self._over_uncapped(capped), 4)
 
     def double(self) -> Iterator[Target]:
         doubled = self._on_one_cluster("double", 2 * self.arguments.scale)
-        yield Target("Work at twice the scale, over once", self._over_plain(doubled), 2.3)
+        yield Target("Work at twice the scale, over once", self._over_uncapped(doubled), 2.3)
 
     def clicks(self) -> Iterator[Target]:
         arguments, rival = self.arguments, "duckdb" if self.arguments.cpu else "polars-gpu"
@@ -217,12 +217,12 @@ class Benchmark:
                     print(f"== {job}: FAILED: {error}", flush=True)
 
     @cached_property
-    def _plain(self) -> Results:
+    def _uncapped(self) -> Results:
         return self._on_one_cluster("uncapped", self.arguments.scale)
 
-    def _over_plain(self, results: Results) -> dict[str, float | None]:
+    def _over_uncapped(self, results: Results) -> dict[str, float | None]:
         return {
-            job: ratio(work(each[SPILLFLOW]), work(self._plain[job][SPILLFLOW]))
+            job: ratio(work(each[SPILLFLOW]), work(self._uncapped[job][SPILLFLOW]))
             for job, each in results.items()
         }
 

@@ -50,7 +50,8 @@ def start_cuda_cluster(
     with dask.config.set({"distributed.nanny.environ": environment}):
         return kind(
             CUDA_VISIBLE_DEVICES=list(devices),
-            rmm_pool_size=None if is_async else spec.budget.pool_size,  # `_resize` gives it either
+            # dask-cuda warns of a size with `rmm_async`. `_resize` still has workers reserve it.
+            rmm_pool_size=None if is_async else spec.budget.pool_size,
             rmm_maximum_pool_size=spec.budget.maximum_pool_size,
             rmm_async=is_async,
             rmm_managed_memory=config.rmm_managed_memory,

@@ -184,7 +184,7 @@ def persist(executor: Executor, schema: pa.Schema, frames: Sequence[Task], label
 def persist_on_use(
     executor: Executor, schema: pa.Schema, frame: Task, rows: int, nbytes: int
 ) -> Table:
-    """`persist` of one frame of at most that size, which saves a round trip to the workers.
+    """`persist` of one frame of about that size, which saves a round trip to the workers.
 
     Its task goes with the first that reads the table.
     """

@@ -26,7 +26,7 @@ from spillflow.memory.pressure import retry_on_oom
 from spillflow.memory.spillable import current_store, make_spillable, pin_scope, take_usage, unspill
 
 _WORTH_A_THREAD = {"cpu": 8 * 2**20, "gpu": 256 * 2**20}
-_FILLING_A_GPU = 2  # threads
+_THREADS_TO_FILL_A_GPU = 2
 
 
 def _run(
@@ -152,7 +152,9 @@ class Executor:
         if self.backend == "cpu" and not self._regroups:
             return 1
         needs_few = self.backend == "gpu" and self._regroups and quick_to_read
-        threads = self.workers * (min(self.threads, _FILLING_A_GPU) if needs_few else self.threads)
+        threads = self.workers * (
+            min(self.threads, _THREADS_TO_FILL_A_GPU) if needs_few else self.threads
+        )
         even = -(-nbytes // (part_size * threads)) * threads
         return max(1, min(even, nbytes // _WORTH_A_THREAD[self.backend]))
 

@@ -87,3 +87,11 @@ def test_few_groups_are_merged_once_and_with_the_first_graph_that_reads_them(cli
     for _ in range(2):
         assert table.to_arrow(executor).sort_by("k").to_pydict() == {"k": [1, 2, 3], "n": [3, 2, 1]}
     assert tasks_run(client) - before == 3 + 1 + 2
+
+
+@pytest.mark.parametrize("by", ["", "GROUP BY ROLLUP (k)"])
+def test_the_one_group_of_no_rows_counts_though_none_was_expected(client, by):
+    rows = spillflow.Dataset(pa.table({"k": range(6)}), npartitions=3, client=client)
+    total = f"SELECT count(DISTINCT k) n FROM t WHERE k < 0 {by}"
+    sql = f"SELECT n, row_number() OVER () i FROM ({total} UNION ALL {total}) ORDER BY i LIMIT 5"
+    assert spillflow.query(sql, t=rows).to_arrow().to_pydict() == {"n": [0, 0], "i": [1, 2]}
