@@ -2,8 +2,7 @@
 
 import datetime
 import functools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +12,15 @@ from spillflow.sources.base import Predicate
 from spillflow.sources.files import SourceFile
 from spillflow.sources.snapshots import entry_of
 from spillflow.sources.types import canonical
+
+_OUTSIDE: dict[str, Callable[[Any, Any, Any], Any]] = {
+    "==": lambda value, lowest, highest: value < lowest or value > highest,
+    "!=": lambda value, lowest, highest: lowest == value == highest,
+    "<": lambda value, lowest, _: lowest >= value,
+    "<=": lambda value, lowest, _: lowest > value,
+    ">": lambda value, _, highest: highest <= value,
+    ">=": lambda value, _, highest: highest < value,
+}
 
 
 def log_rules_out(
@@ -37,31 +45,39 @@ def log_rules_out(
 
 def rules_out(predicate: Predicate, kind: pa.DataType, lowest: Any, highest: Any) -> bool:
     """Whether no value of type `kind` between those bounds meets the predicate."""
-    op = predicate.op
-    if pa.types.is_floating(kind):
-        # Bounds leave out NaN, which SQL ranks above all numbers; and a float32 column may be
-        # compared with the literal in either precision.
-        unordered = any(isinstance(v, float) and math.isnan(v) for v in (lowest, highest))
-        if unordered or op in (">", ">=", "!=") or kind != pa.float64():
+    return not may_match(predicate, kind, [(lowest, highest)])[0]
+
+
+def may_match(
+    predicate: Predicate, kind: pa.DataType, bounds: Sequence[tuple[Any, Any] | None]
+) -> list[bool]:
+    """Whether a value between each pair of bounds may meet the predicate. `None` is unknown."""
+    value, is_outside = _comparable_value(predicate, kind), _OUTSIDE[predicate.op]
+
+    def is_ruled_out(lowest: Any, highest: Any) -> bool:
+        if lowest != lowest or highest != highest:  # NaN
             return False
-    if isinstance(lowest, datetime.time | datetime.timedelta) or pa.types.is_duration(kind):
-        return False
+        try:
+            return bool(is_outside(value, lowest, highest))
+        except (TypeError, ValueError):
+            return False
+
+    return [value is None or ends is None or not is_ruled_out(*ends) for ends in bounds]
+
+
+def _comparable_value(predicate: Predicate, kind: pa.DataType) -> Any:
+    """The predicate's value as bounds of that type have it, or `None` if they say nothing."""
+    if pa.types.is_time(kind) or pa.types.is_duration(kind):
+        return None
+    # Bounds leave out NaN, which SQL ranks above all numbers; and a float32 column may be
+    # compared with the literal in either precision.
+    if pa.types.is_floating(kind) and (predicate.op in (">", ">=", "!=") or kind != pa.float64()):
+        return None
     try:
         value = _typed(predicate.value, kind)
-        if value is None or value != value or not _is_same(value, predicate.value):
-            return False
-        return bool(
-            {
-                "==": value < lowest or value > highest,
-                "!=": lowest == value == highest,
-                "<": lowest >= value,
-                "<=": lowest > value,
-                ">": highest <= value,
-                ">=": highest < value,
-            }[op]
-        )
     except (TypeError, ValueError):
-        return False
+        return None
+    return value if _is_same(value, predicate.value) else None
 
 
 @functools.lru_cache(maxsize=256, typed=True)

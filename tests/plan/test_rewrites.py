@@ -1,5 +1,6 @@
 """Each rewrite does its job, and none changes the rows."""
 
+import datetime as dt
 import itertools
 import random
 
@@ -115,6 +116,28 @@ def test_a_filter_goes_before_steps_and_joins_and_into_both_scans():
 )
 def test_a_filter_stays_after_a_step_that_it_depends_on(before):
     assert pushed(planned(before, where("id > 9"))) == []
+
+
+@pytest.mark.parametrize(
+    ("condition", "bounds", "days"),
+    [
+        ("cast(day as date) > date '2024-03-01'", [(">", "2024-03-01")], [2, 3]),
+        ("date '2024-04-02' - interval 1 month <= day", [(">=", "2024-03-02")], [2, 3]),
+        (
+            "day::date between '2024-03-01' and date '2024-03-01' + 1",
+            [(">=", "2024-03-01"), ("<=", "2024-03-02")],
+            [1, 2],
+        ),
+        ("day < date '2024-03-01' + interval 25 hour", [], [1, 2]),
+        ("day < date '9999-12-31' + interval 1 day", [], [1, 2, 3]),
+        ("day > date '2024-03-01' + null::interval", [], []),
+    ],
+)
+def test_a_computed_date_reaches_the_scan(executor, condition, bounds, days):
+    rows = pa.table({"day": [None, *(dt.date(2024, 3, day) for day in (1, 2, 3))]})
+    steps = [where(condition)]
+    assert pushed(plan_steps(steps, rows.schema)) == [("day", *bound) for bound in bounds]
+    assert [each.day for each in run_steps(executor, steps, rows)["day"].to_pylist()] == days
 
 
 def test_a_filter_that_could_fail_stays_after_the_join_that_guards_it(executor):

@@ -10,6 +10,7 @@ from spillflow.plan.rewrites.order_joins import order_joins
 from spillflow.plan.rewrites.prune_columns import prune_columns
 from spillflow.plan.rewrites.push_filters import push_filters
 from spillflow.plan.rewrites.push_predicates import push_predicates
+from spillflow.plan.rewrites.simplify_dates import simplify_dates
 from spillflow.plan.rewrites.simplify_joins import simplify_joins
 from spillflow.plan.rewrites.split_joins import split_joins
 
@@ -21,6 +22,7 @@ ALL: tuple[Rewrite, ...] = (
     prune_columns,
     drop_order,
     split_joins,
+    simplify_dates,
     push_filters,
     filter_shared,
     simplify_joins,

@@ -34,7 +34,7 @@ from spillflow.sources.files import SourceFile, TableSnapshot, wrap_read_errors
 from spillflow.sources.hive import HivePartitioning
 from spillflow.sources.packing import even_ranges, pack
 from spillflow.sources.prior_inference import PriorInference
-from spillflow.sources.pruning import log_rules_out, rules_out
+from spillflow.sources.pruning import log_rules_out, may_match, rules_out
 from spillflow.sources.snapshots import as_stored, entry_of, live_rows
 from spillflow.sources.types import canonical, widen
 
@@ -307,8 +307,8 @@ class ColumnarSource(FileSource):
                 with wrap_read_errors(file.path, self._format.title):
                     read = partial(self._format.bounds, file, names[name])
                     bounds = cached(file, (self.format, "bounds", names[name]), read)
-                for number, ends in enumerate(bounds or ()):
-                    wanted[number] &= ends is None or not rules_out(predicate, kind, *ends)
+                for number, may in enumerate(may_match(predicate, kind, bounds or ())):
+                    wanted[number] &= may
         return wanted
 
     def _cut(
