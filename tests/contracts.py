@@ -75,6 +75,14 @@ def _positions(column):
     return types.is_integer(column.type) and column.type.bit_width >= 32
 
 
+def _takes(columns, positions, in_bounds=False):
+    if in_bounds and columns and len(positions):
+        lowest, highest = positions.min_max()
+        if positions.null_count or lowest < 0 or highest >= len(columns[0]):
+            return False
+    return _positions(positions) and (not columns or _one_length(*columns))
+
+
 def _int32s(*columns):
     return all(each.type == _INT32 and not each.null_count for each in columns)
 
@@ -121,9 +129,7 @@ _OF_KERNELS = {
         ),
         "lookup": _keys,
         "sort_order": lambda keys, descending=None: _keys(keys),
-        "take": lambda columns, positions: (
-            _positions(positions) and (not columns or _one_length(*columns))
-        ),
+        "take": _takes,
     },
     CpuNumericKernels: {
         "binary": lambda name, left, right: _alike(left, right),

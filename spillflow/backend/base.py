@@ -87,9 +87,11 @@ class Backend(ABC):
 
     # Several columns at once
 
-    def take(self, columns: Sequence[Column], positions: Column) -> list[Column]:
-        """`Column.take` of each."""
-        return [column.take(positions) for column in columns]
+    @abstractmethod
+    def take(
+        self, columns: Sequence[Column], positions: Column, in_bounds: bool = False
+    ) -> list[Column]:
+        """`Column.take` of each. `in_bounds` promises that each position is that of a row."""
 
     def filter(self, columns: Sequence[Column], mask: Column) -> list[Column]:
         """`Column.filter` of each."""

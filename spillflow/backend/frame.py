@@ -62,9 +62,12 @@ class Frame(FrameContainer):
         """Replaces the columns that exist, in place, and appends the others."""
         return Frame(self.backend, {**self.columns, **columns}, self.rows)
 
-    def take(self, positions: Column) -> Frame:
-        """The rows at `positions`. A null or negative position gives a row of nulls."""
-        taken = self.backend.take(list(self.columns.values()), positions)
+    def take(self, positions: Column, in_bounds: bool = False) -> Frame:
+        """The rows at `positions`. A null or negative position gives a row of nulls.
+
+        `in_bounds` promises that there is none such, which saves a GPU the wait for a check.
+        """
+        taken = self.backend.take(list(self.columns.values()), positions, in_bounds)
         return Frame(self.backend, dict(zip(self.columns, taken, strict=True)), len(positions))
 
     def filter(self, mask: Column) -> Frame:

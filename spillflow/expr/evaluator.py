@@ -319,8 +319,9 @@ def _spelling(tree: Node) -> Hashable:
 
 def fold_constant(node: Node, kind: pa.DataType | None = None) -> Column:
     """A constant as one row on the host, computed once for all partitions."""
+    constant = _Constant(_spelling(node), node)
     with _folding:
-        return _folded(_Constant(_spelling(node), node), kind)
+        return _folded(constant, kind)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -84,4 +84,4 @@ def _positions(winners: Frame) -> Frame:
 
 
 def _take(frame: Frame, _: Sequence[str], kept: Frame) -> Frame:
-    return frame if kept.rows == frame.rows else frame.take(kept[ORIGIN])
+    return frame if kept.rows == frame.rows else frame.take(kept[ORIGIN], in_bounds=True)

@@ -89,7 +89,7 @@ class Sort(TableOperator):
 
 
 def _sorted(order: Order, columns: Sequence[str], frame: Frame) -> Frame:
-    return frame.select(columns).take(sort_order(frame, order))
+    return frame.select(columns).take(sort_order(frame, order), in_bounds=True)
 
 
 def _sorted_anew(order: Order, limit: int | None, frame: Frame, columns: Sequence[str]) -> Frame:
@@ -108,4 +108,4 @@ def _top(order: Order, limit: int, columns: Sequence[str], frame: Frame) -> Fram
             frame = frame.filter(
                 compare(frame[name], ">=" if down else "<=", bound).fill_null(False)
             )
-    return frame.select(columns).take(sort_order(frame, order).slice(0, limit))
+    return frame.select(columns).take(sort_order(frame, order).slice(0, limit), in_bounds=True)

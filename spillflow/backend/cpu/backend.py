@@ -62,7 +62,9 @@ class CpuBackend(Backend):
     def concat_columns(self, columns: Sequence[Column]) -> Column:
         return CpuColumn(pa.concat_arrays([values_of(column) for column in columns]))
 
-    def take(self, columns: Sequence[Column], positions: Column) -> list[Column]:
+    def take(
+        self, columns: Sequence[Column], positions: Column, in_bounds: bool = False
+    ) -> list[Column]:
         lowest, highest = positions.min_max()
         if (lowest or 0) < 0:
             positions = positions.where(positions.compare(">=", 0))

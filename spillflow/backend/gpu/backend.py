@@ -147,13 +147,15 @@ class GpuBackend(Backend):
         ordered = Frame(self, dict(zip(frame.names, _typed_like(columns, taken), strict=True)))
         return packed_pieces(ordered, bounds) or super().pieces(frame, order, bounds)
 
-    def take(self, columns: Sequence[Column], positions: Column) -> list[Column]:
+    def take(
+        self, columns: Sequence[Column], positions: Column, in_bounds: bool = False
+    ) -> list[Column]:
         if not columns:
             return []
         if not len(columns[0]):
             return [self.full(None, len(positions), column.type) for column in columns]
         policy = plc.copying.OutOfBoundsPolicy.DONT_CHECK
-        if not _all_within(positions, len(columns[0])):
+        if not (in_bounds or _all_within(positions, len(columns[0]))):
             # libcudf counts a negative position from the end, and gives null only past it.
             positions = positions.where(positions.compare(">=", 0), _PAST_ANY_ROW)
             policy = plc.copying.OutOfBoundsPolicy.NULLIFY

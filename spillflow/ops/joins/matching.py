@@ -128,12 +128,12 @@ class Matcher:
             owners, found = self._padded_pairs() if how == "left" else self.pairs()
             if self.spec.too_many and run_starts([owners]).sum() < len(owners):
                 raise InputError(self.spec.too_many)
-            result = result.take(owners)
+            result = result.take(owners, in_bounds=True)
         elif how == "inner" and (matched := found.compare(">=", 0)).sum() < len(found):
             *kept, found = self._backend.filter([*result.columns.values(), found], matched)
             result = Frame(self._backend, dict(zip(result.names, kept, strict=True)), len(found))
         added = self.right.select(name for name in columns if name in self.right.columns)
-        return result.assign(added.take(found).columns)
+        return result.assign(added.take(found, in_bounds=how == "inner").columns)
 
     def pairs(self) -> tuple[Column, Column]:
         """The left and right positions of all matches in order, or of one a row if that will do."""
@@ -188,7 +188,8 @@ class Matcher:
         condition = parse(self._condition.residual or "")
         read = condition.columns([*self.left.names, *self.right.names])
         left, right = (f.select(n for n in read if n in f.columns) for f in (self.left, self.right))
-        return condition.mask(left.take(owners).assign(right.take(others).columns))
+        left, right = left.take(owners, in_bounds=True), right.take(others, in_bounds=True)
+        return condition.mask(left.assign(right.columns))
 
     def _meeting_residual(self, owners: Column, others: Column) -> tuple[Column, Column]:
         holds = self._residual_holds(owners, others)
