@@ -1,5 +1,6 @@
 """Starting a local cluster."""
 
+import asyncio
 import importlib
 import logging
 import os
@@ -9,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dask.config
-from distributed import LocalCluster
+from distributed import LocalCluster, Nanny
 
 from spillflow.cluster.cuda_cluster import start_cuda_cluster
 from spillflow.cluster.dashboard import add_dashboard
@@ -22,6 +23,18 @@ from spillflow.config.cluster import ClusterConfig
 from spillflow.core.errors import ConfigError, SpillflowError, exception_chain
 from spillflow.core.threads import SWITCH_SECONDS
 
+_SECONDS_TO_VANISH = 60
+
+
+class _PatientNanny(Nanny):
+    """Dask gives a killed process a second to vanish, and freeing a GPU's memory can take more."""
+
+    async def kill(self, timeout: float = 5, reason: str = "nanny-kill") -> None:
+        try:
+            await super().kill(timeout, reason)
+        except TimeoutError:
+            await asyncio.wait_for(super().kill(timeout, reason), _SECONDS_TO_VANISH)
+
 
 @contextmanager
 def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu]) -> Iterator[Any]:
@@ -33,6 +46,7 @@ def start_cluster(config: ClusterConfig, spec: ClusterSpec, gpus: Sequence[Gpu])
             raise ConfigError(f"Cannot be made: {error}", ("cluster", "spill_directory")) from None
     options = {
         "n_workers": spec.workers,
+        "worker_class": _PatientNanny,
         "threads_per_worker": spec.budget.threads,
         "memory_limit": spec.budget.host_limit,
         "local_directory": config.spill_directory,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import signal
 import threading
 
 import dask.config
@@ -41,6 +42,19 @@ def test_a_run_whose_workers_never_return_ends_and_says_why(executor, tmp_path, 
     with pytest.raises(SpillflowError, match=r"has had no workers for 0\.5 s"):
         project.run()
     assert not project.output.exists()
+
+
+def test_a_cluster_closes_though_a_killed_worker_is_slow_to_vanish(monkeypatch):
+    with running(gpus=0, cpu_workers=1) as executor:
+        (pid,) = executor.client.run(os.getpid).values()
+        (nanny,) = executor.client.cluster.workers.values()
+
+        async def kill_slowly():
+            threading.Timer(1.5, os.kill, (pid, signal.SIGKILL)).start()
+
+        monkeypatch.setattr(nanny.process.process, "kill", kill_slowly)
+        monkeypatch.setattr(nanny.process.child_stop_q, "put", lambda _: None)
+    assert not psutil.pid_exists(pid)
 
 
 def test_a_slow_task_is_not_taken_for_a_lost_worker(executor, monkeypatch):
