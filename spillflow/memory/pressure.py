@@ -1,4 +1,4 @@
-"""What a task does when the device has no memory left, even after spilling."""
+"""What a task or a transfer does when the device has no memory left, even after spilling."""
 
 import math
 import threading
@@ -71,6 +71,16 @@ class _SharedExclusiveLock:
 
 
 _turns = _SharedExclusiveLock()
+
+
+def retry_between_tasks(attempt: Callable[[], _T]) -> _T:
+    """For what is no task, such as sending a result: running tasks may have taken all memory."""
+    try:
+        return attempt()
+    except MemoryError:
+        pass  # leaving the handler frees the buffers of the failed attempt
+    with _turns.alone():
+        return attempt()
 
 
 def retry_on_oom(attempt: Callable[[], _T], explain: Callable[[], None], on_gpu: bool = True) -> _T:

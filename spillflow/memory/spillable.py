@@ -19,6 +19,7 @@ from distributed.protocol.serialize import dask_deserialize, dask_serialize, des
 
 from spillflow.memory import wire
 from spillflow.memory.metrics import Usage
+from spillflow.memory.pressure import retry_between_tasks
 from spillflow.memory.store import SMALLEST, TieredStore
 
 _SHARDS_TO_THE_LIMIT = 16
@@ -188,12 +189,16 @@ def _send(on_device: bool, handle: SpillableHandle) -> tuple[wire.Header, list[A
         parts.append(value)
         return len(parts) - 1
 
-    store.driver.synchronize()
-    value = store.pin(handle.entry)
-    try:
-        header, frames = wire.dump(store, value, on_device, refer)
-    finally:
-        store.unpin(handle.entry)
+    def dump() -> tuple[wire.Header, list[Any]]:
+        parts.clear()
+        store.driver.synchronize()
+        value = store.pin(handle.entry)
+        try:
+            return wire.dump(store, value, on_device, refer)
+        finally:
+            store.unpin(handle.entry)
+
+    header, frames = retry_between_tasks(dump)
     header |= {"frames": len(frames), "parts": []}
     for part in parts:
         described, more = _send(on_device, part)
@@ -209,7 +214,8 @@ def _receive(header: wire.Header, frames: Sequence[Any]) -> Any:
     for described, count in header["parts"]:
         parts.append(_receive(described, frames[start : start + count]))
         start += count
-    return _adopt(wire.load(current_store(), header, frames[: header["frames"]], parts))
+    own = frames[: header["frames"]]
+    return _adopt(retry_between_tasks(lambda: wire.load(current_store(), header, own, parts)))
 
 
 # Dask takes the first only where the protocol can carry device memory.

@@ -1,6 +1,7 @@
 """Sending what a GPU's store holds to another worker, through Dask's own messages."""
 
 import gc
+import threading
 
 import pyarrow as pa
 import pytest
@@ -10,6 +11,7 @@ from spillflow.backend import get_backend
 from spillflow.backend.rows import positions
 from spillflow.engine.reduce import PartialResults
 from spillflow.memory import spillable
+from spillflow.memory.pressure import retry_on_oom
 from spillflow.memory.spillable import SpillableHandle, make_spillable, pin_scope, unspill
 from tests.memory.support import spilled, varied
 from tests.support import assert_tables_equal
@@ -43,6 +45,36 @@ def test_frames_pieces_and_bundles_arrive_whole(make_store, backend, serializers
     *frames, number = (unspill(bundle)[i] for i in range(4))
     assert_tables_equal(backend.concat(frames).to_arrow(), table)
     assert number == 7
+
+
+@pytest.mark.parametrize("serializers", [TCP, UCX], ids=["tcp", "ucx"])
+def test_a_transfer_waits_for_the_memory_that_tasks_have_taken(
+    make_store, backend, serializers, monkeypatch
+):
+    store = make_store(backend.name)
+    with pin_scope():
+        handle = make_spillable(backend.frame(varied()))
+    allocate, running, refused = store.driver.allocate, threading.Event(), threading.Event()
+
+    def allocate_unless_running(size):
+        if running.is_set():
+            refused.set()
+            raise MemoryError
+        return allocate(size)
+
+    def task():
+        running.set()
+        refused.wait(10)
+        running.clear()
+
+    monkeypatch.setattr(store.driver, "allocate", allocate_unless_running)
+    thread = threading.Thread(target=retry_on_oom, args=(task, print))
+    thread.start()
+    running.wait()
+    arrived = received(message(handle, serializers))
+    thread.join()
+    assert refused.is_set()
+    assert_tables_equal(unspill(arrived).to_arrow(), varied())
 
 
 def test_over_ucx_no_row_touches_the_host(make_store, backend):
