@@ -10,14 +10,14 @@ import pyarrow as pa
 from spillflow.backend import Backend, Column, Frame
 from spillflow.backend.rows import POSITION
 from spillflow.engine.executor import Executor
-from spillflow.engine.reduce import PartialResults, piece
+from spillflow.engine.reduce import PartialResults, piece, subset
 from spillflow.engine.tasks import Placement, Task
 
 TARGET = "__spillflow_target__"
 """The int32 column that says which partition a row goes to."""
 
 _FAN_OUT = 32
-_MOST_PIECES_ON_ONE_WORKER = 4096
+_MOST_PIECES_AT_ONCE = 4096
 _FIRST = Placement(priority=1)
 
 
@@ -43,10 +43,15 @@ def _deliver(
 ) -> list[Sequence[Task]]:
     if stop - start == 1:
         return [frames]
-    at_once = executor.workers == 1 and len(frames) * (stop - start) <= _MOST_PIECES_ON_ONE_WORKER
-    width = 1 if at_once else -(-(stop - start) // _fan_out(stop - start))
+    count, workers = stop - start, executor.workers
+    fits = len(frames) * executor.part_size <= executor.cache_size
+    in_parcels = workers > 1 and count > workers and fits
+    at_once = (workers == 1 or in_parcels) and len(frames) * count <= _MOST_PIECES_AT_ONCE
+    width = 1 if at_once else -(-count // _fan_out(count))
     edges = [*range(start, stop, width), stop]
     cuts = [executor.task("cut", partial(split_by_target, edges), frame) for frame in frames]
+    if in_parcels and width == 1:
+        return _by_worker(executor, cuts, range(start, stop))
     arrivals: list[Sequence[Task]] = []
     for index, (low, high) in enumerate(itertools.pairwise(edges)):
         places = [(cut, index) for cut in cuts]
@@ -60,6 +65,20 @@ def _deliver(
         ]
         arrivals += _deliver(executor, relays, low, high)
     return arrivals
+
+
+def _by_worker(executor: Executor, cuts: Sequence[Task], targets: range) -> list[Sequence[Task]]:
+    """Deals the targets to the workers. All that a cut has for one worker moves as one parcel."""
+    homes = sorted(executor.client.nthreads()) if executor.client else []
+    arrivals: dict[int, Sequence[Task]] = {}
+    for turn in range(executor.workers):
+        own = [index for index, target in enumerate(targets) if target % executor.workers == turn]
+        parcels = [executor.task("parcel", partial(subset, own), cut) for cut in cuts]
+        with executor.placing(Placement(homes[turn % len(homes)] if homes else None)):
+            for place, index in enumerate(own):
+                pick = partial(_pick, [place] * len(parcels))
+                arrivals[index] = [executor.task("piece", pick, *parcels)]
+    return [arrivals[index] for index in range(len(targets))]
 
 
 def pick_pieces(executor: Executor, places: Sequence[tuple[Task, int]]) -> list[Task]:

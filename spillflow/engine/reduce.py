@@ -89,7 +89,7 @@ class Answers:
         for group in groups:
             own, level = [reductions[i] for i in group], bundles
             if len(groups) > 1:
-                level = [executor.task("pick", partial(_pick, group), each) for each in bundles]
+                level = [executor.task("pick", partial(subset, group), each) for each in bundles]
             level = _top_level(executor, level, own)
             for start in range(0, len(group), size):
                 batch = group[start : start + size]
@@ -118,6 +118,11 @@ class Answers:
 def piece(index: int, _: Backend, bundle: PartialResults) -> Any:
     """The function of a task that gives one of a bundle's results, to move and spill on its own."""
     return bundle.held[index]
+
+
+def subset(indices: Sequence[int], _: Backend, bundle: PartialResults) -> PartialResults:
+    """The function of a task that gives several of a bundle's results, to move together."""
+    return PartialResults(bundle.held[i] for i in indices)
 
 
 def _of_each(function: Callable[[Any], Any], batched: bool, _: Backend, answers: Any) -> list[Any]:
@@ -179,10 +184,6 @@ def _grouped(sizes: Sequence[int], room: int) -> list[list[int]]:
         groups[-1].append(index)
         filled += sizes[index]
     return list(map(sorted, groups))
-
-
-def _pick(indices: Sequence[int], _: Backend, bundle: PartialResults) -> PartialResults:
-    return PartialResults(bundle.held[i] for i in indices)
 
 
 def _merge(reduction: Reduction, index: int, bundles: Sequence[PartialResults]) -> Any:

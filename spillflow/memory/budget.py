@@ -126,7 +126,8 @@ def gpu_budget(
     room = (capacity - limit + yielded) // _COPIES_IN_A_TASK
     # A second thread is worth smaller partitions: without it, no transfer overlaps a kernel.
     fitting = max(room // _GOOD_GPU_PART, min(2, room // _FAIR_GPU_PART))
-    threads = config.threads_per_worker or max(1, min(_MOST_GPU_THREADS, cores // workers, fitting))
+    most = min(_MOST_GPU_THREADS // config.workers_per_gpu, cores // workers)
+    threads = config.threads_per_worker or max(1, min(most, fitting))
     part = max(16 * _MIB, min(_LARGEST_GPU_PART, room // threads))
     host_limit = _host_limit(config, workers, host_memory)
     return MemoryBudget(threads, host_limit, part, int(limit * _CACHED_SHARE), pool, maximum, limit)

@@ -15,15 +15,24 @@ from tests.support import partitioned
 
 
 @pytest.mark.parametrize(
-    ("workers", "count", "pieces", "relays"), [(1, 40, 40, 0), (2, 8, 64, 0), (1, 70, 140, 70)]
+    ("workers", "cache", "count", "tasks"),
+    [
+        (1, 0, 40, {"piece": 40}),
+        (1, 0, 70, {"piece": 140, "relay": 70}),
+        (2, 0, 8, {"piece": 64}),
+        (2, 8, 8, {"parcel": 16, "piece": 8}),
+        (3, 40, 40, {"parcel": 120, "piece": 40}),
+        (3, 70, 70, {"parcel": 210, "piece": 700, "relay": 70}),
+    ],
 )
-def test_one_worker_needs_no_task_for_each_piece(backend_name, workers, count, pieces, relays):
-    executor, numbers = Executor(backend_name, workers=workers), range(5 * count)
+def test_pieces_for_one_worker_share_a_task(backend_name, workers, cache, count, tasks):
+    executor = Executor(backend_name, workers=workers, part_size=2**20, cache_size=cache * 2**20)
+    numbers = range(5 * count)
     targets = pa.array([n * 3 % count for n in numbers], pa.int32())
     table = partitioned({"n": numbers, TARGET: targets}, count)
     frames = table.map(executor, "read", unchanged, table.schema.names)
     arrivals = exchange(executor, frames, count, Frame.to_arrow)
     names = Counter(map(key_split, graph_of(arrivals)))
-    assert (names["piece"], names["relay"]) == (pieces, relays)
+    assert {name: names[name] for name in ("parcel", "piece", "relay") if names[name]} == tasks
     found = [each["n"].to_pylist() for each in executor.compute(arrivals, "")]
     assert found == [[n for n in numbers if n * 3 % count == target] for target in range(count)]
