@@ -1,12 +1,14 @@
 """How many tasks and graphs some work takes on a cluster, where each costs a round trip."""
 
 import operator
+import threading
 from functools import partial
 
 import pyarrow as pa
 import pytest
 
 import spillflow
+from spillflow.backend.cpu.backend import CpuBackend
 from spillflow.engine import Executor
 from spillflow.engine.derived import persist, unchanged
 from spillflow.sources.frames.arrow import ArrowSource
@@ -56,19 +58,22 @@ def test_a_persisted_table_knows_its_sizes_from_one_task_a_partition(client):
 
 
 def test_branches_of_a_query_wait_side_by_side(client, monkeypatch):
-    waits, most, wait = [], [], Executor.wait
+    waits, both_wait, wait = [], threading.Event(), Executor.wait
 
     def counting(self, held, label):
         waits.append(label)
-        most.append(len(waits))
+        if len(waits) > 1:
+            both_wait.set()
         wait(self, held, label)
         waits.pop()
 
     monkeypatch.setattr(Executor, "wait", counting)
+    # Each task begins with this call, so none is done before its branch waits for it.
+    monkeypatch.setattr(CpuBackend, "synchronize", lambda _: both_wait.wait(2))
     rows = spillflow.Dataset(pa.table({"x": range(10)}), client=client)
     sql = "FROM (SELECT sum(x)::INT a FROM t), (SELECT max(x) b FROM t WHERE x < 5)"
     assert spillflow.query(sql, t=rows).to_arrow().to_pylist() == [{"a": 45, "b": 4}]
-    assert max(most) > 1
+    assert both_wait.is_set()
 
 
 def test_a_table_without_columns_keeps_its_row_on_the_workers(client):
