@@ -14,6 +14,8 @@ from dask import task_spec
 from dask.delayed import Delayed
 from distributed import Future
 
+from spillflow.engine.call_chain import CallChain
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -21,25 +23,6 @@ class Placement:
 
     worker: str | None = None
     priority: int = 0
-
-
-class _Chain:
-    """Calls the first function on a task's inputs, and each other one on the result before."""
-
-    __slots__ = ("functions", "token")
-
-    def __init__(self, token: str, functions: Sequence[Callable[..., Any]]) -> None:
-        self.token, self.functions = token, functions
-
-    def __call__(self, *inputs: Any) -> Any:
-        result = self.functions[0](*inputs)
-        for function in self.functions[1:]:
-            result = function(result)
-        return result
-
-    def __dask_tokenize__(self) -> str:
-        """Dask would otherwise pickle all that the functions hold, several times, to hash it."""
-        return self.token
 
 
 class Task:
@@ -67,7 +50,9 @@ class Task:
 
     def _define(self, functions: Sequence[Callable[..., Any]], inputs: Sequence["Task"]) -> None:
         arguments = (task_spec.TaskRef(each.key) for each in inputs)
-        self.entries = {self.key: task_spec.Task(self.key, _Chain(self.key, functions), *arguments)}
+        self.entries = {
+            self.key: task_spec.Task(self.key, CallChain(self.key, functions), *arguments)
+        }
         self.inputs, self._unsent = inputs, functions
 
     def hold(self, future: Future[Any]) -> None:

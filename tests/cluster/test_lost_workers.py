@@ -1,8 +1,10 @@
 """Workers that do not start, or that go away."""
 
 import dataclasses
+import importlib
 import os
 import signal
+import sys
 import threading
 
 import dask.config
@@ -55,6 +57,20 @@ def test_a_cluster_closes_though_a_killed_worker_is_slow_to_vanish(monkeypatch):
         monkeypatch.setattr(nanny.process.process, "kill", kill_slowly)
         monkeypatch.setattr(nanny.process.child_stop_q, "put", lambda _: None)
     assert not psutil.pid_exists(pid)
+
+
+def test_code_that_a_worker_lacks_fails_its_task_and_not_the_worker(
+    executor, tmp_path, monkeypatch
+):
+    (tmp_path / "only_here.py").write_text("def answer(backend):\n    return 42\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    task = executor.task("lacking", importlib.import_module("only_here").answer)
+    before = executor.client.run(os.getpid)
+    with pytest.raises(SpillflowError, match=r"cannot load the code.*No module named 'only_here'"):
+        executor.compute([task], "")
+    del sys.modules["only_here"]
+    assert executor.client.run(os.getpid) == before
+    assert executor.compute([executor.task("one", lambda _: 1)], "") == [1]
 
 
 def test_a_slow_task_is_not_taken_for_a_lost_worker(executor, monkeypatch):

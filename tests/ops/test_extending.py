@@ -2,10 +2,10 @@
 
 import ast
 import importlib
+import site
 import sys
 import tomllib
 
-import cloudpickle
 import pyarrow as pa
 import pytest
 from ruamel.yaml import YAML
@@ -32,11 +32,7 @@ def page(tmp_path, monkeypatch):
     lines = [f"[{group}]", *(f"{name} = {target}" for name, target in targets.items())]
     (info / "entry_points.txt").write_text("\n".join(lines))
     monkeypatch.syspath_prepend(tmp_path)
-    module = importlib.import_module("my_operators")
-    # Workers in other processes do not have the folder on their path.
-    cloudpickle.register_pickle_by_value(module)
-    yield module
-    cloudpickle.unregister_pickle_by_value(module)
+    yield importlib.import_module("my_operators")
     del sys.modules["my_operators"]
     for name in targets:
         ops.REGISTRY.pop(name, None)
@@ -60,7 +56,9 @@ def test_the_python_example(page):
 
 
 @pytest.mark.parametrize("parts", [1, 3, 9])
-def test_the_yaml_example_on_any_partitioning(page, executor, parts):
+def test_the_yaml_example_on_any_partitioning(page, executor, parts, tmp_path):
+    if executor.client:
+        executor.client.run(site.addsitedir, str(tmp_path))
     rows = {
         "user": ["a", "b", None, "a", "c", None, "a", "b"],
         "spend": [2, 5, None, -1, 3, 4, 8, -5],

@@ -142,6 +142,7 @@ def build_rows(monkeypatch):
     return seen
 
 
+@pytest.mark.in_process
 @pytest.mark.parametrize("how", ["", "LEFT", "RIGHT", "FULL"])
 @pytest.mark.parametrize("tables", ["few {} JOIN many", "many {} JOIN few"])
 def test_a_key_with_half_the_rows_is_never_in_one_place(executor, build_rows, how, tables):
@@ -155,6 +156,7 @@ def test_a_key_with_half_the_rows_is_never_in_one_place(executor, build_rows, ho
     assert max(build_rows) < 1000
 
 
+@pytest.mark.in_process
 def test_a_large_build_side_is_cut_down_to_the_probe_s_keys(executor, build_rows):
     executor.part_size = 2**16
     tables = {
@@ -188,6 +190,7 @@ def test_a_range_join_tests_about_as_many_pairs_as_it_finds(executor, monkeypatc
     assert max(tested) <= 3000
 
 
+@pytest.mark.in_process
 def test_a_cte_that_is_read_twice_is_computed_once(executor, build_rows):
     cte = "WITH c AS (SELECT t.id FROM t JOIN v USING (k))"
     assert_like_duckdb(executor, f"{cte} SELECT id FROM c UNION ALL SELECT -id FROM c")
