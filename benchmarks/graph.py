@@ -1,6 +1,6 @@
 """PageRank on an R-MAT graph: resident beside cuGraph, and with the pool capped on both stores.
 
-    python benchmarks/graph.py [--scale 25] [JOB...]
+    python benchmarks/graph.py [--scale 25] [--dtype float64] [JOB...]
     python benchmarks/graph.py --cpu --scale 16
 
 Workers generate the edges, with Graph500's proportions. The cap is half of the edge list at eight
@@ -29,7 +29,7 @@ from distributed import Client
 from spillflow.backend import Backend, Column, Frame
 from spillflow.cluster.provision import provision_cluster
 from spillflow.config.cluster import ClusterConfig
-from spillflow.engine import Partition, Table
+from spillflow.engine import Partition, Table, Task
 from spillflow.engine.shuffle import seeded_random
 from spillflow.graph.blocks import EdgeBlock
 from spillflow.graph.build import Graph, build
@@ -152,14 +152,16 @@ def digest(_: Backend, state: VertexState) -> str:
     return xxhash.xxh3_64_hexdigest(state.vectors[VALUE].to_arrow().to_numpy().tobytes())
 
 
-def measure(name: str, graph: Graph, repeats: int) -> str:
+def measure(name: str, graph: Graph, repeats: int, kind: pa.DataType) -> str:
     """Prints the times, and gives the digest of the ranks."""
     executor = graph.executor
     (first,) = executor.persist([uniform_ranks(graph)], "")
     executor.spill_usage()
-    seconds, whole, state = per_iteration(
-        lambda rounds: iterate(graph, PageRankProgram(DAMPING, rounds, None), first, "")[0], repeats
-    )
+
+    def run(rounds: int) -> Task:
+        return iterate(graph, PageRankProgram(DAMPING, rounds, None, kind), first, "")[0]
+
+    seconds, whole, state = per_iteration(run, repeats)
     usage = executor.spill_usage()
     (found,) = executor.compute([executor.task("digest", digest, state)], "")
     print(
@@ -199,7 +201,7 @@ def run_job(name: str, settings: dict[str, Any], arguments: argparse.Namespace) 
             f"{graph.nbytes / 1e6:,.0f} MB in all, built in {time.perf_counter() - started:.1f} s",
             flush=True,
         )
-        return measure(name, graph, arguments.repeats)
+        return measure(name, graph, arguments.repeats, pa.type_for_alias(arguments.dtype))
 
 
 def main() -> int:
@@ -209,6 +211,9 @@ def main() -> int:
     parser.add_argument("jobs", nargs="*", help="resident, tiered, stock; or resident, shared")
     parser.add_argument("--scale", type=int, default=25, help="2**SCALE ids, with 16 edges each")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--dtype", choices=["float32", "float64"], default="float32", help="cuGraph's is float32"
+    )
     parser.add_argument("--cap", help="another size for the capped pool, such as 3GB")
     parser.add_argument("--cpu", action="store_true", help="the CPU backend, beside SciPy")
     arguments = parser.parse_args()

@@ -106,7 +106,7 @@ def _run_rounds(
 
 
 def _message(rule: VertexProgram, backend: Backend, state: VertexState, order: Frame) -> Frame:
-    return Frame(backend, {VALUE: rule.message(state.vectors).take(order[SENDER])})
+    return Frame(backend, {VALUE: rule.message(state.vectors)}).take(order[SENDER], in_bounds=True)
 
 
 def _pull(how: Fold, backend: Backend, block: EdgeBlock, message: Frame) -> Frame:

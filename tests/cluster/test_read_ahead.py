@@ -109,6 +109,8 @@ def test_a_read_that_failed_ahead_of_its_step_is_tried_again(roomy, tmp_path):
         run.validate()
         with pytest.raises(InputError, match=r"shops\.parquet"):
             run.transform()
+        while any(each.status == "pending" for each in list(roomy.client.futures.values())):
+            time.sleep(0.01)  # a read that is still failing would fail the retry too
         away.rename(file)
         run.transform()
         run.export()

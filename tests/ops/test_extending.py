@@ -21,7 +21,7 @@ PUBLIC_MODULES = {"spillflow", "spillflow.ops", "spillflow.errors"}
 
 
 @pytest.fixture
-def page(tmp_path, monkeypatch):
+def page(tmp_path, monkeypatch, request):
     """The page's module, installed with the page's entry points."""
     (tmp_path / "my_operators.py").write_text("\n\n".join(OPERATORS))
     entries = tomllib.loads(dict(BLOCKS)["toml"])["project"]["entry-points"]
@@ -32,6 +32,10 @@ def page(tmp_path, monkeypatch):
     lines = [f"[{group}]", *(f"{name} = {target}" for name, target in targets.items())]
     (info / "entry_points.txt").write_text("\n".join(lines))
     monkeypatch.syspath_prepend(tmp_path)
+    if "executor" in request.fixturenames and (
+        client := request.getfixturevalue("executor").client
+    ):
+        client.run(site.addsitedir, str(tmp_path))
     yield importlib.import_module("my_operators")
     del sys.modules["my_operators"]
     for name in targets:
@@ -56,9 +60,7 @@ def test_the_python_example(page):
 
 
 @pytest.mark.parametrize("parts", [1, 3, 9])
-def test_the_yaml_example_on_any_partitioning(page, executor, parts, tmp_path):
-    if executor.client:
-        executor.client.run(site.addsitedir, str(tmp_path))
+def test_the_yaml_example_on_any_partitioning(page, executor, parts):
     rows = {
         "user": ["a", "b", None, "a", "c", None, "a", "b"],
         "spend": [2, 5, None, -1, 3, 4, 8, -5],
