@@ -40,6 +40,9 @@ GPU_ENVIRONMENT = {
 CPU_ENVIRONMENT = {
     # Buffers from another worker arrive at any offset, and Arrow would warn of each in a join.
     "ACERO_ALIGNMENT_HANDLING": "reallocate",
+    # Arrow's allocator asks for huge pages. A virtual machine that hands free ones back to its host
+    # takes several times as long to touch them first as it does small pages.
+    "MIMALLOC_ALLOW_THP": "0",
 }
 # Under Dask's threshold of 64 kB, every temporary column or footer is mapped anew, page by page.
 _ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 128 * 2**20, "MALLOC_MMAP_THRESHOLD_": 32 * 2**20}
