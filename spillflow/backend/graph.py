@@ -10,7 +10,7 @@ from spillflow.backend.column import Column
 from spillflow.core.errors import ConfigError
 
 Fold = Literal["sum", "min"]
-"""`sum` is of float32 or float64 values, and `min` of int32 ones."""
+"""`sum` is of float32 or float64 values and gives float64. `min` is of int32 ones."""
 
 NO_MINIMUM = 2**31 - 1
 """The `min` of no values."""

@@ -76,8 +76,6 @@ class EdgeBlock(FrameContainer):
         else:
             carried = values.take(self.sources).arithmetic("*", self.weights)
             by_piece = kernels.fold(how, self.pieces, carried, None)
-        if by_piece.type == pa.float32():  # which would lose the small terms of a hub's sum
-            by_piece = by_piece.cast_unchecked(pa.float64())
         return kernels.fold(how, self.rows, by_piece, None)
 
     def out_degrees(self, size: int) -> Column:

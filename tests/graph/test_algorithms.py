@@ -37,6 +37,27 @@ def test_kernels(backend):
     assert kernels.tally(positions, 4).to_list() == [3, 3, 3, 0]
 
 
+@pytest.mark.parametrize(
+    ("how", "kind", "fold"),
+    [("sum", "float32", np.sum), ("sum", "float64", np.sum), ("min", "int32", np.min)],
+)
+def test_a_run_of_any_length_folds_the_same_wherever_it_lies(backend, how, kind, fold):
+    random = np.random.default_rng(0)
+    values = random.uniform(0, 1e6, 5000).astype(kind)
+    runs = [random.integers(len(values), size=length) for length in [*range(1, 300), 5000]]
+
+    def folded(runs):
+        offsets = np.cumsum([0, *map(len, runs)], dtype="int32")
+        columns = offsets, values, np.concatenate(runs, dtype="int32")
+        return graph_kernels(backend).fold(how, *(backend.column(pa.array(c)) for c in columns))
+
+    found, order = folded(runs), random.permutation(len(runs))
+    assert found.type == (pa.int32() if how == "min" else pa.float64())
+    error = 1e-5 if kind == "float32" else 1e-13
+    assert found.to_list() == pytest.approx([fold(values[run]) for run in runs], rel=error)
+    assert folded([runs[i] for i in order]).to_list() == np.take(found.to_list(), order).tolist()
+
+
 def test_one_iteration_of_pagerank(executor):
     result = run(executor, SMALL, op="pagerank", iterations=1, damping=0.5)
     # Each gets 1/12 from jumps, and 1/36 from the dangling d and y.

@@ -10,7 +10,10 @@ from spillflow.backend.column import Column
 from spillflow.backend.cpu.column import CpuColumn, values_of
 from spillflow.backend.graph import NO_MINIMUM, Fold, GraphKernels
 
-_FOLDS: dict[Fold, tuple[np.ufunc, int]] = {"sum": (np.add, 0), "min": (np.minimum, NO_MINIMUM)}
+_FOLDS: dict[Fold, tuple[np.ufunc, np.generic]] = {
+    "sum": (np.add, np.float64(0)),
+    "min": (np.minimum, np.int32(NO_MINIMUM)),
+}
 # Louvain's result depends on the order in which it visits vertices, so the best of a few is kept.
 _LOUVAIN_ORDERS = 3
 # The library adds up gains in float32, whose rounding must not pass for progress.
@@ -31,7 +34,7 @@ class CpuGraphKernels(GraphKernels):
             items = items.take(_array(positions))
         # For an empty run, `reduceat` would give the item that follows it.
         filled = edges[1:] > edges[:-1]
-        results = np.full(len(filled), identity, items.dtype)
+        results = np.full(len(filled), identity)
         results[filled] = function.reduceat(items, edges[:-1][filled])
         return CpuColumn(pa.array(results))
 

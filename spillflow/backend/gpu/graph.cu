@@ -1,8 +1,9 @@
 // Folds runs of values, and counts numbers.
 
-#define THREADS 256
 #define WARP 32
-#define LOADS 8
+#define ALL_LANES 0xFFFFFFFFu
+#define LONG_RUN 32
+#define LOADS 4
 #define NO_MINIMUM 0x7FFFFFFF
 
 template <typename Float>
@@ -18,40 +19,48 @@ struct Min {
   static __device__ Value of(Value a, Value b) { return a < b ? a : b; }
 };
 
-// Each thread has one run. Runs differ much in length, so a warp fetches the values of all its
-// runs together, a stretch at a time, and each thread then folds its own from shared memory, in
-// order: a sum depends on nothing but the run. Threads past the last run stay, to help fetch.
+// Folds every `step`-th value from `start` on, with several loads under way at once.
 template <typename Fold>
-__device__ void fold(const int* __restrict__ offsets, long long runs,
-                     const typename Fold::Value* __restrict__ values,
-                     const int* __restrict__ positions, typename Fold::Value* results) {
-  typedef typename Fold::Value Value;
-  __shared__ Value stretches[THREADS / WARP][LOADS * WARP];
-  Value* stretch = stretches[threadIdx.x / WARP];
-  const unsigned lane = threadIdx.x % WARP;
-  const long long run = (long long)blockIdx.x * THREADS + threadIdx.x;
-  const unsigned start = offsets[run < runs ? run : runs];
-  const unsigned stop = offsets[run < runs ? run + 1 : runs];
-  const unsigned last = __shfl_sync(0xFFFFFFFFu, stop, WARP - 1);
-  Value result = Fold::identity();
-  for (unsigned base = __shfl_sync(0xFFFFFFFFu, start, 0); base < last; base += LOADS * WARP) {
+__device__ typename Fold::Value fold_every(unsigned step, unsigned start, unsigned stop,
+                                           const typename Fold::Value* __restrict__ values,
+                                           const int* __restrict__ positions) {
+  typename Fold::Value result = Fold::identity(), fetched[LOADS];
+  for (unsigned base = start; base < stop; base += LOADS * step) {
     int wanted[LOADS];
-    Value fetched[LOADS];
 #pragma unroll
     for (int k = 0; k < LOADS; ++k) {
-      const unsigned i = base + k * WARP + lane;
+      const unsigned i = base + k * step;
       // Positions are read once, and should not push the values out of the cache.
-      wanted[k] = i >= last ? -1 : positions ? __ldcs(positions + i) : (int)i;
+      wanted[k] = i >= stop ? -1 : positions ? __ldcs(positions + i) : (int)i;
     }
 #pragma unroll
-    for (int k = 0; k < LOADS; ++k) fetched[k] = wanted[k] < 0 ? Value() : values[wanted[k]];
+    for (int k = 0; k < LOADS; ++k) fetched[k] = wanted[k] < 0 ? Fold::identity() : values[wanted[k]];
 #pragma unroll
-    for (int k = 0; k < LOADS; ++k) stretch[k * WARP + lane] = fetched[k];
-    __syncwarp();
-    const unsigned end = min(stop, base + LOADS * WARP);
-#pragma unroll 4
-    for (unsigned i = max(start, base); i < end; ++i) result = Fold::of(result, stretch[i - base]);
-    __syncwarp();
+    for (int k = 0; k < LOADS; ++k) result = Fold::of(result, fetched[k]);
+  }
+  return result;
+}
+
+// Each thread has one run, and folds it alone if it is short. Then the warp folds each long one
+// together. Either way a sum depends on nothing but the run. Threads past the last run stay, to help.
+template <typename Fold, typename Result>
+__device__ void fold(const int* __restrict__ offsets, long long runs,
+                     const typename Fold::Value* __restrict__ values,
+                     const int* __restrict__ positions, Result* results) {
+  typedef typename Fold::Value Value;
+  const unsigned lane = threadIdx.x % WARP;
+  const long long run = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+  const unsigned start = offsets[run < runs ? run : runs];
+  const unsigned stop = offsets[run < runs ? run + 1 : runs];
+  const bool is_long = stop - start >= LONG_RUN;
+  Value result = fold_every<Fold>(1, start, is_long ? start : stop, values, positions);
+  for (unsigned left = __ballot_sync(ALL_LANES, is_long); left; left &= left - 1) {
+    const unsigned owner = __ffs(left) - 1;
+    Value part = fold_every<Fold>(WARP, __shfl_sync(ALL_LANES, start, owner) + lane,
+                                  __shfl_sync(ALL_LANES, stop, owner), values, positions);
+#pragma unroll
+    for (int gap = WARP / 2; gap; gap /= 2) part = Fold::of(part, __shfl_xor_sync(ALL_LANES, part, gap));
+    if (lane == owner) result = part;
   }
   if (run < runs) results[run] = result;
 }
@@ -62,7 +71,7 @@ extern "C" __global__ void fold_sum(const int* offsets, long long runs, const do
 }
 
 extern "C" __global__ void fold_sum_float32(const int* offsets, long long runs, const float* values,
-                                            const int* positions, float* results) {
+                                            const int* positions, double* results) {
   fold<Sum<float> >(offsets, runs, values, positions, results);
 }
 

@@ -37,8 +37,8 @@ class GpuGraphKernels(GraphKernels):
     """Kernels of our own, and cuGraph's Louvain."""
 
     def fold(self, how: Fold, offsets: Column, values: Column, positions: Column | None) -> Column:
-        runs = len(offsets) - 1
-        results = GpuColumn(empty_column(values.type, runs), values.type)
+        runs, kind = len(offsets) - 1, pa.float64() if how == "sum" else _INT32
+        results = GpuColumn(empty_column(kind, runs), kind)
         rest = map(_address, (values, positions, results))
         name = "fold_sum_float32" if values.type == pa.float32() else f"fold_{how}"
         launch("graph.cu", name, runs, _address(offsets), np.int64(runs), *rest)
