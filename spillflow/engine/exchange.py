@@ -29,7 +29,8 @@ def exchange(
     Many partitions are reached in several rounds, so that the number of tasks does not grow with
     the square of theirs.
     """
-    arrivals = _deliver(executor, frames, 0, count)
+    homes = sorted(executor.client.nthreads()) if executor.client and executor.workers > 1 else []
+    arrivals = _deliver(executor, homes, frames, 0, count)
     return [executor.task("arrive", partial(_arrive, finish), *pieces) for pieces in arrivals]
 
 
@@ -39,7 +40,7 @@ def hash_targets(keys: Sequence[Column], count: int) -> Column:
 
 
 def _deliver(
-    executor: Executor, frames: Sequence[Task], start: int, stop: int
+    executor: Executor, homes: Sequence[str], frames: Sequence[Task], start: int, stop: int
 ) -> list[Sequence[Task]]:
     if stop - start == 1:
         return [frames]
@@ -51,7 +52,7 @@ def _deliver(
     edges = [*range(start, stop, width), stop]
     cuts = [executor.task("cut", partial(split_by_target, edges), frame) for frame in frames]
     if in_parcels and width == 1:
-        return _by_worker(executor, cuts, range(start, stop))
+        return _by_worker(executor, homes, cuts, range(start, stop))
     arrivals: list[Sequence[Task]] = []
     for index, (low, high) in enumerate(itertools.pairwise(edges)):
         places = [(cut, index) for cut in cuts]
@@ -63,13 +64,14 @@ def _deliver(
             executor.task("relay", _relay, *pick_pieces(executor, places[i : i + batch]))
             for i in range(0, len(places), batch)
         ]
-        arrivals += _deliver(executor, relays, low, high)
+        arrivals += _deliver(executor, homes, relays, low, high)
     return arrivals
 
 
-def _by_worker(executor: Executor, cuts: Sequence[Task], targets: range) -> list[Sequence[Task]]:
+def _by_worker(
+    executor: Executor, homes: Sequence[str], cuts: Sequence[Task], targets: range
+) -> list[Sequence[Task]]:
     """Deals the targets to the workers. All that a cut has for one worker moves as one parcel."""
-    homes = sorted(executor.client.nthreads()) if executor.client else []
     arrivals: dict[int, Sequence[Task]] = {}
     for turn in range(executor.workers):
         own = [index for index, target in enumerate(targets) if target % executor.workers == turn]
