@@ -23,7 +23,7 @@ from tests import contracts
 from tests.databases import Scratch, postgresql_server
 from tests.host_device import HostDevice
 from tests.project import WORKERS_PER_GPU, Project, cluster_for
-from tests.servers import prefect_server, s3_server
+from tests.servers import prefect_server, s3_environment, s3_server
 from tests.support import has_gpu
 
 telemetry.disable_telemetry()
@@ -112,6 +112,9 @@ def executor(backend_name, several_workers, request):
     local = {"monkeypatch", "make_store"} & inspect.signature(request.function).parameters.keys()
     here = local or request.node.get_closest_marker("in_process")
     made = Executor(backend_name, None if here else several_workers)
+    if made.client and "bucket" in request.fixturenames:
+        settings = s3_environment(request.getfixturevalue("s3_url"))
+        made.client.run(lambda: os.environ.update(settings))
     yield made
     assert made.notes() == []
 
@@ -172,14 +175,7 @@ def s3_url(tmp_path_factory):
 @pytest.fixture
 def bucket(s3_url, monkeypatch):
     """A new bucket's URL. The environment has the credentials and the server's address."""
-    settings = {
-        "AWS_ENDPOINT_URL": s3_url,
-        "AWS_ACCESS_KEY_ID": "key-from-the-environment",
-        "AWS_SECRET_ACCESS_KEY": "secret-from-the-environment",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    for name, value in settings.items():
+    for name, value in s3_environment(s3_url).items():
         monkeypatch.setenv(name, value)
     name = uuid.uuid4().hex
     fsspec.get_filesystem_class("s3").clear_instance_cache()

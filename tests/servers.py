@@ -143,3 +143,14 @@ def s3_server(folder):
     with background("moto.server", "-H", "127.0.0.1", "-p", port, log=folder / "moto.log"):
         eventually(lambda: answers(f"http://127.0.0.1:{port}/moto-api/"), "the S3 server")
         yield f"http://127.0.0.1:{port}"
+
+
+def s3_environment(url):
+    """The variables that lead a process to that server, and to no other."""
+    return {
+        "AWS_ENDPOINT_URL": url,
+        "AWS_ACCESS_KEY_ID": "key-from-the-environment",
+        "AWS_SECRET_ACCESS_KEY": "secret-from-the-environment",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
