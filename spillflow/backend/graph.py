@@ -27,6 +27,7 @@ class GraphKernels(ABC):
         """One result for each run between two offsets of `values`, or of those at `positions`.
 
         The offsets span all of these. A run's result does not depend on where the run lies.
+        It is fastest if the values that most positions name come first.
         """
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """Graph kernels on the GPU; see `graph.cu`."""
 
+import functools
 from typing import Any
 
 import cupy
@@ -9,12 +10,16 @@ import pylibcudf as plc
 
 from spillflow.backend.column import Column
 from spillflow.backend.gpu.column import GpuColumn, device_of
-from spillflow.backend.gpu.kernels import empty_column, launch, values_at
+from spillflow.backend.gpu.interop import CUPY_STREAM
+from spillflow.backend.gpu.kernels import empty_column, kernel, launch, values_at
 from spillflow.backend.graph import Fold, GraphKernels
 
 _INT32 = pa.int32()
 _MOST_LEVELS = 100
 _LEAST_GAIN = 1e-7
+_MOST_THREADS = 1024
+# The rest stays L1 cache, which loads need while they are under way.
+_SHARE_OF_SHARED_MEMORY = 0.7
 
 
 def _address(column: Column | None) -> np.uint64:
@@ -33,15 +38,35 @@ def _copied(numbers: Any) -> Column:
     return GpuColumn(plc.Column.from_cuda_array_interface(numbers).copy(), _INT32)
 
 
+@functools.cache
+def _make_room(name: str) -> tuple[int, int]:
+    """Lets that fold keep values in shared memory. Gives its bytes, and the GPU's processors."""
+    device = cupy.cuda.Device().attributes
+    room = int(_SHARE_OF_SHARED_MEMORY * device["MaxSharedMemoryPerBlockOptin"])
+    kernel("graph.cu", name).max_dynamic_shared_size_bytes = room
+    return room, device["MultiProcessorCount"]
+
+
 class GpuGraphKernels(GraphKernels):
     """Kernels of our own, and cuGraph's Louvain."""
 
     def fold(self, how: Fold, offsets: Column, values: Column, positions: Column | None) -> Column:
         runs, kind = len(offsets) - 1, pa.float64() if how == "sum" else _INT32
         results = GpuColumn(empty_column(kind, runs), kind)
-        rest = map(_address, (values, positions, results))
         name = "fold_sum_float32" if values.type == pa.float32() else f"fold_{how}"
-        launch("graph.cu", name, runs, _address(offsets), np.int64(runs), *rest)
+        inputs = _address(offsets), np.int64(runs), _address(values), _address(positions)
+        if positions is None:
+            launch("graph.cu", name, runs, *inputs, np.int32(0), _address(results))
+        elif runs:
+            (room, processors), width = _make_room(name), values.type.byte_width
+            kept = min(len(values), room // width)
+            kernel("graph.cu", name)(
+                (min(processors, -(-runs // _MOST_THREADS)),),
+                (_MOST_THREADS,),
+                (*inputs, np.int32(kept), _address(results)),
+                shared_mem=kept * width,
+                stream=CUPY_STREAM,
+            )
         return results
 
     def tally(self, positions: Column, size: int) -> Column:
