@@ -155,7 +155,7 @@ def digest(_: Backend, state: VertexState) -> str:
 def measure(name: str, graph: Graph, repeats: int, kind: pa.DataType) -> str:
     """Prints the times, and gives the digest of the ranks."""
     executor = graph.executor
-    (first,) = executor.persist([uniform_ranks(graph)], "")
+    (first,) = executor.persist([uniform_ranks(graph, kind)], "")
     executor.spill_usage()
 
     def run(rounds: int) -> Task:

@@ -1,5 +1,6 @@
 """A block: the edges that lead to a range of vertices, sorted by target and source."""
 
+import copy
 from collections.abc import Iterable
 
 import pyarrow as pa
@@ -63,6 +64,16 @@ class EdgeBlock(FrameContainer):
             self.pieces = _offsets(left.clip(None, _PIECE))
         else:
             self.pieces = backend.full(0, 1, POSITION)
+
+    def followed_by(self, *later: "EdgeBlock") -> "EdgeBlock":
+        """One block of this one and the next ones."""
+        whole, blocks, concat = copy.copy(self), (self, *later), self.rows.backend.concat_columns
+        whole.sources = concat([each.sources for each in blocks])
+        whole.pieces = _offsets(concat([lengths_of(each.pieces) for each in blocks]))
+        whole.rows = _offsets(concat([lengths_of(each.rows) for each in blocks]))
+        if weights := [each.weights for each in blocks if each.weights is not None]:
+            whole.weights = concat(weights)
+        return whole
 
     def frames(self) -> Iterable[Frame]:
         columns = self.sources, self.pieces, self.rows, self.weights

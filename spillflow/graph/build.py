@@ -32,6 +32,7 @@ _WEIGHT = "weight"
 _BYTES_PER_EDGE = 16
 _MOST_BLOCK_EDGES = 2**28
 _LEAST_EDGES_TO_SHARE = 2**18
+_MOST_OFFSET = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,16 @@ def build(executor: Executor, edges: EdgeList) -> Graph:
     weights = [executor.task("weigh", _weigh, block) for block in blocks]
     held = executor.persist([*blocks, *weights], "Grouping edges")
     count, nbytes = map(sum, zip(*executor.compute(held[len(blocks) :], ""), strict=True))
-    return Graph(executor, slots, vertices, order, held[: len(blocks)], bounds[-1], count, nbytes)
+    blocks = held[: len(blocks)]
+    # A GPU runs down at the end of each block, so one is faster than several if there is room.
+    most = min(executor.cache_size // (2 * _bytes_per_edge(ends)), _MOST_OFFSET)
+    if len(slots) == 1 < len(blocks) and count <= most:
+        blocks = executor.persist([executor.task("block", _join, *blocks)], "")
+    return Graph(executor, slots, vertices, order, blocks, bounds[-1], count, nbytes)
+
+
+def _bytes_per_edge(ends: EdgeColumns) -> int:
+    return _BYTES_PER_EDGE * (2 if ends.weights else 1)
 
 
 def _choose_bounds(
@@ -95,8 +105,7 @@ def _choose_bounds(
     arriving = counted[COUNT] if ends.weights else counted[COUNT].clip(None, counted.rows * parts)
     weights = arriving.arithmetic("+", 1)
     total = weights.sum()
-    width = _BYTES_PER_EDGE * (2 if ends.weights else 1)
-    most = max(1, min(part_size // width, _MOST_BLOCK_EDGES))
+    most = max(1, min(part_size // _bytes_per_edge(ends), _MOST_BLOCK_EDGES))
     count = max(parts, -(-total // most))
     if count > 1 or total >= _LEAST_EDGES_TO_SHARE:
         count = -(-count // slots) * slots
@@ -126,6 +135,10 @@ def _route(
 
 def _block(first: int, stop: int, _: Backend, arrived: Frame) -> EdgeBlock:
     return EdgeBlock(first, stop, arrived[_EDGE], arrived.columns.get(_WEIGHT))
+
+
+def _join(_: Backend, first: EdgeBlock, *later: EdgeBlock) -> EdgeBlock:
+    return first.followed_by(*later)
 
 
 def _weigh(_: Backend, block: EdgeBlock) -> tuple[int, int]:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from spillflow.backend import Backend, Column, Frame
-from spillflow.core.errors import SpillflowError
+from spillflow.core.errors import InputError, SpillflowError
+from spillflow.core.types import type_name
 from spillflow.engine import Task
 from spillflow.graph.blocks import EdgeBlock
 from spillflow.graph.build import Graph
@@ -14,6 +16,7 @@ from spillflow.graph.pregel import VALUE, VertexProgram, VertexState, iterate
 from spillflow.graph.senders import PLACE, places
 
 _DEGREE = "degree"
+_LEAST_RANK = 1e-12
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class PageRankProgram(VertexProgram):
     kind: pa.DataType = field(default_factory=pa.float64)
 
     def message(self, vectors: Frame) -> Column:
-        return vectors[VALUE].arithmetic("/", vectors[_DEGREE]).cast_unchecked(self.kind)
+        return vectors[VALUE].cast_unchecked(self.kind).arithmetic("/", vectors[_DEGREE])
 
     def update(self, vectors: Frame, received: Column) -> tuple[Column, float]:
         # Ranks add up to 1, so what no edge carried is the jumps' and the dangling vertices' part.
@@ -47,7 +50,7 @@ class PageRankProgram(VertexProgram):
 
 def pagerank(graph: Graph, rule: PageRankProgram) -> Task:
     """A task for each vertex's rank, as `VALUE`."""
-    state, status = iterate(graph, rule, uniform_ranks(graph), "PageRank")
+    state, status = iterate(graph, rule, uniform_ranks(graph, rule.kind), "PageRank")
     if rule.tolerance is not None and status.change >= rule.tolerance:
         raise SpillflowError(
             f"PageRank did not converge: in iteration {status.rounds:,} the ranks still changed by "
@@ -57,7 +60,7 @@ def pagerank(graph: Graph, rule: PageRankProgram) -> Task:
     return graph.executor.task("ranks", partial(_ranks, rule.kind), state)
 
 
-def uniform_ranks(graph: Graph) -> Task:
+def uniform_ranks(graph: Graph, kind: pa.DataType) -> Task:
     """A task for the first state. Each slot adds up its own blocks' edges out of each vertex."""
     executor, sums = graph.executor, dict[int, list[Task]]()
     for index, block in enumerate(graph.blocks):
@@ -65,7 +68,8 @@ def uniform_ranks(graph: Graph) -> Task:
         with graph.slots.of(index):
             sums[slot] = [executor.task("degrees", count, block, *sums.get(slot, ()))]
     with graph.slots.of(0):
-        return executor.task("start", _start, graph.senders, *(task for (task,) in sums.values()))
+        counts = (task for (task,) in sums.values())
+        return executor.task("start", partial(_start, kind), graph.senders, *counts)
 
 
 def _count(size: int, backend: Backend, block: EdgeBlock, *before: Frame) -> Frame:
@@ -80,12 +84,25 @@ def _total(first: Frame, *rest: Frame) -> Column:
     return degrees
 
 
-def _start(backend: Backend, order: Frame, *counts: Frame) -> VertexState:
+def _start(kind: pa.DataType, backend: Backend, order: Frame, *counts: Frame) -> VertexState:
     degrees = _total(*counts).take(places(backend, order)[PLACE])
     # No edge carries the message of a vertex without any, so any divisor but zero will do.
     degrees = degrees.arithmetic("+", degrees.compare("==", 0.0).cast_unchecked(pa.float64()))
+    _require_divisors(degrees, kind)
     ranks = backend.full(1 / len(degrees), len(degrees), pa.float64())
-    return VertexState(Frame(backend, {VALUE: ranks, _DEGREE: degrees}))
+    return VertexState(Frame(backend, {VALUE: ranks, _DEGREE: degrees.cast_unchecked(kind)}))
+
+
+def _require_divisors(degrees: Column, kind: pa.DataType) -> None:
+    """Raises if a rank that is divided by one of these could leave the range of `kind`."""
+    least = float(np.finfo(kind.to_pandas_dtype()).smallest_normal) / _LEAST_RANK
+    for degree in degrees.min_max():
+        if not least <= degree <= 1 / least:
+            raise InputError(
+                f"The weights of one vertex's edges add up to {degree:.3g}, and in "
+                f"{type_name(kind)} PageRank needs a sum from {least:.0e} to {1 / least:.0e}. "
+                "Multiply all weights by one number, which changes no rank."
+            )
 
 
 def _ranks(kind: pa.DataType, backend: Backend, state: VertexState) -> Frame:

@@ -8,8 +8,11 @@ import pytest
 
 from spillflow.backend.graph import NO_MINIMUM, graph_kernels
 from spillflow.core.errors import InputError, SpillflowError
+from spillflow.graph.build import build
+from spillflow.graph.pagerank import PageRankProgram, pagerank
+from spillflow.graph.vertices import EdgeColumns, EdgeList, EdgeWeights
 from tests.graph.support import Oracle, random_edges
-from tests.support import assert_tables_equal, run_steps
+from tests.support import assert_tables_equal, partitioned, run_steps
 
 # a -> b -> c -> a, c -> d, and apart from those x -> y. One edge is there twice.
 SMALL = {"src": list("cabxca"), "dst": list("abcydb")}
@@ -43,8 +46,8 @@ def test_kernels(backend):
 )
 def test_a_run_of_any_length_folds_the_same_wherever_it_lies(backend, how, kind, fold):
     random = np.random.default_rng(0)
-    values = random.uniform(0, 1e6, 5000).astype(kind)
-    runs = [random.integers(len(values), size=length) for length in [*range(1, 300), 5000]]
+    values = random.uniform(0, 1e6, 100_000).astype(kind)
+    runs = [random.integers(len(values), size=length) for length in [*range(1, 300), 5000] * 4]
 
     def folded(runs):
         offsets = np.cumsum([0, *map(len, runs)], dtype="int32")
@@ -93,6 +96,20 @@ def test_a_weight_that_shares_nothing_out_is_refused(executor, bad):
         run(executor, edges, op="pagerank", weight="w", dtype="float32")
 
 
+@pytest.mark.parametrize(
+    ("dtype", "usable", "extreme"),
+    [("float32", 1e25, 1e38), ("float32", 1e-25, 1e-37), ("float64", 1e290, 1e308)],
+)
+def test_weights_of_any_scale_give_the_same_ranks_or_an_error(executor, dtype, usable, extreme):
+    def ranks(scale):
+        edges = {"src": [1, 1, 2], "dst": [2, 3, 1], "w": [scale, 1.5 * scale, scale]}
+        return run(executor, edges, op="pagerank", weight="w", dtype=dtype, iterations=5)
+
+    assert_tables_equal(ranks(usable), ranks(1.0), 1e-6)
+    with pytest.raises(InputError, match=f"edges add up to .* in {dtype} PageRank needs a sum"):
+        ranks(extreme)
+
+
 def test_text_is_no_weight(executor):
     with pytest.raises(SpillflowError, match="`src` is string, and a weight is a number"):
         run(executor, SMALL, op="pagerank", weight="src")
@@ -137,6 +154,23 @@ def test_partitions_and_row_order_change_no_bit(executor, step):
     whole = run(executor, edges, **step)
     executor.part_size = 2**12
     assert run(executor, edges[::-1], 5, **step).equals(whole)
+
+
+@pytest.mark.in_process
+@pytest.mark.parametrize("weights", [None, EdgeWeights("w", pa.float64())])
+def test_blocks_are_joined_where_there_is_room_and_give_the_same_ranks(executor, weights):
+    edges = random_edges(4).cast(pa.schema({"src": pa.int64(), "dst": pa.int64()}))
+    edges = edges.append_column("w", [np.arange(len(edges)) % 3])
+    ends = EdgeColumns("src", "dst", pa.int64(), directed=True, weights=weights)
+
+    def blocks_and_ranks(room):
+        executor.cache_size = room
+        graph = build(executor, EdgeList(partitioned(edges, 5), ends))
+        (ranks,) = executor.compute([pagerank(graph, PageRankProgram(0.85, 3, None))], "")
+        return len(graph.blocks), ranks.to_arrow()
+
+    (several, expected), (one, found) = blocks_and_ranks(0), blocks_and_ranks(2**30)
+    assert (several, one, found) == (5, 1, expected)
 
 
 def test_a_long_path(executor):
