@@ -1,5 +1,6 @@
 """Real clusters: a LocalCUDACluster on the GPU, and a LocalCluster on the CPU."""
 
+import contextlib
 import dataclasses
 import importlib
 import os
@@ -10,10 +11,10 @@ import numpy as np
 import psutil
 import pytest
 
-from spillflow.backend import Frame
+from spillflow.backend import Frame, get_backend
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.engine import Executor, Table
-from spillflow.memory.spillable import unspill
+from spillflow.memory.spillable import make_spillable, take_usage, unspill
 from spillflow.runtime.warm_up import warm_up
 from tests.cluster.support import busy_project, running
 from tests.project import CATEGORIFY, Project, cluster_for
@@ -152,6 +153,32 @@ def test_each_way_of_spilling_gives_the_same_rows(tmp_path, settings):
     if settings.get("spill") == "cudf":  # by cuDF's own statistics
         assert spilling.manifest()["spill"]["host"]["bytes_in"] > 100_000
     assert ("peer" in spilling.manifest()["spill"]) == ("harvest_devices" in settings)
+
+
+def fill_cudf_s_store():
+    import rmm
+
+    backend, used, handles, hoard = get_backend("gpu"), [], [], []
+    for count in (4, 8):
+        handles += [make_spillable(counting(backend, None)) for _ in range(count)]
+        used.append(take_usage().get("host", {}).get("bytes_in", 0) // 8_000_000)
+    with contextlib.suppress(MemoryError):
+        while True:
+            hoard.append(rmm.DeviceBuffer(size=6_000_000))
+    for room in range(4):  # for none, one or two copies
+        with contextlib.suppress(MemoryError):
+            unspill(handles[room])
+        hoard.pop()
+    hoard.clear()
+    return used, [unspill(handle)["x"].sum() for handle in handles]
+
+
+@pytest.mark.gpu
+def test_cudf_spills_only_past_the_limit_and_a_failed_fetch_loses_nothing():
+    sizes = {"rmm_maximum_pool_size": "256MiB", "device_memory_limit": "60MB"}
+    with running(gpus=1, spill="cudf", **sizes) as executor:
+        (found,) = executor.client.run(fill_cudf_s_store).values()
+    assert found == ([0, 5], [499_999_500_000] * 12)
 
 
 @pytest.mark.gpu

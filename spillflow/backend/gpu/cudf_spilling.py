@@ -1,9 +1,10 @@
-"""`spill: cudf`: cuDF's own manager moves tasks' results to the host and back.
+"""`spill: cudf`: cuDF's own manager moves tasks' results to the host.
 
 It sees only cuDF's buffers, and cannot move one whose address has been handed out. So a result
 is packed into such a buffer, and each task that needs it is given a copy.
 """
 
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,7 +16,6 @@ from cudf.core.buffer.spill_manager import (
     set_global_manager,
     set_spill_on_demand_globally,
 )
-from cudf.core.buffer.spillable_buffer import SpillLock
 
 from spillflow.backend import Frame, get_backend
 from spillflow.backend.gpu.spilling import CudaDriver
@@ -34,7 +34,8 @@ class CudfStore:
     def __init__(self, device_limit: int | None) -> None:
         get_backend("gpu").synchronize()
         self._driver, self._peak = CudaDriver(), 0
-        self._manager = SpillManager(device_memory_limit=device_limit, statistic_level=1)
+        # Given the limit, the manager would spill one buffer for each new one, even far below it.
+        self._manager, self._limit = SpillManager(statistic_level=1), device_limit
         cudf.set_option("spill", True)
         set_global_manager(self._manager)
         set_spill_on_demand_globally()
@@ -53,16 +54,27 @@ class CudfStore:
         copies = [Copy(address + each.offset, each.address, each.size) for each in image.spans]
         self._driver.copy({None: [each for each in copies if each.size]})
         entry = _Entry(as_buffer(memory), image.rebuild)
-        spilled = sum(each.size for each in self._manager.buffers() if each.is_spilled)
+        buffers = self._manager.buffers()
+        held = sum(each.size for each in buffers if not each.is_spilled)
+        if self._limit is not None and held > self._limit:
+            self._manager.spill_device_memory(held - self._limit)
+        spilled = sum(each.size for each in buffers if each.is_spilled)
         self._peak = max(self._peak, spilled)
         return entry
 
     def pin(self, entry: _Entry) -> Any:
-        """A copy of the frame."""
+        """A copy of the frame, from wherever it lies.
+
+        cuDF drops a buffer's host copy before it allocates the room to fetch it. So it would lose
+        the data if memory ran out then.
+        """
         address, memory = self._driver.allocate(entry.buffer.size)
-        lock = SpillLock()  # holds until this returns
-        entry.buffer.owner.spill_lock(lock)
-        self._driver.copy({None: [Copy(address, entry.buffer.owner.ptr, entry.buffer.size)]})
+        started = time.perf_counter()
+        with entry.buffer.owner.lock:
+            source, size, place = entry.buffer.memory_info()
+            self._driver.copy({None: [Copy(address, source, size)]})
+        if place == "cpu":
+            self._manager.statistics.log_spill(place, "gpu", size, time.perf_counter() - started)
         return entry.rebuild(memory)
 
     def unpin(self, entry: _Entry) -> None:
