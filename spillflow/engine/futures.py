@@ -13,8 +13,10 @@ from distributed import Client, Future, KilledWorker
 from spillflow.core.errors import SpillflowError
 from spillflow.engine.overlap import waiting
 from spillflow.engine.watchdog import Watchdog, killed_worker_error
+from spillflow.memory.pressure import OutOfMemoryError
 
 SECONDS_BETWEEN_CHECKS = 1.0
+_SCHEDULER_REFUSAL = "worth of input dependencies"
 
 
 def as_completed(client: Client, futures: Sequence[Future[Any]]) -> Iterator[Future[Any]]:
@@ -77,7 +79,12 @@ def _explained(client: Client) -> Iterator[None]:
     except KilledWorker as error:
         explained = killed_worker_error(client, error)
         raise explained from explained.__cause__
-    except MemoryError as error:  # the scheduler's, since a task's own are explained where it runs
+    except MemoryError as error:  # Dask's, since a task's own are explained where it runs
+        if _SCHEDULER_REFUSAL not in str(error):
+            raise OutOfMemoryError(
+                f"Memory ran out while Dask moved a task's input or result ({error}). "
+                "Lower `source.part_size`, or on a GPU `cluster.device_memory_limit`."
+            ) from error
         raise SpillflowError(
             f"{str(error).partition(' It seems')[0]} Raise `cluster.memory_limit`, or the memory "
             "limit of workers that you start yourself."

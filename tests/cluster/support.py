@@ -24,11 +24,11 @@ def running(**settings):
         yield Runtime.on(client, provided.spec, Reporter()).executor
 
 
-def threaded_client():
+def threaded_client(**more):
     """One worker of four threads in this process, so that a test can look inside it."""
     options = {"n_workers": 1, "threads_per_worker": 4, "memory_limit": 2**33, "host": "127.0.0.1"}
     options |= {"processes": False, "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    return Client(set_as_default=False, **options)
+    return Client(set_as_default=False, **options, **more)
 
 
 def busy_project(root, executor):

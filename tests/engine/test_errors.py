@@ -4,10 +4,11 @@ import threading
 from functools import partial
 
 import pytest
-from distributed import Client
 
-from spillflow.core.errors import InputError
+from spillflow.core.errors import InputError, SpillflowError
 from spillflow.engine import Executor
+from spillflow.memory.pressure import OutOfMemoryError
+from tests.cluster.support import threaded_client
 
 
 def test_an_error_keeps_its_class_and_whatever_cause_can_be_sent():
@@ -22,10 +23,35 @@ def test_an_error_keeps_its_class_and_whatever_cause_can_be_sent():
         (lambda: OSError(threading.Lock()), type(None)),
         (lambda: ConnectionResetError("dropped"), ConnectionResetError),
     ]
-    options = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1"}
-    with Client(dashboard_address="127.0.0.1:0", set_as_default=False, **options) as client:
+    with threaded_client() as client:
         executor = Executor("cpu", client)
         for make_cause, arrives in causes:
             with pytest.raises(InputError, match="A bad value") as raised:
                 executor.compute([executor.task("fail", partial(fail, make_cause))], "")
             assert type(raised.value.__cause__) is arrives
+
+
+class NoRoomToFetch(dict):
+    def __getitem__(self, key):
+        raise MemoryError("std::bad_alloc")
+
+
+class Huge:
+    def __sizeof__(self):
+        return 2**40
+
+
+@pytest.mark.parametrize(
+    ("store", "make", "kind", "message"),
+    [
+        (NoRoomToFetch, int, OutOfMemoryError, "bad_alloc.*`cluster.device_memory_limit`"),
+        (dict, Huge, SpillflowError, "1.00 TiB.*Raise `cluster.memory_limit`"),
+    ],
+)
+def test_dask_s_own_want_of_memory_names_the_setting_that_helps(store, make, kind, message):
+    with threaded_client(data=store) as client:
+        executor = Executor("cpu", client)
+        made = executor.task("make", lambda _: make())
+        users = [executor.task("use", lambda *_: None, made) for _ in range(2)]
+        with pytest.raises(kind, match=message):
+            executor.compute(users, "")
