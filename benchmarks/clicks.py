@@ -11,6 +11,9 @@ import argparse
 import hashlib
 import importlib
 import importlib.util
+import operator
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -65,18 +68,18 @@ def digest(output: Path) -> str:
     def total(values: Any) -> Any:
         return pc.sum(values, min_count=0).as_py()
 
-    files = sorted(str(path) for path in output.rglob("*.parquet") if path.is_file())
-    of_all, of_clicks = dict.fromkeys(KEYS, 0), dict.fromkeys(KEYS, 0)
-    rows, squares = 0, 0.0
-    for batch in ds.dataset(files).to_batches(batch_size=2**20):
-        clicks = batch.filter(pc.field("label") == 1)
-        for name in KEYS:
-            of_all[name] += total(batch[name])
-            of_clicks[name] += total(clicks[name])
-        for name in NUMBERS:
-            squares += total(pc.multiply(batch[name], batch[name]))
-        rows += batch.num_rows
-    totals = [each[name] for name in KEYS for each in (of_all, of_clicks)]
+    def of_file(path: Path) -> list[Any]:
+        sums = [0] * (2 + 2 * len(KEYS))
+        for batch in ds.dataset(path).to_batches(batch_size=2**20, use_threads=False):
+            clicks = batch.filter(pc.field("label") == 1)
+            squares = sum(total(pc.multiply(batch[name], batch[name])) for name in NUMBERS)
+            ids = (total(each[name]) for name in KEYS for each in (batch, clicks))
+            sums = list(map(operator.add, sums, (batch.num_rows, squares, *ids)))
+        return sums
+
+    files = sorted(path for path in output.rglob("*.parquet") if path.is_file())
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        rows, squares, *totals = map(sum, zip(*threads.map(of_file, files), strict=True))
     ids = hashlib.sha256(str(totals).encode()).hexdigest()
     return f"rows={rows} ids={ids[:12]} mean_square={squares / (rows * len(NUMBERS)):.4f}"
 

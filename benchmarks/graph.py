@@ -197,7 +197,7 @@ def run_job(name: str, settings: dict[str, Any], arguments: argparse.Namespace) 
         graph = build(executor, edge_list(arguments.scale, executor.part_size))
         print(
             f"{name}: {provided.spec.describe()}\n{name}: {graph.size:,} vertices and "
-            f"{graph.edges:,} distinct edges in {len(graph.blocks)} blocks of "
+            f"{graph.edges:,} distinct edges, blocks: {len(graph.blocks)}, "
             f"{graph.nbytes / 1e6:,.0f} MB in all, built in {time.perf_counter() - started:.1f} s",
             flush=True,
         )
