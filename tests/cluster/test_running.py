@@ -178,7 +178,7 @@ def test_cudf_spills_only_past_the_limit_and_a_failed_fetch_loses_nothing():
     sizes = {"rmm_maximum_pool_size": "256MiB", "device_memory_limit": "60MB"}
     with running(gpus=1, spill="cudf", **sizes) as executor:
         (found,) = executor.client.run(fill_cudf_s_store).values()
-    assert found == ([0, 5], [499_999_500_000] * 12)
+    assert found == ([0, 6], [499_999_500_000] * 12)
 
 
 @pytest.mark.gpu

@@ -4,6 +4,7 @@ It sees only cuDF's buffers, and cannot move one whose address has been handed o
 is packed into such a buffer, and each task that needs it is given a copy.
 """
 
+import threading
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ from spillflow.backend.gpu.spilling import CudaDriver
 from spillflow.memory.metrics import Usage
 from spillflow.memory.spans import Copy, image_size
 
+_SHARE_TO_KEEP = 0.75
+
 
 class _Entry(NamedTuple):
     buffer: Any
@@ -34,6 +37,8 @@ class CudfStore:
     def __init__(self, device_limit: int | None) -> None:
         get_backend("gpu").synchronize()
         self._driver, self._peak = CudaDriver(), 0
+        # At most so many bytes are on the device: those that have left since are not taken off.
+        self._held, self._counting = 0, threading.Lock()
         # Given the limit, the manager would spill one buffer for each new one, even far below it.
         self._manager, self._limit = SpillManager(statistic_level=1), device_limit
         cudf.set_option("spill", True)
@@ -54,13 +59,19 @@ class CudfStore:
         copies = [Copy(address + each.offset, each.address, each.size) for each in image.spans]
         self._driver.copy({None: [each for each in copies if each.size]})
         entry = _Entry(as_buffer(memory), image.rebuild)
-        buffers = self._manager.buffers()
-        held = sum(each.size for each in buffers if not each.is_spilled)
-        if self._limit is not None and held > self._limit:
-            self._manager.spill_device_memory(held - self._limit)
-        spilled = sum(each.size for each in buffers if each.is_spilled)
-        self._peak = max(self._peak, spilled)
+        with self._counting:
+            self._held += entry.buffer.size
+            if self._limit is not None and self._held > self._limit:
+                self._make_room(int(_SHARE_TO_KEEP * self._limit))
         return entry
+
+    def _make_room(self, kept: int) -> None:
+        """Walks over all buffers, which is too slow to do for each of a shuffle's pieces."""
+        buffers = self._manager.buffers()
+        self._held = sum(each.size for each in buffers if not each.is_spilled)
+        if self._held > kept:
+            self._held -= self._manager.spill_device_memory(self._held - kept)
+        self._peak = max(self._peak, sum(each.size for each in buffers) - self._held)
 
     def pin(self, entry: _Entry) -> Any:
         """A copy of the frame, from wherever it lies.
