@@ -84,9 +84,9 @@ def build(executor: Executor, edges: EdgeList) -> Graph:
     held = executor.persist([*blocks, *weights], "Grouping edges")
     count, nbytes = map(sum, zip(*executor.compute(held[len(blocks) :], ""), strict=True))
     blocks = held[: len(blocks)]
-    # A GPU runs down at the end of each block, so one is faster than several if there is room.
+    # Part of a GPU idles while each block's fold ends, so one block is faster than several.
     most = min(executor.cache_size // (2 * _bytes_per_edge(ends)), _MOST_OFFSET)
-    if len(slots) == 1 < len(blocks) and count <= most:
+    if len(slots) == 1 and len(blocks) > 1 and count <= most:
         blocks = executor.persist([executor.task("block", _join, *blocks)], "")
     return Graph(executor, slots, vertices, order, blocks, bounds[-1], count, nbytes)
 

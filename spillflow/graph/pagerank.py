@@ -16,7 +16,7 @@ from spillflow.graph.pregel import VALUE, VertexProgram, VertexState, iterate
 from spillflow.graph.senders import PLACE, places
 
 _DEGREE = "degree"
-_LEAST_RANK = 1e-12
+_LEAST_RANK = 1e-12  # below any vertex's share of the jumps, at usual dampings
 
 
 @dataclass(frozen=True)

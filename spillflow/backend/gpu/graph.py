@@ -17,7 +17,7 @@ from spillflow.backend.graph import Fold, GraphKernels
 _INT32 = pa.int32()
 _MOST_LEVELS = 100
 _LEAST_GAIN = 1e-7
-_MOST_THREADS = 1024
+_MOST_THREADS = 1024  # in a block, as in graph.cu
 # The rest stays L1 cache, which loads need while they are under way.
 _SHARE_OF_SHARED_MEMORY = 0.7
 
@@ -39,7 +39,7 @@ def _copied(numbers: Any) -> Column:
 
 
 @functools.cache
-def _make_room(name: str) -> tuple[int, int]:
+def _allow_shared_memory(name: str) -> tuple[int, int]:
     """Lets that fold keep values in shared memory. Gives its bytes, and the GPU's processors."""
     device = cupy.cuda.Device().attributes
     room = int(_SHARE_OF_SHARED_MEMORY * device["MaxSharedMemoryPerBlockOptin"])
@@ -58,7 +58,7 @@ class GpuGraphKernels(GraphKernels):
         if positions is None:
             launch("graph.cu", name, runs, *inputs, np.int32(0), _address(results))
         elif runs:
-            (room, processors), width = _make_room(name), values.type.byte_width
+            (room, processors), width = _allow_shared_memory(name), values.type.byte_width
             kept = min(len(values), room // width)
             kernel("graph.cu", name)(
                 (min(processors, -(-runs // _MOST_THREADS)),),
