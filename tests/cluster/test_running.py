@@ -14,6 +14,7 @@ import pytest
 from spillflow.backend import Frame, get_backend
 from spillflow.core.errors import ConfigError, InputError
 from spillflow.engine import Executor, Table
+from spillflow.engine.reduce import PartialResults
 from spillflow.memory.spillable import make_spillable, take_usage, unspill
 from spillflow.runtime.warm_up import warm_up
 from tests.cluster.support import busy_project, running
@@ -179,6 +180,24 @@ def test_cudf_spills_only_past_the_limit_and_a_failed_fetch_loses_nothing():
     with running(gpus=1, spill="cudf", **sizes) as executor:
         (found,) = executor.client.run(fill_cudf_s_store).values()
     assert found == ([0, 6], [499_999_500_000] * 12)
+
+
+def large_and_tiny_piece(backend):
+    return PartialResults([counting(backend, None), Frame(backend, {"x": backend.arange(0, 3)})])
+
+
+@pytest.mark.gpu
+def test_what_cudf_has_spilled_is_not_fetched_to_be_spilled_again():
+    sizes = {"rmm_maximum_pool_size": "256MiB", "device_memory_limit": "30MB"}
+    with running(gpus=1, spill="cudf", **sizes) as executor:
+        cuts = executor.persist([executor.task("cut", large_and_tiny_piece) for _ in range(12)], "")
+        moved = executor.spill_usage()["host"]
+        sums = [
+            executor.task("sum", lambda _, c: [c[i]["x"].sum() for i in (0, 1)], c) for c in cuts
+        ]
+        assert executor.compute(sums, "") == [[499_999_500_000, 3]] * 12
+    assert moved["bytes_in"] >= 9 * 8_000_000
+    assert not moved.get("bytes_out")
 
 
 @pytest.mark.gpu

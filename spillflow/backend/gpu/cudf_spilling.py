@@ -17,18 +17,29 @@ from cudf.core.buffer.spill_manager import (
     set_global_manager,
     set_spill_on_demand_globally,
 )
+from dask_cuda.is_spillable_object import is_spillable_object
 
-from spillflow.backend import Frame, get_backend
+from spillflow.backend import Frame, FrameContainer, get_backend
 from spillflow.backend.gpu.spilling import CudaDriver
 from spillflow.memory.metrics import Usage
 from spillflow.memory.spans import Copy, image_size
 
 _SHARE_TO_KEEP = 0.75
+_NEGLIGIBLE_SHARE = 0.1
 
 
 class _Entry(NamedTuple):
     buffer: Any
     rebuild: Callable[[Any], Any]
+
+
+def _lies_in_the_store(value: FrameContainer) -> bool:
+    """Whether nearly all of its weight is that of handles, as in a shuffle's bundle of pieces.
+
+    dask-cuda's store must leave it alone: it would fetch each piece, only to spill a second copy.
+    """
+    outside = sum(frame.__sizeof__() for frame in value.frames())
+    return outside < _NEGLIGIBLE_SHARE * value.__sizeof__()
 
 
 class CudfStore:
@@ -44,6 +55,7 @@ class CudfStore:
         cudf.set_option("spill", True)
         set_global_manager(self._manager)
         set_spill_on_demand_globally()
+        is_spillable_object.register(FrameContainer, _lies_in_the_store)
         # RMM logs every failed allocation as an error, also those that spilling then cures.
         rmm.set_logging_level(rmm.level_enum.critical)
 
