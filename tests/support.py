@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib.util
 import itertools
+import logging
 import shutil
 
 import numpy as np
@@ -68,6 +69,19 @@ def _assert_values_equal(actual, expected, rtol, name):
         np.testing.assert_allclose(found, wanted, rtol=rtol, atol=rtol, err_msg=name)
     elif not actual.equals(expected):
         assert actual.to_pylist() == expected.to_pylist(), name
+
+
+def logged(caplog, *packages, level=logging.NOTSET):
+    """The messages of these packages alone.
+
+    `caplog` also gets what earlier tests left behind: asyncio reports a closed cluster's future
+    whenever the garbage collector comes to it.
+    """
+    return [
+        record.getMessage()
+        for record in caplog.records
+        if record.name.partition(".")[0] in packages and record.levelno >= level
+    ]
 
 
 def parse_steps(steps):

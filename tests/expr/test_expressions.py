@@ -12,7 +12,7 @@ import pytest
 
 from spillflow import expr
 from spillflow.core.errors import ConfigError, InputError
-from tests.support import assert_tables_equal
+from tests.support import assert_tables_equal, logged
 
 ROWS = 200
 WORDS = ["", "a", "Ab c", " né ", "a,b,,c", "50%", "a_c", "abc", "ß\\x", "x\ny"]
@@ -138,13 +138,13 @@ def check(text, frame, oracle):
 def test_expressions_agree_with_duckdb(text, frame, oracle, caplog):
     check(text, frame, oracle)
     assert len(expr.parse(text).evaluate(frame.slice(0, 0))) == 0
-    assert not caplog.messages
+    assert not logged(caplog, "spillflow")
 
 
 @pytest.mark.parametrize("text", ON_THE_HOST)
 def test_casts_that_a_gpu_leaves_to_the_host_say_so(text, frame, oracle, caplog):
     check(text, frame, oracle)
-    assert bool(caplog.messages) == (frame.backend.name == "gpu")
+    assert bool(logged(caplog, "spillflow")) == (frame.backend.name == "gpu")
 
 
 GRAMMAR = {

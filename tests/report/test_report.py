@@ -3,6 +3,7 @@
 import datetime as dt
 import html
 import json
+import logging
 import math
 import re
 from collections import Counter
@@ -22,6 +23,7 @@ from spillflow.quality.profile import Profile
 from spillflow.quality.results import load_results, save_results
 from tests.quality.support import expect, rules_for, verdicts
 from tests.quality.test_differential import SAMPLES
+from tests.support import logged
 
 POSITIVE = expect("column_values_to_be_between", "fare", min_value=0)
 MARKUP = '<blink title="x">&amp;</blink>'
@@ -192,7 +194,7 @@ def test_descriptions_notes_and_arguments_stay_text(project, caplog):
     assert prose in pages["validations"].text
     assert f"(?<!{MARKUP})$$x" in pages["validations"].text
     assert f"{MARKUP} $column \ufffd" in pages["validations"].text
-    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
+    assert logged(caplog, "spillflow", "great_expectations", level=logging.ERROR) == []
     project.executor.notes()
 
 
@@ -269,7 +271,7 @@ def test_data_docs_render_every_kind_of_result(tmp_path, caplog):
         r"fa-check-circle text-success|fa-times text-danger", results_page(tmp_path).source
     )
     assert len(marks) == len(cases) + 1  # one is the whole suite's
-    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
+    assert logged(caplog, "spillflow", "great_expectations", level=logging.ERROR) == []
 
 
 @pytest.mark.parametrize(
